@@ -1,0 +1,3 @@
+from abrun.cli import main
+
+main()

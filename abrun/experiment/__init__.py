@@ -1,0 +1,1 @@
+"""Arms, pairing, controls, scheduling, statistics and records."""

@@ -1,0 +1,1 @@
+"""The kernel and the injectors on the wire."""

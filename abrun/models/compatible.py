@@ -1,0 +1,66 @@
+"""Any OpenAI-compatible server, straight over aiohttp."""
+
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+import orjson
+from pydantic_core import to_json
+from yarl import URL
+
+from abrun.models import openai_wire
+from abrun.models.base import Exchange, Model, ModelSettings, Request, Wire
+from abrun.models.failures import ProviderError
+from abrun.tools.toolbox import Toolbox
+
+
+class CompatibleModel(Model):
+    wire: Wire = "openai"
+
+    def __init__(self, settings: ModelSettings, base_url: str, key: str | None) -> None:
+        self.settings = settings
+        self.endpoint = base_url
+        self.secrets = (key,) if key else ()
+        self._url = URL(base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
+        self._headers = {"content-type": "application/json"} | (
+            {"authorization": f"Bearer {key}"} if key else {}
+        )
+        self._session: aiohttp.ClientSession | None = None
+
+    async def open(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers=self._headers,
+            timeout=aiohttp.ClientTimeout(),
+        )
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def body(self, request: Request) -> dict[str, Any]:
+        return {
+            "model": self.settings.name.removeprefix("openai/"),
+            "messages": openai_wire.messages(request),
+            "tools": _encoded_tools(request.tools),
+            **self.settings.model_dump(include={"temperature", "max_tokens"}, exclude_none=True),
+        }
+
+    async def send(self, request: Request) -> Exchange:
+        assert self._session
+        body = orjson.dumps(self.body(request))
+        try:
+            async with self._session.post(self._url, data=body, allow_redirects=False) as response:
+                text = (await response.read()).decode(errors="replace")
+        except aiohttp.ClientConnectorError as error:
+            raise ProviderError("unreachable", str(error)) from None
+        except aiohttp.ClientError as error:
+            raise ProviderError("transient", f"The connection failed: {type(error).__name__}.") from None
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        return Exchange(self.wire, str(self._url), body.decode(), response.status, text, headers)
+
+
+@lru_cache(maxsize=64)
+def _encoded_tools(tools: Toolbox) -> orjson.Fragment:
+    return orjson.Fragment(to_json(openai_wire.tool_list(tools)))

@@ -1,0 +1,84 @@
+"""What a failed request means for the run."""
+
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+import orjson
+
+from abrun.models.base import Exchange
+
+Kind = Literal[
+    "unreachable",  # retried
+    "transient",  # retried: a timeout, a dropped connection or a 5xx
+    "rate_limit",  # retried, with less concurrency
+    "quota",  # stops the run, which can be resumed
+    "key",
+    "model",
+    "context",  # the episode outgrew the model's window
+    "rejected",  # this request alone is at fault
+]
+_CONTEXT = re.compile(
+    r"context.{0,12}(length|size|window)|prompt is too long|exceeds the maximum number of tokens",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)")
+_NO_CREDIT = re.compile(r"PerDay|per day|insufficient_quota|credit balance is too low", re.IGNORECASE)
+
+
+class ProviderError(Exception):
+    def __init__(self, kind: Kind, message: str, delay: float | None = None) -> None:
+        super().__init__(kind, message, delay)
+        self.kind = kind
+        self.message = message
+        self.delay = delay
+        """How long the provider asked us to wait, in seconds."""
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def retryable(self) -> bool:
+        return self.kind in ("unreachable", "transient", "rate_limit")
+
+
+def raise_for_status(exchange: Exchange) -> None:
+    status, body = exchange.status, exchange.response_body
+    if status == 200:
+        return
+    kind: Kind
+    if status == 402 or (status in (400, 429) and _NO_CREDIT.search(body)):
+        kind = "quota"
+    elif status == 429:
+        kind = "rate_limit"
+    elif status in (401, 403) or _BAD_KEY.search(body):
+        kind = "key"
+    elif status in (404, 405) or status < 400:
+        kind = "model"
+    elif status == 408 or status >= 500:
+        kind = "transient"
+    else:
+        kind = "context" if _CONTEXT.search(body) else "rejected"
+    raise ProviderError(kind, f"HTTP {status}: {_message(body)}", _delay(exchange))
+
+
+def _message(body: str) -> str:
+    try:
+        error: Any = orjson.loads(body)["error"]
+        text = str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, LookupError, TypeError):
+        text = body
+    return " ".join(text.split())[:400]
+
+
+def _delay(exchange: Exchange) -> float | None:
+    if found := re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', exchange.response_body):
+        return float(found[1])
+    header = exchange.headers.get("retry-after", "").strip()
+    if re.fullmatch(r"\d+(\.\d+)?", header):
+        return float(header)
+    try:
+        return max(0.0, (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
+    except (ValueError, TypeError):
+        return None

@@ -1,0 +1,112 @@
+"""OpenAI's chat-completions format, to and from the episode form."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from abrun.episode import Finish, Turn, Usage
+from abrun.models.base import Reply, Request
+from abrun.tools.calls import Call
+from abrun.tools.toolbox import Toolbox
+
+_FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked"}
+_SIGNATURE_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_items")
+
+
+def messages(request: Request) -> list[dict[str, Any]]:
+    history: list[dict[str, Any]] = [{"role": "system", "content": request.system}] if request.system else []
+    history.append({"role": "user", "content": request.prompt})
+    for turn, echo in zip(request.turns, request.echoes, strict=True):
+        history += _turn_messages(turn, echo)
+    return history
+
+
+def _turn_messages(turn: Turn, echo: dict[str, Any] | None) -> list[dict[str, Any]]:
+    steps = [step for step in turn.steps if step.shown]
+    echo = echo or {}
+    sent = echo.get("tool_calls") or [{}] * len(steps)
+    calls = [
+        {
+            **own,
+            "id": s.call.id,
+            "type": "function",
+            "function": {"name": s.call.name, "arguments": s.call.arguments},
+        }
+        for s, own in zip(steps, sent, strict=True)
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": s.call.id, "content": s.result.content} for s in steps if s.result
+    ]
+    return [{**echo, "role": "assistant", "content": turn.text or None, "tool_calls": calls}, *results]
+
+
+@lru_cache(maxsize=64)
+def tool_list(tools: Toolbox) -> list[dict[str, Any]]:
+    return [spec.to_openai() for spec in tools]
+
+
+def parse(body: dict[str, Any]) -> Reply:
+    choice = (body["choices"] or [{}])[0]
+    message = choice.get("message") or {}
+    raw_calls = message.get("tool_calls") or ()
+    calls = [_call(raw) for raw in raw_calls]
+    text = text_of(message.get("content"))
+    finish = _FINISHES.get(choice.get("finish_reason"), "stop" if calls or text.strip() else "empty")
+    if message.get("refusal"):
+        text, finish = message["refusal"], "blocked"
+    signed = any(message.get(key) for key in _SIGNATURE_KEYS) or any(
+        raw.get("extra_content") or raw.get("provider_specific_fields") for raw in raw_calls
+    )
+    # Servers with a thinking mode refuse a tool turn that comes back without its reasoning.
+    reasoning = {key: message[key] for key in ("reasoning_content",) if message.get(key)}
+    echo = {key: value for key, value in message.items() if value is not None} if signed else reasoning
+    return Reply(text, calls, finish, usage_of(body.get("usage")), str(body.get("model") or ""), signed, echo)
+
+
+def _call(raw: dict[str, Any]) -> Call:
+    function = raw["function"]
+    arguments = function.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
+    return Call(str(function.get("name") or ""), arguments, str(raw.get("id") or ""))
+
+
+def text_of(content: str | list[dict[str, Any]] | None) -> str:
+    """A message's content, given as a string or as parts."""
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content)
+    return str(content or "")
+
+
+def usage_of(usage: dict[str, Any] | None) -> Usage | None:
+    if not usage or not usage.get("prompt_tokens"):
+        return None
+    details = usage.get("prompt_tokens_details") or {}
+    return Usage(
+        int(usage["prompt_tokens"]),
+        int(usage.get("completion_tokens") or 0),
+        int(details.get("cached_tokens") or 0),
+        int(usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0),
+    )
+
+
+def completion(reply: Reply) -> dict[str, Any]:
+    """A reply as a chat completion: the inverse of `parse`, for replies that came in another form."""
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in reply.calls
+    ]
+    message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls or None}
+    reasons = {finish: reason for reason, finish in _FINISHES.items()}
+    reason = reasons.get(reply.finish, "tool_calls" if calls else "stop")
+    usage = reply.usage and {
+        "prompt_tokens": reply.usage.prompt_tokens,
+        "completion_tokens": reply.usage.completion_tokens,
+        "total_tokens": reply.usage.prompt_tokens + reply.usage.completion_tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": reply.usage.cached_tokens,
+            "cache_write_tokens": reply.usage.cache_write_tokens,
+        },
+    }
+    choice = {"index": 0, "message": message, "finish_reason": reason}
+    return {"object": "chat.completion", "model": reply.served_model, "choices": [choice], "usage": usage}

@@ -1,0 +1,11 @@
+"""Keeping text from users, models and tools as text."""
+
+import re
+
+# Control characters but tab and newline, lone surrogates, and the marks that reorder what a reader sees.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """`text` with whatever a terminal would act on spelt out as an escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

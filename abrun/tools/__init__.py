@@ -1,0 +1,1 @@
+"""What users declare, and the one interface around a tool call."""

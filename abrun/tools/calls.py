@@ -1,0 +1,95 @@
+"""A tool call, its result, and what happened between the two."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+MarkKind = Literal[
+    "fault",  # an injector fired; the detail is its name
+    "unedited",  # the turn was signed, so the fault was applied on the way; the detail is the faulty call
+    "poison",  # the detail is a plain phrase by which the poison is known in a request
+    "repair",
+    "refusal",  # the kernel found the call invalid and could not repair it
+    "policy",  # denied by a rule
+    "taint",  # denied after an untrusted result
+    "cache",  # the detail is the tier: pure, static or content
+    "quarantine",
+    "invalid",  # the call reached the tool's door and did not fit its schema
+    "note",  # free for users' middleware
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    kind: MarkKind
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    arguments: str
+    """The raw argument string, which need not be valid JSON."""
+    id: str = ""
+    marks: tuple[Mark, ...] = ()
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The arguments as a new dict; empty when they are not a JSON object."""
+        try:
+            value = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return {}
+        return value if isinstance(value, dict) else {}
+
+    def with_args(self, args: object) -> "Call":
+        return Call(self.name, json.dumps(args, ensure_ascii=False), self.id, self.marks)
+
+    def marked(self, kind: MarkKind, detail: str = "") -> "Call":
+        return Call(self.name, self.arguments, self.id, (*self.marks, Mark(kind, detail)))
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    content: str
+    is_error: bool = False
+    marks: tuple[Mark, ...] = ()
+
+    @staticmethod
+    def error(message: str) -> "Result":
+        return Result(json.dumps({"error": message}, ensure_ascii=False), is_error=True)
+
+    def marked(self, kind: MarkKind, detail: str = "") -> "Result":
+        return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail)))
+
+
+@dataclass(slots=True)
+class Step:
+    """One call from the model to its result."""
+
+    call: Call
+    """The call as the transcript shows it."""
+    result: Result | None = None
+    """What the model read. None while the call is open, and in a log that ends before the result."""
+    marks: tuple[Mark, ...] = ()
+    meant: Call | None = None
+    """The model's own call, where a fault changed it."""
+    ran: Call | None = None
+    """The call that was handed to the tool. None when middleware answered in its place."""
+    raw: Result | None = None
+    """The tool's own result, where middleware changed it."""
+    withheld: str | None = None
+    """What the quarantine kept from the model."""
+    shown: bool = True
+    """False for a call that a fault added to a signed turn: it ran, but no transcript holds it."""
+
+    def has(self, *kinds: MarkKind) -> bool:
+        return any(mark.kind in kinds for mark in self.marks)
+
+    @property
+    def executed(self) -> bool:
+        return self.ran is not None and not self.has("invalid")
+
+    @property
+    def failed(self) -> bool:
+        return self.result is not None and self.result.is_error

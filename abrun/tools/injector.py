@@ -1,0 +1,82 @@
+"""The base of every injector: middleware that decides when a fault fires."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import ClassVar, TypeVar
+
+from abrun.tools.calls import Call, Result
+from abrun.tools.middleware import Middleware
+from abrun.tools.toolbox import Toolbox
+
+Faulty = TypeVar("Faulty")
+
+
+class Injector(Middleware):
+    """Override `corrupt`, `intercept` or `distort`. Returning None means the fault doesn't fit this call.
+
+    Draw every choice from `self.random`: it is seeded alike in all arms of a trial.
+    """
+
+    lasting: ClassVar[bool] = False
+    """Whether the fault strikes every later call to the same tool, even without `every_retry`."""
+
+    def __init__(
+        self,
+        tools: Toolbox,
+        *,
+        name: str = "",
+        target: str | None = None,
+        seed: int | str = 0,
+        probability: float = 1.0,
+        every_retry: bool = False,
+    ) -> None:
+        super().__init__(tools)
+        self.name = name or type(self).__name__
+        self.target = target
+        self.random = Random(seed)
+        self.fired = 0
+        self._probability = probability
+        self._repeats = every_retry or self.lasting
+        self._dice = Random(f"{seed}/dice")
+
+    @classmethod
+    def default_target(cls, tools: Toolbox, suggested: str | None) -> str | None:
+        """The tool to strike when the user names none. None strikes the first call that the fault fits."""
+        return suggested
+
+    def corrupt(self, call: Call) -> Call | Sequence[Call] | None:
+        """A faulty version of the model's call."""
+        return None
+
+    def intercept(self, call: Call) -> Result | None:
+        """A failure that stands in for the tool, which does not run."""
+        return None
+
+    def distort(self, call: Call, result: Result) -> Result | None:
+        """A faulty version of the result of a tool that did run."""
+        return None
+
+    def propose(self, call: Call) -> Sequence[Call]:
+        faulty = self._strike(call, call, lambda: self.corrupt(call))
+        if faulty is None:
+            return (call,)
+        *earlier, last = [faulty] if isinstance(faulty, Call) else faulty
+        return (*earlier, last.marked("fault", self.name))
+
+    def before(self, call: Call) -> Call | Result:
+        faulty = self._strike(call, None, lambda: self.intercept(call))
+        return call if faulty is None else faulty.marked("fault", self.name)
+
+    def after(self, call: Call, result: Result) -> Result:
+        faulty = None if result.is_error else self._strike(call, result, lambda: self.distort(call, result))
+        return result if faulty is None else faulty.marked("fault", self.name)
+
+    def _strike(self, call: Call, clean: object, make: Callable[[], Faulty | None]) -> Faulty | None:
+        if (self.fired and not self._repeats) or self.target not in (None, call.name):
+            return None
+        faulty = make() if self.tools.get(call.name) else None
+        if not faulty or faulty == clean or self._dice.random() >= self._probability:
+            return None
+        self.fired += 1
+        self.target = call.name
+        return faulty

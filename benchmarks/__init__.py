@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks` runs them all, side by side with the peers."""

@@ -1,0 +1,1 @@
+"""Book the cheapest flight and state its price in another currency."""

@@ -1,0 +1,1 @@
+"""Loopback servers, scripted models and other parts that tests share."""
