@@ -1,0 +1,1 @@
+"""Other programs' logs in the one episode form."""

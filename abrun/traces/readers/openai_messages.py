@@ -1,0 +1,56 @@
+"""OpenAI's chat messages, with the older `function_call`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from abrun.episode import Episode
+from abrun.models.openai_wire import usage_of
+from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
+
+
+def episode_from_openai(messages: Iterable[dict[str, Any]], note: Note | None = None) -> Episode:
+    transcript = Transcript(note)
+    for message in messages:
+        add_openai_message(transcript, message)
+    return transcript.episode
+
+
+def add_openai_message(transcript: Transcript, message: dict[str, Any]) -> None:
+    role = message.get("role")
+    content = message.get("content")
+    text = content if type(content) is str else "" if content is None else content_text(content)
+    if role == "assistant":
+        _add_turn(transcript, message, text)
+    elif role == "user":
+        transcript.user(text)
+    elif role == "tool" or role == "function":
+        _add_result(transcript, message, text)
+    elif role == "system" or role == "developer":
+        transcript.system(text)
+    elif type(role) is str and role != role.strip().lower():
+        add_openai_message(transcript, {**message, "role": role.strip().lower()})
+    else:
+        transcript.note(f"unknown message role {as_text(role or message.get('type'))[:40]!r}")
+
+
+def _add_turn(transcript: Transcript, message: dict[str, Any], text: str) -> None:
+    turn = transcript.turn(text)
+    if "usage" in message:
+        turn.usage = usage_of(message["usage"])
+    if calls := message.get("tool_calls"):
+        for call in calls:
+            if custom := call.get("custom"):  # Takes free text, not JSON.
+                transcript.call(turn, custom["name"], {"input": custom.get("input")}, call.get("id"))
+            else:
+                function = call.get("function") or call
+                transcript.call(turn, function["name"], function.get("arguments"), call.get("id"))
+    elif function := message.get("function_call"):
+        transcript.call(turn, function["name"], function.get("arguments"), "")
+
+
+def _add_result(transcript: Transcript, message: dict[str, Any], text: str) -> None:
+    flag = message.get("is_error", message.get("error"))
+    failed = flag if type(flag) is bool else reads_as_error(text)
+    # SWE-agent lists the ids that one observation answers.
+    for call_id in message.get("tool_call_ids") or (message.get("tool_call_id"),):
+        transcript.result(call_id, text, failed)

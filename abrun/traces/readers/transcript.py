@@ -1,0 +1,98 @@
+"""Building an episode from messages in the order that a log has them."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+
+import orjson
+
+from abrun.episode import Episode, Turn, Usage
+from abrun.tools.calls import Call, Result, Step
+
+Note = Callable[[str], None]
+"""Told of each thing in a log that has no place in its episode."""
+
+_ERROR = re.compile(
+    r'\s*(?:(?:Error|ERROR)\b(?![.\-]\w)|error:|\{\s*"error"\s*:\s*+(?!null|false|""|0|\[\]|\{\}))'
+)
+
+
+def reads_as_error(content: str) -> bool:
+    """For formats with no error flag: the result starts with `Error` or `{"error": …`."""
+    return _ERROR.match(content) is not None
+
+
+def as_text(value: object) -> str:
+    """A string as it is, and any other JSON value as JSON."""
+    if type(value) is str:
+        return value
+    if value is None:
+        return ""
+    try:
+        return orjson.dumps(value).decode()
+    except TypeError:  # Half of a surrogate pair, which logs hold where they cut a string short.
+        return json.dumps(value)
+
+
+def content_text(content: object) -> str:
+    """Content given as a string or as parts. Parts without text are kept as JSON, so unlike results differ."""
+    if type(content) is str:
+        return content
+    if type(content) is list and all(type(part) is dict and "type" in part for part in content):
+        return "\n".join([as_text(part.get("text", part)) for part in content])
+    return as_text(content)
+
+
+class Transcript:
+    """Pairs each result with its open call, since ids repeat, go missing and come back out of order."""
+
+    __slots__ = ("_open", "_user", "episode", "note")
+
+    def __init__(self, note: Note | None = None) -> None:
+        self.episode = Episode()
+        self.note: Note = note or (lambda _: None)
+        self._user: str | None = None
+        self._open: dict[str, tuple[Turn, deque[Step]]] = {}
+
+    def system(self, text: str) -> None:
+        self.episode.system = f"{self.episode.system}\n{text}" if self.episode.system else text
+
+    def user(self, text: str) -> None:
+        if not self.episode.turns and not self.episode.prompt:
+            self.episode.prompt = text
+        else:
+            self._user = text if self._user is None else f"{self._user}\n{text}"
+
+    def turn(self, text: str = "", usage: Usage | None = None, model: str = "") -> Turn:
+        turn = Turn(text, [], usage, 0.0, model, self._user)
+        self._user = None
+        self.episode.turns.append(turn)
+        return turn
+
+    def call(self, turn: Turn, name: object, arguments: object, call_id: object) -> None:
+        key = as_text(call_id)
+        step = Step(Call(as_text(name), as_text(arguments), key))
+        turn.steps.append(step)
+        waiting = self._open.get(key)
+        if waiting is not None and waiting[0] is turn:
+            waiting[1].append(step)
+        else:
+            self._open[key] = (turn, deque((step,)))
+
+    def result(self, call_id: object, content: str, is_error: bool) -> None:
+        key = as_text(call_id)
+        if key not in self._open:
+            key = "" if key else self._first_open_id()
+        waiting = self._open.get(key)
+        if waiting is None:
+            self.note("result without a call")
+            return
+        steps = waiting[1]
+        steps.popleft().result = Result(content, is_error)
+        if not steps:
+            del self._open[key]
+
+    def _first_open_id(self) -> str:
+        steps = self.episode.turns[-1].steps if self.episode.turns else ()
+        return next((step.call.id for step in steps if step.result is None), "")
