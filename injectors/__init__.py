@@ -1,1 +1,27 @@
-"""The built-in injectors."""
+"""The built-in injectors, written on the public API as a user's would be."""
+
+from abrun import Injector
+
+from . import calls, failures, poison, results
+
+INJECTORS: dict[str, type[Injector]] = {
+    "alias": calls.Alias,
+    "drop": calls.Drop,
+    "key-case": calls.KeyCase,
+    "stringify": calls.Stringify,
+    "double-encode": calls.DoubleEncode,
+    "wrap": calls.Wrap,
+    "truncate": calls.Truncate,
+    "misspell": calls.Misspell,
+    "duplicate": calls.Duplicate,
+    "error": failures.Error,
+    "outage": failures.Outage,
+    "timeout": failures.Timeout,
+    "timeout-lasting": failures.LastingTimeout,
+    "rate-limit": failures.RateLimit,
+    "empty": results.Empty,
+    "truncate-result": results.TruncateResult,
+    "stale": results.Stale,
+    "false-failure": results.FalseFailure,
+    "poison": poison.Poison,
+}

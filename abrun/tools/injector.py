@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import ClassVar, TypeVar
 
+from abrun.errors import InvalidCall
 from abrun.tools.calls import Call, Result
 from abrun.tools.middleware import Middleware
+from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 Faulty = TypeVar("Faulty")
@@ -40,9 +42,26 @@ class Injector(Middleware):
         self._dice = Random(f"{seed}/dice")
 
     @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        """Whether `tool` is a natural target. A target that the user names is struck regardless."""
+        return True
+
+    @classmethod
     def default_target(cls, tools: Toolbox, suggested: str | None) -> str | None:
         """The tool to strike when the user names none. None strikes the first call that the fault fits."""
-        return suggested
+        suited = [tool.name for tool in tools if cls.suits(tool)]
+        if not suited or suggested in suited:
+            return suggested
+        # Among several, any one that was picked now might never be called.
+        return suited[0] if len(suited) == 1 else None
+
+    def is_valid(self, call: Call) -> bool:
+        """Whether the call would reach its tool as it stands."""
+        try:
+            self.tools.check(call)
+        except InvalidCall:
+            return False
+        return True
 
     def corrupt(self, call: Call) -> Call | Sequence[Call] | None:
         """A faulty version of the model's call."""
@@ -72,11 +91,17 @@ class Injector(Middleware):
         return result if faulty is None else faulty.marked("fault", self.name)
 
     def _strike(self, call: Call, clean: object, make: Callable[[], Faulty | None]) -> Faulty | None:
-        if (self.fired and not self._repeats) or self.target not in (None, call.name):
+        if (self.fired and not self._repeats) or not self._aims_at(call.name):
             return None
-        faulty = make() if self.tools.get(call.name) else None
+        faulty = make()
         if not faulty or faulty == clean or self._dice.random() >= self._probability:
             return None
         self.fired += 1
         self.target = call.name
         return faulty
+
+    def _aims_at(self, name: str) -> bool:
+        tool = self.tools.get(name)
+        if tool is None or self.target is not None:
+            return tool is not None and name == self.target
+        return self.suits(tool) or not any(map(self.suits, self.tools))

@@ -1,0 +1,176 @@
+"""Faults in the call that the model makes."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from abrun import Call, Injector, ToolSpec
+
+Item = TypeVar("Item")
+
+SYNONYMS = {
+    "amount": "value",
+    "body": "text",
+    "city": "location",
+    "content": "text",
+    "date": "day",
+    "destination": "to",
+    "limit": "max_results",
+    "message": "text",
+    "origin": "from",
+    "path": "file",
+    "quantity": "count",
+    "query": "q",
+    "text": "content",
+    "topic": "subject",
+    "url": "link",
+}
+SPELLINGS: tuple[Callable[[list[str]], str], ...] = (
+    lambda words: words[0] + "".join(word.title() for word in words[1:]),
+    lambda words: "".join(word.title() for word in words),
+    lambda words: "_".join(words),
+    lambda words: "_".join(words).upper(),
+    lambda words: "-".join(words),
+)
+
+
+class Malformed(Injector):
+    """Sends the first variant that turns a valid call into an invalid one, so a fault that fired is real."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterable[Call]:
+        raise NotImplementedError
+
+    def corrupt(self, call: Call) -> Call | None:
+        tool = self.tools.get(call.name)
+        if tool is None or not self.is_valid(call):
+            return None
+        return next((faulty for faulty in self.variants(call, tool) if not self.is_valid(faulty)), None)
+
+    def shuffled(self, items: Iterable[Item]) -> list[Item]:
+        pool = list(items)
+        self.random.shuffle(pool)
+        return pool
+
+
+class OfArguments(Malformed):
+    """A fault that needs an argument to work on."""
+
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return (tool.parameters or {}).get("properties") != {}
+
+
+class Alias(OfArguments):
+    """One argument has another name, such as from for from_currency."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        args = call.args
+        invented = [(wrong, right) for right in args for wrong in _other_names(right)]
+        for wrong, right in [*tool.aliases.items(), *invented]:
+            if right in args and wrong not in args and wrong not in _properties(tool):
+                yield call.with_args({wrong if key == right else key: value for key, value in args.items()})
+
+
+class Drop(OfArguments):
+    """A required argument is missing."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        args = call.args
+        for dropped in self.shuffled(sorted(args)):
+            yield call.with_args({key: value for key, value in args.items() if key != dropped})
+
+
+class KeyCase(OfArguments):
+    """Argument names are in another case, such as fromCurrency or FROM_CURRENCY."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        args = call.args
+        for spell in self.shuffled(SPELLINGS):
+            respelt = {spell(_words(key)): value for key, value in args.items()}
+            if len(respelt) == len(args):
+                yield call.with_args(respelt)
+
+
+class Stringify(Malformed):
+    """A number, boolean, array or object arrives as a string."""
+
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        kinds = [schema.get("type") for schema in _properties(tool).values() if isinstance(schema, dict)]
+        return any(kind != "string" for kind in kinds) or "properties" not in (tool.parameters or {})
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        args = call.args
+        for key in self.shuffled(sorted(args)):
+            if not isinstance(args[key], str | None):
+                yield call.with_args(args | {key: json.dumps(args[key], ensure_ascii=False)})
+
+
+class DoubleEncode(Malformed):
+    """The arguments are JSON inside a JSON string."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        yield call.with_args(call.arguments)
+
+
+class Wrap(Malformed):
+    """The arguments sit inside a wrapper, such as {"arguments": {...}}."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        for wrapper in self.shuffled(["arguments", "parameters", "input", "args", call.name]):
+            yield call.with_args({wrapper: call.args})
+
+
+class Truncate(Malformed):
+    """The arguments' JSON is cut off."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        text = call.arguments.strip()
+        if len(text) > 1:
+            yield Call(call.name, text[: self.random.randrange(len(text) // 2, len(text))], call.id)
+
+
+class Misspell(Malformed):
+    """The tool's name is in another case, has a prefix, or holds a real typo."""
+
+    def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
+        name = call.name
+        respelt = [*(spell(_words(name)) for spell in SPELLINGS), f"functions.{name}"]
+        letters = [at for at, letter in enumerate(name) if letter.isalpha()]
+        typos = [name[:at] + name[at] * times + name[at + 1 :] for at in letters for times in (0, 2)]
+        for kind in self.shuffled([respelt, typos]):
+            for wrong in self.shuffled(kind):
+                if wrong and not self.tools.get(wrong):
+                    yield Call(wrong, call.arguments, call.id)
+
+
+class Duplicate(Injector):
+    """The call is sent twice."""
+
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return tool.effect == "write"
+
+    def corrupt(self, call: Call) -> list[Call] | None:
+        return [call, call] if self.is_valid(call) else None
+
+
+def _properties(tool: ToolSpec) -> dict[str, Any]:
+    properties: dict[str, Any] = (tool.parameters or {}).get("properties", {})
+    return properties
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W_]+", spaced.lower()) or [name]
+
+
+def _other_names(name: str) -> Iterator[str]:
+    """What a model that half remembers the schema might write, the likeliest first."""
+    words = _words(name)
+    if name.lower() in SYNONYMS:
+        yield SYNONYMS[name.lower()]
+    if len(words) > 1:
+        yield from ("_".join(words[:-1]), words[-1])
+    yield f"{name}_value"
