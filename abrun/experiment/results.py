@@ -125,7 +125,7 @@ class Comparison(BaseModel):
     not_fired: int
     void: int
     instances: int
-    """Task instances among the gated pairs. With more than one, intervals are clustered by instance."""
+    """Task instances among the gated pairs. If the task has several, intervals are clustered by instance."""
     both_completed: int
     cells: Cells
     recovery_rate: float | None
@@ -140,8 +140,15 @@ class Comparison(BaseModel):
     """Over all of `pairs`, as a share."""
     more_pairs: int | None
     """About how many more pairs would settle an inconclusive turn difference, if they look like these."""
+    more_instances: int | None = None
+    """In place of `more_pairs` where repeats can't settle it: about how many more instances the task needs."""
     decided_at: int | None
-    """With `until_decided`, the trial after which the rule stopped. Later trials are left out."""
+    """With `until_decided`, the trial after which the rule stopped. Later trials are left out.
+
+    It stops on turns, on completion or, undecided, when each of a task's several instances has had its trial.
+    """
+    anytime_valid: bool = False
+    """The intervals and p-values hold wherever the run stopped."""
     totals: list[ArmSummary]
     trials: list[Pair]
 
