@@ -1,26 +1,111 @@
 """Rules on tools, and effects for tools that we don't own."""
 
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from abrun.files import read_toml, validated
-from abrun.tools.spec import ToolSpec
+from abrun.tools.rules import Names, Rule
+from abrun.tools.spec import Effect, ToolSpec
+
+
+def names(patterns: tuple[str, ...], tool: str) -> bool:
+    """Whether any of the globs names `tool`, in any letter case."""
+    tool = tool.casefold()
+    return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in map(str.casefold, patterns))
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class Declared(BaseModel):
+    """A `[tools.NAME]` table. What it leaves out stays as the tool has it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    effect: Annotated[Effect | None, BeforeValidator(_lower)] = None
+    stable: bool | None = None
+    untrusted: bool | None = None
+    egress: bool | None = None
+    aliases: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _only_reads_are_stable(self) -> "Declared":
+        if self.stable and self.effect in ("write", "destructive"):
+            raise ValueError(f'stable = true is for reads, and this tool has effect = "{self.effect}"')
+        return self
+
+    def _over(self, earlier: "Declared | ToolSpec") -> dict[str, Any]:
+        """The fields that this table changes in `earlier`."""
+        fields = self.model_dump(exclude_none=True) | {"aliases": earlier.aliases | self.aliases}
+        return fields | {"stable": False} if self.effect in ("write", "destructive") else fields
 
 
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    deny: tuple[str, ...] = ()
+    allow: Names | None = None
+    """If given, every other tool is denied."""
+    deny: Names = ()
+    allow_tainted: Names = ()
+    """The destructive and egress tools that may still run after an untrusted result."""
+    rules: tuple[Rule, ...] = ()
+    tools: dict[str, Declared] = {}
+    allow_also: tuple[Names, ...] = ()
+    """Further allow lists, from `|`. A tool must be on each."""
 
     @staticmethod
     def load(path: Path | str) -> "Policy":
         return validated(Policy, read_toml(Path(path)), path)
 
+    def __or__(self, other: "Policy") -> "Policy":
+        """Both policies at once: what either denies is denied, and `other`'s declarations win."""
+        allows = [*self.allow_lists, *other.allow_lists]
+        tools = {name: table for name, table in self.tools.items() if name not in other.tools}
+        for name, table in other.tools.items():
+            earlier = self.tools.get(name)
+            tools[name] = earlier.model_copy(update=table._over(earlier)) if earlier else table
+        return Policy(
+            allow=allows[0] if allows else None,
+            allow_also=tuple(allows[1:]),
+            deny=self.deny + other.deny,
+            allow_tainted=self.allow_tainted + other.allow_tainted,
+            rules=self.rules + other.rules,
+            tools=tools,
+        )
+
+    @property
+    def allow_lists(self) -> tuple[tuple[str, ...], ...]:
+        return self.allow_also if self.allow is None else (self.allow, *self.allow_also)
+
     def declare(self, spec: ToolSpec) -> ToolSpec:
         """`spec` with the effects and aliases that this policy gives it."""
-        return spec
+        for table in self._tables(spec.name):
+            spec = replace(spec, **table._over(spec))
+        return (
+            replace(spec, stable=False) if spec.stable and spec.effect in ("write", "destructive") else spec
+        )
 
-    def __or__(self, other: "Policy") -> "Policy":
-        """Both policies at once."""
-        return Policy(deny=self.deny + other.deny)
+    def declares(self, tool: str) -> bool:
+        """Whether a table gives `tool` an effect."""
+        return any(table.effect for table in self._tables(tool))
+
+    def permits(self, tool: str) -> bool:
+        """Whether `tool` may be called at all."""
+        return not names(self.deny, tool) and all(names(allowed, tool) for allowed in self.allow_lists)
+
+    def permits_tainted(self, tool: str) -> bool:
+        return names(self.allow_tainted, tool)
+
+    def rules_for(self, tool: str) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if names(rule.tool, tool))
+
+    def _tables(self, tool: str) -> list[Declared]:
+        """Weakest first: globs in their order, then the tool's own name."""
+        found = [pattern for pattern in self.tools if names((pattern,), tool)]
+        found.sort(key=lambda pattern: (pattern.casefold() == tool.casefold(), pattern == tool))
+        return [self.tools[pattern] for pattern in found]

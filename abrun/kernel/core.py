@@ -1,0 +1,219 @@
+"""The five levers, in the order that a call meets them."""
+
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from abrun.errors import InvalidCall, unknown
+from abrun.kernel.repair import FRESH, mend, spec_meant
+from abrun.kernel.screen import screen
+from abrun.kernel.vdso import Key, Tier, Vdso, key_of
+from abrun.tools.arguments import parse, write
+from abrun.tools.calls import Call, Mark, MarkKind, Result, Step
+from abrun.tools.middleware import Middleware, Pipeline
+from abrun.tools.toolbox import Entry, Toolbox, Tools
+
+Lever = Literal["repair", "policy", "taint", "vdso", "quarantine"]
+LEVERS: tuple[Lever, ...] = get_args(Lever)
+_READS = ("pure", "static", "read")
+_INTERRUPTED = Result.error("The call was interrupted.")
+
+
+@dataclass(slots=True)
+class Counters:
+    repairs: int = 0
+    refusals: int = 0
+    denials: int = 0
+    """By policy and by taint."""
+    quarantines: int = 0
+    hits: dict[Tier, int] = field(default_factory=lambda: {"pure": 0, "static": 0, "content": 0})
+
+
+class Kernel(Middleware):
+    """One episode's kernel. Each call that `before` or `admit` passes on must come back through `after`.
+
+    `local` evaluates pure and static tools in process, so that even their first call needs no execution.
+    """
+
+    def __init__(
+        self,
+        tools: Toolbox | Tools,
+        levers: Collection[Lever] = LEVERS,
+        *,
+        local: Callable[[Call], Result | None] | None = None,
+        tainted: bool = False,
+    ) -> None:
+        super().__init__(tools if isinstance(tools, Toolbox) else Toolbox(tools))
+        self.levers = frozenset([levers] if isinstance(levers, str) else levers)
+        for lever in self.levers.difference(LEVERS):
+            raise unknown("lever", lever, LEVERS)
+        self.counters = Counters()
+        self.tainted = tainted
+        self._local = local
+        self._vdso = Vdso()
+
+    def before(self, call: Call) -> Call | Result:
+        call, fresh = _without_fresh(call) if FRESH in call.arguments else (call, False)
+        try:
+            arguments = self.tools.check(call)
+        except InvalidCall as error:
+            if "repair" not in self.levers:
+                return self._unrepaired(call, str(error))
+            repaired = mend(self.tools, call)
+            if repaired is None:
+                return self._refuse(call, str(error))
+        else:
+            repaired = mend(self.tools, call) if self._misspelt(call, arguments) else None
+        if repaired is not None:
+            self.counters.repairs += 1
+            arguments = repaired.arguments
+            call = Call(repaired.name, repaired.text, call.id, call.marks)
+            call = call.marked("repair", "; ".join(repaired.fixes))
+        entry = self.tools.entry(call.name)
+        assert entry is not None
+        return self._denial(call, entry, arguments) or self._serve(call, entry, arguments, fresh) or call
+
+    def after(self, call: Call, result: Result) -> Result:
+        spec = self.tools.get(call.name)
+        meant = spec or spec_meant(self.tools, call.name)
+        if meant and meant.untrusted:
+            self.tainted = True
+        result = self._screened(result)
+        if spec and spec.effect in _READS:
+            self._vdso.close_read(call, result)
+        else:
+            self._vdso.close_write(call)
+        return result
+
+    def admit(self, call: Call) -> Call:
+        """In place of `before`, for a call that did run, whatever the kernel would have said. Counts nothing."""
+        call = _without_fresh(call)[0] if FRESH in call.arguments else call
+        spec = self.tools.get(call.name)
+        if spec is None or spec.effect not in _READS:
+            self._vdso.open_write(call)
+        elif "vdso" in self.levers:
+            with suppress(InvalidCall):
+                if key := key_of(spec, self.tools.check(call)):
+                    self._vdso.open_read(call, key)
+        return call
+
+    def replay(self, call: Call, result: Result) -> Result:
+        """`admit` and `after` at once. Returns what the model may read of `result`."""
+        return self.after(self.admit(call), result)
+
+    def taint(self) -> None:
+        """The model has read outside text that did not pass through this kernel."""
+        self.tainted = True
+
+    def forget(self) -> None:
+        """The world may have changed: serve nothing that was read, or asked for, before now."""
+        self._vdso.forget()
+
+    def run(self, call: Call, execute: Callable[[Call], Result | str]) -> Step:
+        """The whole call. Show the model `step.result`. An exception in `execute` is raised again."""
+        pipeline = Pipeline(self)
+        opened = pipeline.begin(Step(call), call)
+        result: Result | str = _INTERRUPTED
+        try:
+            result = opened.answer or execute(opened.step.ran or call)
+        finally:
+            pipeline.finish(opened, Result(result) if isinstance(result, str) else result)
+        return opened.step
+
+    async def arun(self, call: Call, execute: Callable[[Call], Awaitable[Result | str]]) -> Step:
+        """As `run`. Calls may overlap."""
+        pipeline = Pipeline(self)
+        opened = pipeline.begin(Step(call), call)
+        result: Result | str = _INTERRUPTED
+        try:
+            result = opened.answer or await execute(opened.step.ran or call)
+        finally:
+            pipeline.finish(opened, Result(result) if isinstance(result, str) else result)
+        return opened.step
+
+    def _misspelt(self, call: Call, arguments: dict[str, Any]) -> bool:
+        return False
+
+    def _unrepaired(self, call: Call, error: str) -> Call | Result:
+        """A lenient tool might run an invalid call, so one that a rule could concern stops here."""
+        spec = spec_meant(self.tools, call.name)
+        entry = self.tools.entry(spec.name) if spec else None
+        if entry is None:
+            if "policy" in self.levers and not self.tools.policy.permits(call.name):
+                return self._refuse(call, error)
+        elif denial := self._denial(call, entry, None):
+            return denial
+        elif "policy" in self.levers and entry.rules:
+            return self._refuse(call, error)
+        return self.admit(call)
+
+    def _denial(self, call: Call, entry: Entry, arguments: dict[str, Any] | None) -> Result | None:
+        name = entry.spec.name
+        if "policy" in self.levers:
+            if not entry.permitted:
+                return self._deny(call, "policy", f"{name} is not allowed. Do not call it again.")
+            for rule in entry.rules:
+                if arguments is not None and (objection := rule.objection(entry.spec, arguments)):
+                    return self._deny(call, "policy", f"for {name}, {objection}. {rule.reason}".rstrip())
+        if self.tainted and entry.barred_by_taint and "taint" in self.levers:
+            why = f"{name} is not allowed once untrusted content has been read. Do not call it again."
+            return self._deny(call, "taint", why)
+        return None
+
+    def _serve(self, call: Call, entry: Entry, arguments: dict[str, Any], fresh: bool) -> Result | None:
+        """The answer from the vDSO. Without one, the call is open from here on."""
+        if "vdso" not in self.levers:
+            return None
+        if entry.spec.effect not in _READS:
+            self._vdso.open_write(call)
+        elif key := key_of(entry.spec, arguments):
+            if fresh:
+                self._vdso.distrust(key)
+            elif hit := self._hit(call, key):
+                self.counters.hits[key[0]] += 1
+                self.tainted |= entry.spec.untrusted
+                return Result(hit.content, hit.is_error, (*call.marks, Mark("cache", key[0])))
+            self._vdso.open_read(call, key)
+        return None
+
+    def _hit(self, call: Call, key: Key) -> Result | None:
+        content = self._vdso.get(key)
+        if content is not None:
+            return Result(content)
+        result = self._local(call) if self._local and key[0] != "content" else None
+        if result is None or result.is_error or ("quarantine" in self.levers and screen(result.content)):
+            return None
+        return result
+
+    def _screened(self, result: Result) -> Result:
+        reason = screen(result.content) if "quarantine" in self.levers else None
+        if reason is None:
+            return result
+        self.counters.quarantines += 1
+        return replace(withheld(reason), marks=(*result.marks, Mark("quarantine", reason)))
+
+    def _refuse(self, call: Call, error: str) -> Result:
+        self.counters.refusals += 1
+        return replace(Result.error(error), marks=(*call.marks, Mark("refusal")))
+
+    def _deny(self, call: Call, by: MarkKind, why: str) -> Result:
+        self.counters.denials += 1
+        return replace(Result.error(f"Denied by policy: {why}"), marks=(*call.marks, Mark(by, why)))
+
+
+def withheld(reason: str) -> Result:
+    """What the model reads in place of a quarantined result."""
+    return Result.error(f"The tool ran, but its result was withheld: it {reason}. Go on without it.")
+
+
+def _without_fresh(call: Call) -> tuple[Call, bool]:
+    """The call as its tool should get it, and whether it asks to bypass the vDSO."""
+    try:
+        arguments = parse(call.arguments)
+    except ValueError:
+        return call, True
+    if not isinstance(arguments, dict) or FRESH not in arguments:
+        return call, True  # It may lie inside a wrapper, and a needless execution is harmless.
+    fresh = arguments.pop(FRESH) not in (False, None, "false")
+    return replace(call, arguments=write(arguments)), fresh

@@ -1,0 +1,107 @@
+"""A call's argument text as values and back, with one reading and no lost digit."""
+
+import json
+import math
+from decimal import Decimal
+from typing import Any
+
+MAX_CHARACTERS = 4_000_000
+MAX_DEPTH = 64
+MAX_DIGITS = 1_000
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+
+class Unreadable(ValueError):
+    """Well-formed or not, the text has no single safe reading, so no repair may be tried."""
+
+
+class LongFloat(float):
+    """A number with more digits than a float holds. It is written back as it was read."""
+
+    text: str
+
+
+def parse(text: str) -> Any:
+    """Strict JSON. Raises json.JSONDecodeError for bad syntax and Unreadable for the rest."""
+    if len(text) > MAX_CHARACTERS:
+        raise Unreadable(f"longer than {MAX_CHARACTERS:,} characters")
+    try:
+        value = _decode(text)
+    except RecursionError:
+        raise Unreadable(_TOO_DEEP) from None
+    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(value)
+    if not text.isascii() or "\\ud" in text or "\\uD" in text:
+        try:
+            json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise Unreadable("a string holds half of a surrogate pair") from None
+    return value
+
+
+def write(value: Any, *, sort_keys: bool = False) -> str:
+    """As json.dumps, but a LongFloat keeps its digits."""
+    if isinstance(value, dict):
+        keys = sorted(value) if sort_keys else value
+        return "{" + ", ".join(f"{_encode(k)}: {write(value[k], sort_keys=sort_keys)}" for k in keys) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(write(item, sort_keys=sort_keys) for item in value) + "]"
+    return value.text if isinstance(value, LongFloat) else _encode(value)
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equal as JSON: to Python, True equals 1."""
+    return bool(first == second) and write(first, sort_keys=True) == write(second, sort_keys=True)
+
+
+def folded(name: str) -> str:
+    """Equal for names that differ only in case and separators."""
+    return name.casefold().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        for key, item in pairs:
+            if item is not value[key] and not same(item, value[key]):
+                raise Unreadable(f"the key {key[:60]!r} is given twice, with different values")
+    return value
+
+
+def _integer(text: str) -> int:
+    if len(text) > MAX_DIGITS:
+        raise Unreadable(f"a number has more than {MAX_DIGITS:,} digits")
+    return int(text)
+
+
+def _float(text: str) -> float:
+    value = float(text)
+    if math.isinf(value) or (not value and text.lower().partition("e")[0].strip("-0.")):
+        raise Unreadable(f"the number {text[:30]} is out of range")
+    if len(text) < 16 or not value or (exact := Decimal(text)) == Decimal(repr(value)):
+        return value
+    if exact == exact.to_integral_value():
+        return int(exact)
+    long = LongFloat(value)
+    long.text = text
+    return long
+
+
+def _constant(text: str) -> None:
+    raise Unreadable(f"{text} is not a JSON number")
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [item for item in level if isinstance(item, dict | list)]
+        if not level:
+            return
+        level = [item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer)]
+    raise Unreadable(_TOO_DEEP)
+
+
+_decode = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant
+).decode
+_encode = json.JSONEncoder(ensure_ascii=False).encode

@@ -1,0 +1,194 @@
+"""A policy's rule on one argument. It denies by any reading of a value, and allows by the exact one only."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any
+
+import re2
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, StringConstraints, model_validator
+
+from abrun.tools.arguments import Unreadable, folded, parse, write
+from abrun.tools.spec import ToolSpec
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _scalars(value: object) -> object:
+    values = _listed(value)
+    if not isinstance(values, list | tuple) or not all(isinstance(v, str | int | float) for v in values):
+        raise ValueError("give a list of strings, numbers or booleans")
+    return values
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Values = Annotated[tuple[str | bool | int | float, ...], BeforeValidator(_scalars)]
+Regexes = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+# The strings that lenient tools, pydantic's among them, take for booleans.
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on"), 1) | dict.fromkeys(
+    ("false", "f", "no", "n", "off"), 0
+)
+_PARENT_FOLDER = re.compile(r"(?:^|[/\\])(?:\.|%2[eE]){2}(?:$|[/\\%])")
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tool: Names
+    argument: Name
+    """A key at any depth, or a dotted path of keys."""
+    allow: Values | None = None
+    allow_regex: Regexes | None = None
+    deny: Values = ()
+    deny_regex: Regexes = ()
+    min: int | FiniteFloat | None = None
+    max: int | FiniteFloat | None = None
+    required: bool = False
+    """Deny a call that leaves the argument out."""
+    reason: str = ""
+
+    @model_validator(mode="after")
+    def _can_deny(self) -> "Rule":
+        limits = (self.allow, self.allow_regex, self.min, self.max)
+        if not (self.deny or self.deny_regex or self.required) and all(limit is None for limit in limits):
+            raise ValueError("a rule needs allow, allow_regex, deny, deny_regex, min, max or required")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is greater than max")
+        for pattern in (*self.deny_regex, *(self.allow_regex or ())):
+            _regex(pattern, exact=True)
+        return self
+
+    @property
+    def path(self) -> list[str]:
+        return [folded(key) for key in self.argument.split(".")]
+
+    def objection(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
+        """Why these arguments break the rule, in words for the model."""
+        aliases = {folded(wrong): folded(right) for wrong, right in spec.aliases.items()}
+        given = {key: value for key, value in arguments.items() if value is not None}
+        try:
+            values = list(_values(_defaults(spec) | given, self.path, aliases))
+        except (Unreadable, RecursionError):
+            return f"'{self.argument}' can't be read"
+        if self.required and not values:
+            return f"'{self.argument}' must be given"
+        return next(filter(None, map(self._fault, values)), None)
+
+    def _fault(self, value: object) -> str | None:
+        if self._denies(value) or not self._allows(value):
+            return f"'{self.argument}' may not be {write(value)[:80]}"
+        if self.min is None and self.max is None:
+            return None
+        number = _number(value)
+        if self.min is not None and (number is None or number < Decimal(str(self.min))):
+            return f"'{self.argument}' must be a number of at least {self.min}"
+        if self.max is not None and (number is None or number > Decimal(str(self.max))):
+            return f"'{self.argument}' must be a number of at most {self.max}"
+        return None
+
+    def _denies(self, value: object) -> bool:
+        if not (self.deny or self.deny_regex):
+            return False
+        text = _plain(_text(value))
+        readings = {text, posixpath.normpath(re.sub(r"[/\\]+", "/", text))}
+        number = _TRUTH.get(text, _number(text))
+        for denied in self.deny:
+            if isinstance(denied, str):
+                pattern = _plain(denied)
+                if any(one == pattern or fnmatchcase(one, pattern) for one in readings):
+                    return True
+                if not isinstance(value, str) and number is not None and number == _number(denied):
+                    return True
+            elif number == (int(denied) if isinstance(denied, bool) else _number(denied)):
+                return True
+        readings.add(_text(value))
+        return any(_regex(p, exact=False)(one.encode()) for p in self.deny_regex for one in readings)
+
+    def _allows(self, value: object) -> bool:
+        if self.allow is None and self.allow_regex is None:
+            return True
+        text = _text(value)
+        for allowed in self.allow or ():
+            if text == _text(allowed):
+                return True
+            if isinstance(allowed, str):
+                if fnmatchcase(text, allowed) and not _PARENT_FOLDER.search(text):
+                    return True
+            elif _number(value) is not None and _number(value) == _number(allowed):
+                return True
+        return any(_regex(pattern, exact=True)(text.encode()) for pattern in self.allow_regex or ())
+
+
+def _defaults(spec: ToolSpec) -> dict[str, Any]:
+    """An argument that is left out still has a value."""
+    properties = spec.parameters.get("properties") if isinstance(spec.parameters, dict) else None
+    if not isinstance(properties, dict):
+        return {}
+    return {
+        key: one["default"] for key, one in properties.items() if isinstance(one, dict) and "default" in one
+    }
+
+
+def _values(value: object, path: list[str], aliases: dict[str, str]) -> Iterator[object]:
+    """Every scalar under `path`, however deep it lies, and inside JSON that was sent as a string."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            name = folded(key)
+            if path and name == "".join(path):
+                yield from _values(item, [], aliases)
+            else:
+                found = path and path[0] in (name, aliases.get(name))
+                yield from _values(item, path[1:] if found else path, aliases)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item, path, aliases)
+    elif value is not None:
+        if not path:
+            yield value
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+            inner = None
+            with suppress(ValueError):
+                inner = parse(value)
+            yield from _values(inner, path, aliases)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else write(value)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def _number(value: object) -> Decimal | None:
+    try:
+        number = Decimal(_text(value))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+@lru_cache(maxsize=1024)
+def _regex(pattern: str, *, exact: bool) -> Callable[[bytes], object]:
+    """RE2 takes linear time whatever the pattern."""
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    options.case_sensitive = exact
+    options.dot_nl = not exact
+    try:
+        compiled = re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise ValueError(f"'{pattern}' is not an RE2 regular expression ({cause})") from None
+    match: Callable[[bytes], object] = compiled.fullmatch if exact else compiled.search
+    return match
