@@ -1,0 +1,116 @@
+"""A run's result in the terminal, fit to paste into a chat. Imports nothing slow."""
+
+import shlex
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from abrun.experiment.results import RunResult
+from abrun.report import finding, origin, tables
+from abrun.report.caveats import caveats, served_model_warnings
+from abrun.report.console import console
+from abrun.report.numbers import plural, usd
+from abrun.report.text import printable
+
+WIDTH = 80
+SHOWN_PROBLEMS = 5
+STYLES = {"good": "green", "warn": "yellow", "bad": "red", "plain": ""}
+
+
+def print_result(result: RunResult) -> None:
+    out = console(max_width=WIDTH)
+    for part in (_heading, _figures, _finding, _controls, _trust):
+        if lines := list(part(result)):
+            for line in lines:
+                out.print(line)
+            out.print()
+    for line in _next_steps(result):
+        out.print(line, soft_wrap=True)  # A path or a command must stay in one piece.
+
+
+def styled(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _heading(result: RunResult) -> Iterator[RenderableType]:
+    design = result.design
+    yield styled(finding.title(result), "bold")
+    yield styled(origin.source_label(result), "bold yellow" if origin.is_scripted(result) else "")
+    yield f"Model: {', '.join(origin.model_line(result, model) for model in design.models)}"
+    yield (
+        f"Task: {', '.join(design.tasks)}; {plural(result.trials_done, 'trial')}, "
+        f"{result.experiment.pairing} pairing, seed {result.experiment.seed}"
+    )
+    for warning in served_model_warnings(result):
+        yield styled(warning, "bold yellow")
+
+
+def _figures(result: RunResult) -> Iterator[RenderableType]:
+    if not any(c.pairs for c in result.comparisons):
+        return
+    if len(result.comparisons) == 1:
+        yield from (_laid_out(tables.arms(result.comparisons[0])), "")
+        yield _laid_out(tables.gate(result.comparisons[0]))
+    else:
+        for table in tables.matrices(result):
+            yield from (styled(table.title, "bold"), _laid_out(table), "")
+        yield from (styled(tables.matrix_legend(result), "dim"), "", _laid_out(tables.completion(result)))
+    if safety := tables.safety(result):
+        yield from ("", _laid_out(safety))
+
+
+def _finding(result: RunResult) -> Iterator[RenderableType]:
+    yield styled(finding.run_finding(result), "bold")
+
+
+def _controls(result: RunResult) -> Iterator[RenderableType]:
+    if result.controls:
+        yield _laid_out(tables.controls(result))
+
+
+def _trust(result: RunResult) -> Iterator[RenderableType]:
+    if topics := [caveat.topic.lower() for caveat in caveats(result)]:
+        yield styled(f"Caveats, which the report explains: {'; '.join(topics)}.", "dim")
+    if result.source == "replay" and result.differences:
+        yield styled("The replay DIFFERS from the recording.", "bold red")
+    elif result.source == "replay":
+        yield styled("The replay matches the recording: the same transcripts and figures.", "green")
+    if problems := result.problems:
+        yield styled("This result can't be trusted:", "bold red")
+        for problem in problems[:SHOWN_PROBLEMS]:
+            yield _laid_out(tables.Table([], [["-", problem]]), gap=1)
+        if len(problems) > SHOWN_PROBLEMS:
+            yield f"  and {len(problems) - SHOWN_PROBLEMS:,} more; --json lists them."
+    if notice := finding.state_notice(result):
+        yield styled(notice, "bold yellow")
+
+
+def _next_steps(result: RunResult) -> Iterator[str]:
+    if result.source != "replay":
+        yield f"Sent {plural(result.requests, 'request')}; cost {usd(result.spent_usd)}."
+    if result.path is None:
+        return
+    path = shlex.quote(str(result.path))
+    yield f"{'Recorded in' if result.source == 'replay' else 'Saved in'} {result.path}"
+    if result.state != "finished":
+        yield f"Go on with: abrun resume {path}"
+    elif result.source != "replay":
+        yield f"See a pair with: abrun show {path}"
+
+
+def _laid_out(table: tables.Table, gap: int = 2) -> RichTable:
+    laid = RichTable(
+        box=box.SIMPLE_HEAD if table.header else None,
+        show_header=bool(table.header),
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, gap, 0, 0),
+    )
+    for column, name in enumerate(table.header or [""] * len(table.rows[0])):
+        laid.add_column(name, justify="right" if column in table.numeric else "left", overflow="fold")
+    for row in table.rows:
+        laid.add_row(*(c if isinstance(c, str) else styled(c.text, STYLES[c.tone]) for c in row))
+    return laid
