@@ -1,0 +1,84 @@
+"""An episode as chat messages that a small model can follow."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+import orjson
+
+from abrun.models.base import Request
+from abrun.models.local.schema import signature, step_key
+from abrun.tools.calls import Call, Result
+from abrun.tools.toolbox import Toolbox
+
+Message = dict[str, str]
+
+_RULES = """\
+You carry out the user's task with tools, one step per reply, in order. Never repeat a step that succeeded. \
+If a call fails, correct it and try again. When every step is done, give the answer."""
+
+_EXAMPLE_TOOLS = """\
+list_printers(floor: integer): List the printers on a floor.
+count_pages(file: string): Count the pages of a file.
+print_file(file: string, printer: string): Print a file."""
+_EXAMPLE_TASK = """\
+1. Count the pages of plan.pdf.
+2. List the printers on floor 3.
+3. Print it on the printer with the shortest queue.
+4. Tell me the number of pages."""
+_EXAMPLE_STEPS = (
+    ("1. Count the pages", Call("count_pages", '{"file":"plan.pdf"}'), '{"pages":17}'),
+    (
+        "2. List the printers",
+        Call("list_printers", '{"floor":3}'),
+        '{"printers":[{"id":"P4","queue":9},{"id":"P7","queue":2},{"id":"P1","queue":5}]}',
+    ),
+    ("3. Print it", Call("print_file", '{"file":"plan.pdf","printer":"P7"}'), '{"status":"printed"}'),
+)
+_EXAMPLE_ANSWER = ("4. Tell the number of pages", "It has 17 pages.")
+
+
+def messages(request: Request) -> list[Message]:
+    key = step_key(request.tools)
+    history = [*_preamble(request.tools, request.system), _message("user", f"Task:\n{request.prompt}")]
+    for turn in request.turns:
+        for step in turn.steps:
+            if step.shown and step.result:
+                history += _exchange(key, turn.text, step.call, step.result)
+    return history
+
+
+@lru_cache(maxsize=64)
+def _preamble(tools: Toolbox, system: str) -> tuple[Message, ...]:
+    """All that comes before the task, so that the server computes it once for all of a file's tasks."""
+    key = step_key(tools)
+    listing = "\n".join(map(signature, tools))
+    example = [_message("user", f"Task:\n{_EXAMPLE_TASK}")]
+    for text, call, content in _EXAMPLE_STEPS:
+        example += _exchange(key, text, call, Result(content))
+    text, answer = _EXAMPLE_ANSWER
+    return (
+        _message("system", f"{_RULES}\n\nTools:\n{_EXAMPLE_TOOLS}"),
+        *example,
+        _message("assistant", _json({key: text, "answer": answer})),
+        _message("system", f"{system}\n\nTools for the next task:\n{listing}".lstrip()),
+    )
+
+
+def _exchange(key: str, text: str, call: Call, result: Result) -> Iterator[Message]:
+    arguments = call.arguments
+    # A corrupted call is spaced like the model's own. One that is not JSON is shown as it is.
+    with suppress(ValueError, TypeError):
+        arguments = _json(orjson.loads(arguments))
+    yield _message("assistant", f"{{{_json(key)}:{_json(text)},{_json(call.name)}:{arguments}}}")
+    yield _message("user", f"Result: {result.content}")
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value).decode()
+
+
+def _message(role: str, content: str) -> Message:
+    # The server would read `<|im_end|>` in a result as the end of the message.
+    return {"role": role, "content": re.sub(r"<\|(?=\w+\|>)", "< |", content)}

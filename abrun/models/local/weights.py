@@ -1,0 +1,121 @@
+"""The built-in model's GGUF file: downloaded and converted once, into the user's cache."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from abrun.errors import UsageError
+
+QUANTISATION = "Q4_0"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    repository: str
+    revision: str
+    download_bytes: int
+    gguf_bytes: int
+
+    @property
+    def name(self) -> str:
+        return self.repository.partition("/")[2]
+
+    @property
+    def gguf(self) -> Path:
+        cache = os.environ.get("ABRUN_CACHE") or platformdirs.user_cache_dir("abrun", appauthor=False)
+        return Path(cache).expanduser() / f"{self.name}-{self.revision[:8]}-{QUANTISATION}.gguf"
+
+
+SMOLLM2 = Checkpoint(
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "31b70e2e869a7173562077fd711b654946d38674",
+    download_bytes=3_425_000_000,
+    gguf_bytes=1_016_000_000,
+)
+
+
+def prepare(checkpoint: Checkpoint) -> Path:
+    """The file appears whole or not at all, and only one process at a time makes it."""
+    from filelock import FileLock, Timeout
+
+    target = checkpoint.gguf
+    if target.is_file():
+        return target
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(target.with_suffix(".lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            say(f"Waiting for another process that is preparing {checkpoint.name}.")
+        with lock:
+            if not target.is_file():
+                _build(checkpoint, target)
+        lock.release(force=True)
+    except OSError as error:
+        raise UsageError(
+            f"Can't write {target}: {error.strerror or error}. Set ABRUN_CACHE to another folder."
+        ) from None
+    return target
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _build(checkpoint: Checkpoint, target: Path) -> None:
+    from abrun.models.local.convert import convert
+
+    # One name will do under the lock, and so a killed attempt's leftovers never pile up.
+    partial = target.with_suffix(".partial")
+    partial.unlink(missing_ok=True)
+    _require_space(target.parent, checkpoint.gguf_bytes, "ABRUN_CACHE")
+    folder = _download(checkpoint)
+    say(f"Converting {checkpoint.name}, once, to {target} ({_size(checkpoint.gguf_bytes)}).")
+    try:
+        convert(folder, partial)
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except (ValueError, KeyError) as error:
+        raise UsageError(f"The download in {folder} is damaged ({error}). Delete it and run again.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _download(checkpoint: Checkpoint) -> Path:
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    from abrun.models.local.convert import FILES
+
+    repository, revision = checkpoint.repository, checkpoint.revision
+    if not all(isinstance(try_to_load_from_cache(repository, n, revision=revision), str) for n in FILES):
+        cache = Path(constants.HF_HUB_CACHE)
+        say(f"Downloading {repository} ({_size(checkpoint.download_bytes)}, Apache-2.0), once, to {cache}.")
+        _require_space(cache, checkpoint.download_bytes + checkpoint.gguf_bytes, "HF_HOME")
+    try:
+        paths = [hf_hub_download(repository, name, revision=revision) for name in FILES]
+    except Exception as error:  # The client raises OSErrors, its HTTP library's errors and its downloader's.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        raise UsageError(
+            f"Can't download {repository}: {cause}. Check the network and run again, "
+            "or use a model that you have: --model local/PATH.gguf."
+        ) from None
+    return Path(paths[0]).parent
+
+
+def _require_space(folder: Path, needed: int, variable: str) -> None:
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if (free := shutil.disk_usage(existing).free) < needed:
+        raise UsageError(
+            f"The local model needs {_size(needed)} of disk, and {folder} has {_size(free)} free. "
+            f"Make room, or set {variable} to another folder."
+        )
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB"
