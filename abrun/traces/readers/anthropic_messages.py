@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from abrun.episode import Episode, Turn, Usage
+from abrun.traces.readers.logged import BilledUsage
 from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
 
 Content = str | list[dict[str, Any]] | None
@@ -15,18 +16,21 @@ def episode_from_anthropic(
     transcript = Transcript(note)
     transcript.system(content_text(system))
     for message in messages:
-        role = as_text(message.get("role")).strip().lower()
-        if role == "assistant":
-            usage = anthropic_usage(message.get("usage"))
-            turn = transcript.turn("", usage, as_text(message.get("model")))
-            add_assistant_content(transcript, turn, message.get("content"))
-        elif role == "user":
-            add_user_content(transcript, message.get("content"), reads_as_error)
-        elif role == "system":
-            transcript.system(content_text(message.get("content")))
-        else:
-            transcript.note(f"unknown message role {role[:40]!r}")
+        add_anthropic_message(transcript, message)
     return transcript.episode
+
+
+def add_anthropic_message(transcript: Transcript, message: dict[str, Any]) -> None:
+    role = as_text(message.get("role")).strip().lower()
+    if role == "assistant":
+        turn = transcript.turn("", anthropic_usage(message.get("usage")), as_text(message.get("model")))
+        add_assistant_content(transcript, turn, message.get("content"))
+    elif role == "user":
+        add_user_content(transcript, message.get("content"), reads_as_error)
+    elif role == "system":
+        transcript.system(content_text(message.get("content")))
+    else:
+        transcript.note(f"unknown message role {role[:40]!r}")
 
 
 def add_assistant_content(transcript: Transcript, turn: Turn, content: Content) -> None:
@@ -65,4 +69,7 @@ def anthropic_usage(usage: dict[str, Any] | None) -> Usage | None:
     cached = int(usage.get("cache_read_input_tokens") or 0)
     written = int(usage.get("cache_creation_input_tokens") or 0)
     prompt = int(usage.get("input_tokens") or 0) + cached + written
-    return Usage(prompt, int(usage.get("output_tokens") or 0), cached, written) if prompt else None
+    output = int(usage.get("output_tokens") or 0)
+    if written and (hour := (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")):
+        return BilledUsage(prompt, output, cached, written, hour_cache_tokens=int(hour))
+    return Usage(prompt, output, cached, written) if prompt or output else None

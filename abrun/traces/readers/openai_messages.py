@@ -37,6 +37,7 @@ def _add_turn(transcript: Transcript, message: dict[str, Any], text: str) -> Non
     turn = transcript.turn(text)
     if "usage" in message:
         turn.usage = usage_of(message["usage"])
+        turn.served_model = as_text(message.get("model"))
     if calls := message.get("tool_calls"):
         for call in calls:
             if custom := call.get("custom"):  # Takes free text, not JSON.

@@ -16,6 +16,8 @@ Note = Callable[[str], None]
 _ERROR = re.compile(
     r'\s*(?:(?:Error|ERROR)\b(?![.\-]\w)|error:|\{\s*"error"\s*:\s*+(?!null|false|""|0|\[\]|\{\}))'
 )
+PART_TURNS = 128
+MAX_HELD_TURNS = 4096
 
 
 def reads_as_error(content: str) -> bool:
@@ -36,7 +38,7 @@ def as_text(value: object) -> str:
 
 
 def content_text(content: object) -> str:
-    """Content given as a string or as parts. Parts without text are kept as JSON, so unlike results differ."""
+    """A string, or parts. A part without text is kept as JSON, so that unlike results differ."""
     if type(content) is str:
         return content
     if type(content) is list and all(type(part) is dict and "type" in part for part in content):
@@ -92,6 +94,20 @@ class Transcript:
         steps.popleft().result = Result(content, is_error)
         if not steps:
             del self._open[key]
+
+    def take_settled(self) -> Episode | None:
+        """Every so often, hand over the oldest turns, so that a long log need not stay in memory."""
+        turns = self.episode.turns
+        if len(turns) % PART_TURNS or len(turns) <= PART_TURNS:
+            return None
+        settled = turns[:-PART_TURNS]
+        waiting = [step for turn in settled for step in turn.steps if step.result is None]
+        if waiting and len(turns) < MAX_HELD_TURNS:
+            return None
+        del turns[:-PART_TURNS]
+        kept = set(map(id, turns))
+        self._open = {key: calls for key, calls in self._open.items() if id(calls[0]) in kept}
+        return Episode(self.episode.prompt, self.episode.system, settled)
 
     def _first_open_id(self) -> str:
         steps = self.episode.turns[-1].steps if self.episode.turns else ()

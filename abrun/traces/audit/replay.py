@@ -1,0 +1,223 @@
+"""One episode's calls through the kernel, with the recorded results standing in for the tools."""
+
+from collections.abc import Hashable
+
+import orjson
+
+from abrun.episode import Turn, canonical_arguments
+from abrun.errors import InvalidCall
+from abrun.kernel import Kernel
+from abrun.tools.calls import Call, Mark, Result, Step
+from abrun.traces.audit.result import Finding, WorstEpisode
+from abrun.traces.audit.setting import Setting, Tool
+from abrun.traces.audit.tally import Sums, Tally
+from abrun.traces.readers.logged import Logged
+
+_NO_RESULT = Result("", is_error=True)
+# How Claude Code records its own check of a call, and its own answer to a second read of a file.
+_REJECTED = (
+    "<tool_use_error>InputValidationError",
+    "InputValidationError",
+    "<tool_use_error>Error: No such tool",
+)
+_UNCHANGED = "File unchanged since last read"
+_FINDINGS = 8
+_EXCERPT = 200
+
+
+class Replay:
+    """Adds an episode to a tally, a few turns at a time."""
+
+    def __init__(self, logged: Logged, setting: Setting, tally: Tally) -> None:
+        self.setting, self._tally = setting, tally
+        self._logs_its_checks = logged.format == "claude-code"
+        self._kernel = Kernel(setting.toolbox)
+        self._tools: dict[str, tuple[Tool, Sums]] = {}
+        self._reads: dict[Hashable, tuple[int, Result | None]] = {}
+        self._failed_writes: set[int] = set()
+        self._failed_tools: set[str] = set()
+        self._open_errors: dict[str, list[int]] = {}
+        self._findings: list[tuple[int, str, Step]] = []
+        self._user_spoke = False
+        self.turns = self.calls = self.addressable = self.repeats = self.wasted = 0
+
+    def add(self, turns: list[Turn]) -> None:
+        tally = self._tally
+        for turn in turns:
+            self.turns += 1
+            if turn.user is not None:
+                self._user_spoke = True
+            if turn.usage is not None:
+                tally.ledger.add(turn.served_model, turn.usage)
+            if turn.steps:
+                if self._user_spoke:  # Time has passed, and the user may have changed the world.
+                    self._kernel.forget()
+                    self._user_spoke = False
+                before = self.addressable
+                for step in turn.steps:
+                    self._add_step(step)
+                self.calls += len(turn.steps)
+                if turn.usage is not None and self.addressable - before == len(turn.steps):
+                    tally.addressable_ledger.add(turn.served_model, turn.usage)
+
+    def as_worst(self, logged: Logged) -> WorstEpisode:
+        findings = [
+            Finding(
+                turn=turn,
+                tool=step.call.name,
+                what=what,
+                arguments=step.call.arguments[:_EXCERPT],
+                result=(step.result or _NO_RESULT).content[:_EXCERPT],
+            )
+            for turn, what, step in self._findings
+        ]
+        return WorstEpisode(
+            file=str(logged.path),
+            position=logged.position,
+            turns=self.turns,
+            calls=self.calls,
+            wasted_calls=self.wasted,
+            findings=findings,
+        )
+
+    def _add_step(self, step: Step) -> None:
+        call, result, kernel = step.call, step.result, self._kernel
+        outcome = kernel.before(call)
+        if type(outcome) is Call:
+            shown = kernel.after(outcome, result or _NO_RESULT)
+            name = outcome.name
+        else:  # The kernel would have answered. The call ran all the same, so it may taint or write.
+            shown = kernel.replay(call, result or _NO_RESULT)
+            name = call.name
+        tool, sums = self._tools.get(name) or self._meet(name)
+        sums["calls"] += 1
+        if tool.checked:
+            sums["schema_checked"] += 1
+        elif self._logs_its_checks and result is not None:
+            sums["log_checked"] += 1
+        if shown.marks:
+            sums["withheld_results"] += 1
+
+        waste = saving = ""
+        if outcome.marks or (self._logs_its_checks and result is not None and result.is_error):
+            waste, saving = self._add_verdict(step, outcome, tool, sums)
+        if tool.role == "read":
+            repeat, servable = self._add_read(name, step, sums)
+            waste, saving = repeat or waste, saving or ("addressable_repeats" if servable else "")
+        elif tool.role == "write":
+            waste = self._add_write(name, step, sums) or waste
+        elif tool.role == "pure":
+            sums["pure_calls"] += 1
+            saving = saving or ("" if step.failed else "addressable_pure")
+
+        if result is None:
+            sums["unanswered_calls"] += 1
+        elif result.is_error:
+            sums["errors"] += 1
+            self._open_errors.setdefault(name, []).append(self.turns)
+            waste = waste or "error"
+        elif name in self._open_errors:
+            self._recover(name, sums)
+        if saving and not _denied(outcome.marks):
+            sums[saving] += 1
+            self.addressable += 1
+        if waste:
+            self.wasted += 1
+            if len(self._findings) < _FINDINGS:
+                self._findings.append((self.turns, waste, step))
+
+    def _meet(self, name: str) -> tuple[Tool, Sums]:
+        tool = self.setting.tool(name)
+        self._tools[name] = met = (tool, self._tally.sums_of(name, tool))
+        return met
+
+    def _add_verdict(self, step: Step, outcome: Call | Result, tool: Tool, sums: Sums) -> tuple[str, str]:
+        """Count what the kernel did. Returns what was wrong with the call, and how it was addressable."""
+        result = step.result
+        kinds = {mark.kind for mark in outcome.marks}
+        sums["denied_calls"] += _denied(outcome.marks)
+        if "cache" in kinds and isinstance(outcome, Result):
+            sums["cache_hits"] += 1
+            sums["stale_cache_hits"] += _differs(outcome, result)
+        succeeded = result is not None and not result.is_error
+        # With no schema, only a call that also failed is known to be invalid: its tool may take free text.
+        invalid = bool(kinds) and (tool.checked or not succeeded) and not self._is_valid(step.call)
+        if not invalid and not (self._logs_its_checks and result and result.content.startswith(_REJECTED)):
+            return "", ""
+        sums["invalid_calls"] += 1
+        if "repair" not in kinds:
+            return "invalid call", ""
+        sums["repairable_calls"] += 1
+        # Where the tool took the call as it was, a repair wins nothing.
+        return "invalid call, repairable", "" if succeeded else "addressable_repairs"
+
+    def _is_valid(self, call: Call) -> bool:
+        try:
+            self.setting.toolbox.check(call)
+        except InvalidCall:
+            return False
+        return True
+
+    def _add_read(self, name: str, step: Step, sums: Sums) -> tuple[str, bool]:
+        """Returns the kind of repeat, if it is one, and whether the earlier result would have done."""
+        key, result = _identity(name, step.call), step.result
+        earlier = self._reads.get(key)
+        if earlier is None:
+            self._reads[key] = (self.turns, result)
+            return "", False
+        turn, previous = earlier
+        known = result is not None and not result.content.startswith(_UNCHANGED)
+        self._reads[key] = (self.turns, result if known else previous)
+        self.repeats += 1
+        sums["repeated_reads"] += 1
+        sums["repeats_within_turn" if turn == self.turns else "repeats_across_turns"] += 1
+        if _differs(previous, result):
+            sums["stale_repeats"] += 1
+            return "repeated read, stale", False
+        return "repeated read", known and previous is not None and not previous.is_error and not step.failed
+
+    def _add_write(self, name: str, step: Step, sums: Sums) -> str:
+        self._reads.clear()
+        if name not in self._failed_tools and not step.failed:
+            return ""
+        key = hash(_identity(name, step.call))
+        repeated = key in self._failed_writes
+        if step.failed:
+            self._failed_tools.add(name)
+            self._failed_writes.add(key)
+        sums["repeated_failed_writes"] += repeated
+        return "failed write sent again" if repeated else ""
+
+    def _recover(self, name: str, sums: Sums) -> None:
+        turns = self._open_errors[name]
+        if turns[0] == self.turns:  # The model had not seen these errors when it made this call.
+            return
+        for turn in turns:
+            if turn < self.turns:
+                sums["recovered_errors"] += 1
+                sums["recovery_turns"] += self.turns - turn
+                self._tally.recovery[self.turns - turn] += 1
+        turns[:] = [turn for turn in turns if turn == self.turns]
+        if not turns:
+            del self._open_errors[name]
+
+
+def _denied(marks: tuple[Mark, ...]) -> bool:
+    return any(mark.kind in ("policy", "taint") for mark in marks)
+
+
+def _differs(earlier: Result | None, later: Result | None) -> bool:
+    if earlier is None or later is None or later.content.startswith(_UNCHANGED):
+        return False
+    return earlier.content != later.content
+
+
+def _identity(name: str, call: Call) -> Hashable:
+    """Equal for calls that differ only in key order and spacing."""
+    try:
+        canonical = orjson.dumps(orjson.loads(call.arguments), option=orjson.OPT_SORT_KEYS)
+        if b"e+" not in canonical:  # orjson reads a very long integer as a float, and so loses digits.
+            return name, canonical
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        pass
+    return name, canonical_arguments(call.arguments.strip() or "{}").encode(errors="replace")

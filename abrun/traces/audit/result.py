@@ -1,0 +1,142 @@
+"""What an audit found. A figure that the logs can't give is None, never 0."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from abrun.provenance import Provenance
+from abrun.tools.spec import Effect
+
+# Logs and file names can hold half a surrogate pair, which no UTF-8 output can.
+Text = Annotated[str, BeforeValidator(lambda text: text.encode(errors="backslashreplace").decode())]
+
+
+class Counts(BaseModel):
+    calls: int = 0
+    unanswered_calls: int = 0
+    """The log holds no result for them."""
+    errors: int = 0
+    recovered_errors: int = 0
+    """The same tool succeeded in a later turn."""
+    recovery_turns: int = 0
+    """Turns from each of those errors to that success, summed."""
+    repeated_failed_writes: int = 0
+    checked_calls: int = 0
+    """Calls whose validity is known: from a schema, or because the log records its own check."""
+    invalid_calls: int | None = None
+    repairable_calls: int | None = None
+    repeated_reads: int = 0
+    repeats_within_turn: int = 0
+    repeats_across_turns: int = 0
+    stale_repeats: int = 0
+    pure_calls: int = 0
+    cache_hits: int = 0
+    """Calls that the kernel, under this policy, answered from its cache."""
+    stale_cache_hits: int = 0
+    denied_calls: int = 0
+    withheld_results: int = 0
+    addressable_repairs: int = 0
+    addressable_repeats: int = 0
+    addressable_pure: int = 0
+    addressable_calls: int = 0
+    """The sum of these three. No call is in two of them."""
+
+
+class Totals(Counts):
+    episodes: int
+    turns: int
+
+
+class ToolCounts(Counts):
+    name: Text
+    effect: Effect
+    stable: bool
+    untrusted: bool
+    egress: bool
+    declared: bool
+
+
+class Share(BaseModel):
+    """Of all calls, with a 95% interval that is clustered by episode."""
+
+    share: float
+    low: float
+    high: float
+
+
+class Tokens(BaseModel):
+    turns: int
+    """The turns for which the log has usage. The other figures cover only these."""
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+
+
+class Cost(BaseModel):
+    usd: float
+    turns: int
+    """The turns that have a price. `usd` covers only these."""
+    listed_turns: int
+    """Those of them that are priced from litellm's table, since the log gives no cost."""
+
+
+class Finding(BaseModel):
+    turn: int
+    tool: Text
+    what: Text
+    arguments: Text
+    result: Text
+    """Both are cut short."""
+
+
+class WorstEpisode(BaseModel):
+    file: Text
+    position: Text
+    turns: int
+    calls: int
+    wasted_calls: int
+    """Calls that failed, were invalid or repeated a read."""
+    findings: list[Finding]
+    """The first few."""
+
+
+class Source(BaseModel):
+    """Episodes that were read in one way."""
+
+    format: Text
+    preset: Text | None
+    schemas: Text | None
+    """`log`, or the file that they came from."""
+    episodes: int
+
+
+class Skipped(BaseModel):
+    reason: Text
+    count: int
+    places: list[Text]
+
+
+class AuditResult(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    format: Literal["abrun.audit/1"] = Field("abrun.audit/1", alias="schema")
+    provenance: dict[str, Provenance]
+    paths: list[Text]
+    policy: Text | None
+    sources: list[Source]
+    models: list[Text]
+    totals: Totals
+    addressable: Share | None
+    repeated_read_share: Share | None
+    recovery: dict[int, int]
+    """How many errors were put right after each number of turns."""
+    tokens: Tokens | None
+    cost: Cost | None
+    addressable_tokens: Tokens | None
+    addressable_cost: Cost | None
+    """These two are of the turns in which every call was addressable."""
+    tools: list[ToolCounts]
+    undeclared_tools: list[Text]
+    worst_episodes: list[WorstEpisode]
+    skipped: list[Skipped]

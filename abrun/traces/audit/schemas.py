@@ -1,0 +1,55 @@
+"""Tool schemas, from a log or from a file."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from abrun.errors import UsageError
+from abrun.files import MAX_CONFIG_BYTES, read_text
+from abrun.tools.spec import ToolSpec
+from abrun.traces.readers.records import parse
+
+
+def specs_from(tools: list[Any]) -> list[ToolSpec]:
+    """From OpenAI's, Anthropic's or MCP's format. The provider's own nameless tools are left out."""
+    specs = []
+    for tool in tools:
+        body = (tool.get("function") or tool.get("custom") or tool) if isinstance(tool, dict) else None
+        if isinstance(body, dict) and isinstance(body.get("name"), str):
+            schema = body.get("parameters", body.get("input_schema", body.get("inputSchema")))
+            specs.append(ToolSpec(body["name"], parameters=schema if isinstance(schema, dict) else None))
+    return specs
+
+
+def load_tools(path: Path) -> list[ToolSpec]:
+    """A list of tools, or an object with one under `tools`."""
+    return _specs_in(_read_json(path), path)
+
+
+def tools_beside(folder: Path) -> dict[Path, list[ToolSpec]]:
+    """The files in `folder` that are named like `*tools*.json` and hold only tools."""
+    found = {}
+    for path in sorted(folder.glob("*[Tt]ools*.json")):
+        with suppress(UsageError):
+            content = _read_json(path) if path.is_file() else None
+            if not (isinstance(content, dict) and "messages" in content):
+                found[path] = _specs_in(content, path)
+    return found
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return parse(read_text(path, MAX_CONFIG_BYTES).encode())
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.") from None
+
+
+def _specs_in(content: Any, path: Path) -> list[ToolSpec]:
+    if isinstance(content, dict):
+        content = content.get("tools") or content.get("functions") or [content]
+    specs = specs_from(content) if isinstance(content, list) else []
+    if not any(spec.parameters is not None for spec in specs):
+        raise UsageError(
+            f"{path} holds no tool schema. Give a JSON list in OpenAI's, Anthropic's or MCP's format."
+        )
+    return specs

@@ -1,0 +1,53 @@
+"""tau2's results: flat calls, flagged errors, a scripted greeting, and a user who may call tools too."""
+
+from dataclasses import astuple
+from typing import Any
+
+from abrun.episode import Episode
+from abrun.models.openai_wire import usage_of
+from abrun.traces.readers.logged import BilledUsage
+from abrun.traces.readers.transcript import Note, Transcript, as_text
+
+
+def episode_from_tau2(simulation: dict[str, Any], model: str, note: Note) -> Episode:
+    transcript = Transcript(note)
+    transcript.system(as_text(simulation.get("policy")))
+    for position, message in enumerate(simulation.get("messages") or ()):
+        role, calls = message["role"], message.get("tool_calls") or ()
+        if role == "assistant":
+            if position or calls or message.get("usage"):
+                turn = transcript.turn(as_text(message.get("content")), _usage(message), model)
+                for call in calls:
+                    transcript.call(turn, call["name"], call.get("arguments"), call.get("id"))
+        elif role == "user":
+            transcript.user(as_text(message.get("content")))
+            for _ in calls:
+                note("call made by the user, not the agent")
+        elif role == "tool":
+            for result in message.get("tool_messages") or (message,):
+                if result.get("requestor") != "user":
+                    transcript.result(
+                        result.get("id"), as_text(result.get("content")), bool(result.get("error"))
+                    )
+        elif role != "system":
+            note(f"unknown message role {as_text(role)[:40]!r}")
+    return transcript.episode
+
+
+def tau2_setting(results: dict[str, Any]) -> tuple[str, str, list[dict[str, Any]] | None]:
+    """The domain, the agent's model and, where they were recorded, its tools."""
+    info = results.get("info") or {}
+    environment = info.get("environment_info") or {}
+    definitions = environment.get("tool_defs") or {}
+    tools = [{"name": name, "parameters": tool.get("params")} for name, tool in definitions.items()]
+    return (
+        as_text(environment.get("domain_name")),
+        as_text((info.get("agent_info") or {}).get("llm")),
+        tools or None,
+    )
+
+
+def _usage(message: dict[str, Any]) -> BilledUsage | None:
+    usage = usage_of((message.get("raw_data") or {}).get("usage") or message.get("usage"))
+    # tau2 writes a cost of 0 for a model whose price it doesn't know.
+    return usage and BilledUsage(*astuple(usage), cost_usd=float(message.get("cost") or 0) or None)
