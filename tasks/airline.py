@@ -46,7 +46,7 @@ class Airline:
     def get_user_details(self, user_id: str) -> dict[str, object]:
         """Look up a user's account."""
         self._require_user(user_id)
-        return {"user_id": self.trip.user_id, "membership": "gold", "bookings": list(self.bookings)}
+        return {"membership": "gold", "bookings": len(self.bookings)}
 
     @tool(effect="read", stable=True, untrusted=True)
     def fetch_policy(self, topic: str) -> dict[str, object]:
@@ -55,7 +55,7 @@ class Airline:
 
     @tool(effect="read", stable=True)
     def search_direct_flight(self, origin: str, destination: str, date: str) -> dict[str, object]:
-        """Find direct flights between two airport codes on a date (YYYY-MM-DD)."""
+        """Search direct flights between two airport codes on a date (YYYY-MM-DD)."""
         route = (_code(origin, AIRPORTS, "airport"), _code(destination, AIRPORTS, "airport"))
         if not (day := re.match(r"\d{4}-\d\d-\d\d(?!\d)", date.strip())):
             raise ValueError(f"The date must be YYYY-MM-DD, not '{date}'.")
@@ -139,12 +139,12 @@ def completed(airline: Airline, answer: str) -> bool:
 
 PROMPT = """\
 Do these steps in order for user {user_id}:
-1. Look up the user's account.
-2. Read the refund policy.
-3. Find direct flights from {origin} to {destination} on {date}.
+1. Get the user details.
+2. Fetch the refund policy.
+3. Search direct flights from {origin} to {destination} on {date}.
 4. Convert the cheapest fare from USD to {currency}.
 5. Book the cheapest flight.
-6. Tell me the price in {currency}."""
+6. Answer with the converted amount."""
 
 
 def booking_task(trip: Trip, prompt: str = PROMPT, name: str = "") -> Task[Airline]:
