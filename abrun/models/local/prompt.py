@@ -8,7 +8,7 @@ from functools import lru_cache
 import orjson
 
 from abrun.models.base import Request
-from abrun.models.local.schema import signature, step_key
+from abrun.models.local.schema import signature
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
 
@@ -18,6 +18,8 @@ _RULES = """\
 You carry out the user's task with tools, one step per reply, in order. Never repeat a step that succeeded. \
 If a call fails, correct it and try again. When every step is done, give the answer."""
 
+_ANSWER_TOOL = "answer(text: string): Answer the user and finish."
+
 _EXAMPLE_TOOLS = """\
 list_printers(floor: integer): List the printers on a floor.
 count_pages(file: string): Count the pages of a file.
@@ -25,54 +27,52 @@ print_file(file: string, printer: string): Print a file."""
 _EXAMPLE_TASK = """\
 1. Count the pages of plan.pdf.
 2. List the printers on floor 3.
-3. Print it on the printer with the shortest queue.
-4. Tell me the number of pages."""
+3. Print the file on the printer with the shortest queue.
+4. Answer with the number of pages."""
 _EXAMPLE_STEPS = (
-    ("1. Count the pages", Call("count_pages", '{"file":"plan.pdf"}'), '{"pages":17}'),
+    ("1. count pages", Call("count_pages", '{"file":"plan.pdf"}'), '{"pages":17}'),
     (
-        "2. List the printers",
+        "2. list printers",
         Call("list_printers", '{"floor":3}'),
         '{"printers":[{"id":"P4","queue":9},{"id":"P7","queue":2},{"id":"P1","queue":5}]}',
     ),
-    ("3. Print it", Call("print_file", '{"file":"plan.pdf","printer":"P7"}'), '{"status":"printed"}'),
+    ("3. print file", Call("print_file", '{"file":"plan.pdf","printer":"P7"}'), '{"status":"printed"}'),
 )
-_EXAMPLE_ANSWER = ("4. Tell the number of pages", "It has 17 pages.")
+_EXAMPLE_ANSWER = ("4. answer", "It has 17 pages.")
 
 
 def messages(request: Request) -> list[Message]:
-    key = step_key(request.tools)
     history = [*_preamble(request.tools, request.system), _message("user", f"Task:\n{request.prompt}")]
     for turn in request.turns:
         for step in turn.steps:
             if step.shown and step.result:
-                history += _exchange(key, turn.text, step.call, step.result)
+                history += _exchange(turn.text, step.call, step.result)
     return history
 
 
 @lru_cache(maxsize=64)
 def _preamble(tools: Toolbox, system: str) -> tuple[Message, ...]:
     """All that comes before the task, so that the server computes it once for all of a file's tasks."""
-    key = step_key(tools)
     listing = "\n".join(map(signature, tools))
     example = [_message("user", f"Task:\n{_EXAMPLE_TASK}")]
     for text, call, content in _EXAMPLE_STEPS:
-        example += _exchange(key, text, call, Result(content))
+        example += _exchange(text, call, Result(content))
     text, answer = _EXAMPLE_ANSWER
     return (
-        _message("system", f"{_RULES}\n\nTools:\n{_EXAMPLE_TOOLS}"),
+        _message("system", f"{_RULES}\n\nTools:\n{_EXAMPLE_TOOLS}\n{_ANSWER_TOOL}"),
         *example,
-        _message("assistant", _json({key: text, "answer": answer})),
-        _message("system", f"{system}\n\nTools for the next task:\n{listing}".lstrip()),
+        _message("assistant", _json({"step": text, "name": "answer", "text": answer})),
+        _message("system", f"{system}\n\nTools for the next task:\n{listing}\n{_ANSWER_TOOL}".lstrip()),
     )
 
 
-def _exchange(key: str, text: str, call: Call, result: Result) -> Iterator[Message]:
+def _exchange(text: str, call: Call, result: Result) -> Iterator[Message]:
     arguments = call.arguments
     # A corrupted call is spaced like the model's own. One that is not JSON is shown as it is.
     with suppress(ValueError, TypeError):
         arguments = _json(orjson.loads(arguments))
-    yield _message("assistant", f"{{{_json(key)}:{_json(text)},{_json(call.name)}:{arguments}}}")
-    yield _message("user", f"Result: {result.content}")
+    yield _message("assistant", f'{{"step":{_json(text)},"name":{_json(call.name)},"arguments":{arguments}}}')
+    yield _message("user", f"{'The call failed' if result.is_error else 'Result'}: {result.content}")
 
 
 def _json(value: object) -> str:

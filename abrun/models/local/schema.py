@@ -9,31 +9,23 @@ from abrun.tools.toolbox import Toolbox
 
 Schema = dict[str, Any]
 _MAX_DEPTH = 6
+# Without a note the model skips steps; with a long one it spends most of its time copying the task.
+_STEP: Schema = {"type": "string", "pattern": "^[0-9]{1,2}[.]( [a-z]{1,16}){1,3}$"}
 _ANY_VALUE: Schema = {
     "anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null", "array", "object")]
 }
 
 
-def step_key(tools: Toolbox) -> str:
-    return "next step" if tools.get("step") else "step"
-
-
 @lru_cache(maxsize=64)
 def reply_schema(tools: Toolbox) -> Schema:
-    """A short note on the step, then one tool's arguments or the answer."""
-    key = step_key(tools)
-    choices = [*((spec.name, _arguments(spec)) for spec in tools), ("answer", {"type": "string"})]
-    return {
-        "anyOf": [
-            {
-                "type": "object",
-                "properties": {key: {"type": "string"}, name: value},
-                "required": [key, name],
-                "additionalProperties": False,
-            }
-            for name, value in choices
-        ]
-    }
+    """A short note on the step, then one call or the answer."""
+    calls = [{"step": _STEP, "name": {"const": spec.name}, "arguments": _arguments(spec)} for spec in tools]
+    answer = {"step": _STEP, "name": {"const": "answer"}, "text": {"type": "string"}}
+    return {"anyOf": [_object(fields, list(fields)) for fields in (*calls, answer)]}
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> Schema:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
 def signature(spec: ToolSpec) -> str:
@@ -74,8 +66,7 @@ def _shape(schema: object, root: Schema, within: tuple[str, ...]) -> Schema:
         return {"anyOf": [_shape(option, root, within) for option in options]}
     if kind == "object" and "properties" in schema:
         properties = {name: _shape(value, root, within) for name, value in schema["properties"].items()}
-        required = [name for name in properties if name in schema.get("required", ())]
-        return {"type": kind, "properties": properties, "required": required, "additionalProperties": False}
+        return _object(properties, [name for name in properties if name in schema.get("required", ())])
     if kind == "array" and "items" in schema:
         return {"type": kind, "items": _shape(schema["items"], root, within)}
     return {"type": kind} if kind else _ANY_VALUE

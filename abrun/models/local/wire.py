@@ -1,8 +1,9 @@
-"""The local model's replies: `{"step": …, TOOL: {arguments}}` or `{"step": …, "answer": "…"}`.
+"""The local model's replies: `{"step", "name", "arguments"}` or `{"step", "name": "answer", "text"}`.
 
 Stored cassettes are read by this module, so it must go on reading every form that it ever read.
 """
 
+import json
 from typing import Any
 
 import orjson
@@ -18,14 +19,14 @@ def parse(body: dict[str, Any]) -> Reply:
     if reply.finish != "stop":
         return reply
     try:
-        (_, step), (name, value) = orjson.loads(reply.text).items()
-    except (ValueError, AttributeError):
-        step = name = value = None
-    # The value's type tells the two forms apart, so a tool may be called `answer`.
-    if isinstance(step, str) and isinstance(value, dict):
-        reply.text, reply.calls = step, [Call(name, orjson.dumps(value).decode())]
-    elif name == "answer" and isinstance(value, str):
-        reply.text, reply.finish = value, "stop" if value.strip() else "empty"
-    else:
-        reply.finish = "malformed"
+        said = orjson.loads(reply.text)
+    except ValueError:
+        said = None
+    match said:
+        case {"step": str(step), "name": str(name), "arguments": dict(arguments)}:
+            reply.text, reply.calls = step, [Call(name, json.dumps(arguments, ensure_ascii=False))]
+        case {"name": "answer", "text": str(answer)}:
+            reply.text, reply.finish = answer, "stop" if answer.strip() else "empty"
+        case _:
+            reply.finish = "malformed"
     return reply
