@@ -1,0 +1,158 @@
+"""From one trace to a distribution: a clean session with waste drawn into it, through the kernel."""
+
+import json
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from random import Random
+
+from abrun.kernel import Kernel
+from abrun.provenance import Projected
+from abrun.tools.calls import Call
+from abrun.tools.middleware import Pipeline
+from abrun.tools.toolbox import Toolbox
+from abrun.traces.turntax import airline
+from abrun.traces.turntax.consistency import miscounted
+from abrun.traces.turntax.costs import Costs
+from abrun.traces.turntax.results import (
+    CACHE_CAVEAT,
+    DRAWS_CAVEAT,
+    BreakevenResult,
+    Point,
+    Profile,
+    Rates,
+    Spread,
+    StochasticResult,
+    kernel_events,
+)
+from abrun.traces.turntax.suite import levers_of
+from abrun.traces.turntax.trace import Event
+
+PROFILES = {
+    "low": Rates(alias=0.10, dup=0.10, pure=0.10, static=0.05),
+    "mid": Rates(alias=0.30, dup=0.30, pure=0.25, static=0.20),
+    "high": Rates(alias=0.55, dup=0.55, pure=0.50, static=0.40),
+    "zero": Rates(alias=0, dup=0, pure=0, static=0),
+}
+REAL_WORLD_H = 0.007
+"""The rate that the original quotes for tau2-airline."""
+GRID = (0.0, REAL_WORLD_H, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+_SOURCE = "seeded synthetic sessions"
+
+
+def _call(tool: str, **args: object) -> Call:
+    return Call(tool, json.dumps(args))
+
+
+_READS = [
+    read
+    for user, city in zip(airline.USERS, ("JFK", "BOS", "ORD"), strict=True)
+    for read in (
+        _call("get_user_details", user_id=user),
+        _call("search_direct_flight", origin="SFO", destination=city, date="2026-07-01"),
+    )
+]
+_CONVERSIONS = [
+    _call("convert_currency", from_currency="USD", to_currency="EUR", amount=amount)
+    for amount in range(100, 700, 100)
+]
+_BOOKINGS = [_call("book_flight", user_id=user, flight_id="UA123") for user in airline.USERS[:2]]
+CLEAN_SESSION = [*_READS, *_CONVERSIONS, *_BOOKINGS]
+_BEFORE_WRITES = len(_READS) + len(_CONVERSIONS)
+_AIRPORTS = _call("list_all_airports")
+
+
+def session(rates: Rates, random: Random) -> Iterator[tuple[Call, Event | None]]:
+    """The calls of one trial, each with its class. Every clean call is followed by four draws."""
+    for made, call in enumerate(CLEAN_SESSION, 1):
+        yield call, None
+        if random.random() < rates.alias:
+            source, target = random.choice((("from", "to"), ("source", "target")))
+            arguments = f'{{"{source}": "USD", "{target}": "EUR", "amount": {random.randrange(50, 950)}}}'
+            yield Call("convert_currency", arguments), "grammar"
+        if random.random() < rates.dup:
+            # A booking empties the cache, so a repeat that follows one must really run.
+            yield random.choice(_READS[:made]), "dedup" if made <= _BEFORE_WRITES else None
+        if random.random() < rates.pure:
+            yield Call("calculate", f'{{"a": {random.randrange(1000)}, "b": {random.randrange(1000)}}}'), "pure"
+        if random.random() < rates.static:
+            yield _AIRPORTS, "static"
+
+
+class Sweeper:
+    def __init__(self, *, trials: int = 200, seed: int = 0, vdso: bool = True) -> None:
+        self._trials, self._seed, self._vdso = trials, seed, vdso
+        self._tools = Toolbox(airline.specs())
+
+    def stochastic(self) -> StochasticResult:
+        problems: list[str] = []
+        profiles = {
+            name: Profile(rates=rates, **self._spread(name, rates, problems).model_dump())
+            for name, rates in PROFILES.items()
+        }
+        own = {"profiles": profiles, "provenance": kernel_events(_SOURCE)}
+        return StochasticResult.model_validate(self._common(problems) | own)
+
+    def breakeven(self, costs: Costs) -> BreakevenResult:
+        problems: list[str] = []
+        points = []
+        for h in GRID:
+            spread = self._spread(f"h = {h}", Rates(alias=h, dup=h, pure=h, static=h), problems)
+            regimes = costs.breakeven_sessions(spread.mean_turns_saved)
+            points.append(
+                Point(
+                    h=h,
+                    usd_saved=costs.usd(spread.mean_turns_saved),
+                    breakeven_sessions=regimes["self-host"],
+                    regimes=regimes,
+                    **spread.model_dump(),
+                )
+            )
+        basis = (
+            f"The kernel's counters over {_SOURCE}. {costs.provenance.basis} "
+            f"A self-hosted fork is taken to cost ${costs.build_cost:,.0f}."
+        )
+        own = {"points": points, "costs": costs, "provenance": Projected(basis=basis)}
+        return BreakevenResult.model_validate(self._common(problems, DRAWS_CAVEAT) | own)
+
+    def _common(self, problems: list[str], *caveats: str) -> dict[str, object]:
+        return {
+            "vdso": self._vdso,
+            "trials": self._trials,
+            "seed": self._seed,
+            "consistency_check": "failed" if problems else "ok",
+            "inconsistencies": problems,
+            "caveats": [CACHE_CAVEAT, *caveats] if self._vdso else [],
+        }
+
+    def _spread(self, name: str, rates: Rates, problems: list[str]) -> Spread:
+        random = Random(f"{self._seed}/{name}")
+        saved, calls = [], 0
+        for trial in range(1, self._trials + 1):
+            desk = airline.Desk()
+            kernel = Kernel(self._tools, levers_of(self._vdso), local=desk.run)
+            pipeline = Pipeline(kernel)
+            drawn = list(session(rates, random))
+            for call, _ in drawn:
+                pipeline.run(call, desk.run)
+            planted = Counter(event for _, event in drawn if event and (self._vdso or event == "grammar"))
+            problems += (f"{name}, trial {trial}: {found}" for found in miscounted(kernel.counters, planted))
+            saved.append(kernel.counters.repairs + sum(kernel.counters.hits.values()))
+            calls += len(drawn)
+        saved.sort()
+        p10, p50, p90 = (saved[math.ceil(len(saved) * rank / 100) - 1] for rank in (10, 50, 90))
+        return Spread(
+            mean_turns_saved=statistics.fmean(saved),
+            standard_error=statistics.stdev(saved) / math.sqrt(len(saved)) if len(saved) > 1 else None,
+            expected_turns_saved=self._expected(rates),
+            p10=p10,
+            p50=p50,
+            p90=p90,
+            calls=calls,
+            addressable_share=sum(saved) / calls,
+        )
+
+    def _expected(self, rates: Rates) -> float:
+        served = len(CLEAN_SESSION) * (rates.pure + rates.static) + _BEFORE_WRITES * rates.dup
+        return round(len(CLEAN_SESSION) * rates.alias + served * self._vdso, 9)
