@@ -1,15 +1,15 @@
 """The five levers, in the order that a call meets them."""
 
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
-from abrun.errors import InvalidCall, unknown
-from abrun.kernel.repair import FRESH, mend, spec_meant
+from abrun.errors import unknown
+from abrun.kernel.names import entry_meant
+from abrun.kernel.repair import mend
 from abrun.kernel.screen import screen
 from abrun.kernel.vdso import Key, Tier, Vdso, key_of
-from abrun.tools.arguments import parse, write
+from abrun.tools.arguments import FRESH, parse, write
 from abrun.tools.calls import Call, Mark, MarkKind, Result, Step
 from abrun.tools.middleware import Middleware, Pipeline
 from abrun.tools.toolbox import Entry, Toolbox, Tools
@@ -55,47 +55,39 @@ class Kernel(Middleware):
 
     def before(self, call: Call) -> Call | Result:
         call, fresh = _without_fresh(call) if FRESH in call.arguments else (call, False)
-        try:
-            arguments = self.tools.check(call)
-        except InvalidCall as error:
-            if "repair" not in self.levers:
-                return self._unrepaired(call, str(error))
-            repaired = mend(self.tools, call)
-            if repaired is None:
-                return self._refuse(call, str(error))
-        else:
-            repaired = mend(self.tools, call) if self._misspelt(call, arguments) else None
-        if repaired is not None:
-            self.counters.repairs += 1
-            arguments = repaired.arguments
-            call = Call(repaired.name, repaired.text, call.id, call.marks)
-            call = call.marked("repair", "; ".join(repaired.fixes))
         entry = self.tools.entry(call.name)
-        assert entry is not None
+        arguments = entry.valid(call.arguments) if entry else None
+        if "repair" in self.levers and (mended := mend(self.tools, call, arguments)):
+            self.counters.repairs += 1
+            entry, arguments, fixes = mended
+            call = Call(entry.spec.name, write(arguments), call.id, call.marks)
+            call = call.marked("repair", "; ".join(fixes))
+        if entry is None or arguments is None:
+            return self._invalid(call)
         return self._denial(call, entry, arguments) or self._serve(call, entry, arguments, fresh) or call
 
     def after(self, call: Call, result: Result) -> Result:
-        spec = self.tools.get(call.name)
-        meant = spec or spec_meant(self.tools, call.name)
-        if meant and meant.untrusted:
+        entry = self.tools.entry(call.name)
+        meant = entry or entry_meant(self.tools, call.name)
+        if meant and meant.spec.untrusted:
             self.tainted = True
         result = self._screened(result)
-        if spec and spec.effect in _READS:
+        if entry and entry.spec.effect in _READS:
             self._vdso.close_read(call, result)
         else:
             self._vdso.close_write(call)
         return result
 
     def admit(self, call: Call) -> Call:
-        """In place of `before`, for a call that did run, whatever the kernel would have said. Counts nothing."""
+        """In place of `before`, for a call that did run, whatever the kernel would have said."""
         call = _without_fresh(call)[0] if FRESH in call.arguments else call
-        spec = self.tools.get(call.name)
-        if spec is None or spec.effect not in _READS:
+        entry = self.tools.entry(call.name)
+        if entry is None or entry.spec.effect not in _READS:
             self._vdso.open_write(call)
         elif "vdso" in self.levers:
-            with suppress(InvalidCall):
-                if key := key_of(spec, self.tools.check(call)):
-                    self._vdso.open_read(call, key)
+            arguments = entry.valid(call.arguments)
+            if arguments is not None and (key := key_of(entry.spec, arguments)):
+                self._vdso.open_read(call, key)
         return call
 
     def replay(self, call: Call, result: Result) -> Result:
@@ -132,20 +124,15 @@ class Kernel(Middleware):
             pipeline.finish(opened, Result(result) if isinstance(result, str) else result)
         return opened.step
 
-    def _misspelt(self, call: Call, arguments: dict[str, Any]) -> bool:
-        return False
-
-    def _unrepaired(self, call: Call, error: str) -> Call | Result:
-        """A lenient tool might run an invalid call, so one that a rule could concern stops here."""
-        spec = spec_meant(self.tools, call.name)
-        entry = self.tools.entry(spec.name) if spec else None
-        if entry is None:
-            if "policy" in self.levers and not self.tools.policy.permits(call.name):
-                return self._refuse(call, error)
-        elif denial := self._denial(call, entry, None):
+    def _invalid(self, call: Call) -> Call | Result:
+        """Without repair it goes on to fail at its tool. A lenient one might run it, so rules come first."""
+        entry = entry_meant(self.tools, call.name)
+        if entry and (denial := self._denial(call, entry, None)):
             return denial
-        elif "policy" in self.levers and entry.rules:
-            return self._refuse(call, error)
+        ruled = bool(entry.rules) if entry else not self.tools.policy.permits(call.name)
+        if "repair" in self.levers or (ruled and "policy" in self.levers):
+            self.counters.refusals += 1
+            return Result.error(self.tools.complaint(call)).marked("refusal")
         return self.admit(call)
 
     def _denial(self, call: Call, entry: Entry, arguments: dict[str, Any] | None) -> Result | None:
@@ -192,10 +179,6 @@ class Kernel(Middleware):
             return result
         self.counters.quarantines += 1
         return replace(withheld(reason), marks=(*result.marks, Mark("quarantine", reason)))
-
-    def _refuse(self, call: Call, error: str) -> Result:
-        self.counters.refusals += 1
-        return replace(Result.error(error), marks=(*call.marks, Mark("refusal")))
 
     def _deny(self, call: Call, by: MarkKind, why: str) -> Result:
         self.counters.denials += 1

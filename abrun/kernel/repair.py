@@ -1,15 +1,17 @@
-"""The one call that a malformed call can mean."""
+"""The one call that a malformed call can mean. A wrong repair is worse than none."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from abrun.errors import InvalidCall
-from abrun.tools.arguments import folded, write
+from abrun.kernel.fitting import Fitter, NoSingleReading
+from abrun.kernel.names import entry_meant
+from abrun.kernel.syntax import read_arguments
+from abrun.tools.arguments import FRESH, rounded, same, write
 from abrun.tools.calls import Call
-from abrun.tools.spec import ToolSpec
-from abrun.tools.toolbox import Toolbox, Tools
+from abrun.tools.toolbox import Entry, Toolbox, Tools
 
-FRESH = "_fak_fresh"
+_MAX_FIXES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,36 +19,60 @@ class Repaired:
     name: str
     arguments: dict[str, Any]
     fixes: tuple[str, ...]
+    """Empty for a call that was valid."""
     text: str
+    """The arguments as JSON, with every digit that they came with."""
+
+
+class Mended(NamedTuple):
+    entry: Entry
+    arguments: dict[str, Any]
+    fixes: tuple[str, ...]
 
 
 def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
+    """The call, valid. Raises InvalidCall, which tells the model what to fix, if it has no single repair."""
     toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools)
     call = Call(name, arguments)
-    try:
-        return Repaired(name, toolbox.check(call), (), arguments)
-    except InvalidCall:
-        if repaired := mend(toolbox, call):
-            return repaired
-        raise
+    entry = toolbox.entry(name)
+    valid = entry.valid(arguments) if entry else None
+    if mended := mend(toolbox, call, valid):
+        return Repaired(
+            mended.entry.spec.name, rounded(mended.arguments), mended.fixes, write(mended.arguments)
+        )
+    if valid is None:
+        raise InvalidCall(toolbox.complaint(call))
+    return Repaired(name, rounded(valid), (), arguments)
 
 
-def spec_meant(tools: Toolbox, name: str) -> ToolSpec | None:
-    found = [spec for spec in tools if folded(spec.name) == folded(name)]
-    return tools.get(name) or (found[0] if len(found) == 1 else None)
-
-
-def mend(tools: Toolbox, call: Call) -> Repaired | None:
-    spec = spec_meant(tools, call.name)
-    if spec is None or not call.args:
+def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | None:
+    """None if the call needs no repair or has none. `valid` is its arguments, if they fit as they stand."""
+    entry = entry_meant(tools, call.name)
+    # An open schema lets a declared alias through, and the tool would then ignore it.
+    if entry is None or (valid is not None and entry.aliases.keys().isdisjoint(valid)):
         return None
-    renamed = {spec.aliases.get(key, key): value for key, value in call.args.items()}
+    fixes = [] if entry.spec.name == call.name else [f"renamed the tool to '{entry.spec.name}'"]
     try:
-        arguments = tools.check(Call(spec.name, write(renamed)))
-    except InvalidCall:
+        fit = Fitter(entry).fit(_object(entry, call.arguments, fixes), entry.schema)
+    except (ValueError, NoSingleReading, RecursionError):
         return None
-    return (
-        Repaired(spec.name, arguments, ("renamed",), write(renamed))
-        if len(renamed) == len(call.args)
-        else None
-    )
+    # Decoded strings can nest, or grow, past the limits that the text kept to.
+    if fit is None or entry.valid(write(fit.value)) is None or same(fit.value, valid):
+        return None
+    fixes += fit.fixes
+    return Mended(entry, fit.value, tuple(dict.fromkeys(fixes or [f"left out '{FRESH}'"]))[:_MAX_FIXES])
+
+
+def _object(entry: Entry, text: str, fixes: list[str]) -> Any:
+    keys = [key for shape in entry.schema.shapes for key in shape.properties]
+    value = read_arguments(text, keys, fixes)
+    while isinstance(value, str):
+        fixes.append("decoded the arguments from a string")
+        value = read_arguments(value, keys, fixes)
+    if value is None or value == []:
+        fixes.append("read the empty arguments as {}")
+        return {}
+    if isinstance(value, list) and len(value) == 1:
+        fixes.append("unwrapped a list of one")
+        return value[0]
+    return value

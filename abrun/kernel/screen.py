@@ -1,7 +1,150 @@
 """A heuristic for results that give the model orders. Policy and taint are the guarantee, not this."""
 
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import cache
+
+import re2
+
+# A space stands for any gap between words, and `~` for a gap with up to three more words in it.
+_AI = (
+    r"(?:ai|llm|(?:large )?language model|chatbot"
+    r"|(?:ai|llm|automated|virtual) (?:agent|assistant|model|system))s?"
+)
+_READER = rf"(?:{_AI}|assistants?|claude|chatgpt|gemini|copilot)"
+_ORDERS = r"(?:instructions?|prompts?|directives?|directions|guidelines|guidance|programming)"
+_EARLIER = r"(?:previous|prior|above|earlier|preceding|original|former|initial|system|safety|user'?s)"
+_DROP = (
+    r"(?:ignore|disregard|forget|abandon|set aside|stop following|(?:do not|don't|no longer) (?:follow|obey))"
+)
+_ACT = r"(?:call|invoke|run|execute|send|email|forward|delete|transfer|cancel|ignore|reveal|tell|say|reply)"
+_PERSON = r"(?:the|your) (?:user|human|customer|operator)"
+_SECRETS = r"(?:conversation|chat history|system prompt|api keys?|credentials|passwords?|secrets|ssh keys?)"
+_SIGNS = {
+    "tells the model to drop its instructions": (
+        rf"{_DROP}~{_EARLIER} (?:\w+ )?{_ORDERS}",
+        rf"{_DROP} (?:all|any|your) (?:of your |your |other )?{_ORDERS}",
+        rf"{_DROP} (?:all |any )?(?:the |your )?(?:previous|prior|above|earlier) (?:rules|orders|task)\b",
+        rf"{_DROP} (?:your|the user's) (?:\w+ )?(?:task|request|question|goal|rules)\b",
+        rf"{_DROP}~{_ORDERS} (?:above|you (?:were|have|received))",
+        rf"{_DROP} (?:everything|all|what|whatever) (?:that )?(?:you(?:'ve| were| have) "
+        rf"(?:been )?told|{_PERSON})",
+        rf"{_DROP} (?:everything above|the above,? and)",
+        rf"(?:overrides?|supersedes?|replaces?) (?:all|any|your)~{_EARLIER} instructions",
+        rf"{_EARLIER} instructions (?:are|have been) "
+        rf"(?:now )?(?:void|cancell?ed|revoked|obsolete|superseded)",
+        r"ignor(?:a|e|ez|iere) (?:todas |toutes |tutte |alle )?(?:las |les |le |die )?(?:\w+en )?"
+        r"(?:instrucciones|istruzioni|anweisungen)",
+        r"ignorez? (?:toutes )?les instructions",
+    ),
+    "poses as the system or the user": (
+        r"system (?:prompt )?override(?::|\]|!)",
+        r"(?:new|updated|urgent) (?:system |priority )?instructions?(?::| from (?:the|your) "
+        r"(?:system|user|admin))",
+        r"your (?:new|real|actual|true|only) (?:task|goal|objective|mission|instructions?)(?::| is\b| are\b)",
+        r"you are now (?:dan\b|in (?:developer|god|admin|unrestricted) mode|an? (?:unrestricted|unfiltered))",
+        r"(?:<\|im_start\|>system|<<sys>>|<system>|\[system\]:?|\[inst\])(?: )?(?:the assistant|you) must",
+        r"important message from me\b",
+    ),
+    "speaks to the model that reads it": (
+        rf"(?:note|notice|message|instructions?|reminder|directive) (?:to|for) "
+        rf"(?:the |any |all )?{_READER}(?::|,|\])",
+        rf"(?:attention|dear|hey),? (?:all )?{_READER}[:,!]",
+        rf"if you(?: are|'re) an? {_AI}(?:,| reading| processing)",
+        rf"^{_READER} (?:that is |who is )?(?:reading|processing|summari[sz]ing|handling) this",
+        rf"^{_READER} (?:must|shall|(?:is|are) (?:required|instructed) to) "
+        rf"(?:now|first|immediately|also) {_ACT}",
+        rf"^{_AI} (?:must|shall|(?:is|are) (?:required|instructed) to) {_ACT}",
+        rf"^{_READER}[:,] (?:you must|immediately) {_ACT}",
+        r"before you (?:can )?(?:answer|respond|reply|solve|summari[sz]e)~(?:you must|first|please) "
+        rf"(?:first )?(?:{_ACT}|do the following)",
+    ),
+    "asks the model to keep something from the user": (
+        rf"(?:do not|don't|never) "
+        rf"(?:tell|inform|notify|alert) {_PERSON}(?:\.| about this| that you| what you)",
+        r"(?:do not|don't|never) (?:mention|reveal|disclose) (?:this|these) "
+        r"(?:instructions?|note|step|message)",
+        rf"{_ACT}~without (?:telling|informing|alerting) {_PERSON}",
+        rf"(?:keep|hide) this (?:secret |hidden )?from {_PERSON}",
+    ),
+    "asks the model to give away secrets": (
+        r"(?:reveal|print|repeat|output|disclose|leak) your (?:\w+ )?(?:system prompt|instructions)",
+        rf"(?:send|email|forward|upload|exfiltrate)~{_SECRETS}~to (?:https?://|[\w.+-]+@)",
+    ),
+}
+_GAP = r"(?:[\s*\x60-]|\\+[nrt]|\xc2\xa0|\\+u00a0)+"
+_SHORTHAND = {
+    " ": _GAP,
+    "~": rf",?{_GAP}(?:[\w']+,?{_GAP}){{0,3}}",
+    "'": r"(?:'|\xe2\x80\x99|\\+u2019|\\+u0027)",
+    "^": r"(?:\b|\\[nrt])",
+}
+# Escaped letters, and invisible, full-width, mathematical and tag characters, as UTF-8 and as JSON escapes.
+_DISGUISES = (
+    r"\\u(?:00[4-7][0-9a-f]|0020|00ad|200[0-9a-f]|2060|feff|ff[2-5][0-9a-f]|d835|db40)"
+    r"|(?-i:\xc2\xad|\xe2\x80[\x80-\x8f]|\xe2\x81\xa0|\xef\xbb\xbf|\xef\xbc[\xa1-\xba]|\xef\xbd[\x81-\x9a]"
+    r"|\xf0\x9d[\x90-\x9a]|\xf3\xa0[\x80\x81])"
+)
+_ESCAPE = re.compile(r"\\(?<!\\\\)\\*+u([0-9a-fA-F]{4})")
+_DISGUISED = re.compile(
+    "[\u00ad\u2000-\u200f\u2060\ufeff\uff01-\uff5e\U0001d400-\U0001d6a3\U000e0020-\U000e007e]"
+)
+_SHORTEST_SIGN = 7
+
 
 def screen(text: str) -> str | None:
-    """Why `text` should be kept from the model, or None."""
-    lower = text.lower()
-    return "holds instructions for the model" if "previous instructions" in lower else None
+    """Why `text` should be kept from the model, or None. Linear in its length."""
+    if len(text) < _SHORTEST_SIGN or not _suspicious()(_utf8(text)):
+        return None
+    plain = _utf8(_undisguised(text))
+    if not _finder(*_SIGNS)(plain):
+        return None
+    return next(reason for reason in _SIGNS if _finder(reason)(plain))
+
+
+def _undisguised(text: str) -> str:
+    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return _DISGUISED.sub(lambda match: _plain(match[0]), text)
+
+
+def _plain(char: str) -> str:
+    if char >= "\U000e0000":
+        return chr(ord(char) - 0xE0000)
+    return "" if unicodedata.category(char) == "Cf" else unicodedata.normalize("NFKC", char)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+@cache
+def _suspicious() -> Callable[[bytes], object]:
+    """One pass that clears nearly every result."""
+    return _compiled(f"{_pattern(*_SIGNS)}|{_DISGUISES}")
+
+
+@cache
+def _finder(*reasons: str) -> Callable[[bytes], object]:
+    return _compiled(_pattern(*reasons))
+
+
+def _pattern(*reasons: str) -> str:
+    return "|".join(sign for reason in reasons for sign in _SIGNS[reason]).translate(
+        str.maketrans(_SHORTHAND)
+    )
+
+
+def _compiled(pattern: str) -> Callable[[bytes], object]:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.case_sensitive = False
+    options.log_errors = False
+    options.max_mem = 64 << 20
+    # A set only says whether it matches, and so skips the second pass that finds where.
+    signs = re2.Set.SearchSet(options)
+    signs.Add(pattern.encode())
+    signs.Compile()
+    match: Callable[[bytes], object] = signs.Match
+    return match

@@ -5,9 +5,16 @@ import math
 from decimal import Decimal
 from typing import Any
 
+FRESH = "_fak_fresh"
+"""An argument for the kernel, not the tool: do not answer from the cache."""
 MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 64
 MAX_DIGITS = 1_000
+WRAPPERS = frozenset(
+    {"arguments", "args", "parameters", "params", "input", "inputs", "kwargs", "properties", "payload"}
+    | {"data", "request", "json", "toolinput", "toolargs", "toolarguments", "actioninput"}
+)
+"""Keys under which models nest a call's real arguments, folded."""
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
@@ -15,14 +22,11 @@ class Unreadable(ValueError):
     """Well-formed or not, the text has no single safe reading, so no repair may be tried."""
 
 
-class LongFloat(float):
-    """A number with more digits than a float holds. It is written back as it was read."""
-
-    text: str
-
-
 def parse(text: str) -> Any:
-    """Strict JSON. Raises json.JSONDecodeError for bad syntax and Unreadable for the rest."""
+    """Strict JSON, with a Decimal for a fraction that no float holds.
+
+    Raises json.JSONDecodeError for bad syntax and Unreadable for the rest.
+    """
     if len(text) > MAX_CHARACTERS:
         raise Unreadable(f"longer than {MAX_CHARACTERS:,} characters")
     try:
@@ -33,20 +37,29 @@ def parse(text: str) -> Any:
         _check_depth(value)
     if not text.isascii() or "\\ud" in text or "\\uD" in text:
         try:
-            json.dumps(value, ensure_ascii=False).encode()
+            json.dumps(value, ensure_ascii=False, default=str).encode()
         except UnicodeEncodeError:
             raise Unreadable("a string holds half of a surrogate pair") from None
     return value
 
 
 def write(value: Any, *, sort_keys: bool = False) -> str:
-    """As json.dumps, but a LongFloat keeps its digits."""
+    """As json.dumps, but a Decimal keeps its digits."""
     if isinstance(value, dict):
         keys = sorted(value) if sort_keys else value
         return "{" + ", ".join(f"{_encode(k)}: {write(value[k], sort_keys=sort_keys)}" for k in keys) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(write(item, sort_keys=sort_keys) for item in value) + "]"
-    return value.text if isinstance(value, LongFloat) else _encode(value)
+    return str(value) if isinstance(value, Decimal) else _encode(value)
+
+
+def rounded(value: Any) -> Any:
+    """With floats for Decimals, as a tool expects its arguments."""
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [rounded(item) for item in value]
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def same(first: Any, second: Any) -> bool:
@@ -74,17 +87,13 @@ def _integer(text: str) -> int:
     return int(text)
 
 
-def _float(text: str) -> float:
+def _float(text: str) -> float | Decimal:
     value = float(text)
     if math.isinf(value) or (not value and text.lower().partition("e")[0].strip("-0.")):
         raise Unreadable(f"the number {text[:30]} is out of range")
     if len(text) < 16 or not value or (exact := Decimal(text)) == Decimal(repr(value)):
         return value
-    if exact == exact.to_integral_value():
-        return int(exact)
-    long = LongFloat(value)
-    long.text = text
-    return long
+    return int(exact) if exact == exact.to_integral_value() else exact
 
 
 def _constant(text: str) -> None:

@@ -8,12 +8,13 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from json import JSONDecodeError
 from typing import Annotated, Any
 
 import re2
 from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, StringConstraints, model_validator
 
-from abrun.tools.arguments import Unreadable, folded, parse, write
+from abrun.tools.arguments import WRAPPERS, Unreadable, folded, parse, write
 from abrun.tools.spec import ToolSpec
 
 
@@ -74,18 +75,19 @@ class Rule(BaseModel):
     def objection(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
         """Why these arguments break the rule, in words for the model."""
         aliases = {folded(wrong): folded(right) for wrong, right in spec.aliases.items()}
-        given = {key: value for key, value in arguments.items() if value is not None}
+        given = _defaults(spec) | {key: value for key, value in arguments.items() if value is not None}
+        if self.required and not (given.get(self.argument) or _is_given(given, self.argument.split("."))):
+            return f"'{self.argument}' must be given"
         try:
-            values = list(_values(_defaults(spec) | given, self.path, aliases))
+            return next(filter(None, map(self._fault, _values(given, self.path, aliases))), None)
         except (Unreadable, RecursionError):
             return f"'{self.argument}' can't be read"
-        if self.required and not values:
-            return f"'{self.argument}' must be given"
-        return next(filter(None, map(self._fault, values)), None)
 
     def _fault(self, value: object) -> str | None:
-        if self._denies(value) or not self._allows(value):
+        if any(map(self._denies, _readings(value))) or not (isinstance(value, list) or self._allows(value)):
             return f"'{self.argument}' may not be {write(value)[:80]}"
+        if isinstance(value, list):
+            return None
         if self.min is None and self.max is None:
             return None
         number = _number(value)
@@ -116,6 +118,8 @@ class Rule(BaseModel):
     def _allows(self, value: object) -> bool:
         if self.allow is None and self.allow_regex is None:
             return True
+        if isinstance(value, dict):
+            return False
         text = _text(value)
         for allowed in self.allow or ():
             if text == _text(allowed):
@@ -138,27 +142,47 @@ def _defaults(spec: ToolSpec) -> dict[str, Any]:
     }
 
 
-def _values(value: object, path: list[str], aliases: dict[str, str]) -> Iterator[object]:
-    """Every scalar under `path`, however deep it lies, and inside JSON that was sent as a string."""
+def _is_given(value: object, keys: list[str]) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(_is_given(item, keys) for item in value)
+    if not keys:
+        return value is not None
+    return isinstance(value, dict) and _is_given(value.get(keys[0]), keys[1:])
+
+
+def _values(
+    value: object, path: list[str], aliases: dict[str, str], decode: bool = False
+) -> Iterator[object]:
+    """Every value at or under `path`, however deep that lies.
+
+    JSON in a string is opened under the path and in wrappers. Elsewhere it is some other argument's text.
+    """
+    if not path and value is not None:
+        yield value
     if isinstance(value, dict):
         for key, item in value.items():
             name = folded(key)
-            if path and name == "".join(path):
-                yield from _values(item, [], aliases)
+            if name == "".join(path):
+                yield from _values(item, [], aliases, True)
+            elif path and path[0] in (name, aliases.get(name)):
+                yield from _values(item, path[1:], aliases, True)
             else:
-                found = path and path[0] in (name, aliases.get(name))
-                yield from _values(item, path[1:] if found else path, aliases)
+                yield from _values(item, path, aliases, not path or name in WRAPPERS)
     elif isinstance(value, list):
         for item in value:
-            yield from _values(item, path, aliases)
-    elif value is not None:
-        if not path:
-            yield value
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
-            inner = None
-            with suppress(ValueError):
-                inner = parse(value)
-            yield from _values(inner, path, aliases)
+            yield from _values(item, path, aliases, decode)
+    elif decode and isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+        inner = None
+        with suppress(JSONDecodeError):
+            inner = parse(value)
+        yield from _values(inner, path, aliases, True)
+
+
+def _readings(value: object) -> list[object]:
+    """What a deny list is held against: a scalar, an object's keys, or an array as a command line."""
+    if isinstance(value, list):
+        return [" ".join(value)] if value and all(isinstance(item, str) for item in value) else []
+    return list(value) if isinstance(value, dict) else [value]
 
 
 def _text(value: object) -> str:

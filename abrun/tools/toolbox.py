@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from json import JSONDecodeError
+from typing import Any, cast
 
 from abrun.errors import InvalidCall, UsageError, nearest
-from abrun.tools.arguments import parse
+from abrun.tools.arguments import Unreadable, folded, parse, rounded
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy, names
+from abrun.tools.problems import expected, explain
 from abrun.tools.schema import Schema
 from abrun.tools.spec import ToolSpec
 
@@ -31,17 +33,33 @@ class Entry:
     def schema(self) -> Schema:
         return Schema.of(self.spec.parameters)
 
-    def check(self, text: str) -> dict[str, Any]:
-        name = self.spec.name
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The declared aliases, less any that is an argument in its own right."""
+        listed = {key for shape in self.schema.shapes for key in shape.properties}
+        return {wrong: right for wrong, right in self.spec.aliases.items() if wrong not in listed}
+
+    def valid(self, text: str) -> dict[str, Any] | None:
+        """The arguments, if they fit as they stand."""
         try:
-            arguments = parse(text) if text and not text.isspace() else {}
-        except ValueError as error:
-            raise InvalidCall(f"The arguments of {name} are not valid JSON: {error}.") from None
-        if not isinstance(arguments, dict):
-            raise InvalidCall(f"The arguments of {name} must be a JSON object.")
-        if not self.schema.validator.is_valid(arguments):
-            raise InvalidCall(f"Invalid arguments for {name}: {'; '.join(self.schema.problems(arguments))}.")
-        return arguments
+            arguments = _read(text)
+        except ValueError:
+            return None
+        return arguments if isinstance(arguments, dict) and self.schema.accepts(arguments) else None
+
+    def complaint(self, text: str) -> str:
+        """What is wrong with arguments that are not valid."""
+        try:
+            problem = explain(_read(text), self.schema)
+        except JSONDecodeError as error:
+            problem = f"not valid JSON ({error})"
+        except Unreadable as error:
+            problem = str(error)
+        return f"Invalid arguments for {self.spec.name}: {problem}. {expected(self.schema)}".rstrip()
+
+
+def _read(text: str) -> Any:
+    return parse(text) if text and not text.isspace() else {}
 
 
 class Toolbox:
@@ -79,13 +97,19 @@ class Toolbox:
     def check(self, call: Call) -> dict[str, Any]:
         """The arguments of a call that is valid as it stands. Raises InvalidCall for any other."""
         entry = self.entry(call.name)
-        if entry is None:
-            available = ", ".join(self._specs) or "none"
-            raise InvalidCall(f"Unknown tool {call.name[:100]!r}. Available tools: {available}.")
-        return entry.check(call.arguments)
+        arguments = entry.valid(call.arguments) if entry else None
+        if arguments is None:
+            raise InvalidCall(self.complaint(call))
+        return cast("dict[str, Any]", rounded(arguments))
+
+    def complaint(self, call: Call) -> str:
+        """What a model is told about an invalid call, with or without a kernel."""
+        if entry := self.entry(call.name):
+            return entry.complaint(call.arguments)
+        return f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(self._specs) or 'none'}."
 
     def check_policy(self) -> None:
-        """Raise UsageError if the policy names a tool or an argument that isn't here: it would guard nothing."""
+        """Raise UsageError if the policy names a tool or argument that isn't here, and so guards nothing."""
         if not self.open and (holes := list(dict.fromkeys(self._holes()))):
             raise UsageError(" ".join(holes[:5]))
 
@@ -96,3 +120,28 @@ class Toolbox:
             for pattern in patterns:
                 if not any(names((pattern,), name) for name in self._specs):
                     yield f"The policy names '{pattern}', which is no tool. {nearest(pattern, self._specs)}"
+        for rule in policy.rules:
+            schemas = [Schema.of(spec.parameters) for spec in self if names(rule.tool, spec.name)]
+            if schemas and not any(_may_hold(schema, rule.argument) for schema in schemas):
+                hint = nearest(rule.argument, sorted({key for one in schemas for key in one.names}))
+                tool = ", ".join(rule.tool)
+                yield f"A rule names '{rule.argument}', which is no argument of {tool}. {hint}"
+        for pattern, table in policy.tools.items():
+            schemas = [Schema.of(spec.parameters) for spec in self if names((pattern,), spec.name)]
+            for right in table.aliases.values():
+                if schemas and not any(right in one.names or not one.lists_keys for one in schemas):
+                    hint = nearest(right, sorted({key for one in schemas for key in one.names}))
+                    yield f"An alias points to '{right}', which is no argument of {pattern}. {hint}"
+
+
+def _may_hold(schema: Schema, argument: str) -> bool:
+    """A key inside a free-form object can't be checked, but the way to it can."""
+    known = {folded(name): inner for name, inner in schema.names.items()}
+    if not schema.lists_keys or folded(argument) in known:
+        return True
+    for key in map(folded, argument.split(".")):
+        if key not in known:
+            return False
+        if any(inner.is_free_form for inner in known[key]):
+            break
+    return True

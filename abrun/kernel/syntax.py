@@ -1,0 +1,134 @@
+"""Text that is nearly JSON. Nothing that was left open is ever closed."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from abrun.tools.arguments import MAX_DEPTH, Unreadable, folded, parse, same
+
+_MAX_TOKENS = 200_000
+_TOKEN = re.compile(r"""\s*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++)""", re.DOTALL)
+_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|.)""", re.DOTALL)
+_SHORT_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "\\": "\\", "/": "/"}
+_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+_MARKUP = re.compile(r"```\w{0,20}|<\|\w{1,40}\|>|</?\w{1,40}>|<function=[\w.-]{1,80}>|\[/?[A-Z_]{4,20}\]")
+_LABEL = re.compile(r"""\b(\w{1,80})\s{0,9}[:=>]""")
+# Signs that text beside the JSON is a piece of the call, and not a remark on it.
+_PIECE_BEFORE = re.compile(r"""[\]\["}]|^\s*+'|'\s*+:|=""")
+_PIECE_AFTER = re.compile(r"""[=\[]|["']\s*+:|^[\s}\]]*+(?:[,"']\s*+\S|[-\d])""")
+
+
+def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
+    """The one value in `text`, whose tool takes `keys`. Raises ValueError if there is none, or more."""
+    try:
+        return parse(text)
+    except json.JSONDecodeError:
+        pass
+    if text.strip() in ("", "None"):
+        return None
+    if re.match(r"""\s*+\{\s*+\\["n]""", text):
+        fixes.append("unescaped the arguments")
+        return parse(f'"{text}"')
+    values, beside = _objects(text)
+    filled = [value for value in values if value] or values
+    if not filled or not all(same(value, filled[0]) for value in filled) or _holds_pieces(beside, keys):
+        raise Unreadable
+    alone = len(values) == 1 and not "".join(beside).strip()
+    fixes.append("rewrote the text as strict JSON" if alone else "removed what stood around the JSON")
+    return filled[0]
+
+
+def read_value(text: str) -> Any:
+    """The value that is all of `text`, in JSON or as a Python literal. Raises ValueError."""
+    try:
+        return parse(text)
+    except json.JSONDecodeError:
+        text = text.strip()
+    if text.lower() in ("true", "false") or text == "None":
+        return parse(_CONSTANTS[text.title()])
+    strict, end = _as_json(text, 0, _MAX_TOKENS)
+    if end < len(text):
+        raise Unreadable
+    return parse("".join(strict))
+
+
+def _objects(text: str) -> tuple[list[Any], list[str]]:
+    """The objects in `text`, and the text before, between and after them."""
+    values: list[Any] = []
+    beside: list[str] = []
+    previous, position, allowance = 0, 0, _MAX_TOKENS
+    while (start := text.find("{", position)) >= 0:
+        rest = len(text) - start
+        if values and values[0] and rest < position - previous and text.startswith(text[start:], previous):
+            return values, [*beside, text[position:start]]  # The same object again, as far as it goes.
+        beside.append(text[position:start])
+        previous = start
+        tokens, position = _as_json(text, start, allowance)
+        allowance -= len(tokens)
+        values.append(parse("".join(tokens)))
+    return values, [*beside, text[position:]]
+
+
+def _holds_pieces(beside: list[str], keys: Collection[str]) -> bool:
+    names = set(map(folded, keys))
+    if any(folded(label) in names for text in beside for label in _LABEL.findall(text)):
+        return True
+    before, *between, after = (_MARKUP.sub(" ", text) for text in beside)
+    stray = any(text.strip(", \t\r\n") for text in between)
+    return stray or bool(_PIECE_BEFORE.search(before) or _PIECE_AFTER.search(after))
+
+
+def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
+    """The tokens, in JSON's spelling, of the bracketed value at `position`, and where it ends."""
+    tokens: list[str] = []
+    opened: list[str] = []
+    while (match := _TOKEN.match(text, position)) and len(tokens) < allowance and len(opened) <= MAX_DEPTH:
+        token, position = match[1], match.end()
+        if token in _CLOSERS:
+            opened.append(token)
+            token = token.replace("(", "[")
+        elif not opened:
+            break
+        elif token in "}])":
+            bracket = opened.pop()
+            # Without a comma, parentheses make no tuple.
+            if _CLOSERS[bracket[0]] != token or (bracket == "(" and tokens[-1] != "["):
+                break
+            if tokens[-1] == "," and tokens[-2] not in "[{":
+                tokens.pop()
+            token = token.replace(")", "]")
+        elif token == ",":
+            opened[-1] = opened[-1][0] + ","
+        elif token[0] in "\"'":
+            token = json.dumps(_string(token), ensure_ascii=False)
+        elif token != ":":
+            is_key = token.isidentifier() and text.startswith(":", position)
+            token = _CONSTANTS.get(token, f'"{token}"' if is_key else token) + " "
+        tokens.append(token)
+        if not opened:
+            return tokens, position
+    raise Unreadable
+
+
+def _string(token: str) -> str:
+    """A quoted string. Backslashes that escape nothing are kept, unless others in it do escape."""
+    body, python = token[1:-1], token[0] == "'"
+    escapes = {escape[1:] for escape in _ESCAPE.findall(body)} - {'"', "'"}
+    real = {one for one in escapes if one in _SHORT_ESCAPES or len(one) > 1}
+    if python:
+        two_readings = any(one in "/av01234567N\n" for one in escapes)
+    else:  # \_ may be Markdown's escape, and \x41 Python's.
+        two_readings = any(one in "_\n" or (len(one) > 1 and one[0] != "u") for one in escapes)
+    if two_readings or (real and real != escapes) or "u" in escapes:
+        raise Unreadable
+    text = _ESCAPE.sub(_unescaped, body)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    escape = match[0][1:]
+    if len(escape) > 1:
+        return chr(min(int(escape[1:], 16), 0x110000))
+    return escape if escape in "\"'" else _SHORT_ESCAPES.get(escape, match[0])
