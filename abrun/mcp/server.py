@@ -1,0 +1,108 @@
+"""What a user says about an MCP server."""
+
+import inspect
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from abrun.errors import UsageError
+from abrun.mcp.handle import McpHandle
+from abrun.task import World, WorldSource
+
+_SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".rb", ".sh"}
+
+
+def _callers_folder() -> Path:
+    """Of the file that makes the McpServer or, in a shell, the current one."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    file = frame and frame.f_globals.get("__file__")
+    return Path(file).absolute().parent if file else Path.cwd()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class McpServer(WorldSource[McpHandle]):
+    command: Sequence[str | Path] | str | None = None
+    """Starts a server on stdio, afresh for each episode and in a folder of its own."""
+    url: str | None = None
+    """A running server's Streamable HTTP endpoint. Each episode has its own connection."""
+    trusted: bool = False
+    """Whether the tools' annotations are believed."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """For `command`, which otherwise inherits only the likes of PATH and HOME."""
+    files: Path | str | None = None
+    """For `command`, a folder whose contents each episode's folder starts with."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """For `url`."""
+    setup: Callable[[McpHandle], object] | None = None
+    """Runs before each episode. With `url`, episodes then take turns at the server."""
+    hide: Sequence[str] = ()
+    """Tools that only `setup` and the check may call."""
+    timeout: float = 60.0
+    """Seconds for the server to start, and for each call by `setup` or the check."""
+    _home: Path = field(default_factory=_callers_folder, init=False)
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise UsageError("An McpServer needs either `command` or `url`.")
+        if self.url and not self.url.lower().startswith(("http://", "https://")):
+            raise UsageError("An McpServer's `url` starts with http:// or https://.")
+        for name in ("env", "files") if self.url else ("headers",):
+            if getattr(self, name):
+                raise UsageError(
+                    f"An McpServer's `{name}` can't go with `{'url' if self.url else 'command'}`."
+                )
+        for name, value in {**self.env, **self.headers}.items():
+            if not isinstance(value, str):
+                raise UsageError(f"The McpServer's {name} must be a string, not {type(value).__name__}.")
+        if not isinstance(self.trusted, bool):
+            raise UsageError("An McpServer's `trusted` is True or False.")
+        if self.seed_folder and not self.seed_folder.is_dir():
+            raise UsageError(f"The McpServer's `files` is not a folder: {self.seed_folder}")
+
+    def open(self) -> AbstractAsyncContextManager[World]:
+        if find_spec("mcp") is None:
+            raise UsageError("This task needs the MCP SDK. Install it with: pip install 'abrun[mcp]'")
+        from abrun.mcp.world import opened
+
+        return opened(self)
+
+    def __str__(self) -> str:
+        """Without the parts in which keys travel."""
+        if self.url:
+            parts = urlsplit(self.url)
+            return f"MCP server at {parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        program, *arguments = (Path(word) for word in self._words)
+        scripts = [argument.name for argument in arguments if argument.suffix in _SCRIPTS]
+        return f"MCP server `{' '.join([program.name, *scripts])}`"
+
+    @property
+    def seed_folder(self) -> Path | None:
+        return self._home / self.files if self.files else None
+
+    def argv(self) -> list[str]:
+        """The command as it runs in the episode's folder, where the user's own scripts are not."""
+        program, *arguments = self._words
+        beside = self._home / program if Path(program).name != str(program) else program
+        found = shutil.which(beside, path=self.env.get("PATH")) or shutil.which(program)
+        if found is None:
+            raise FileNotFoundError(f"there is no program '{program}'")
+        return [str(Path(found).absolute()), *map(self._located, arguments)]
+
+    @property
+    def _words(self) -> Sequence[str | Path]:
+        return shlex.split(self.command) if isinstance(self.command, str) else self.command or ()
+
+    def _located(self, argument: str | Path) -> str:
+        # Only scripts: a database or a "." that stayed outside would be shared between episodes.
+        if isinstance(argument, Path) or Path(str(argument)).suffix in _SCRIPTS:
+            for folder in (self._home, Path.cwd()):
+                if (folder / argument).exists():
+                    return str(folder / argument)
+        return str(argument)
