@@ -141,11 +141,11 @@ class Comparison(BaseModel):
     more_pairs: int | None
     """About how many more pairs would settle an inconclusive turn difference, if they look like these."""
     more_instances: int | None = None
-    """In place of `more_pairs` where repeats can't settle it: about how many more instances the task needs."""
+    """In place of `more_pairs` where repeats can't settle it: about how many more task instances would."""
     decided_at: int | None
     """With `until_decided`, the trial after which the rule stopped. Later trials are left out.
 
-    It stops on turns, on completion or, undecided, when each of a task's several instances has had its trial.
+    It stops on turns, on completion or, undecided, when each of several instances has had its trial.
     """
     anytime_valid: bool = False
     """The intervals and p-values hold wherever the run stopped."""
@@ -167,6 +167,7 @@ class Control(BaseModel):
 class Route(BaseModel):
     endpoint: str
     price: Price | None
+    max_tokens: int | None = None
 
 
 class Design(BaseModel):
@@ -201,6 +202,8 @@ class RunResult(BaseModel):
     provenance: Provenance
     versions: dict[str, str]
     experiment: Experiment
+    experiment_file: str | None = None
+    """The name of the file that `abrun run` was given. It lies in `workdir`."""
     design: Design
     cassettes: str
     """The cassettes' folder, relative to the run's."""

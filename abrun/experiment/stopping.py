@@ -1,11 +1,11 @@
 """`--until-decided`: when a comparison has had enough trials."""
 
-from abrun.experiment.stats.pairs import Cell, cells, counts, pair_of
 from abrun.experiment.records import CONTROLS_TRIAL, TrialSummary
 from abrun.experiment.results import Design, Pair
 from abrun.experiment.settings import Experiment
 from abrun.experiment.stats import ALPHA
 from abrun.experiment.stats.betting import Wealth
+from abrun.experiment.stats.pairs import Cell, cells, counts, pair_of
 
 # Either question can stop a comparison, so they share the error rate. Completion needs far fewer pairs.
 TURNS_SHARE = 0.8
@@ -53,7 +53,7 @@ class Stopper:
         self._early: dict[tuple[str, str, int], TrialSummary] = {}
 
     def add(self, summary: TrialSummary) -> None:
-        """Take a finished trial. It waits for all before it: short episodes finish first, and are no fair sample."""
+        """A trial waits for all before it: short episodes finish first, and are no fair sample."""
         key = (summary.model, summary.task)
         if summary.trial == CONTROLS_TRIAL:
             return

@@ -1,10 +1,11 @@
 """The paired difference of two completion rates: McNemar's exact test, and the interval that agrees with it.
 
-The interval is the melded one of Fay and Lumbard. The difference is the share of pairs that disagree times the
-lead of one arm among those, and each factor has the beta distribution behind its Clopper-Pearson limit.
+The interval is the melded one of Fay and Lumbard. The difference is the share of pairs that disagree times
+one arm's lead among those, and each factor has the beta distribution behind its Clopper-Pearson limit.
 """
 
 import math
+from functools import lru_cache
 
 from abrun.experiment.results import Interval
 from abrun.experiment.stats.levels import ALPHA, edge
@@ -34,6 +35,7 @@ def _one_sided(wins: float, losses: float) -> float:
     return float(betainc(wins, losses + 1, 0.5)) if wins else 1.0
 
 
+@lru_cache(maxsize=4096)
 def _lower_limit(wins: float, losses: float, ties: float) -> float:
     import numpy as np
     from scipy.special import betainc, betaincinv

@@ -78,7 +78,7 @@ class MeanTest:
         return p_value
 
     def units_needed(self, alpha: float) -> int | None:
-        """How many units like these, in all, give a p-value under `alpha`. None if no real study has that many."""
+        """How many units like these, in all, give a p-value under `alpha`. None if it is past all reason."""
 
         def settled(units: float) -> bool:
             return replace(self, units=units).p_value() < alpha

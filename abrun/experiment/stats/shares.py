@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from abrun.experiment.results import Interval
-from abrun.experiment.stats.levels import ALPHA
+from abrun.experiment.stats.levels import ALPHA, unseen_share
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class ShareSums:
         self.products += hits * total
 
     def interval(self) -> Interval | None:
-        """Clopper and Pearson's 95% interval at the effective sample size (Korn and Graubard). None of nothing."""
+        """The 95% Clopper-Pearson interval at the effective sample size (Korn and Graubard)."""
         if not self.total:
             return None
         from scipy.special import betaincinv
@@ -37,23 +37,31 @@ class ShareSums:
         hits, misses = share * size, (1 - share) * size
         low = float(betaincinv(hits, misses + 1, ALPHA / 2)) if hits else 0.0
         high = float(betaincinv(hits + 1, misses, 1 - ALPHA / 2)) if misses else 1.0
-        return Interval(mean=share, low=low, high=high)
+        # A few episodes often hold most of the hits, and a sample may have none of that kind.
+        unseen = unseen_share(self._equal_episodes, ALPHA / 2)
+        return Interval(
+            mean=share, low=min(low, share * (1 - unseen)), high=max(high, share + (1 - share) * unseen)
+        )
+
+    @property
+    def _equal_episodes(self) -> float:
+        """Kish's count: the sample size if each episode were all hits or none."""
+        return self.total**2 / self.total_squared
 
     def _effective_size(self) -> float:
         from scipy.special import ndtri, stdtrit
 
         hits, total = self.hits, self.total
-        all_or_nothing = total**2 / self.total_squared
         if self.clusters == 1 or hits in (0, total):
-            return all_or_nothing  # Nothing shows how hits bunch, so assume the worst.
+            return self._equal_episodes  # Nothing shows how hits bunch, so assume the worst.
         # In integers, so that nothing cancels: total² × Σ(an episode's hits − share × its total)².
         scatter = (
             self.hits_squared * total**2 - 2 * hits * total * self.products + hits**2 * self.total_squared
         )
         variance = scatter / total**4 * self.clusters / (self.clusters - 1)
         size = min(total, hits * (total - hits) / total**2 / variance) if variance else total
-        doubt = float(ndtri(ALPHA / 2) / stdtrit(max(all_or_nothing - 1, 1), ALPHA / 2)) ** 2
-        return max(size * doubt, min(size, all_or_nothing))
+        doubt = float(ndtri(ALPHA / 2) / stdtrit(max(self._equal_episodes - 1, 1), ALPHA / 2)) ** 2
+        return max(size * doubt, min(size, self._equal_episodes))
 
 
 def clustered_share(hits: Iterable[int], totals: Iterable[int]) -> Interval | None:
