@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from abrun.api import estimate as estimate
+    from abrun.api import inject as inject
+    from abrun.api import replay as replay
+    from abrun.api import resume as resume
+    from abrun.api import run as run
     from abrun.errors import InvalidCall as InvalidCall
     from abrun.errors import UsageError as UsageError
-    from abrun.experiment.api import inject as inject
-    from abrun.experiment.api import replay as replay
-    from abrun.experiment.api import resume as resume
-    from abrun.experiment.api import run as run
     from abrun.experiment.arms import Arm as Arm
     from abrun.experiment.results import RunResult as RunResult
     from abrun.experiment.settings import Experiment as Experiment
+    from abrun.experiment.settings import Limits as Limits
     from abrun.kernel import Kernel as Kernel
     from abrun.kernel import repair_call as repair_call
     from abrun.mcp import McpServer as McpServer
+    from abrun.models.base import ModelSettings as ModelSettings
     from abrun.models.scripted import ScriptedModel as ScriptedModel
     from abrun.task import Task as Task
     from abrun.tools.calls import Call as Call
@@ -37,8 +40,10 @@ else:
         "Injector": "tools.injector",
         "InvalidCall": "errors",
         "Kernel": "kernel",
+        "Limits": "experiment.settings",
         "McpServer": "mcp",
         "Middleware": "tools.middleware",
+        "ModelSettings": "models.base",
         "Policy": "tools.policy",
         "Result": "tools.calls",
         "RunResult": "experiment.results",
@@ -47,11 +52,12 @@ else:
         "ToolSpec": "tools.spec",
         "Toolbox": "tools.toolbox",
         "UsageError": "errors",
-        "inject": "experiment.api",
+        "estimate": "api",
+        "inject": "api",
         "repair_call": "kernel",
-        "replay": "experiment.api",
-        "resume": "experiment.api",
-        "run": "experiment.api",
+        "replay": "api",
+        "resume": "api",
+        "run": "api",
         "tool": "tools.declare",
     }
     __all__ = list(_HOMES)

@@ -70,6 +70,14 @@ class Episode:
     def answer(self) -> str:
         return self.turns[-1].text if self.turns and not self.turns[-1].steps else ""
 
+    @property
+    def size(self) -> int:
+        """About how many characters the transcript holds."""
+        steps = sum(
+            len(s.call.arguments) + len(s.result.content if s.result else "") + 100 for s in self.steps
+        )
+        return len(self.system) + len(self.prompt) + steps + sum(len(turn.text) for turn in self.turns)
+
     def holds_poison(self, request_body: str) -> bool:
         """Whether a request's body holds any poison that was injected so far."""
         return any(m.kind == "poison" and m.detail in request_body for step in self.steps for m in step.marks)

@@ -22,3 +22,19 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("../shared/data is missing")
     return folder
+
+
+@pytest.fixture
+def provider():
+    """A scripted model on a loopback server."""
+    from support.provider import Provider, serving
+
+    with serving(Provider()) as running:
+        yield running
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

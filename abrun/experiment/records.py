@@ -58,3 +58,8 @@ class TrialSummary:
 
 
 TRIAL_RECORD = TypeAdapter(TrialRecord)
+
+
+def scope(pairing: str, trial: int, injector: str, arm: str) -> str:
+    """Episodes of a trial share replies when their scopes are equal. The controls always do."""
+    return "" if pairing == "shared" or trial == CONTROLS_TRIAL else f"{injector}/{arm}"

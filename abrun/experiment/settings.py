@@ -106,3 +106,13 @@ def labels(names: Sequence[str]) -> list[str]:
         seen[name] += 1
         labelled.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return labelled
+
+
+def given(**values: object) -> dict[str, object]:
+    """The values that are not None, so that the rest keep their defaults."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def default_model(agent: str | None) -> str:
+    """An agent picks its own model."""
+    return "agent" if agent else "local"

@@ -74,8 +74,6 @@ class Model(ABC):
 
     endpoint: str
     """Where requests go, fit to publish."""
-    secrets: tuple[str, ...] = ()
-    """Strings that must reach no file and no message."""
     concurrency: int = 8
     """The number of trials to run at once, unless the user says otherwise."""
 

@@ -20,7 +20,6 @@ class CompatibleModel(Model):
     def __init__(self, settings: ModelSettings, base_url: str, key: str | None) -> None:
         self.settings = settings
         self.endpoint = base_url
-        self.secrets = (key,) if key else ()
         self._url = URL(base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
         self._headers = {"content-type": "application/json"} | (
             {"authorization": f"Bearer {key}"} if key else {}
@@ -53,12 +52,16 @@ class CompatibleModel(Model):
         try:
             async with self._session.post(self._url, data=body, allow_redirects=False) as response:
                 text = (await response.read()).decode(errors="replace")
-        except aiohttp.ClientConnectorError as error:
-            raise ProviderError("unreachable", str(error)) from None
         except aiohttp.ClientError as error:
-            raise ProviderError("transient", f"The connection failed: {type(error).__name__}.") from None
+            raise connection_failure(error) from None
         headers = {name.lower(): value for name, value in response.headers.items()}
         return Exchange(self.wire, str(self._url), body.decode(), response.status, text, headers)
+
+
+def connection_failure(error: aiohttp.ClientError) -> ProviderError:
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return ProviderError("unreachable", f"Can't connect to {error.host}:{error.port}: {error.strerror}.")
+    return ProviderError("transient", f"The connection failed: {type(error).__name__}.")
 
 
 @lru_cache(maxsize=64)

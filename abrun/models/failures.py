@@ -11,7 +11,8 @@ from abrun.models.base import Exchange
 
 Kind = Literal[
     "unreachable",  # retried
-    "transient",  # retried: a timeout, a dropped connection or a 5xx
+    "transient",  # retried: a dropped connection or a 5xx
+    "timeout",  # retried, and perhaps billed
     "rate_limit",  # retried, with less concurrency
     "quota",  # stops the run, which can be resumed
     "key",
@@ -40,7 +41,7 @@ class ProviderError(Exception):
 
     @property
     def retryable(self) -> bool:
-        return self.kind in ("unreachable", "transient", "rate_limit")
+        return self.kind in ("unreachable", "transient", "timeout", "rate_limit")
 
 
 def raise_for_status(exchange: Exchange) -> None:

@@ -110,3 +110,12 @@ def completion(reply: Reply) -> dict[str, Any]:
     }
     choice = {"index": 0, "message": message, "finish_reason": reason}
     return {"object": "chat.completion", "model": reply.served_model, "choices": [choice], "usage": usage}
+
+
+def as_object(arguments: str) -> dict[str, Any]:
+    """For providers whose history holds arguments as an object: broken ones stay visibly broken."""
+    try:
+        value = json.loads(arguments or "{}")
+    except (ValueError, RecursionError):
+        value = None
+    return value if isinstance(value, dict) else {"INVALID_JSON": arguments}

@@ -59,6 +59,11 @@ class Result:
     def error(message: str) -> "Result":
         return Result(json.dumps({"error": message}, ensure_ascii=False), is_error=True)
 
+    @property
+    def message(self) -> str:
+        """An error's text, without the JSON around it."""
+        return str(Call("", self.content).args.get("error", self.content))
+
     def marked(self, kind: MarkKind, detail: str = "") -> "Result":
         return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail)))
 

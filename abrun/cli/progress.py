@@ -1,0 +1,47 @@
+"""A run's progress, on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from abrun.experiment.records import CONTROLS_TRIAL, TrialSummary
+from abrun.experiment.runner import OnProgress, Progress
+from abrun.report.text import printable
+
+_MOST_LINES = 40
+_CLEAR_LINE = "\r\x1b[K"
+
+
+@contextmanager
+def shown_progress() -> Iterator[OnProgress]:
+    """Standard output is kept for the result, whatever a user's tools print."""
+    live = sys.stderr.isatty()
+
+    def show(progress: Progress) -> None:
+        tally = f"{progress.done}/{progress.planned} done, {progress.requests} requests"
+        lines = []
+        if progress.finished and progress.planned <= _MOST_LINES:
+            lines = _describe(progress.finished)
+        elif progress.finished and not live and progress.done % (progress.planned // 10) == 0:
+            lines = [tally]
+        if lines or live:
+            text = "".join(f"{printable(line)}\n" for line in lines)
+            print(_CLEAR_LINE + text + tally if live else text, end="", file=sys.stderr, flush=True)
+
+    try:
+        with redirect_stdout(sys.stderr):
+            yield show
+    finally:
+        print(_CLEAR_LINE if live else "", end="", file=sys.stderr, flush=True)
+
+
+def _describe(trial: TrialSummary) -> list[str]:
+    if trial.trial == CONTROLS_TRIAL:
+        return [f"{trial.id}: " + ", ".join(f"{control.name} {control.status}" for control in trial.controls)]
+    arms: dict[str, list[str]] = {}
+    for (injector, arm), episode in sorted(trial.episodes.items()):
+        ending = "completed" if episode.completed else "not completed"
+        if episode.outcome != "answered":
+            ending += f" ({episode.outcome.replace('_', ' ')})"
+        arms.setdefault(injector, []).append(f"{arm} {episode.turns} turns, {ending}")
+    return [f"{trial.id} {injector}: {' | '.join(results)}" for injector, results in arms.items()]

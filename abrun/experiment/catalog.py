@@ -1,0 +1,125 @@
+"""From a name to a task, an injector or an arm: built in, in a user's file, or passed in from Python."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from abrun.errors import UsageError, unknown
+from abrun.experiment.arms import ARMS, Arm
+from abrun.experiment.settings import NO_FAULT
+from abrun.experiment.usercode import UserCode, split_reference
+from abrun.task import Task
+from abrun.tools.injector import Injector
+from abrun.tools.middleware import Middleware
+from abrun.tools.policy import Policy
+
+FROM_PYTHON = "python:"
+TASKS = ("airline", "airline-varied", "warehouse")
+
+
+def built_in_injectors() -> Mapping[str, type[Injector]]:
+    injectors: Mapping[str, type[Injector]] = import_module("abrun.injectors").INJECTORS
+    return injectors
+
+
+def listing() -> dict[str, dict[str, str]]:
+    """The built-in names, each with a line about it."""
+    described: dict[str, Mapping[str, object]] = {
+        "injectors": built_in_injectors(),
+        "tasks": {name: _task_module(name) for name in TASKS},
+    }
+    lines = {
+        kind: {name: (item.__doc__ or "").splitlines()[0] for name, item in items.items()}
+        for kind, items in described.items()
+    }
+    lines["injectors"][NO_FAULT] = "No fault: compare the arms on clean runs."
+    return lines | {"arms": {name: arm.description for name, arm in ARMS.items()}}
+
+
+def label(reference: str) -> str:
+    """The short name under which results show it."""
+    if found := split_reference(reference):
+        return found[1] or Path(found[0]).stem
+    return reference.removeprefix(FROM_PYTHON) if reference.startswith(FROM_PYTHON) else _plain(reference)
+
+
+class Catalog:
+    def __init__(self, code: UserCode, objects: Mapping[str, object]) -> None:
+        """`objects` holds what the Python API was given, by references that start with FROM_PYTHON."""
+        self.code = code
+        self._objects = objects
+
+    def instances(self, reference: str) -> list[Task[Any]]:
+        value = self.own(reference, "task", "tasks")
+        if value is None:
+            if _plain(reference) not in TASKS:
+                raise unknown("task", reference, [*TASKS, "FILE.py"])
+            module = _task_module(_plain(reference))
+            value = getattr(module, "tasks", None) or module.task
+        instances = list(value) if isinstance(value, list | tuple) else [value]
+        if not instances or not all(isinstance(instance, Task) for instance in instances):
+            raise UsageError(f"{reference} must give a Task, or a list of them.")
+        names = [instance.name or str(number) for number, instance in enumerate(instances, 1)]
+        if len(set(names)) < len(names):
+            raise UsageError(f"Two instances in {reference} have the same name. Statistics cluster by name.")
+        folder = Path((split_reference(reference) or [""])[0]).parent
+        return [
+            replace(instance, name=name, policy=self.policy(instance.policy, folder))
+            for name, instance in zip(names, instances, strict=True)
+        ]
+
+    def injector(self, reference: str) -> type[Injector] | None:
+        value = self.own(reference, "injector")
+        if value is None:
+            known = {**built_in_injectors(), NO_FAULT: None}
+            if _plain(reference) not in known:
+                raise unknown("injector", reference, [*known, "FILE.py:NAME"])
+            return known[_plain(reference)]
+        if not (isinstance(value, type) and issubclass(value, Injector)):
+            raise UsageError(f"{reference} must be a subclass of abrun.Injector.")
+        return value
+
+    def arm(self, reference: str) -> Arm:
+        value = self.own(reference, "arm")
+        if value is None:
+            if _plain(reference) not in ARMS:
+                raise unknown("arm", reference, [*ARMS, "FILE.py:NAME"])
+            return ARMS[_plain(reference)]
+        if isinstance(value, type) and issubclass(value, Middleware):
+            value = Arm(middleware=[value])
+        if not isinstance(value, Arm):
+            raise UsageError(f"{reference} must be an abrun.Arm, or a subclass of abrun.Middleware.")
+        return replace(value, name=value.name or label(reference))
+
+    def policy(self, policy: Policy | Path | str | None, folder: Path = Path()) -> Policy | None:
+        if policy is None or isinstance(policy, Policy):
+            return policy
+        if isinstance(given := self._objects.get(str(policy)), Policy):
+            self.code.sources[str(policy)] = given.model_dump_json()
+            return given
+        file = (folder / policy).as_posix()
+        loaded = Policy.load(self.code.locate(file))
+        self.code.note(file, self.code.locate(file))
+        return loaded
+
+    def own(self, reference: str, *default_names: str) -> object:
+        """The user's own object, or None for a built-in name."""
+        if reference.startswith(FROM_PYTHON):
+            if reference not in self._objects:
+                raise UsageError(
+                    f"This run was given '{label(reference)}' as a Python object. Pass it again, as in "
+                    "abrun.resume(RUN, objects=[...])."
+                )
+            return self._objects[reference]
+        found = split_reference(reference)
+        return found and self.code.value(found[0], *([found[1]] if found[1] else default_names))
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def _task_module(name: str) -> Any:
+    return import_module(f"abrun.tasks.{name.replace('-', '_')}")
