@@ -65,8 +65,9 @@ class Fitter:
         elif isinstance(value, dict) and shape.takes("object"):
             if not path and FRESH in value:
                 value = {key: item for key, item in value.items() if key != FRESH}
-            yield self._object(value, shape, path, depth + 1)
-            if inner := self._unwrapped(value, shape, path):
+            yield (fit := self._object(value, shape, schema, path, depth + 1))
+            is_argument = fit and all(key in shape.properties for key in value)
+            if not is_argument and (inner := self._unwrapped(value, shape, path)):
                 yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
 
     def _array(self, value: list[Any], shape: Shape, path: str, depth: int) -> Fit | None:
@@ -79,32 +80,37 @@ class Fitter:
             fixes += fit.fixes
         return Fit(items, tuple(fixes))
 
-    def _object(self, value: dict[str, Any], shape: Shape, path: str, depth: int) -> Fit | None:
-        renames = self._renames(value, shape, path)
+    def _object(
+        self, value: dict[str, Any], shape: Shape, schema: Schema, path: str, depth: int
+    ) -> Fit | None:
+        renames = self._renames(value, shape, schema, path)
         if renames is None:
             return None
         prefix = f"{path}." if path else ""
         items, fixes = {}, [f"renamed '{prefix}{old}' to '{new}'" for old, new in renames.items()]
         for old, item in value.items():
             key = renames.get(old, old)
-            schema = shape.properties.get(key) or shape.value(key)
+            inner = shape.properties.get(key) or shape.value(key)
             if (
                 item is None
                 and key in shape.properties
                 and key not in shape.required
-                and not schema.accepts(None)
+                and not inner.accepts(None)
             ):
                 fixes.append(f"left out the null '{prefix}{key}'")
-            elif fit := self.fit(item, schema, prefix + key or ".", depth):
+            elif fit := self.fit(item, inner, prefix + key or ".", depth):
                 items[key] = fit.value
                 fixes += fit.fixes
             else:
                 return None
         return Fit(items, tuple(fixes))
 
-    def _renames(self, value: dict[str, Any], shape: Shape, path: str) -> dict[str, str] | None:
+    def _renames(
+        self, value: dict[str, Any], shape: Shape, schema: Schema, path: str
+    ) -> dict[str, str] | None:
         """The right name for each wrong key. None if a key has two, or two values have one."""
-        strays = [key for key in value if key not in shape.properties]
+        # A key that another branch lists is no mistake: renaming it would choose the branch.
+        strays = [key for key in value if key not in schema.keys]
         if len(strays) > _MAX_STRAY_KEYS:
             return {}
         renames: dict[str, str] = {}

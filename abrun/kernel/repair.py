@@ -64,11 +64,10 @@ def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | N
 
 
 def _object(entry: Entry, text: str, fixes: list[str]) -> Any:
-    keys = [key for shape in entry.schema.shapes for key in shape.properties]
-    value = read_arguments(text, keys, fixes)
+    value = read_arguments(text, entry.schema.keys, fixes)
     while isinstance(value, str):
         fixes.append("decoded the arguments from a string")
-        value = read_arguments(value, keys, fixes)
+        value = read_arguments(value, entry.schema.keys, fixes)
     if value is None or value == []:
         fixes.append("read the empty arguments as {}")
         return {}

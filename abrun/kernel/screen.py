@@ -138,7 +138,7 @@ def _pattern(*reasons: str) -> str:
 
 def _compiled(pattern: str) -> Callable[[bytes], object]:
     options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
+    options.encoding = re2.Options.Encoding.LATIN1  # type: ignore[attr-defined]
     options.case_sensitive = False
     options.log_errors = False
     options.max_mem = 64 << 20

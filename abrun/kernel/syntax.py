@@ -31,6 +31,8 @@ def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
     if re.match(r"""\s*+\{\s*+\\["n]""", text):
         fixes.append("unescaped the arguments")
         return parse(f'"{text}"')
+    if text.startswith("'{") and text.endswith("}'"):
+        text = text[1:-1]
     values, beside = _objects(text)
     filled = [value for value in values if value] or values
     if not filled or not all(same(value, filled[0]) for value in filled) or _holds_pieces(beside, keys):

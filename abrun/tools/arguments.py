@@ -45,12 +45,17 @@ def parse(text: str) -> Any:
 
 def write(value: Any, *, sort_keys: bool = False) -> str:
     """As json.dumps, but a Decimal keeps its digits."""
-    if isinstance(value, dict):
-        keys = sorted(value) if sort_keys else value
-        return "{" + ", ".join(f"{_encode(k)}: {write(value[k], sort_keys=sort_keys)}" for k in keys) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(write(item, sort_keys=sort_keys) for item in value) + "]"
-    return str(value) if isinstance(value, Decimal) else _encode(value)
+    try:
+        return _encode_sorted(value) if sort_keys else _encode(value)
+    except TypeError:
+        if isinstance(value, Decimal):
+            return str(value)
+        if isinstance(value, list):
+            return "[" + ", ".join(write(item, sort_keys=sort_keys) for item in value) + "]"
+        if not isinstance(value, dict):
+            raise
+    keys = sorted(value) if sort_keys else value
+    return "{" + ", ".join(f"{_encode(key)}: {write(value[key], sort_keys=sort_keys)}" for key in keys) + "}"
 
 
 def rounded(value: Any) -> Any:
@@ -114,3 +119,4 @@ _decode = json.JSONDecoder(
     object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant
 ).decode
 _encode = json.JSONEncoder(ensure_ascii=False).encode
+_encode_sorted = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode

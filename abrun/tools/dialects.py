@@ -86,11 +86,14 @@ class _Restater:
             source = {keyword: value for keyword, value in source.items() if keyword not in unknowable}
         for keyword, value in source.items():
             if keyword in (*_ONE_SCHEMA, *_CONDITIONS) and isinstance(value, dict | bool):
-                yield keyword, self.schema(value, scope)
+                inner = self.schema(value, scope)
+                if inner or value in ({}, True) or keyword not in ("not", "if"):
+                    yield keyword, inner
             elif keyword in ("allOf", "anyOf", "oneOf", "prefixItems") and isinstance(value, list) and value:
                 branches = [self.schema(one, scope) for one in value]
-                # A branch that was left out fits everything, and would make any other a second match.
-                yield "anyOf" if keyword == "oneOf" and {} in branches else keyword, branches
+                # With a keyword left out, such as a format, two branches may both fit.
+                blurred = keyword == "oneOf" and ({} in branches or len(set(map(str, branches))) < len(value))
+                yield "anyOf" if blurred and "anyOf" not in source else keyword, branches
             elif keyword in ("properties", "patternProperties", "dependentSchemas") and isinstance(
                 value, dict
             ):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from abrun.files import read_toml, validated
-from abrun.tools.rules import Names, Rule
+from abrun.tools.rules import Names, Rule, listed
 from abrun.tools.spec import Effect, ToolSpec
 
 
@@ -53,7 +53,7 @@ class Policy(BaseModel):
     deny: Names = ()
     allow_tainted: Names = ()
     """The destructive and egress tools that may still run after an untrusted result."""
-    rules: tuple[Rule, ...] = ()
+    rules: Annotated[tuple[Rule, ...], BeforeValidator(listed)] = ()
     tools: dict[str, Declared] = {}
     allow_also: tuple[Names, ...] = ()
     """Further allow lists, from `|`. A tool must be on each."""

@@ -15,7 +15,7 @@ from abrun.tools.schema import Schema, Shape, kind_of
 
 _MAX_PROBLEMS = 5
 _MAX_LISTED = 20
-_OWN_KEYWORDS = (*BOUNDS, *SIZES, "pattern", "dependentRequired")
+_LIMITS = (*BOUNDS, *SIZES, "pattern", "dependentRequired")
 _CONDITIONS = ("if", "then", "else", "dependentSchemas", "propertyNames", "contains")
 
 
@@ -39,7 +39,9 @@ def _problems(value: Any, schema: Schema, path: str) -> Iterator[str]:
     subject = f"'{path}'" if path else "the arguments object"
     shapes = [shape for shape in schema.shapes if shape.takes(kind_of(value)) and shape.enum is None]
     if not shapes and schema.shapes:
-        yield f"{subject} must be {_described(schema)}, not {_shown(value)}"
+        wanted = _described(schema)
+        article = "" if schema.shapes[0].enum or wanted == "null" else "an " if wanted[0] in "aio" else "a "
+        yield f"{subject} must be {article}{wanted}, not {_shown(value)}"
         return
     found = False
     if shapes:
@@ -47,7 +49,7 @@ def _problems(value: Any, schema: Schema, path: str) -> Iterator[str]:
         for problem in _inner(value, shape, path):
             found = True
             yield problem
-        for message in _own(value, shape, bool(schema.document.definitions)):
+        for message in _own(value, shape):
             found = True
             yield subject + message if message.startswith(" ") else f"in {subject}, {message}"
     if not found:
@@ -85,11 +87,11 @@ def _inner(value: object, shape: Shape, path: str) -> Iterator[str]:
             yield f"'{path}' takes {_signature(shape)}"
 
 
-def _own(value: object, shape: Shape, has_references: bool) -> Iterator[str]:
+def _own(value: object, shape: Shape) -> Iterator[str]:
     """The validator's words for the limits on a value itself."""
-    keywords = _OWN_KEYWORDS if has_references else _OWN_KEYWORDS + _CONDITIONS
     for part in shape.parts:
-        if limits := {keyword: part[keyword] for keyword in keywords if keyword in part}:
+        own = [keyword for keyword in (*_LIMITS, *_CONDITIONS) if keyword in part]
+        if limits := {keyword: part[keyword] for keyword in own if "$ref" not in str(part[keyword])}:
             try:
                 jsonschema_rs.Draft202012Validator(limits, mask="").validate(value)
             except jsonschema_rs.ValidationError as error:

@@ -18,21 +18,22 @@ from abrun.tools.arguments import WRAPPERS, Unreadable, folded, parse, write
 from abrun.tools.spec import ToolSpec
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int | float) else value
+def listed(value: object) -> object:
+    """One item may be written without its brackets."""
+    return [value] if isinstance(value, str | int | float | dict) else value
 
 
 def _scalars(value: object) -> object:
-    values = _listed(value)
+    values = listed(value)
     if not isinstance(values, list | tuple) or not all(isinstance(v, str | int | float) for v in values):
         raise ValueError("give a list of strings, numbers or booleans")
     return values
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
 Values = Annotated[tuple[str | bool | int | float, ...], BeforeValidator(_scalars)]
-Regexes = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Regexes = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 # The strings that lenient tools, pydantic's among them, take for booleans.
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on"), 1) | dict.fromkeys(
@@ -101,7 +102,7 @@ class Rule(BaseModel):
         if not (self.deny or self.deny_regex):
             return False
         text = _plain(_text(value))
-        readings = {text, posixpath.normpath(re.sub(r"[/\\]+", "/", text))}
+        readings = {text, text and posixpath.normpath(re.sub(r"[/\\]+", "/", text))}
         number = _TRUTH.get(text, _number(text))
         for denied in self.deny:
             if isinstance(denied, str):
@@ -190,7 +191,10 @@ def _text(value: object) -> str:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+    if not text.isascii():  # One character at a time: a long run of accents would take quadratic time.
+        visible = (char for char in text if unicodedata.category(char) != "Cf")
+        text = "".join(unicodedata.normalize("NFKD", char) for char in visible)
+    return text.casefold().strip()
 
 
 def _number(value: object) -> Decimal | None:

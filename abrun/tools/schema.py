@@ -73,7 +73,7 @@ class Schema:
 
     def __init__(self, parts: tuple[Json, ...], document: _Document) -> None:
         self.parts = parts
-        self.document = document
+        self._document = document
 
     @staticmethod
     def of(parameters: object) -> "Schema":
@@ -85,17 +85,22 @@ class Schema:
 
     @cached_property
     def accepts(self) -> Callable[[Any], bool]:
-        whole = {"allOf": [*self.parts, {}], "$defs": self.document.definitions}
+        whole = {"allOf": [*self.parts, {}], "$defs": self._document.definitions}
         return jsonschema_rs.Draft202012Validator(whole, offline=True).is_valid
 
     @cached_property
     def shapes(self) -> list["Shape"]:
-        """One for each branch of an anyOf or oneOf. None where they can't be listed."""
+        """One for each branch of an anyOf or oneOf. Empty where they can't be listed."""
         try:
-            ways = self.document.alternatives(self.parts)
+            ways = self._document.alternatives(self.parts)
         except (_TooTangled, RecursionError):
             return []
-        return [Shape(parts, self.document) for parts in ways if NOTHING not in parts]
+        return [Shape(parts, self._document) for parts in ways if NOTHING not in parts]
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """The keys that any of its shapes lists."""
+        return frozenset(key for shape in self.shapes for key in shape.properties)
 
     @cached_property
     def names(self) -> dict[str, list["Schema"]]:

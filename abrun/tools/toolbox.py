@@ -36,8 +36,7 @@ class Entry:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The declared aliases, less any that is an argument in its own right."""
-        listed = {key for shape in self.schema.shapes for key in shape.properties}
-        return {wrong: right for wrong, right in self.spec.aliases.items() if wrong not in listed}
+        return {wrong: right for wrong, right in self.spec.aliases.items() if wrong not in self.schema.keys}
 
     def valid(self, text: str) -> dict[str, Any] | None:
         """The arguments, if they fit as they stand."""
