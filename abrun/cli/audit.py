@@ -1,9 +1,12 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from abrun.errors import UsageError
+
+_MAX_PROCESSES = 8
 
 
 def register(app: typer.Typer, bench: typer.Typer) -> None:
@@ -31,10 +34,9 @@ def audit(
 ) -> None:
     """Find wasted calls in real transcripts, with no model call.
 
-    Reads OpenAI and Anthropic messages, Claude Code transcripts, tau-bench and tau2 results, and abrun's runs.
+    Reads OpenAI and Anthropic messages, Claude Code transcripts, tau-bench and tau2 results, and runs.
     """
-    from abrun.report.audit import audit_page, print_audit
-    from abrun.report.console import console
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin on the workers' cores.
     from abrun.traces.audit import audit as run_audit
     from abrun.traces.audit import starter_policy
 
@@ -45,23 +47,32 @@ def audit(
     for output in filter(None, (html, write_policy)):
         if not output.parent.is_dir():
             raise UsageError(f"Can't write {output}: there is no folder {output.parent}.")
-    result = run_audit(*paths, policy=policy, tools=tools or ())
+    result = run_audit(
+        *paths, policy=policy, tools=tools or (), processes=min(os.cpu_count() or 1, _MAX_PROCESSES)
+    )
     if as_json:
         import json
 
         print(json.dumps(result.model_dump(mode="json"), indent=2))
     else:
+        from abrun.report.audit import print_audit
+        from abrun.report.console import console
+
         print_audit(result, console(max_width=120))
-    for output, render in ((html, audit_page), (write_policy, starter_policy)):
-        if output:
-            _write(output, render(result))
-            console(stderr=True).print(f"Wrote {output}", soft_wrap=True)
+    if html:
+        from abrun.report.audit import audit_page
+
+        _write(html, audit_page(result))
+    if write_policy:
+        _write(write_policy, starter_policy(result))
 
 
 def _write(path: Path, text: str) -> None:
     from abrun.files import write_whole
+    from abrun.report.text import printable
 
     try:
         write_whole(path, text.encode())
     except OSError as error:
         raise UsageError(f"Can't write {path}: {error.strerror}.") from None
+    typer.echo(printable(f"Wrote {path}"), err=True)

@@ -59,7 +59,7 @@ def caveats(result: AuditResult) -> list[str]:
         more = f" and {len(undeclared) - 12:,} more" if len(undeclared) > 12 else ""
         said.append(
             f"Undeclared, so counted as writes: {', '.join(name[:60] for name in undeclared[:12])}{more}. "
-            "A read among them hides repeats. Correct the file that --write-policy writes, and pass it as --policy."
+            "A read among them hides repeats. --write-policy FILE starts a policy for you to correct."
         )
     if any(source.format == "abrun" for source in result.sources):
         said.append("A run's faults were injected, so its rates are not those of real traffic.")
@@ -157,7 +157,7 @@ def _usage(result: AuditResult) -> list[Line]:
         Line("Tokens", count(_sum(tokens)), split + _coverage(tokens.turns, turns)),
         Line(
             "Cost",
-            usd(cost and cost.usd),
+            usd(cost.usd if cost else None),
             _basis(cost) + _coverage(cost.turns, turns) if cost else "no known price",
         ),
     ]

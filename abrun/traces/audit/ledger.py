@@ -10,6 +10,7 @@ from abrun.traces.audit.result import Cost, Tokens
 from abrun.traces.readers.logged import BilledUsage
 
 _HOUR_CACHE_FACTOR = 2  # Times the input price.
+_MAX_TOKENS = 10**12
 
 
 @dataclass(slots=True)
@@ -32,6 +33,8 @@ class Ledger:
         self._billed: defaultdict[str, _Sums] = defaultdict(_Sums)
 
     def add(self, model: str, usage: Usage) -> None:
+        if not 0 <= usage.prompt_tokens + usage.completion_tokens < _MAX_TOKENS:
+            return  # Damaged, so this turn's usage is unknown.
         if type(usage) is not BilledUsage:
             sums = self._unbilled[model]
         elif usage.cost_usd is None:

@@ -83,11 +83,12 @@ class Replay:
     def _add_step(self, step: Step) -> None:
         call, result, kernel = step.call, step.result, self._kernel
         outcome = kernel.before(call)
-        if type(outcome) is Call:
+        if isinstance(outcome, Call):
             shown = kernel.after(outcome, result or _NO_RESULT)
             name = outcome.name
         else:  # The kernel would have answered. The call ran all the same, so it may taint or write.
-            shown = kernel.replay(call, result or _NO_RESULT)
+            unchanged = result and not outcome.is_error and result.content.startswith(_UNCHANGED)
+            shown = kernel.replay(call, Result(outcome.content) if unchanged else result or _NO_RESULT)
             name = call.name
         tool, sums = self._tools.get(name) or self._meet(name)
         sums["calls"] += 1

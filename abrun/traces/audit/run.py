@@ -1,10 +1,14 @@
 """The audit, from paths to result."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+import signal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from abrun.errors import UsageError
+from abrun.experiment.stats import clustered_share
+from abrun.traces.audit.jobs import plan_jobs
 from abrun.traces.audit.replay import Replay
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.audit.setting import Settings
@@ -13,26 +17,59 @@ from abrun.traces.audit.tally import Tally
 from abrun.traces.readers.claude_code import SeenMessages
 from abrun.traces.readers.logged import Logged, Skips
 from abrun.traces.readers.paths import find_logs, read_log
+from abrun.traces.readers.records import Span
 
 
 def audit(
-    *paths: str | Path, policy: str | Path | None = None, tools: Sequence[str | Path] = ()
+    *paths: str | Path, policy: str | Path | None = None, tools: Sequence[str | Path] = (), processes: int = 1
 ) -> AuditResult:
-    """Audit files, folders and runs. `policy` is a file or a preset's name; `tools` are files of schemas."""
+    """Audit files, folders and runs. `policy` is a file or a preset's name; `tools` are files of schemas.
+
+    Large logs are shared among `processes`, which changes no figure.
+    """
     settings = Settings(policy, [Path(path) for path in tools])
     tally = Tally()
-    seen = SeenMessages()
-    for log in find_logs([Path(path) for path in paths], tally.skips):
-        if settings.holds_only_tools(log):
-            tally.skips.add("tool schemas, not a log", log)
-        else:
-            add_episodes(tally, read_log(log, tally.skips, seen), settings)
+    jobs = plan_jobs(find_logs([Path(path) for path in paths], tally.skips))
+    for part in _done(partial(_tally_job, settings), jobs, processes):
+        tally.merge(part)
     if not tally.sources:
         raise UsageError(_nothing_found(paths, tally.skips))
     return summarise(tally, [str(path) for path in paths], None if policy is None else str(policy))
 
 
-def add_episodes(tally: Tally, log: Iterable[Logged], settings: Settings) -> None:
+def _done(work: Callable[[list[Span]], Tally], jobs: Iterator[list[Span]], processes: int) -> Iterator[Tally]:
+    first = list(islice(jobs, processes))
+    if len(first) == 1:
+        yield from map(work, chain(first, jobs))
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    # Ctrl-C ends a worker at once, and without a traceback of its own.
+    pool = ProcessPoolExecutor(
+        len(first), initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL)
+    )
+    try:
+        parts = pool.map(work, chain(first, jobs))
+        clustered_share([1], [2])  # Loads SciPy while the workers are busy.
+        yield from parts
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _tally_job(settings: Settings, spans: list[Span]) -> Tally:
+    tally = Tally()
+    for _, neighbours in groupby(spans, key=lambda span: span.path.parent):
+        seen = SeenMessages()
+        for span in neighbours:
+            settings.turn_to(span.path)
+            if settings.holds_only_tools(span.path):
+                tally.skips.add("tool schemas, not a log", span.path)
+            else:
+                _add_episodes(tally, read_log(span, tally.skips, seen), settings)
+    return tally
+
+
+def _add_episodes(tally: Tally, log: Iterable[Logged], settings: Settings) -> None:
     for _, cluster in groupby(_replays(tally, log, settings), key=lambda pair: pair[0]):
         calls = addressable = repeats = 0
         for _, replay in cluster:

@@ -17,19 +17,10 @@ from abrun.traces.readers.transcript import as_text
 Role = Literal["read", "pure", "write", "aside"]
 # A policy can only call these reads, since they empty no cache. But they look nothing up in the agent's
 # world, so a second one is not a repeated read.
-_ASIDES = frozenset(
-    [
-        "think",
-        "transfer_to_human_agents",
-        "TodoWrite",
-        "TodoRead",
-        "WebFetch",
-        "WebSearch",
-        "ToolSearch",
-        "ExitPlanMode",
-        "AskUserQuestion",
-    ]
-)
+_ASIDES = {
+    *("think", "transfer_to_human_agents"),
+    *("TodoWrite", "TodoRead", "WebFetch", "WebSearch", "ToolSearch", "ExitPlanMode", "AskUserQuestion"),
+}
 _OPENINGS = {
     "# airline agent policy": "tau-airline",
     "# retail agent policy": "tau-retail",
@@ -82,12 +73,18 @@ class Settings:
         self._given = [spec for path in tool_files for spec in load_tools(path)]
         self._given_names = {spec.name for spec in self._given}
         self._given_label = ", ".join(map(str, tool_files))
-        self._beside = lru_cache(maxsize=64)(tools_beside)
-        self._last_beside: tuple[Path | None, dict[Path, list[ToolSpec]]] = (None, {})
+        self._log: Path | None = None
+        self._beside: dict[Path, list[ToolSpec]] = {}
         self._made: dict[Hashable, Setting] = {}
 
+    def turn_to(self, log: Path) -> None:
+        """Call before `of`, for each log."""
+        if self._log is None or log.parent != self._log.parent:
+            self._beside = tools_beside(log.parent)
+        self._log = log
+
     def holds_only_tools(self, path: Path) -> bool:
-        return path.resolve() in self._tool_files or path in self._beside(path.parent)
+        return path in self._beside or path.resolve() in self._tool_files
 
     def of(self, logged: Logged) -> Setting:
         name = self._named_preset or _preset_for(logged)
@@ -107,9 +104,7 @@ class Settings:
         return self._setting((name, None), name, None, list, open=True)
 
     def _best_beside(self, logged: Logged) -> tuple[Path, list[ToolSpec]] | None:
-        if self._last_beside[0] is not logged.path:
-            self._last_beside = (logged.path, self._beside(logged.path.parent))
-        candidates = self._last_beside[1]
+        candidates = self._beside
         if not candidates:
             return None
         called = {step.call.name for step in logged.episode.steps}

@@ -88,7 +88,7 @@ def _tools(tally: Tally) -> list[ToolCounts]:
 
 def _share(sums: ShareSums) -> Share | None:
     interval = sums.interval()
-    return interval and Share(share=interval.mean, low=interval.low, high=interval.high)
+    return Share(share=interval.mean, low=interval.low, high=interval.high) if interval else None
 
 
 def _provenance(cost: Cost | None) -> dict[str, Provenance]:

@@ -11,33 +11,12 @@ from abrun.traces.readers.records import Record
 from abrun.traces.readers.transcript import Transcript, as_text
 
 # Lines that hold no message. `progress` repeats a subagent's messages, which have a file of their own.
-BOOKKEEPING = frozenset(
-    [
-        "agent-color",
-        "agent-name",
-        "agent-setting",
-        "ai-title",
-        "attachment",
-        "attribution-snapshot",
-        "content-replacement",
-        "custom-title",
-        "file-history-snapshot",
-        "last-prompt",
-        "mode",
-        "permission-mode",
-        "pr-link",
-        "progress",
-        "queue-operation",
-        "rate_limit_event",
-        "result",
-        "stream_event",
-        "summary",
-        "system",
-        "tag",
-        "task-summary",
-        "worktree-state",
-    ]
-)
+BOOKKEEPING = {
+    *("agent-color", "agent-name", "agent-setting", "ai-title", "attachment", "attribution-snapshot"),
+    *("content-replacement", "custom-title", "file-history-snapshot", "last-prompt", "mode", "pr-link"),
+    *("permission-mode", "progress", "queue-operation", "rate_limit_event", "result", "stream_event"),
+    *("summary", "system", "tag", "task-summary", "worktree-state"),
+}
 _OWN_KEYS = ("sessionId", "session_id", "parentUuid", "leafUuid", "messageId")
 _REMEMBERED = 50_000
 

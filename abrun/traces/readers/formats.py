@@ -2,36 +2,35 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from abrun.traces.readers.anthropic_messages import add_anthropic_message, episode_from_anthropic
 from abrun.traces.readers.claude_code import ClaudeCodeFile, SeenMessages, is_claude_code
 from abrun.traces.readers.logged import MALFORMED, Format, Logged, Skips, malformed
 from abrun.traces.readers.openai_messages import add_openai_message, episode_from_openai
-from abrun.traces.readers.records import parse, read_records
+from abrun.traces.readers.records import Span, parse, read_records
 from abrun.traces.readers.tau2 import episode_from_tau2, tau2_setting
 from abrun.traces.readers.transcript import Transcript, as_text
 
 _MESSAGE_KEYS = ("messages", "traj", "history", "conversation", "conversations")
 _WRAPPER_KEYS = ("request", "body", "params")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "thinking")
-_UNKNOWN_BEFORE_GIVING_UP = 1000
 
 
 class LogFile:
     """The episodes of one file. Whatever is not part of one goes to `skips`."""
 
-    def __init__(self, path: Path, skips: Skips, seen: SeenMessages) -> None:
-        self._path, self._skips, self._seen = path, skips, seen
+    def __init__(self, span: Span, skips: Skips, seen: SeenMessages) -> None:
+        self._span, self._path, self._skips, self._seen = span, span.path, skips, seen
         self._position = ""
         self._recognised = False
-        self._unknown: list[tuple[str, str]] = []
+        self._unknown = Skips()
         self._loose: tuple[Transcript, Logged] | None = None
         self._request: tuple[list[Any], Logged] | None = None
 
     def read(self) -> Iterator[Logged]:
-        records = read_records(self._path, self._skips)
+        records = read_records(self._span, self._skips)
         for line, record in records:
             if not self._recognised and _opens_claude_code(record):
                 self._recognise()
@@ -39,11 +38,9 @@ class LogFile:
                 yield from ClaudeCodeFile(self._path, self._skips, self._seen).read(chain(lines, records))
                 break
             yield from self._record(record, f"line {line}" if line else "")
-            if len(self._unknown) >= _UNKNOWN_BEFORE_GIVING_UP:
-                break
         for held in filter(None, (self._loose, self._request)):
             yield held[1]
-        if self._unknown:
+        if self._unknown.counts and not self._recognised:
             self._skips.add("file in no known log format", self._path)
 
     def _record(self, record: Any, position: str) -> Iterator[Logged]:
@@ -67,13 +64,13 @@ class LogFile:
             yield from self._tau2(record, position)
             return
         for key in _MESSAGE_KEYS:
-            if _is_messages(record.get(key)) or record.get(key) == []:
+            if _is_messages(record.get(key)) or (key == "traj" and record.get(key) == []):
                 yield from self._conversation(record, record[key], key)
                 return
-        if "role" in record and ("content" in record or "tool_calls" in record or "function_call" in record):
+        if _is_message(record):
             yield from self._loose_message(record)
         elif wrapped := next((record[k] for k in _WRAPPER_KEYS if type(record.get(k)) is dict), None):
-            yield from self._object(wrapped, position)
+            yield from self._object({**wrapped, "response": record.get("response")}, position)
         elif "type" in record:
             self._not_known(f"unknown record type {as_text(record['type'])[:40]!r}")
         else:
@@ -100,18 +97,19 @@ class LogFile:
         if type(tools) is str:  # As data sets with one column type for all rows have them.
             tools = parse(tools.encode())
         kind: Format = "tau-bench" if key == "traj" else "openai-messages"
-        if _is_anthropic(messages, record):
+        whole = messages + _reply(record.get("response"))
+        if _is_anthropic(whole, record):
             kind, episode = (
                 "anthropic-messages",
-                episode_from_anthropic(messages, record.get("system"), self._note),
+                episode_from_anthropic(whole, record.get("system"), self._note),
             )
         else:
-            episode = episode_from_openai(messages, self._note)
+            episode = episode_from_openai(whole, self._note)
         logged = Logged(episode, kind, self._path, self._position, tools if type(tools) is list else None)
         if self._request:
             earlier, held = self._request
             self._request = None
-            if len(messages) > len(earlier) and messages[: len(earlier)] == earlier:
+            if "model" in record and len(messages) > len(earlier) and messages[: len(earlier)] == earlier:
                 self._skips.add("request that the next one repeats and extends", self._path, held.position)
             else:
                 yield held
@@ -143,17 +141,22 @@ class LogFile:
         if self._recognised:
             self._note(reason)
         else:
-            self._unknown.append((reason, self._position))
+            self._unknown.add(reason, self._path, self._position)
 
     def _recognise(self) -> None:
         if not self._recognised:
             self._recognised = True
-            for reason, position in self._unknown:
-                self._skips.add(reason, self._path, position)
-            self._unknown.clear()
+            self._skips.merge(self._unknown)
 
     def _note(self, reason: str) -> None:
         self._skips.add(reason, self._path, self._position)
+
+
+def stands_alone(record: Any) -> bool:
+    """Whether a line is a whole episode, whatever came before it."""
+    if type(record) is not dict:
+        return _is_messages(record)
+    return "model" not in record and any(_is_messages(record.get(key)) for key in _MESSAGE_KEYS)
 
 
 def _within(outer: str, inner: str) -> str:
@@ -165,12 +168,31 @@ def _opens_claude_code(record: Any) -> bool:
 
 
 def _is_messages(value: Any) -> bool:
-    return type(value) is list and bool(value) and type(value[0]) is dict and "role" in value[0]
+    return type(value) is list and any(map(_is_message, value[:3]))
+
+
+def _is_message(value: Any) -> bool:
+    if type(value) is not dict or str(value.get("role")).strip().lower() not in _ROLES:
+        return False
+    return "content" in value or "tool_calls" in value or "function_call" in value
+
+
+def _reply(response: Any) -> list[dict[str, Any]]:
+    """The message of a response that was logged beside its request."""
+    if type(response) is dict and response.get("choices"):
+        return [
+            {
+                **response["choices"][0]["message"],
+                "usage": response.get("usage"),
+                "model": response.get("model"),
+            }
+        ]
+    return [response] if _is_message(response) else []
 
 
 def _is_anthropic(messages: list[Any], record: dict[str, Any]) -> bool:
     for message in messages:
-        if "tool_calls" in message or "function_call" in message:
+        if message.get("tool_calls") or message.get("function_call"):
             return False
         content = message.get("content")
         if type(content) is list and any(

@@ -22,6 +22,12 @@ class BilledUsage(Usage):
     """Cache writes that Anthropic keeps for an hour, at a higher price."""
 
 
+def billed(usage: Usage, cost_usd: float | None) -> BilledUsage:
+    return BilledUsage(
+        usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens, usage.cache_write_tokens, cost_usd
+    )
+
+
 @dataclass(slots=True)
 class Logged:
     """An episode, and what its log says about it."""

@@ -7,7 +7,7 @@ from abrun.errors import UsageError
 from abrun.traces.readers.claude_code import SeenMessages
 from abrun.traces.readers.formats import LogFile
 from abrun.traces.readers.logged import Logged, Skips
-from abrun.traces.readers.records import LINE_SUFFIXES
+from abrun.traces.readers.records import LINE_SUFFIXES, Span
 from abrun.traces.readers.runs import RUN_FILES, is_run, read_run
 
 _SUFFIXES = (".json", ".traj", *LINE_SUFFIXES)
@@ -28,9 +28,10 @@ def find_logs(paths: Sequence[Path], skips: Skips) -> list[Path]:
     return list(found.values())
 
 
-def read_log(path: Path, skips: Skips, seen: SeenMessages) -> Iterator[Logged]:
+def read_log(span: Span, skips: Skips, seen: SeenMessages) -> Iterator[Logged]:
+    path = span.path
     try:
-        yield from read_run(path, skips) if path.is_dir() else LogFile(path, skips, seen).read()
+        yield from read_run(path, skips) if path.is_dir() else LogFile(span, skips, seen).read()
     except OSError as error:
         skips.add(f"file can't be read: {error.strerror}", path)
 
@@ -49,6 +50,6 @@ def _walk(top: Path, visited: set[Path], skips: Skips) -> Iterator[Path]:
                 yield path
             elif path.resolve() not in visited:
                 visited.add(path.resolve())
-                pending += sorted(path.iterdir(), reverse=True)
+                pending += sorted(path.iterdir(), key=lambda inner: (inner.is_dir(), inner), reverse=True)
         except OSError as error:
             skips.add(f"folder can't be read: {error.strerror}", path)

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -13,11 +13,21 @@ from abrun.traces.readers.logged import Skips
 
 LINE_SUFFIXES = (".jsonl", ".ndjson")
 MAX_RECORD_BYTES = 1_000_000_000
+_BLANK = b"\xef\xbb\xbf \t\r\n"
 Record = tuple[int, Any]
 """A value and its line number, which is 0 for a document over several lines."""
 
 
-def parse(raw: bytes) -> Any:
+class Span(NamedTuple):
+    """A log, or some whole lines of one."""
+
+    path: Path
+    offset: int = 0
+    first_line: int = 1
+    lines: int | None = None
+
+
+def parse(raw: bytes | bytearray) -> Any:
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError:
@@ -25,26 +35,35 @@ def parse(raw: bytes) -> Any:
         return json.loads(raw)
 
 
-def read_records(path: Path, skips: Skips) -> Iterator[Record]:
-    with path.open("rb", buffering=1 << 18) as file:
-        lines = enumerate(iter(partial(file.readline, MAX_RECORD_BYTES), b""), 1)
-        number, first = next(((number, line) for number, line in lines if line.strip()), (0, b""))
-        if not first:
-            skips.add("empty file", path)
-            return
-        try:
-            value = parse(first)
-        except (ValueError, RecursionError):
-            opens_document = first.strip(b"\xef\xbb\xbf \t\r\n") in (b"{", b"[")
-            if path.suffix.lower() in LINE_SUFFIXES and not opens_document:
-                yield from _line_records(chain([(number, first)], lines), path, skips)
-            elif path.stat().st_size > MAX_RECORD_BYTES:
-                skips.add(f"JSON document over the limit of {MAX_RECORD_BYTES:,} bytes; use JSONL", path)
-            else:
-                yield from _document(b"\n" * (number - 1) + first + file.read(MAX_RECORD_BYTES), path, skips)
-            return
-        yield number, value
-        yield from _line_records(lines, path, skips)
+def read_lines(span: Span) -> Iterator[tuple[int, bytes]]:
+    with span.path.open("rb", buffering=1 << 18) as file:
+        if span.offset:
+            file.seek(span.offset)
+        lines = iter(partial(file.readline, MAX_RECORD_BYTES), b"")
+        yield from enumerate(islice(lines, span.lines), span.first_line)
+
+
+def read_records(span: Span, skips: Skips) -> Iterator[Record]:
+    path, lines = span.path, read_lines(span)
+    number, first = next(((number, line) for number, line in lines if line.strip(_BLANK)), (0, b""))
+    if not first:
+        skips.add("empty file", path)
+        return
+    try:
+        value = parse(first)
+    except (ValueError, RecursionError):
+        if path.suffix.lower() in LINE_SUFFIXES and first.strip(_BLANK) not in (b"{", b"[", b"[{"):
+            yield from _line_records(chain([(number, first)], lines), path, skips)
+        elif path.stat().st_size > MAX_RECORD_BYTES:
+            skips.add(f"JSON document over the limit of {MAX_RECORD_BYTES:,} bytes; use JSONL", path)
+        else:
+            raw = bytearray(b"\n" * (number - 1) + first)
+            for _, line in lines:
+                raw += line
+            yield from _document(raw, path, skips)
+        return
+    yield number, value
+    yield from _line_records(lines, path, skips)
 
 
 def _line_records(lines: Iterable[tuple[int, bytes]], path: Path, skips: Skips) -> Iterator[Record]:
@@ -61,7 +80,7 @@ def _line_records(lines: Iterable[tuple[int, bytes]], path: Path, skips: Skips) 
             yield number, value
 
 
-def _document(raw: bytes, path: Path, skips: Skips) -> Iterator[Record]:
+def _document(raw: bytes | bytearray, path: Path, skips: Skips) -> Iterator[Record]:
     try:
         value = parse(raw)
     except (ValueError, RecursionError) as error:

@@ -1,17 +1,21 @@
 """abrun's own runs."""
 
 from collections.abc import Iterator
-from dataclasses import astuple
+from contextlib import suppress
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.traces.readers.logged import BilledUsage, Logged, Skips
+from abrun.traces.readers.logged import Logged, Skips, billed
 
 RUN_FILES = ("result.json", "trials.jsonl")
 
 
 def is_run(folder: Path) -> bool:
-    return all((folder / name).is_file() for name in RUN_FILES)
+    if not all((folder / name).is_file() for name in RUN_FILES):
+        return False
+    with suppress(OSError), (folder / RUN_FILES[0]).open("rb") as result:
+        return b'"abrun.' in result.read(200)
+    return False
 
 
 def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
@@ -21,7 +25,10 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
     run = RunFolder(folder)
     try:
         design = run.result().design
+        with (folder / RUN_FILES[1]).open("rb") as file:
+            lines = sum(not line.isspace() for line in file)
         for record in run.trials():
+            lines -= 1
             if record.trial == CONTROLS_TRIAL:
                 skips.add("controls of a run, which are built to fail", folder, record.id)
                 continue
@@ -31,8 +38,10 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
                 for turn in play.episode.turns:
                     turn.served_model = turn.served_model or play.model
                     if turn.usage:
-                        turn.usage = BilledUsage(*astuple(turn.usage), price and price.cost(turn.usage))
+                        turn.usage = billed(turn.usage, price.cost(turn.usage) if price else None)
                 position = f"{record.id}, {play.injector}, {play.arm}"
                 yield Logged(play.episode, "abrun", folder, position, specs=specs, cluster=record.id)
+        if lines > 0:
+            skips.add("half-written last line", folder / RUN_FILES[1])
     except UsageError as error:
-        skips.add(f"damaged run: {error}", folder)
+        skips.add(f"the rest of a run: {error}", folder)

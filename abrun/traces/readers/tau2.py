@@ -1,11 +1,11 @@
 """tau2's results: flat calls, flagged errors, a scripted greeting, and a user who may call tools too."""
 
-from dataclasses import astuple
+import math
 from typing import Any
 
 from abrun.episode import Episode
 from abrun.models.openai_wire import usage_of
-from abrun.traces.readers.logged import BilledUsage
+from abrun.traces.readers.logged import BilledUsage, billed
 from abrun.traces.readers.transcript import Note, Transcript, as_text
 
 
@@ -49,5 +49,6 @@ def tau2_setting(results: dict[str, Any]) -> tuple[str, str, list[dict[str, Any]
 
 def _usage(message: dict[str, Any]) -> BilledUsage | None:
     usage = usage_of((message.get("raw_data") or {}).get("usage") or message.get("usage"))
+    cost = float(message.get("cost") or 0)
     # tau2 writes a cost of 0 for a model whose price it doesn't know.
-    return usage and BilledUsage(*astuple(usage), cost_usd=float(message.get("cost") or 0) or None)
+    return billed(usage, cost if 0 < cost < math.inf else None) if usage else None

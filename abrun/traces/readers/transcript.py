@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import deque
 from collections.abc import Callable
 
 import orjson
@@ -55,7 +54,7 @@ class Transcript:
         self.episode = Episode()
         self.note: Note = note or (lambda _: None)
         self._user: str | None = None
-        self._open: dict[str, tuple[Turn, deque[Step]]] = {}
+        self._open: dict[str, tuple[Turn, list[Step]]] = {}
 
     def system(self, text: str) -> None:
         self.episode.system = f"{self.episode.system}\n{text}" if self.episode.system else text
@@ -80,20 +79,19 @@ class Transcript:
         if waiting is not None and waiting[0] is turn:
             waiting[1].append(step)
         else:
-            self._open[key] = (turn, deque((step,)))
+            self._open[key] = (turn, [step])
 
     def result(self, call_id: object, content: str, is_error: bool) -> None:
         key = as_text(call_id)
         if key not in self._open:
             key = "" if key else self._first_open_id()
-        waiting = self._open.get(key)
+        waiting = self._open.pop(key, None)
         if waiting is None:
             self.note("result without a call")
             return
-        steps = waiting[1]
-        steps.popleft().result = Result(content, is_error)
-        if not steps:
-            del self._open[key]
+        waiting[1].pop(0).result = Result(content, is_error)
+        if waiting[1]:
+            self._open[key] = waiting
 
     def take_settled(self) -> Episode | None:
         """Every so often, hand over the oldest turns, so that a long log need not stay in memory."""
@@ -110,5 +108,10 @@ class Transcript:
         return Episode(self.episode.prompt, self.episode.system, settled)
 
     def _first_open_id(self) -> str:
-        steps = self.episode.turns[-1].steps if self.episode.turns else ()
-        return next((step.call.id for step in steps if step.result is None), "")
+        """For a result with no id. Calls of earlier turns that were never answered are given up."""
+        while self._open:
+            key = next(iter(self._open))
+            if self._open[key][0] is self.episode.turns[-1]:
+                return key
+            del self._open[key]
+        return ""

@@ -1,0 +1,51 @@
+"""Cutting the logs into jobs that give the same result apart as together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from abrun.traces.readers.formats import stands_alone
+from abrun.traces.readers.records import LINE_SUFFIXES, Span, parse, read_lines
+
+JOB_BYTES = 16_000_000
+
+
+def plan_jobs(logs: Sequence[Path]) -> Iterator[list[Span]]:
+    job: list[Span] = []
+    size = 0
+    for log in logs:
+        for span, length, alone in _spans(log):
+            # Claude Code's sessions copy turns from their neighbours, so a folder of them stays together.
+            if size >= JOB_BYTES and (alone or log.suffix == ".json" or log.parent != job[-1].path.parent):
+                yield job
+                job, size = [], 0
+            job.append(span)
+            size += length
+    yield job
+
+
+def _spans(log: Path) -> Iterator[tuple[Span, int, bool]]:
+    """Each with its length, and whether it is known to depend on nothing before it."""
+    start = size = 0
+    first_line, alone = 1, False
+    with suppress(OSError):  # The reader will meet it too, and name it.
+        size = log.stat().st_size
+        if log.suffix.lower() in LINE_SUFFIXES and log.is_file():
+            offset = 0
+            for number, line in read_lines(Span(log)):
+                if number == 1:
+                    alone = _stands_alone(line)
+                elif offset - start >= JOB_BYTES and _stands_alone(line):
+                    yield Span(log, start, first_line, number - first_line), offset - start, alone
+                    start, first_line = offset, number
+                if not alone or size - start <= JOB_BYTES:
+                    break
+                offset += len(line)
+    yield Span(log, start, first_line), size - start, alone
+
+
+def _stands_alone(line: bytes) -> bool:
+    try:
+        return stands_alone(parse(line))
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,48 @@
+"""Other projects' transcripts, against counts that were made independently of abrun."""
+
+import pytest
+
+from abrun.traces.audit import audit
+
+KEYS = (
+    "episodes",
+    "turns",
+    "calls",
+    "errors",
+    "repeated_reads",
+    "stale_repeats",
+    "pure_calls",
+    "invalid_calls",
+)
+
+
+@pytest.mark.parametrize(
+    ("path", "preset", "figures"),
+    [
+        ("tau-bench/gpt-4o-airline.json", "tau-airline", (100, 1229, 572, 33, 4, 0, 46, 0, 7)),
+        ("tau-bench", "tau-airline", (100, 1229, 572, 33, 4, 0, 46, 0, 7)),
+        ("tau2/airline-gpt-4.1.json", "tau-airline", (20, 206, 148, 1, 0, 0, 4, None, 0)),
+        ("claude-code", "claude-code", (9, 56, 87, 7, 0, 0, 0, 0, 0)),
+    ],
+)
+def test_the_independent_count(shared_data, path, preset, figures):
+    result = audit(shared_data / "traces" / path)
+    assert tuple(getattr(result.totals, key) for key in (*KEYS, "repeated_failed_writes")) == figures
+    assert ([source.preset for source in result.sources], result.undeclared_tools) == ([preset], [])
+    assert sum(tool.calls for tool in result.tools) == result.totals.calls
+
+
+def test_every_call_finds_its_result_and_nothing_is_damaged(shared_data):
+    result = audit(shared_data / "traces")
+    assert (result.totals.episodes, result.totals.unanswered_calls) == (155, 0)
+    assert {skipped.reason for skipped in result.skipped} == {
+        "unrelated file",
+        "tool schemas, not a log",
+        "call made by the user, not the agent",
+    }
+
+
+def test_telecom_counts_the_agent_alone(shared_data):
+    result = audit(shared_data / "traces/tau2/telecom-gpt-4.1-mini.json")
+    assert (result.totals.calls, result.skipped[0].count) == (4, 5)
+    assert result.cost.usd == pytest.approx(0.0112996)  # The simulation's own `agent_cost`.
