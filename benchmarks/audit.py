@@ -4,11 +4,9 @@ Both sides are whole processes, start-up included. `python -m benchmarks.audit 5
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -178,13 +176,10 @@ class Spent:
 
 
 def spent(*arguments: str) -> Spent:
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} failed")
-    kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
-    return Spent(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, kilobytes / 1000)
+    """The quicker of two runs."""
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, *arguments]
+    runs = [Spent(*map(float, subprocess.check_output(command).split())) for _ in range(2)]
+    return min(runs, key=lambda run: run.seconds)
 
 
 def compare(label: str, make: Callable[[Random], str], megabytes: int, files: int) -> list[Row]:

@@ -33,7 +33,7 @@ class Replay:
         self._logs_its_checks = logged.format == "claude-code"
         self._kernel = Kernel(setting.toolbox)
         self._tools: dict[str, tuple[Tool, Sums]] = {}
-        self._reads: dict[Hashable, tuple[int, Result | None]] = {}
+        self._reads: dict[Hashable, tuple[int, int | None]] = {}
         self._failed_writes: set[int] = set()
         self._failed_tools: set[str] = set()
         self._open_errors: dict[str, list[int]] = {}
@@ -139,7 +139,8 @@ class Replay:
         sums["denied_calls"] += _denied(outcome.marks)
         if "cache" in kinds and isinstance(outcome, Result):
             sums["cache_hits"] += 1
-            sums["stale_cache_hits"] += _differs(outcome, result)
+            if result and not result.content.startswith(_UNCHANGED):
+                sums["stale_cache_hits"] += result.content != outcome.content
         succeeded = result is not None and not result.is_error
         # With no schema, only a call that also failed is known to be invalid: its tool may take free text.
         invalid = bool(kinds) and (tool.checked or not succeeded) and not self._is_valid(step.call)
@@ -162,20 +163,23 @@ class Replay:
     def _add_read(self, name: str, step: Step, sums: Sums) -> tuple[str, bool]:
         """Returns the kind of repeat, if it is one, and whether the earlier result would have done."""
         key, result = _identity(name, step.call), step.result
+        # A hash, since a session that never writes would otherwise keep all that it read.
+        digest = None if result is None or result.content.startswith(_UNCHANGED) else hash(result.content)
         earlier = self._reads.get(key)
         if earlier is None:
-            self._reads[key] = (self.turns, result)
+            self._reads[key] = (self.turns, digest)
             return "", False
         turn, previous = earlier
-        known = result is not None and not result.content.startswith(_UNCHANGED)
-        self._reads[key] = (self.turns, result if known else previous)
+        self._reads[key] = (self.turns, previous if digest is None else digest)
         self.repeats += 1
         sums["repeated_reads"] += 1
         sums["repeats_within_turn" if turn == self.turns else "repeats_across_turns"] += 1
-        if _differs(previous, result):
+        if digest is None or previous is None:
+            return "repeated read", False
+        if digest != previous:
             sums["stale_repeats"] += 1
             return "repeated read, stale", False
-        return "repeated read", known and previous is not None and not previous.is_error and not step.failed
+        return "repeated read", not step.failed
 
     def _add_write(self, name: str, step: Step, sums: Sums) -> str:
         self._reads.clear()
@@ -205,12 +209,6 @@ class Replay:
 
 def _denied(marks: tuple[Mark, ...]) -> bool:
     return any(mark.kind in ("policy", "taint") for mark in marks)
-
-
-def _differs(earlier: Result | None, later: Result | None) -> bool:
-    if earlier is None or later is None or later.content.startswith(_UNCHANGED):
-        return False
-    return earlier.content != later.content
 
 
 def _identity(name: str, call: Call) -> Hashable:

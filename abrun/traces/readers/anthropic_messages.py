@@ -23,7 +23,8 @@ def episode_from_anthropic(
 def add_anthropic_message(transcript: Transcript, message: dict[str, Any]) -> None:
     role = as_text(message.get("role")).strip().lower()
     if role == "assistant":
-        turn = transcript.turn("", anthropic_usage(message.get("usage")), as_text(message.get("model")))
+        usage = transcript.usage(anthropic_usage, message.get("usage"))
+        turn = transcript.turn("", usage, as_text(message.get("model")))
         add_assistant_content(transcript, turn, message.get("content"))
     elif role == "user":
         add_user_content(transcript, message.get("content"), reads_as_error)

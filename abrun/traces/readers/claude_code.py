@@ -95,7 +95,7 @@ class ClaudeCodeFile:
             return None
         if earlier:
             self._note("tokens of a turn copied from another file, as a resumed session's are")
-        usage = None if earlier else anthropic_usage(message.get("usage"))
+        usage = None if earlier else self._transcript.usage(anthropic_usage, message.get("usage"))
         turn = self._transcript.turn("", usage, as_text(message.get("model")))
         if message_id:
             self._turns[message_id] = turn
@@ -103,9 +103,9 @@ class ClaudeCodeFile:
 
     def _continue_turn(self, turn: Turn, message: dict[str, Any]) -> None:
         # Each line repeats the usage, with the output counted so far.
-        usage = message.get("usage")
-        if turn.usage and usage and (usage.get("output_tokens") or 0) > turn.usage.completion_tokens:
-            turn.usage = anthropic_usage(usage)
+        usage = turn.usage and self._transcript.usage(anthropic_usage, message.get("usage"))
+        if turn.usage and usage and usage.completion_tokens > turn.usage.completion_tokens:
+            turn.usage = usage
         content = message["content"]
         if turn.steps and type(content) is list:
             known = {step.call.id for step in turn.steps}

@@ -36,7 +36,7 @@ def add_openai_message(transcript: Transcript, message: dict[str, Any]) -> None:
 def _add_turn(transcript: Transcript, message: dict[str, Any], text: str) -> None:
     turn = transcript.turn(text)
     if "usage" in message:
-        turn.usage = usage_of(message["usage"])
+        turn.usage = transcript.usage(usage_of, message["usage"])
         turn.served_model = as_text(message.get("model"))
     if calls := message.get("tool_calls"):
         for call in calls:

@@ -13,10 +13,12 @@ def episode_from_tau2(simulation: dict[str, Any], model: str, note: Note) -> Epi
     transcript = Transcript(note)
     transcript.system(as_text(simulation.get("policy")))
     for position, message in enumerate(simulation.get("messages") or ()):
-        role, calls = message["role"], message.get("tool_calls") or ()
+        role, calls = message["role"].strip().lower(), message.get("tool_calls") or ()
         if role == "assistant":
             if position or calls or message.get("usage"):
-                turn = transcript.turn(as_text(message.get("content")), _usage(message), model)
+                turn = transcript.turn(
+                    as_text(message.get("content")), transcript.usage(_usage, message), model
+                )
                 for call in calls:
                     transcript.call(turn, call["name"], call.get("arguments"), call.get("id"))
         elif role == "user":
@@ -30,7 +32,7 @@ def episode_from_tau2(simulation: dict[str, Any], model: str, note: Note) -> Epi
                         result.get("id"), as_text(result.get("content")), bool(result.get("error"))
                     )
         elif role != "system":
-            note(f"unknown message role {as_text(role)[:40]!r}")
+            note(f"unknown message role {role[:40]!r}")
     return transcript.episode
 
 

@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Callable
+from typing import Any
 
 import orjson
 
 from abrun.episode import Episode, Turn, Usage
 from abrun.tools.calls import Call, Result, Step
+from abrun.traces.readers.logged import MALFORMED
 
 Note = Callable[[str], None]
 """Told of each thing in a log that has no place in its episode."""
@@ -70,6 +72,14 @@ class Transcript:
         self._user = None
         self.episode.turns.append(turn)
         return turn
+
+    def usage(self, read: Callable[[Any], Usage | None], raw: object) -> Usage | None:
+        """A damaged token count costs the turn its usage, and not the log its episode."""
+        try:
+            return read(raw)
+        except MALFORMED:
+            self.note("usage that is not a count of tokens")
+            return None
 
     def call(self, turn: Turn, name: object, arguments: object, call_id: object) -> None:
         key = as_text(call_id)

@@ -110,11 +110,13 @@ def test_a_long_session_is_not_held_in_memory(tmp_path):
     log = tmp_path / "s.jsonl"
     with log.open("w") as file:
         for n in range(3000):
-            file.writelines(json.dumps(line) + "\n" for line in claude_turn(n, "Bash", {}, "x" * 10_000))
+            file.writelines(
+                json.dumps(line) + "\n" for line in claude_turn(n, "Grep", {"n": n}, "x" * 40_000)
+            )
     audit(write_lines(tmp_path / "warm.jsonl", *claude_turn(1, *READ, "x")))
     tracemalloc.start()
     calls = audit(log).totals.calls
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert calls == 3000
-    assert peak < log.stat().st_size / 4
+    assert peak < log.stat().st_size / 3

@@ -61,6 +61,12 @@ def test_legacy_function_calls_parts_and_lists_of_ids():
     assert episode.turns[0].steps[0].call.args == {"n": 1}
 
 
+def test_damaged_usage_loses_no_call():
+    notes = []
+    episode = episode_from_openai([{**asks(("x", "a")), "usage": {"prompt_tokens": "N/A"}}], notes.append)
+    assert (results(episode), episode.turns[0].usage, len(notes)) == ([("a", None)], None, 1)
+
+
 def test_what_has_no_place_is_named():
     notes = []
     episode_from_openai([*turn(("a", {}, "1")), answer("z", "2"), {"role": "critic"}], notes.append)

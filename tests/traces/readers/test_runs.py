@@ -1,6 +1,6 @@
 import pytest
 from support.cli import abrun_json
-from support.provider import serving
+from support.provider import Provider, serving
 
 from abrun.report.audit_words import caveats
 from abrun.traces.audit import audit
@@ -9,7 +9,7 @@ from abrun.traces.audit import audit
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "run"
-    with serving() as provider:
+    with serving(Provider()) as provider:
         result = abrun_json("inject", *provider.options, "--trials", 3, "--out", folder)
     return folder, [episode for pair in result["comparisons"][0]["trials"] for episode in pair["episodes"]]
 
