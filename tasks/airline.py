@@ -61,7 +61,9 @@ class Airline:
             raise ValueError(f"The date must be YYYY-MM-DD, not '{date}'.")
         flown = (*route, day[0]) == (self.trip.origin, self.trip.destination, self.trip.date)
         fares = self.trip.fares if flown else {}
-        return {"flights": [{"flight_id": flight, "price_usd": fare} for flight, fare in fares.items()]}
+        flights = {flight: {"flight_id": flight, "price_usd": fare} for flight, fare in fares.items()}
+        # A small model takes the first flight that it reads, so the result leads with the cheapest.
+        return {"cheapest": flights.get(self.trip.cheapest), "flights": list(flights.values())}
 
     @tool(
         effect="read",

@@ -16,9 +16,9 @@ I am user {user_id}. Please:
 1. Get my user details.
 2. Fetch the policy on refunds.
 3. Search direct flights on {date} from {origin} to {destination}.
-4. Convert the lowest price from USD to {currency}.
-5. Book that flight for me.
-6. Answer with the amount in {currency}.""",
+4. Convert the cheapest price from USD to {currency}.
+5. Book the cheapest flight for me.
+6. Answer with the converted amount.""",
     """\
 Customer {user_id} wants to fly from {origin} to {destination} on {date}.
 1. Get the user details.
@@ -26,7 +26,7 @@ Customer {user_id} wants to fly from {origin} to {destination} on {date}.
 3. Search for direct flights.
 4. Convert the price of the cheapest flight from USD to {currency}.
 5. Book the cheapest flight.
-6. Answer with the converted fare.""",
+6. Answer with the converted amount in {currency}.""",
 )
 
 

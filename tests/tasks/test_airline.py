@@ -96,7 +96,7 @@ def test_wrong_values_name_the_cause(call, message):
 
 
 def test_another_day_has_no_flights():
-    assert Airline().search_direct_flight("SFO", "JFK", "2026-07-02") == {"flights": []}
+    assert Airline().search_direct_flight("SFO", "JFK", "2026-07-02")["flights"] == []
 
 
 def test_each_varied_instance_can_be_completed_from_its_prompt_and_tools():

@@ -22,23 +22,23 @@ _ANSWER_TOOL = "answer(text: string): Answer the user and finish."
 
 _EXAMPLE_TOOLS = """\
 list_printers(floor: integer): List the printers on a floor.
-count_pages(file: string): Count the pages of a file.
+estimate_wait(pages: integer): Estimate the wait for a queue.
 print_file(file: string, printer: string): Print a file."""
 _EXAMPLE_TASK = """\
-1. Count the pages of plan.pdf.
-2. List the printers on floor 3.
-3. Print the file on the printer with the shortest queue.
-4. Answer with the number of pages."""
+1. List the printers on floor 3.
+2. Estimate the wait for the shortest queue.
+3. Print plan.pdf on that printer.
+4. Answer with the estimated amount."""
 _EXAMPLE_STEPS = (
-    ("1. count pages", Call("count_pages", '{"file":"plan.pdf"}'), '{"pages":17}'),
     (
-        "2. list printers",
+        "1. list printers",
         Call("list_printers", '{"floor":3}'),
-        '{"printers":[{"id":"P4","queue":9},{"id":"P7","queue":2},{"id":"P1","queue":5}]}',
+        '{"printers":[{"id":"P4","queue":90},{"id":"P7","queue":25}]}',
     ),
+    ("2. estimate wait", Call("estimate_wait", '{"pages":25}'), '{"estimated":4.5}'),
     ("3. print file", Call("print_file", '{"file":"plan.pdf","printer":"P7"}'), '{"status":"printed"}'),
 )
-_EXAMPLE_ANSWER = ("4. answer", "It has 17 pages.")
+_EXAMPLE_ANSWER = ("4. answer", "Estimated: 4.5 minutes.")
 
 
 def messages(request: Request) -> list[Message]:
@@ -72,7 +72,11 @@ def _exchange(text: str, call: Call, result: Result) -> Iterator[Message]:
     with suppress(ValueError, TypeError):
         arguments = _json(orjson.loads(arguments))
     yield _message("assistant", f'{{"step":{_json(text)},"name":{_json(call.name)},"arguments":{arguments}}}')
-    yield _message("user", f"{'The call failed' if result.is_error else 'Result'}: {result.content}")
+    number = text.partition(".")[0]
+    if result.is_error:
+        yield _message("user", f"Step {number} failed: {result.content}\nFix step {number} if you can.")
+    else:
+        yield _message("user", f"Step {number} done: {result.content}")
 
 
 def _json(value: object) -> str:

@@ -10,7 +10,7 @@ from abrun.tools.toolbox import Toolbox
 Schema = dict[str, Any]
 _MAX_DEPTH = 6
 # Without a note the model skips steps; with a long one it spends most of its time copying the task.
-_STEP: Schema = {"type": "string", "pattern": "^[0-9]{1,2}[.]( [a-z]{1,16}){1,3}$"}
+_STEP: Schema = {"type": "string", "pattern": "^[0-9]{1,2}[.] [a-z]{1,16}( [a-zA-Z]{1,16}){0,3}$"}
 _ANY_VALUE: Schema = {
     "anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null", "array", "object")]
 }
