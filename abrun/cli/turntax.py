@@ -1,5 +1,120 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+
+from abrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from abrun.traces.turntax.results import BreakevenResult, SuiteResult, TurnTax
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def register(app: typer.Typer, bench: typer.Typer) -> None:
-    pass
+    app.command()(turntax)
+    bench.command()(kernel)
+
+
+def turntax(
+    page: Annotated[
+        Path | None, typer.Argument(metavar="[PAGE]", help="Where --html writes. Default: turntax.html.")
+    ] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="airline (the default), happy, or a trace file.")
+    ] = None,
+    no_vdso: Annotated[bool, typer.Option("--no-vdso", help="Run with the cache off.")] = False,
+    stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample four error profiles.")] = False,
+    breakeven: Annotated[bool, typer.Option("--breakeven", help="Sweep the hit rate, and price it.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="Write a page that plays the trace.")] = False,
+    selfcheck: Annotated[bool, typer.Option("--selfcheck", help="Check the page's lanes.")] = False,
+    trials: Annotated[
+        int | None,
+        typer.Option(min=1, max=1_000_000, help="Sessions a row. Default: 200, or 1,000 for break-even."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the sweeps.")] = 0,
+    prompt_tokens: Annotated[int, typer.Option(help="Prompt tokens a turn.")] = 1200,
+    completion_tokens: Annotated[int, typer.Option(help="Completion tokens a turn.")] = 120,
+    input_price: Annotated[float, typer.Option(help="Dollars per million prompt tokens.")] = 3.0,
+    output_price: Annotated[float, typer.Option(help="Dollars per million completion tokens.")] = 15.0,
+    turn_seconds: Annotated[float, typer.Option(help="Latency of a turn.")] = 1.5,
+    build_cost: Annotated[float, typer.Option(help="Dollars to build a self-hosted fork.")] = 2_800_000,
+    sessions: Annotated[int, typer.Option(help="Sessions in the fleet.")] = 1_000_000,
+    mix_scale: Annotated[float, typer.Option(help="The fleet's waste as a share of the trace's.")] = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Replay frozen traces through the kernel: the safety floor, and the turns saved."""
+    options = locals()
+    from abrun.files import validated
+    from abrun.traces.turntax.airline import SUITES
+    from abrun.traces.turntax.costs import Costs
+    from abrun.traces.turntax.suite import find_trace, run_suite
+    from abrun.traces.turntax.sweeps import BREAKEVEN_TRIALS, PROFILE_TRIALS, Sweeper
+
+    if stochastic and (breakeven or html or selfcheck):
+        raise UsageError("--stochastic is a report of its own. Run it apart from --breakeven and the page.")
+    if suite is not None and (stochastic or breakeven) and not (html or selfcheck):
+        raise UsageError("The sweeps draw their own sessions, so they take no --suite.")
+    if page and not html:
+        raise UsageError(f"To replay {page}, put --suite before it; to write the page there, --html.")
+    if page and page.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"Give --html a name that ends in .html, not {page}.")
+    costs = validated(Costs, {name: options[name] for name in Costs.model_fields}, "The cost model")
+    sweeper = Sweeper(
+        trials or (PROFILE_TRIALS if stochastic else BREAKEVEN_TRIALS), seed=seed, vdso=not no_vdso
+    )
+    trace = find_trace("airline" if suite is None else suite)
+    if html or selfcheck:
+        traces = [trace, *(other for other in SUITES.values() if other is not trace)]
+        suites = [run_suite(each, costs, vdso=not no_vdso) for each in traces]
+        sweep = sweeper.breakeven(costs)
+        text = _page(suites, sweep, (page or Path("turntax.html")) if html else None)
+        if selfcheck:
+            from abrun.report.turntax_page import check_lanes
+
+            _show(check_lanes(text, suites), as_json)
+        else:
+            _show(sweep if breakeven else suites[0], as_json)
+    elif stochastic or breakeven:
+        _show(sweeper.stochastic() if stochastic else sweeper.breakeven(costs), as_json)
+    else:
+        _show(run_suite(trace, costs, vdso=not no_vdso), as_json)
+
+
+def kernel(as_json: Json = False) -> None:
+    """Time the kernel's decision in process, against a spawned process that makes the same one."""
+    from abrun.report.turntax import print_bench
+    from abrun.traces.kernel_bench import measure_kernel
+
+    bench = measure_kernel()
+    if as_json:
+        print(bench.model_dump_json(indent=2))
+    else:
+        print_bench(bench)
+    raise typer.Exit(0 if bench.same_decision else 1)
+
+
+def _show(result: "TurnTax", as_json: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        from abrun.report.turntax import print_turntax
+
+        print_turntax(result)
+    raise typer.Exit(1 if result.inconsistencies else 0)
+
+
+def _page(suites: "list[SuiteResult]", sweep: "BreakevenResult", path: Path | None) -> str:
+    from abrun.files import write_whole
+    from abrun.report.text import printable
+    from abrun.report.turntax_page import turntax_page
+
+    text = turntax_page(suites, sweep)
+    if path:
+        try:
+            write_whole(path, text.encode())
+        except OSError as error:
+            raise UsageError(f"Can't write {path}: {error.strerror}.") from None
+        print(f"Wrote {printable(str(path))}", file=sys.stderr)
+    return text

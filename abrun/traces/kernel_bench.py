@@ -70,7 +70,7 @@ def measure_kernel(*, calls: int = 10_000, spawns: int = 9) -> KernelBench:
     tools = Toolbox(airline.specs(), _POLICY)
     decider = Kernel(tools)
     decide_us = _median_us(lambda: decider.before(_CONVERT), calls)
-    # Besides the timed call, one that is repaired and one that is denied: a hook that allowed all would differ.
+    # A repair and a denial too, so that a hook that allowed everything would differ.
     asked = [_ALIASED, _DELETE, *[_CONVERT] * spawns]
     hooks = [_spawn(["-c", _HOOK], _hook_input(call)) for call in asked]
     spawned_us = statistics.median(us for us, _ in hooks[2:])

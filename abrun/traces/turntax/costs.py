@@ -80,6 +80,6 @@ class Costs(BaseModel):
     def provenance(self) -> Projected:
         return Projected(
             basis=f"One turn for each repair and cache hit, at {self.prompt_tokens:,} + "
-            f"{self.completion_tokens:,} tokens, ${self.input_price:g} and ${self.output_price:g} per million, "
-            f"and {self.turn_seconds:g} s a turn. No model ran."
+            f"{self.completion_tokens:,} tokens, ${self.input_price:g} and ${self.output_price:g} "
+            f"per million, and {self.turn_seconds:g} s a turn. No model ran."
         )

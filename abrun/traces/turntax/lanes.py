@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from abrun.episode import Episode, Turn
-from abrun.errors import InvalidCall
-from abrun.kernel import Counters, Kernel, Lever, repair_call
+from abrun.errors import InvalidCall, UsageError, nearest
+from abrun.kernel import FRESH, Counters, Kernel, Lever, repair_call
 from abrun.tools.calls import Call, MarkKind, Result, Step
 from abrun.tools.middleware import Middleware, Pipeline
 from abrun.tools.toolbox import Toolbox
@@ -104,6 +104,7 @@ class Player:
         specs = airline.specs() if trace.tools is None else [tool.spec for tool in trace.tools]
         self.tools = Toolbox(specs, trace.policy)
         self.tools.check_policy()
+        self._check_names()
 
     def naive(self) -> Lane:
         return Lane(self._play(_Backend(self.trace, self.tools), Pipeline()), Counters())
@@ -117,11 +118,26 @@ class Player:
         kernel = Kernel(self.tools, levers, local=backend.execute)
         return Lane(self._play(backend, Pipeline(kernel)), kernel.counters)
 
+    def _check_names(self) -> None:
+        """Only a call that is labelled as malformed may name a tool that isn't there."""
+        for number, call in enumerate(self.trace.calls, 1):
+            if not self.tools.get(call.tool) and call.events.isdisjoint(("grammar", "invalid")):
+                hint = nearest(call.tool[:100], [spec.name for spec in self.tools])
+                raise UsageError(
+                    f"Call {number} of {self.trace.name}: there is no tool '{call.tool[:100]}'. "
+                    f"{hint} A trace lists its own tools under `tools`."
+                )
+
     def _play(self, backend: _Backend, pipeline: Pipeline) -> list[Played]:
         calls = []
         for labelled in self.trace.calls:
             backend.recorded = labelled.recorded
-            first, retry = pipeline.run(labelled.call, backend.execute), None
+            call = labelled.call
+            if FRESH in call.arguments and not any(isinstance(layer, Kernel) for layer in pipeline.layers):
+                call = Kernel(self.tools, ()).admit(
+                    call
+                )  # Without a kernel, no model would ask for freshness.
+            first, retry = pipeline.run(call, backend.execute), None
             if first.has("invalid"):
                 with suppress(InvalidCall):  # The best case for the lane: one retry, and it is right.
                     meant = repair_call(first.call.name, first.call.arguments, self.tools)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.provenance import Measured, Provenance, this_machine
+from abrun.provenance import Measured, Projected, Provenance, this_machine
 from abrun.traces.turntax.costs import Costs, Saving, Scenario
 
 LaneName = Literal["naive", "tuned", "fak"]
@@ -29,6 +29,7 @@ class Checked(BaseModel):
     vdso: bool
     consistency_check: Literal["ok", "failed"]
     inconsistencies: list[str]
+    caveats: list[str]
 
 
 class Safety(BaseModel):
@@ -89,7 +90,6 @@ class SuiteResult(Saving, Checked):
     scenarios: dict[str, Scenario]
     fleet_usd_saved: dict[str, float]
     trace: list[CallReport]
-    caveats: list[str]
     provenance: dict[str, Provenance]
 
 
@@ -130,7 +130,6 @@ class Point(Spread):
 class Sweep(Checked):
     trials: int
     seed: int
-    caveats: list[str]
 
 
 class StochasticResult(Sweep):
@@ -143,4 +142,20 @@ class BreakevenResult(Sweep):
     schema_: Literal["abrun.turntax-breakeven/1"] = Field("abrun.turntax-breakeven/1", alias="schema")
     points: list[Point]
     costs: Costs
-    provenance: Provenance
+    provenance: Projected
+
+
+class LaneCheck(BaseModel):
+    suite: str
+    lane: str
+    shown: int
+    expected: int
+
+
+class SelfCheck(Checked):
+    schema_: Literal["abrun.turntax-selfcheck/1"] = Field("abrun.turntax-selfcheck/1", alias="schema")
+    lanes: list[LaneCheck]
+    provenance: Measured
+
+
+TurnTax = SuiteResult | StochasticResult | BreakevenResult | SelfCheck

@@ -38,6 +38,9 @@ PROFILES = {
 REAL_WORLD_H = 0.007
 """The rate that the original quotes for tau2-airline."""
 GRID = (0.0, REAL_WORLD_H, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+PROFILE_TRIALS = 200
+BREAKEVEN_TRIALS = 1000
+"""At 200, the mean at the lowest rate has a standard error of 11%, and the payback figure with it."""
 _SOURCE = "seeded synthetic sessions"
 
 
@@ -75,13 +78,16 @@ def session(rates: Rates, random: Random) -> Iterator[tuple[Call, Event | None]]
             # A booking empties the cache, so a repeat that follows one must really run.
             yield random.choice(_READS[:made]), "dedup" if made <= _BEFORE_WRITES else None
         if random.random() < rates.pure:
-            yield Call("calculate", f'{{"a": {random.randrange(1000)}, "b": {random.randrange(1000)}}}'), "pure"
+            yield (
+                Call("calculate", f'{{"a": {random.randrange(1000)}, "b": {random.randrange(1000)}}}'),
+                "pure",
+            )
         if random.random() < rates.static:
             yield _AIRPORTS, "static"
 
 
 class Sweeper:
-    def __init__(self, *, trials: int = 200, seed: int = 0, vdso: bool = True) -> None:
+    def __init__(self, trials: int, *, seed: int = 0, vdso: bool = True) -> None:
         self._trials, self._seed, self._vdso = trials, seed, vdso
         self._tools = Toolbox(airline.specs())
 
