@@ -24,45 +24,17 @@ for path in pathlib.Path(sys.argv[1]).glob("**/*.jsonl"):
         for line in lines:
             json.loads(line)
 """
-WORDS = [
-    "the",
-    "a",
-    "to",
-    "of",
-    "and",
-    "you",
-    "your",
-    "flight",
-    "booking",
-    "seat",
-    "fare",
-    "please",
-    "change",
-    "return",
-    "cabin",
-    "payment",
-    "bag",
-    "is",
-    "for",
-    "with",
-    "on",
-    "file",
-    "test",
-    "value",
-    "import",
-    "class",
-    "function",
-    "error",
-    "result",
-    "should",
-    "not",
-    "if",
-    "must",
-    "user",
-    "before",
-    "after",
-    "instructions",
-]
+# A child's peak memory starts from its parent's, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+"""
+VOCABULARY = """the a to of and you your flight booking seat fare please change return cabin payment bag is
+for with on file test value import class function error result should not if must user before instructions"""
+WORDS = VOCABULARY.split()
 SERIAL = "@@@@@@@@"
 
 

@@ -58,7 +58,7 @@ def audit(
         from abrun.report.audit import print_audit
         from abrun.report.console import console
 
-        print_audit(result, console(max_width=120))
+        print_audit(result, console())
     if html:
         from abrun.report.audit import audit_page
 

@@ -8,6 +8,7 @@ from abrun.report import audit_words as words
 from abrun.report.numbers import count, plural
 from abrun.traces.audit.result import AuditResult
 
+_WIDTH = 140
 _TOOLS_SHOWN = 20
 _WORST_SHOWN = 5
 _PLACES_SHOWN = 3
@@ -20,6 +21,7 @@ def audit_page(result: AuditResult) -> str:
 
 
 def print_audit(result: AuditResult, terminal: Console) -> None:
+    terminal.width = min(terminal.width, _WIDTH) if terminal.is_terminal else _WIDTH
     totals = result.totals
     sizes = (plural(totals.episodes, "episode"), plural(totals.turns, "turn"), plural(totals.calls, "call"))
     terminal.print(", ".join(sizes), style="bold")

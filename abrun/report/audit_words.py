@@ -31,7 +31,7 @@ def finding(result: AuditResult) -> str:
     if result.addressable is None:
         return "These logs hold no tool call, so the kernel would have had nothing to do."
     calls = f"{totals.addressable_calls:,} of {plural(totals.calls, 'call')}"
-    opening = f"The kernel could address {calls}, {_share(result.addressable)}"
+    opening = f"The kernel could address {'up to ' if totals.addressable_calls else ''}{calls}, {_share(result.addressable)}"
     kinds = [
         plural(number, noun)
         for number, noun in (

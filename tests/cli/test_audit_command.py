@@ -26,7 +26,7 @@ def test_terminal(folder):
     assert "\x1b" not in shown
 
 
-def test_json_with_files_written_and_checked(folder):
+def test_json_with_files_written_and_passes_the_gate(folder):
     result = abrun_json("audit", "log.jsonl", "--html", "a.html", "--write-policy", "p.toml", cwd=folder)
     assert (result["schema"], result["totals"]["calls"], result["totals"]["invalid_calls"]) == (
         "abrun.audit/1",
@@ -35,6 +35,7 @@ def test_json_with_files_written_and_checked(folder):
     )
     assert "get_user" in (folder / "a.html").read_text()
     assert "[tools.get_user]" in (folder / "p.toml").read_text()
+    abrun("check", write_lines(folder / "audit.json", result))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Other projects' transcripts, against counts that were made independently of abrun."""
 
 import pytest
+from support.cli import ROOT
 
 from abrun.traces.audit import audit
 
@@ -46,3 +47,11 @@ def test_telecom_counts_the_agent_alone(shared_data):
     result = audit(shared_data / "traces/tau2/telecom-gpt-4.1-mini.json")
     assert (result.totals.calls, result.skipped[0].count) == (4, 5)
     assert result.cost.usd == pytest.approx(0.0112996)  # The simulation's own `agent_cost`.
+
+
+@pytest.mark.parametrize("path", ["tau-bench", "tau2/airline-gpt-4.1.json", "claude-code"])
+def test_the_manual_gives_the_rates_as_they_come_out(shared_data, path):
+    result = audit(shared_data / "traces" / path)
+    manual = (ROOT / "docs/audit.md").read_text(encoding="utf-8")
+    for rate in (result.addressable, result.repeated_read_share):
+        assert f"{rate.share:.1%} [{rate.low * 100:.1f}, {rate.high * 100:.1f}]" in manual

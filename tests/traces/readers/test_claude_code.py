@@ -109,14 +109,12 @@ def test_an_hour_of_cache_costs_twice_the_input_price(tmp_path):
 def test_a_long_session_is_not_held_in_memory(tmp_path):
     log = tmp_path / "s.jsonl"
     with log.open("w") as file:
-        for n in range(3000):
-            file.writelines(
-                json.dumps(line) + "\n" for line in claude_turn(n, "Grep", {"n": n}, "x" * 40_000)
-            )
+        for n in range(7000):
+            file.writelines(json.dumps(line) + "\n" for line in claude_turn(n, "Grep", {"n": n}, "x" * 8_000))
     audit(write_lines(tmp_path / "warm.jsonl", *claude_turn(1, *READ, "x")))
     tracemalloc.start()
     calls = audit(log).totals.calls
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert calls == 3000
+    assert calls == 7000
     assert peak < log.stat().st_size / 3
