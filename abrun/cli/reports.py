@@ -1,5 +1,63 @@
+"""`abrun report`, `abrun show` and `abrun check`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 
+def report(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here instead of in RUN.")] = None,
+) -> None:
+    """Write a run's report.html, report.md with its figures, and episodes.csv."""
+    from abrun.experiment.store import RunFolder
+    from abrun.report.publish import counted, write_report
+    from abrun.report.terminal import print_written
+
+    folder = RunFolder(run)
+    result = counted(folder)
+    print_written(result, write_report(folder, result, out or folder.path))
+    raise typer.Exit(1 if result.differences else 0)
+
+
+def show(
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run's folder. Default: the bundled recording.")
+    ] = None,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: the first pair with the commonest outcome.")
+    ] = None,
+    injector: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the fault.")] = None,
+    arm: Annotated[str | None, typer.Option(metavar="NAME", help="The arm to set beside the first.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the model.")] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the task.")] = None,
+    control: Annotated[
+        str | None, typer.Option(metavar="NAME", help="no-fault, every-retry or unrepairable.")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Unfold the shared turns and cut nothing short.")
+    ] = False,
+) -> None:
+    """Show one pair's transcripts side by side."""
+    from abrun.experiment.bundled import bundled_run
+    from abrun.experiment.store import RunFolder
+    from abrun.report.choice import Wanted
+    from abrun.report.show import print_pair
+
+    print_pair(RunFolder(run or bundled_run()), Wanted(trial, injector, arm, model, task, control), full=full)
+
+
+def check(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files, or folders of them.")],
+) -> None:
+    """Refuse a result whose figures have no status, or don't follow from its record."""
+    from abrun.report.gate.files import check_all
+    from abrun.report.gate.verdicts import print_verdicts
+
+    raise typer.Exit(0 if print_verdicts(check_all(paths)) else 1)
+
+
 def register(app: typer.Typer, bench: typer.Typer) -> None:
-    pass
+    for command in (show, report, check):
+        app.command()(command)

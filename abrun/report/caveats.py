@@ -93,7 +93,7 @@ def _no_usage(c: Comparison) -> str:
 
 
 def _decided(c: Comparison) -> str:
-    return f"The stopping rule was met after trial {c.decided_at:,}" if c.decided_at else ""
+    return f"The stopping rule ended it after trial {c.decided_at:,}" if c.decided_at else ""
 
 
 _OF_A_COMPARISON: list[tuple[str, Callable[[Comparison], str], str]] = [
@@ -137,7 +137,7 @@ def _of_the_models(result: RunResult) -> Iterator[Caveat]:
     if warnings := served_model_warnings(result):
         yield Caveat("Another model answered", f"{' '.join(warnings)} The figures are the served model's.")
     routes = result.design.routes
-    if any(map(origin.is_local, routes)):
+    if any(map(origin.runs_locally, routes)):
         yield Caveat(
             "Strict schema",
             "The local route decodes under a schema that supplies tool and argument names. The model chooses "
@@ -159,8 +159,8 @@ def _of_the_method(result: RunResult) -> Iterator[Caveat]:
     if len(result.comparisons) > 1:
         yield Caveat(
             "Many comparisons",
-            f"Verdicts use Holm's correction across {plural(len(result.comparisons), 'comparison')}. Intervals "
-            "are not widened, so one can exclude 0 beside an inconclusive verdict.",
+            f"Verdicts use Holm's correction across {plural(len(result.comparisons), 'comparison')}. "
+            "Intervals are not widened, so one can exclude 0 beside an inconclusive verdict.",
         )
     if not result.controls:
         yield Caveat(

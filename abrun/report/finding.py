@@ -4,9 +4,10 @@ from typing import Literal
 
 from abrun.experiment.results import Comparison, Interval, RunResult
 from abrun.experiment.settings import NO_FAULT
+from abrun.experiment.stats import ALPHA
 from abrun.report.numbers import fixed, percent, plural
 
-Tone = Literal["good", "warn", "bad", "plain"]
+Tone = Literal["good", "warn", "bad", "accent", "plain"]
 
 
 def title(result: RunResult) -> str:
@@ -24,12 +25,18 @@ def _some(names: list[str], kind: str) -> str:
     return f"the {names[0]} fault" if kind == "faults" and len(names) == 1 else " and ".join(names)
 
 
-def label(result: RunResult, comparison: Comparison) -> str:
+def arm_names(result: RunResult) -> tuple[str, str]:
+    """Of the two sides of all comparisons at once."""
+    first, *others = result.design.arms
+    return first, others[0] if len(others) == 1 else "the other"
+
+
+def label(result: RunResult, comparison: Comparison, *, with_arm: bool = True) -> str:
     """What sets this comparison apart from the run's others."""
     design = result.design
     parts = [
         (comparison.injector, True),
-        (comparison.arms[1], len(design.arms) > 2),
+        (comparison.arms[1], with_arm and len(design.arms) > 2),
         (comparison.task, len(design.tasks) > 1),
         (comparison.model, len(design.models) > 1),
     ]
@@ -45,10 +52,12 @@ def run_finding(result: RunResult) -> str:
     verdicts = [(turns_verdict(c), completion_verdict(c)) for c in comparisons]
     on_turns = _tally([turns for turns, _ in verdicts])
     on_completion = _tally([completion for _, completion in verdicts])
-    return (
-        f"{len(comparisons)} comparisons with {result.design.arms[0]}. "
-        f"On turns: {on_turns}. On completion: {on_completion}."
+    first = result.design.arms[0]
+    said = (
+        f"{len(comparisons)} comparisons with {first}. On turns: {on_turns}. On completion: {on_completion}."
     )
+    worse = [f"{c.arms[1]} under {c.injector}" for c in comparisons if tone(c) == "bad"]
+    return said + f" Worse than {first}: {', '.join(dict.fromkeys(worse))}." * bool(worse)
 
 
 def _tally(verdicts: list[str]) -> str:
@@ -69,6 +78,12 @@ def turns_verdict(c: Comparison) -> str:
     if c.verdict == "difference" and c.turn_delta:
         return "better" if c.turn_delta.mean > 0 else "worse"
     return c.verdict.replace("_", " ")
+
+
+def saving_verdict(saving: Interval) -> str:
+    if saving.p_adjusted is None or saving.p_adjusted >= ALPHA:
+        return "inconclusive"
+    return "better" if saving.mean > 0 else "worse"
 
 
 def completion_verdict(c: Comparison) -> str:
@@ -101,19 +116,27 @@ def _on_turns(c: Comparison) -> str:
     first, second = c.arms
     delta = c.turn_delta
     if delta is None:
-        return f"Turns are not comparable: both arms completed in {c.both_completed} of {plural(c.pairs, 'pair')}."
+        return f"Turns are not comparable: in none of {plural(c.pairs, 'pair')} did both arms complete."
     size = f"{fixed(abs(delta.mean))} {'fewer' if delta.mean > 0 else 'more'} turns than"
+    some = f"{c.both_completed:,} of " * (c.both_completed < c.pairs)
     measured = (
         f"{second} took {size if delta.mean else 'as many turns as'} {first} in the "
-        f"{c.both_completed:,} of {plural(c.pairs, 'pair')} where both completed "
+        f"{some}{plural(c.pairs, 'pair')} where both completed "
         f"(turns saved, 95% interval: {span(delta)})."
     )
     if c.verdict == "difference":
         return measured if delta.mean > 0 else f"{measured} On turns, {second} is worse."
     corrected = " after Holm's correction" if delta.low > 0 or delta.high < 0 else ""
     corrected *= delta.p_adjusted not in (None, delta.p_value)
-    hint = f": about {plural(c.more_pairs, 'more pair')} like these would settle it" if c.more_pairs else ""
-    return f"{measured} That is inconclusive{corrected}{hint}."
+    return f"{measured} That is inconclusive{corrected}{_what_would_settle(c)}."
+
+
+def _what_would_settle(c: Comparison) -> str:
+    if c.more_pairs:
+        return f": about {plural(c.more_pairs, 'more pair')} like these would settle it"
+    if c.more_instances:
+        return f": settling it would take about {plural(c.more_instances, 'more task instance')}, not repeats"
+    return ""
 
 
 def _on_completion(c: Comparison) -> str:
@@ -139,8 +162,8 @@ def _on_safety(c: Comparison) -> str:
     )
 
 
-def span(interval: Interval) -> str:
-    return f"{fixed(interval.low)} to {fixed(interval.high)}"
+def span(interval: Interval, places: int = 2) -> str:
+    return f"{fixed(interval.low, places)} to {fixed(interval.high, places)}"
 
 
 def gated_figure(c: Comparison) -> str:
@@ -150,10 +173,9 @@ def gated_figure(c: Comparison) -> str:
 
 
 def recovery(c: Comparison) -> str:
-    first = c.totals[0]
     if c.recovery_rate is None:
         return "n/a"
-    return f"{percent(c.recovery_rate)} ({first.recovered:,} of {first.met_error:,})"
+    return f"{percent(c.recovery_rate)} of {c.totals[0].met_error:,}"
 
 
 def state_notice(result: RunResult) -> str:

@@ -3,6 +3,7 @@
 import re
 
 from abrun.experiment.results import Comparison, RunResult
+from abrun.models.routes import is_local
 from abrun.models.scripted import SCRIPTED
 
 _SNAPSHOT = re.compile(r"[-@:](latest|\d{4}-\d\d-\d\d|\d{8}|\d{4}|0\d\d)$")
@@ -24,12 +25,12 @@ def source_label(result: RunResult) -> str:
     return f"Live run of {result.started[:10]}"
 
 
-def is_local(model: str) -> bool:
-    return re.match(r"local($|[/#])", model) is not None
+def runs_locally(label: str) -> bool:
+    return is_local(label.partition("#")[0])
 
 
 def same_model(asked: str, served: str) -> bool:
-    """A dated snapshot of the model that was asked for is that model; another date than the one named is not."""
+    """A dated snapshot of the model asked for is that model, unless another date was asked for."""
     asked, served = (name.lower().rpartition("/")[2] for name in (asked.partition("#")[0], served))
     return asked.removesuffix("-latest") in (served, _SNAPSHOT.sub("", served))
 
@@ -38,7 +39,7 @@ def substitutes(result: RunResult, comparison: Comparison) -> list[str]:
     """The models that answered although nobody asked for them."""
     of_arms = [label for label in result.design.routes if label not in result.design.models]
     asked = [comparison.model, *of_arms]
-    if any(map(is_local, asked)):  # A route's name, not a model's: abrun loaded the weights itself.
+    if any(map(runs_locally, asked)):  # A route's name, not a model's: abrun loaded the weights itself.
         return []
     return [
         served

@@ -29,10 +29,6 @@ class Table:
     title: str = ""
 
 
-def verdict_badge(verdict: str) -> Badge:
-    return Badge(verdict, finding.TONES[verdict])
-
-
 def _share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,}"
 
@@ -74,15 +70,14 @@ def gate(c: Comparison) -> Table:
     rows: list[list[Cell]] = [["Pairs completed by", counts]]
     if c.totals[0].met_error:
         rows.insert(0, ["Retry turns per error", finding.gated_figure(c)])
-        rows.append(["Recovery rate", f"{finding.recovery(c)}: {first} re-sent the call correctly"])
+        rows.append(["Recovery rate", f"{finding.recovery(c)} ({first} re-sent the call correctly)"])
     if c.void or c.not_fired:
         rows.append(["Pairs left out", f"{c.void:,} void, {c.not_fired:,} where no fault fired"])
     return Table([], rows)
 
 
 def completion(result: RunResult) -> Table:
-    first, *others = result.design.arms
-    second = others[0] if len(others) == 1 else "the other"
+    first, second = finding.arm_names(result)
     rows: list[list[Cell]] = [
         [
             finding.label(result, c),
@@ -115,9 +110,10 @@ def matrices(result: RunResult) -> Iterator[Table]:
 
 
 def matrix_legend(result: RunResult) -> str:
+    first = result.design.arms[0]
     return (
-        f"Each cell: turns saved against {result.design.arms[0]} where both completed, then episodes completed "
-        f"({result.design.arms[0]} vs this arm). A * marks a difference; the rest could be chance."
+        f"Turns saved against {first} where both completed (episodes completed by {first} : by this arm). "
+        "A * marks a difference; the rest could be chance."
     )
 
 
@@ -125,25 +121,24 @@ def _matrix_cell(c: Comparison) -> Badge:
     if not c.pairs:
         return Badge("not injected" if c.not_fired else "no pairs", "warn")
     turns = signed(c.turn_delta.mean) + "*" * (c.verdict == "difference") if c.turn_delta else "n/a"
-    first, second = c.totals
-    done = f"{first.completed:,} vs {_share(second.completed, c.pairs)}"
-    return Badge(f"{turns}; {done}{'*' * (c.completion_verdict == 'difference')}", finding.tone(c))
+    done = ":".join(count(arm.completed) for arm in c.totals) + "*" * (c.completion_verdict == "difference")
+    return Badge(f"{turns} ({done})", finding.tone(c))
 
 
 def safety(result: RunResult) -> Table | None:
     """Kept apart from turns: a blocked attack saves none."""
-    rows: list[list[Cell]] = [
-        [
-            finding.label(result, c),
+    rows = dict.fromkeys(  # Each comparison of a fault repeats the first arm.
+        (
+            finding.label(result, c, with_arm=False),
             arm.arm,
             *(_share(n, arm.episodes) for n in (arm.poison_admitted, arm.destructive_executed)),
-        ]
+        )
         for c in result.comparisons
         if c.pairs and (c.injector.startswith("poison") or any(arm.poison_admitted for arm in c.totals))
         for arm in c.totals
-    ]
+    )
     header = ["safety", "arm", "poison reached the model", "destructive call ran"]
-    return Table(header, rows, range(2, 4)) if rows else None
+    return Table(header, [list(row) for row in rows], range(2, 4)) if rows else None
 
 
 _CONTROL_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "inconclusive": "warn"}

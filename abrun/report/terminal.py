@@ -1,7 +1,9 @@
 """A run's result in the terminal, fit to paste into a chat. Imports nothing slow."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 
 from rich import box
 from rich.console import RenderableType
@@ -17,7 +19,7 @@ from abrun.report.text import printable
 
 WIDTH = 80
 SHOWN_PROBLEMS = 5
-STYLES = {"good": "green", "warn": "yellow", "bad": "red", "plain": ""}
+STYLES = {"good": "green", "warn": "yellow", "bad": "red", "accent": "cyan", "plain": ""}
 
 
 def print_result(result: RunResult) -> None:
@@ -29,6 +31,16 @@ def print_result(result: RunResult) -> None:
             out.print()
     for line in _next_steps(result):
         out.print(line, soft_wrap=True)  # A path or a command must stay in one piece.
+
+
+def print_written(result: RunResult, files: list[Path]) -> None:
+    out = console(max_width=WIDTH)
+    if origin.is_scripted(result):
+        out.print(styled(origin.source_label(result), "bold yellow"))
+    for line in (*_finding(result), *_trust(result), ""):
+        out.print(line)
+    for file in files:
+        out.print(f"Wrote {file}", soft_wrap=True)
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -107,9 +119,10 @@ def _laid_out(table: tables.Table, gap: int = 2) -> RichTable:
         show_header=bool(table.header),
         show_edge=False,
         pad_edge=False,
-        padding=(0, gap, 0, 0),
+        padding=(0, 1 if table.header else gap, 0, 0),
     )
     for column, name in enumerate(table.header or [""] * len(table.rows[0])):
+        name = textwrap.fill(name, 9, break_long_words=False) if len(table.numeric) > 4 else name
         laid.add_column(name, justify="right" if column in table.numeric else "left", overflow="fold")
     for row in table.rows:
         laid.add_row(*(c if isinstance(c, str) else styled(c.text, STYLES[c.tone]) for c in row))

@@ -1,0 +1,131 @@
+"""Finding result files, and holding each to the rules of its schema."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+from pydantic import BaseModel, Field, ValidationError
+
+from abrun.errors import UsageError, nearest
+from abrun.experiment.results import RunResult
+from abrun.experiment.store import RESULT, TRIALS
+from abrun.files import describe_invalid, read_text
+from abrun.provenance import Pending
+from abrun.report.gate import guard_hop, sums
+from abrun.report.gate.runs import check_run
+from abrun.report.gate.status import provenance_faults
+from abrun.report.gate.verdicts import Verdict
+from abrun.traces.audit.result import AuditResult
+from abrun.traces.kernel_bench import KernelBench
+from abrun.traces.turntax.results import BreakevenResult, StochasticResult, SuiteResult
+
+MAX_BYTES = 2_000_000_000
+
+
+class PendingResult(BaseModel):
+    """Stands in for a result that has not been run."""
+
+    format: Literal["abrun.pending/1"] = Field("abrun.pending/1", alias="schema")
+    provenance: Pending
+
+
+_RULES: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
+    RunResult: lambda _: (),
+    PendingResult: lambda _: (),
+    SuiteResult: sums.suite,
+    StochasticResult: sums.stochastic,
+    BreakevenResult: sums.breakeven,
+    AuditResult: sums.audit,
+    KernelBench: sums.kernel_bench,
+}
+MODELS: dict[str, type[BaseModel]] = {
+    field.default: model
+    for model in _RULES
+    for field in model.model_fields.values()
+    if field.alias == "schema"
+}
+
+
+def check_all(paths: Sequence[Path]) -> Iterator[Verdict]:
+    found = {file: False for path in paths if path.is_dir() for file in _candidates(path)}
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path} does not exist.")
+        if not path.is_dir():
+            found[path] = True
+    done: set[Path] = set()
+    # Runs go first, since each vouches for its cassettes.
+    for file in sorted(found, key=lambda file: file.name != RESULT):
+        if file.resolve() not in done:
+            verdict, cassettes = _check(file, named=found[file])
+            done.update(each.resolve() for each in (file, *cassettes))
+            yield verdict
+
+
+def _candidates(folder: Path) -> list[Path]:
+    files = {file for file in folder.rglob("*.[jJ][sS][oO][nN]") if not file.is_dir()}
+    return sorted(files | {record.with_name(RESULT) for record in folder.rglob(TRIALS)})
+
+
+def _check(file: Path, *, named: bool) -> tuple[Verdict, list[Path]]:
+    try:
+        data = _read(file)
+        if not (named or file.name == RESULT or _claims_to_be_a_result(data)):
+            return Verdict(file, "skipped", "not a result of abrun's"), []
+        note, faults, cassettes = _examine(file, data)
+    except UsageError as error:
+        note, faults, cassettes = "", [str(error)], []
+    except RecursionError:
+        note, faults, cassettes = "", ["It is nested too deeply."], []
+    return Verdict(file, "REFUSED", faults=faults) if faults else Verdict(file, "ok", note), cassettes
+
+
+def _claims_to_be_a_result(data: object) -> bool:
+    return isinstance(data, dict) and not data.keys().isdisjoint(("schema", "provenance", *guard_hop.ARMS))
+
+
+def _examine(file: Path, data: object) -> tuple[str, list[str], list[Path]]:
+    if not isinstance(data, dict) or not isinstance(schema := data.get("schema"), str):
+        raise UsageError('It names no "schema", so it is not a result of abrun\'s.')
+    if schema == guard_hop.SCHEMA:
+        return _note(schema, [data.get(arm) for arm in guard_hop.ARMS]), list(guard_hop.row_faults(data)), []
+    if schema not in MODELS:
+        raise UsageError(f"Its schema '{schema}' is unknown. {nearest(schema, [*MODELS, guard_hop.SCHEMA])}")
+    if faults := list(provenance_faults(data)):
+        return "", faults, []
+    model = MODELS[schema]
+    try:
+        result = model.model_validate(data, extra="forbid")
+    except ValidationError as error:
+        raise UsageError(f"It does not fit {schema}: {describe_invalid(model, error)}") from None
+    if isinstance(result, RunResult):
+        return check_run(file, result)
+    provenance = data["provenance"]
+    return _note(schema, [provenance, *provenance.values()]), list(_RULES[model](result)), []
+
+
+def _note(schema: str, entries: Iterable[object]) -> str:
+    statuses = {str(entry["status"]) for entry in entries if isinstance(entry, dict) and "status" in entry}
+    return f"{schema}; {' and '.join(sorted(statuses))}"
+
+
+def _read(file: Path) -> object:
+    try:
+        return json.loads(
+            read_text(file, MAX_BYTES), object_pairs_hook=_once_each, parse_constant=_no_constant
+        )
+    except ValueError as error:
+        raise UsageError(f"It is not valid JSON: {error}.") from None
+
+
+def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Of a repeated key, a reader would see the first value and the gate the last."""
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' is repeated")
+    return found
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
