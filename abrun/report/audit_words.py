@@ -31,7 +31,8 @@ def finding(result: AuditResult) -> str:
     if result.addressable is None:
         return "These logs hold no tool call, so the kernel would have had nothing to do."
     calls = f"{totals.addressable_calls:,} of {plural(totals.calls, 'call')}"
-    opening = f"The kernel could address {'up to ' if totals.addressable_calls else ''}{calls}, {_share(result.addressable)}"
+    limit = "up to " if totals.addressable_calls else ""
+    opening = f"The kernel could address {limit}{calls}, {_share(result.addressable)}"
     kinds = [
         plural(number, noun)
         for number, noun in (

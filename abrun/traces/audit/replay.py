@@ -1,7 +1,5 @@
 """One episode's calls through the kernel, with the recorded results standing in for the tools."""
 
-from collections.abc import Hashable
-
 import orjson
 
 from abrun.episode import Turn, canonical_arguments
@@ -33,7 +31,7 @@ class Replay:
         self._logs_its_checks = logged.format == "claude-code"
         self._kernel = Kernel(setting.toolbox)
         self._tools: dict[str, tuple[Tool, Sums]] = {}
-        self._reads: dict[Hashable, tuple[int, int | None]] = {}
+        self._reads: dict[int, tuple[int, int | None]] = {}
         self._failed_writes: set[int] = set()
         self._failed_tools: set[str] = set()
         self._open_errors: dict[str, list[int]] = {}
@@ -185,7 +183,7 @@ class Replay:
         self._reads.clear()
         if name not in self._failed_tools and not step.failed:
             return ""
-        key = hash(_identity(name, step.call))
+        key = _identity(name, step.call)
         repeated = key in self._failed_writes
         if step.failed:
             self._failed_tools.add(name)
@@ -211,12 +209,12 @@ def _denied(marks: tuple[Mark, ...]) -> bool:
     return any(mark.kind in ("policy", "taint") for mark in marks)
 
 
-def _identity(name: str, call: Call) -> Hashable:
+def _identity(name: str, call: Call) -> int:
     """Equal for calls that differ only in key order and spacing."""
     try:
         canonical = orjson.dumps(orjson.loads(call.arguments), option=orjson.OPT_SORT_KEYS)
         if b"e+" not in canonical:  # orjson reads a very long integer as a float, and so loses digits.
-            return name, canonical
+            return hash((name, canonical))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         pass
-    return name, canonical_arguments(call.arguments.strip() or "{}").encode(errors="replace")
+    return hash((name, canonical_arguments(call.arguments.strip() or "{}").encode(errors="replace")))
