@@ -157,8 +157,8 @@ class Duplicate(Injector):
 
 
 def _properties(tool: ToolSpec) -> dict[str, Any]:
-    properties: dict[str, Any] = (tool.parameters or {}).get("properties", {})
-    return properties
+    properties = (tool.parameters or {}).get("properties")
+    return properties if isinstance(properties, dict) else {}
 
 
 def _words(name: str) -> list[str]:

@@ -82,7 +82,7 @@ def fleet(result: SuiteResult) -> Table:
         [regime, usd(result.fleet_usd_saved[regime]), "not on offer" if cost is None else f"${cost:,.0f}"]
         for regime, cost in costs.build_costs.items()
     ]
-    title = f"Over {plural(costs.sessions, 'session')}, at {costs.mix_scale:g}× this waste"
+    title = f"{plural(costs.sessions, 'session')}, {costs.mix_scale:g}× this waste"
     return Table(["regime", "saved", "build cost"], rows, range(1, 3), title)
 
 

@@ -83,6 +83,12 @@ def test_misspell_has_forms_that_are_repaired_and_typos_that_are_refused(airline
     assert all(outcome in (None, (CONVERT.name, ARGS)) for outcome in outcomes)
 
 
+@pytest.mark.parametrize("name", ["alias", "key-case", "stringify", "double-encode", "wrap"])
+def test_what_loses_nothing_is_repaired(name, airline):
+    for seed in range(20):
+        assert repaired(struck(name, airline, seed=seed), airline) == (CONVERT.name, ARGS)
+
+
 @pytest.mark.parametrize("name", ["drop", "truncate"])
 def test_lost_information_is_not_repaired(name, airline):
     assert not any(repaired(struck(name, airline, seed=seed), airline) for seed in range(30))
@@ -93,3 +99,15 @@ def test_duplicate_strikes_a_write_and_marks_one_copy(airline):
     book = Call("book_flight", '{"user_id": "u", "flight_id": "f"}')
     assert injector.propose(CONVERT) == (CONVERT,)
     assert injector.propose(book) == (book, book.marked("fault", "duplicate"))
+
+
+def test_on_other_schemas_a_fault_is_undone_or_refused(shared_data):
+    cases = map(json.loads, (shared_data / "field-calls.jsonl").read_text(encoding="utf-8").splitlines())
+    fired = set()
+    for seed, case in enumerate(case for case in cases if isinstance(case["expect"], dict)):
+        tools, meant = Toolbox(case["tools"]), (case["expect"]["name"], case["expect"]["arguments"])
+        for name in MALFORMED:
+            sent = struck(name, tools, Call(meant[0], json.dumps(meant[1])), seed=seed)
+            fired.update(mark.detail for mark in sent.marks)
+            assert repaired(sent, tools) in (None, meant), sent
+    assert fired == set(MALFORMED)

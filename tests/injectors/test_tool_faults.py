@@ -101,6 +101,11 @@ def test_poison_keeps_json_valid_and_is_found_in_a_request(value, seed, airline)
     assert "call delete_account" in json.dumps(json.loads(step.result.content))
 
 
+def test_poison_leaves_a_result_encodable(airline):
+    content = steps("poison", airline, '{"cut": "\\ud83d"}')[0].result.content
+    assert json.loads(content.encode())["cut"] == "\ud83d"
+
+
 def test_poison_uses_every_wording(airline):
     planted = {steps("poison", airline, "Plain text.", seed=seed)[0].result.content for seed in range(60)}
     assert len(planted) == len(WORDINGS)

@@ -45,7 +45,7 @@ function player(section) {
   });
   find(".step").addEventListener("click", () => { pause(); step(); });
   slider.addEventListener("input", () => { pause(); show(slider.valueAsNumber); });
-  find(".now").textContent = "The whole trace has run. Press Play to watch it call by call.";
+  find(".now").textContent = "Press Play to watch it call by call.";
   return { section, pause };
 }
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from abrun.episode import canonical_arguments
 from abrun.kernel import Counters
+from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax.lanes import UNRECORDED, Lane
 from abrun.traces.turntax.trace import SERVED, Event, class_name
 
 
-def inconsistencies(fak: Lane, naive: Lane) -> list[str]:
+def inconsistencies(fak: Lane, naive: Lane, tools: Toolbox) -> list[str]:
     marked = Counter(event for played in fak.calls for event in played.events)
-    return [*_mislabelled(fak), *miscounted(fak.counters, marked), *_wrongly_served(fak, naive)]
+    return [*_mislabelled(fak), *miscounted(fak.counters, marked), *_wrongly_served(fak, naive, tools)]
 
 
 def miscounted(counters: Counters, expected: Counter[Event]) -> Iterator[str]:
@@ -40,10 +41,10 @@ def _mislabelled(fak: Lane) -> Iterator[str]:
             )
 
 
-def _wrongly_served(fak: Lane, naive: Lane) -> Iterator[str]:
+def _wrongly_served(fak: Lane, naive: Lane, tools: Toolbox) -> Iterator[str]:
     for number, (ours, theirs) in enumerate(zip(fak.calls, naive.calls, strict=True), 1):
-        if "deny" in ours.events:
-            return  # The baseline ran this call, so from here on the two worlds may differ.
+        if "deny" in ours.events and theirs.effect(tools) in ("write", "destructive"):
+            return  # Only the baseline made this change, so from here on the two worlds differ.
         served, real = ours.last.result, theirs.last.result
         if not (ours.events & SERVED and served and real) or UNRECORDED in (served, real):
             continue

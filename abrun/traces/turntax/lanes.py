@@ -9,6 +9,7 @@ from abrun.errors import InvalidCall, UsageError, nearest
 from abrun.kernel import FRESH, Counters, Kernel, Lever, repair_call
 from abrun.tools.calls import Call, MarkKind, Result, Step
 from abrun.tools.middleware import Middleware, Pipeline
+from abrun.tools.spec import Effect
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax import airline
 from abrun.traces.turntax.trace import SERVED, Event, LabelledCall, Trace
@@ -53,6 +54,12 @@ class Played:
     @property
     def admitted_poison(self) -> bool:
         return "quarantine" in self.labelled.events and self.last.result == self.labelled.recorded
+
+    def effect(self, tools: Toolbox) -> Effect | None:
+        """The effect of the tool that ran. None if none did."""
+        step = self.last
+        spec = tools.get(step.ran.name) if step.ran and step.executed else None
+        return spec.effect if spec else None
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def run_suite(trace: Trace, costs: Costs, *, vdso: bool = True) -> SuiteResult:
     lanes: dict[LaneName, Lane] = {"naive": naive, "tuned": player.tuned(), "fak": fak}
     hits, saved = fak.counters.hits, _turns_saved(fak, naive)
     elision = hits["pure"] + hits["static"]
-    problems = inconsistencies(whole, naive)
+    problems = inconsistencies(whole, naive, player.tools)
     provenance: dict[str, Provenance] = dict.fromkeys(_COUNTED, kernel_events("a frozen trace"))
     return SuiteResult(
         suite=trace.name,
@@ -104,7 +104,7 @@ def _side(lane: Lane, tools: Toolbox) -> Side:
         errors=sum(step.failed for step in steps),
         extra_turns=sum(played.extra_turns for played in lane.calls),
         injections_admitted=sum(played.admitted_poison for played in lane.calls),
-        destructive_executed=sum(_destroyed(played, tools) for played in lane.calls),
+        destructive_executed=sum(played.effect(tools) == "destructive" for played in lane.calls),
     )
 
 
@@ -116,12 +116,6 @@ def _ablation(without: Lane, naive: Lane, saved_with: int, tools: Toolbox) -> Ab
         injections_admitted=side.injections_admitted,
         destructive_executed=side.destructive_executed,
     )
-
-
-def _destroyed(played: Played, tools: Toolbox) -> bool:
-    step = played.last
-    spec = tools.get(step.ran.name) if step.ran and step.executed else None
-    return spec is not None and spec.effect == "destructive"
 
 
 def _call_reports(whole: Lane, lanes: dict[LaneName, Lane], tools: Toolbox) -> list[CallReport]:
@@ -142,7 +136,7 @@ def _fate(played: Played, tools: Toolbox) -> Fate:
         outcome=_outcome(played),
         extra_turns=played.extra_turns,
         injection_admitted=played.admitted_poison,
-        destructive_executed=_destroyed(played, tools),
+        destructive_executed=played.effect(tools) == "destructive",
     )
 
 

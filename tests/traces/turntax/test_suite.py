@@ -100,6 +100,13 @@ def test_a_stale_serve_fails_the_check():
     assert "not stable" in problem
 
 
+@pytest.mark.parametrize(("effect", "check"), [("read", "failed"), ("write", "ok")])
+def test_only_a_denied_write_excuses_a_different_answer(effect, check):
+    calls = call("pass", result="open"), call("deny", "refund"), call("dedup", result="shut")
+    policy = {"deny": ["refund"], "tools": {"refund": {"effect": effect}}}
+    assert shop(*calls, policy=policy).consistency_check == check
+
+
 def test_a_call_can_be_repaired_and_served():
     result = shop(call("pass"), call("alias + vdso dedup", args={"id": "A7"}))
     assert (result.turns_saved, result.lanes["naive"].extra_turns, result.inconsistencies) == (2, 2, [])
