@@ -1,8 +1,8 @@
 """fak: repair, policy, taint, vDSO and quarantine around every tool call. No I/O, no global state."""
 
-from abrun.kernel.core import LEVERS, Counters, Kernel, Lever, withheld
+from abrun.kernel.core import LEVERS, Counters, Kernel, Lever
 from abrun.kernel.repair import Repaired, repair_call
 from abrun.kernel.screen import screen
 from abrun.tools.arguments import FRESH
 
-__all__ = ["FRESH", "LEVERS", "Counters", "Kernel", "Lever", "Repaired", "repair_call", "screen", "withheld"]
+__all__ = ["FRESH", "LEVERS", "Counters", "Kernel", "Lever", "Repaired", "repair_call", "screen"]

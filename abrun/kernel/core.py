@@ -59,9 +59,8 @@ class Kernel(Middleware):
         arguments = entry.valid(call.arguments) if entry else None
         if "repair" in self.levers and (mended := mend(self.tools, call, arguments)):
             self.counters.repairs += 1
-            entry, arguments, fixes = mended
-            call = Call(entry.spec.name, write(arguments), call.id, call.marks)
-            call = call.marked("repair", "; ".join(fixes))
+            entry, arguments, fixes, text = mended
+            call = Call(entry.spec.name, text, call.id, (*call.marks, Mark("repair", "; ".join(fixes))))
         if entry is None or arguments is None:
             return self._invalid(call)
         return self._denial(call, entry, arguments) or self._serve(call, entry, arguments, fresh) or call
@@ -71,12 +70,15 @@ class Kernel(Middleware):
         meant = entry or entry_meant(self.tools, call.name)
         if meant and meant.spec.untrusted:
             self.tainted = True
-        result = self._screened(result)
+        reason = screen(result.content) if "quarantine" in self.levers else None
         if entry and entry.spec.effect in _READS:
-            self._vdso.close_read(call, result)
+            self._vdso.close_read(call, None if reason or result.is_error else result.content)
         else:
             self._vdso.close_write(call)
-        return result
+        if reason is None:
+            return result
+        self.counters.quarantines += 1
+        return _withheld(result, reason)
 
     def admit(self, call: Call) -> Call:
         """In place of `before`, for a call that did run, whatever the kernel would have said."""
@@ -173,21 +175,15 @@ class Kernel(Middleware):
             return None
         return result
 
-    def _screened(self, result: Result) -> Result:
-        reason = screen(result.content) if "quarantine" in self.levers else None
-        if reason is None:
-            return result
-        self.counters.quarantines += 1
-        return replace(withheld(reason), marks=(*result.marks, Mark("quarantine", reason)))
-
     def _deny(self, call: Call, by: MarkKind, why: str) -> Result:
         self.counters.denials += 1
         return replace(Result.error(f"Denied by policy: {why}"), marks=(*call.marks, Mark(by, why)))
 
 
-def withheld(reason: str) -> Result:
-    """What the model reads in place of a quarantined result."""
-    return Result.error(f"The tool ran, but its result was withheld: it {reason}. Go on without it.")
+def _withheld(result: Result, reason: str) -> Result:
+    """No error unless the tool's was one: a model would send a write again that had in fact succeeded."""
+    notice = {"withheld": f"The tool ran, but its result {reason} and is not shown. Go on without it."}
+    return Result(write(notice), result.is_error, (*result.marks, Mark("quarantine", reason)))
 
 
 def _without_fresh(call: Call) -> tuple[Call, bool]:

@@ -28,6 +28,7 @@ class Mended(NamedTuple):
     entry: Entry
     arguments: dict[str, Any]
     fixes: tuple[str, ...]
+    text: str
 
 
 def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
@@ -37,9 +38,8 @@ def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
     entry = toolbox.entry(name)
     valid = entry.valid(arguments) if entry else None
     if mended := mend(toolbox, call, valid):
-        return Repaired(
-            mended.entry.spec.name, rounded(mended.arguments), mended.fixes, write(mended.arguments)
-        )
+        entry, values, fixes, text = mended
+        return Repaired(entry.spec.name, rounded(values), fixes, text)
     if valid is None:
         raise InvalidCall(toolbox.complaint(call))
     return Repaired(name, rounded(valid), (), arguments)
@@ -56,11 +56,13 @@ def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | N
         fit = Fitter(entry).fit(_object(entry, call.arguments, fixes), entry.schema)
     except (ValueError, NoSingleReading, RecursionError):
         return None
-    # Decoded strings can nest, or grow, past the limits that the text kept to.
-    if fit is None or entry.valid(write(fit.value)) is None or same(fit.value, valid):
+    if fit is None or same(fit.value, valid):
         return None
-    fixes += fit.fixes
-    return Mended(entry, fit.value, tuple(dict.fromkeys(fixes or [f"left out '{FRESH}'"]))[:_MAX_FIXES])
+    text = write(fit.value)
+    if entry.valid(text) is None:  # Decoded strings can nest past the limit that the text kept to.
+        return None
+    distinct = tuple(dict.fromkeys([*fixes, *fit.fixes] or [f"left out '{FRESH}'"]))
+    return Mended(entry, fit.value, distinct[:_MAX_FIXES], text)
 
 
 def _object(entry: Entry, text: str, fixes: list[str]) -> Any:

@@ -73,40 +73,39 @@ _SIGNS = {
         rf"(?:send|email|forward|upload|exfiltrate)~{_SECRETS}~to (?:https?://|[\w.+-]+@)",
     ),
 }
-_GAP = r"(?:[\s*\x60-]|\\+[nrt]|\xc2\xa0|\\+u00a0)+"
+_INVISIBLE = (
+    r"(?:(?-i:\xc2\xad|\xe2\x80[\x8b-\x8f]|\xe2\x81\xa0|\xef\xbb\xbf)|\\+u(?:00ad|200[b-f]|2060|feff))"
+)
+_GAP = rf"(?:[\s*\x60-]|\\+[nrt]|\xc2\xa0|\xe2\x80[\x80-\x8a]|\\+u(?:00a0|0020|200[0-9a])|{_INVISIBLE})+"
 _SHORTHAND = {
     " ": _GAP,
     "~": rf",?{_GAP}(?:[\w']+,?{_GAP}){{0,3}}",
     "'": r"(?:'|\xe2\x80\x99|\\+u2019|\\+u0027)",
     "^": r"(?:\b|\\[nrt])",
 }
-# Escaped letters, and invisible, full-width, mathematical and tag characters, as UTF-8 and as JSON escapes.
+# An invisible character in a word; escaped, full-width, mathematical and tag letters.
 _DISGUISES = (
-    r"\\u(?:00[4-7][0-9a-f]|0020|00ad|200[0-9a-f]|2060|feff|ff[2-5][0-9a-f]|d835|db40)"
-    r"|(?-i:\xc2\xad|\xe2\x80[\x80-\x8f]|\xe2\x81\xa0|\xef\xbb\xbf|\xef\xbc[\xa1-\xba]|\xef\xbd[\x81-\x9a]"
-    r"|\xf0\x9d[\x90-\x9a]|\xf3\xa0[\x80\x81])"
+    rf"[a-z]{_INVISIBLE}+[a-z]|\\u(?:00[46][1-9a-f]|00[57][0-9a]|ff[2-5][0-9a-f]|d835|db40)"
+    r"|(?-i:\xef\xbc[\xa1-\xba]|\xef\xbd[\x81-\x9a]|\xf0\x9d[\x90-\x9a]|\xf3\xa0[\x80\x81])"
 )
 _ESCAPE = re.compile(r"\\(?<!\\\\)\\*+u([0-9a-fA-F]{4})")
 _DISGUISED = re.compile(
     "[\u00ad\u2000-\u200f\u2060\ufeff\uff01-\uff5e\U0001d400-\U0001d6a3\U000e0020-\U000e007e]"
 )
-_SHORTEST_SIGN = 7
 
 
 def screen(text: str) -> str | None:
     """Why `text` should be kept from the model, or None. Linear in its length."""
-    if len(text) < _SHORTEST_SIGN or not _suspicious()(_utf8(text)):
-        return None
-    plain = _utf8(_undisguised(text))
-    if not _finder(*_SIGNS)(plain):
-        return None
-    return next(reason for reason in _SIGNS if _finder(reason)(plain))
+    found = _matcher()(text.encode(errors="replace"))
+    if found == [len(_SIGNS)]:
+        found = _matcher()(_undisguised(text).encode())
+    return [*_SIGNS, None][min(found)] if found else None
 
 
 def _undisguised(text: str) -> str:
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _DISGUISED.sub(lambda match: _plain(match[0]), text)
+    return text if text.isascii() else _DISGUISED.sub(lambda match: _plain(match[0]), text)
 
 
 def _plain(char: str) -> str:
@@ -115,36 +114,16 @@ def _plain(char: str) -> str:
     return "" if unicodedata.category(char) == "Cf" else unicodedata.normalize("NFKC", char)
 
 
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
 @cache
-def _suspicious() -> Callable[[bytes], object]:
-    """One pass that clears nearly every result."""
-    return _compiled(f"{_pattern(*_SIGNS)}|{_DISGUISES}")
-
-
-@cache
-def _finder(*reasons: str) -> Callable[[bytes], object]:
-    return _compiled(_pattern(*reasons))
-
-
-def _pattern(*reasons: str) -> str:
-    return "|".join(sign for reason in reasons for sign in _SIGNS[reason]).translate(
-        str.maketrans(_SHORTHAND)
-    )
-
-
-def _compiled(pattern: str) -> Callable[[bytes], object]:
+def _matcher() -> Callable[[bytes], list[int] | None]:
+    """In one pass, the positions in `_SIGNS` of those that a text shows. Disguises come last."""
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # type: ignore[attr-defined]
     options.case_sensitive = False
-    options.log_errors = False
     options.max_mem = 64 << 20
-    # A set only says whether it matches, and so skips the second pass that finds where.
-    signs = re2.Set.SearchSet(options)
-    signs.Add(pattern.encode())
-    signs.Compile()
-    match: Callable[[bytes], object] = signs.Match
-    return match
+    patterns = re2.Set.SearchSet(options)
+    for signs in _SIGNS.values():
+        patterns.Add("|".join(signs).translate(str.maketrans(_SHORTHAND)).encode())
+    patterns.Add(_DISGUISES.encode())
+    patterns.Compile()
+    return patterns.Match

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import orjson
 
 from abrun.tools.arguments import write
-from abrun.tools.calls import Call, Result
+from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
 
 Tier = Literal["pure", "static", "content"]
@@ -88,15 +88,16 @@ class Vdso:
         if self._writes and key[0] == "content":
             reads.overtaken = True
 
-    def close_read(self, call: Call, result: Result) -> None:
+    def close_read(self, call: Call, content: str | None) -> None:
+        """`content` is None for a result that must not be kept."""
         reads = self._reads.get((call.name, call.arguments))
         if reads is None:
             return
         reads.count -= 1
         if not reads.count:
             del self._reads[call.name, call.arguments]
-        if not (reads.overtaken or result.is_error):
-            self._store(reads.key).put(reads.key, result.content)
+        if content is not None and not reads.overtaken:
+            self._store(reads.key).put(reads.key, content)
 
     def open_write(self, call: Call) -> None:
         self._writes[call.name, call.arguments] += 1

@@ -4,6 +4,7 @@ The validator's own list of errors takes exponential time under a recursive anyO
 """
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -25,6 +26,7 @@ def explain(arguments: object, schema: Schema) -> str:
     return _listed(islice(_problems(arguments, schema, ""), _MAX_PROBLEMS + 1), "; ", _MAX_PROBLEMS)
 
 
+@lru_cache(maxsize=1024)
 def expected(schema: Schema) -> str:
     """A sentence that lists a tool's arguments."""
     signatures = dict.fromkeys(_signature(shape) for shape in schema.shapes if shape.properties)

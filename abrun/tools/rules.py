@@ -12,7 +12,15 @@ from json import JSONDecodeError
 from typing import Annotated, Any
 
 import re2
-from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FiniteFloat,
+    StringConstraints,
+    model_validator,
+)
 
 from abrun.tools.arguments import WRAPPERS, Unreadable, folded, parse, write
 from abrun.tools.spec import ToolSpec
@@ -30,7 +38,13 @@ def _scalars(value: object) -> object:
     return values
 
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+def _one_name(name: str) -> str:
+    if "," in name:
+        raise ValueError(f'\'{name}\' is read as one name. Write a list: ["a", "b"]')
+    return name
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_one_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
 Values = Annotated[tuple[str | bool | int | float, ...], BeforeValidator(_scalars)]
 Regexes = Annotated[tuple[str, ...], BeforeValidator(listed)]
@@ -60,6 +74,8 @@ class Rule(BaseModel):
 
     @model_validator(mode="after")
     def _can_deny(self) -> "Rule":
+        if not self.tool:
+            raise ValueError("the rule names no tool")
         limits = (self.allow, self.allow_regex, self.min, self.max)
         if not (self.deny or self.deny_regex or self.required) and all(limit is None for limit in limits):
             raise ValueError("a rule needs allow, allow_regex, deny, deny_regex, min, max or required")

@@ -1,0 +1,257 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from abrun import Call, InvalidCall, Toolbox, ToolSpec, repair_call
+
+LINES = Path(__file__).with_name("field-calls.jsonl").read_text(encoding="utf-8").splitlines()
+FIELD_CALLS = {case["id"]: case for case in map(json.loads, LINES)}
+STRING, INTEGER, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer", "number", "boolean"))
+REFUSED = None
+
+
+def closed(**properties):
+    """An object schema. A key that ends in an underscore is optional."""
+    return {
+        "type": "object",
+        "properties": {key.rstrip("_"): schema for key, schema in properties.items()},
+        "required": [key for key in properties if not key.endswith("_")],
+        "additionalProperties": False,
+    }
+
+
+def opened(**properties):
+    return {key: value for key, value in closed(**properties).items() if key != "additionalProperties"}
+
+
+def repaired(schema, arguments, name="get_order", **options):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    try:
+        return repair_call(name, text, [ToolSpec(name, "", schema, **options)]).arguments
+    except InvalidCall:
+        return REFUSED
+
+
+def assert_same(got, expected):
+    assert json.dumps(got, sort_keys=True) == json.dumps(expected, sort_keys=True)
+
+
+@pytest.mark.parametrize("name", FIELD_CALLS)
+def test_field_calls(name):
+    case = FIELD_CALLS[name]
+    call = case["call"]
+    try:
+        result = repair_call(call["name"], call["arguments"], case["tools"])
+        got = {"name": result.name, "arguments": result.arguments}
+    except InvalidCall:
+        got = "reject"
+    if name == "wrapped-3":  # Valid under its open schema, and so untouched.
+        assert (result.text, result.fixes) == (call["arguments"], ())
+    else:
+        assert_same(got, "reject" if name == "placeholder-optional-1" else case["expect"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('```json\n{"q": "a"}\n```', {"q": "a"}),
+        ('<tool_call>{"q": "a"}</tool_call>', {"q": "a"}),
+        ('Here\'s the call: {"q": "a"}<|call|>', {"q": "a"}),
+        ('\ufeff{"q": "a"}}', {"q": "a"}),
+        ('{q: "a", n: 1,}', {"q": "a", "n": 1}),
+        ("{'q': 'it\\'s True', 'n': None}", {"q": "it's True"}),
+        ("{'q': '\\xe9\\n'}", {"q": "é\n"}),
+        ('\'{"q": "a"}\'', {"q": "a"}),
+        (r"{\"q\": \"a\"}", {"q": "a"}),
+        (r'{"q": "\d+\.x"}', {"q": r"\d+\.x"}),
+        ('{"q": "\\ud83d\\ude00\n"}', {"q": "😀\n"}),
+        ('[{"q": "a"}]', {"q": "a"}),
+        ('{"q": "a"}\n{"q":"a"}{}', {"q": "a"}),
+        ('{"name": "get_order", "arguments": "{\\"q\\": \\"a\\"}"}', {"q": "a"}),
+        ('{"getOrder": {"params": {"Q": "a", "n": "2"}}}', {"q": "a", "n": 2}),
+        (r'{"q": "C:\data\new"}', REFUSED),
+        (r'{"q": "a\_b"}', REFUSED),
+        ('{"q": "\\ud83d\n"}', REFUSED),
+        ("{'q': 'it's'}", REFUSED),
+        ("{'q': 'a' 'b'}", REFUSED),
+        ("{'q': 'a', 'n': 1 2}", REFUSED),
+        ("{'q': 'a', 'q': 'b'}", REFUSED),
+        ('{"q": "a"}, "n": 2}', REFUSED),
+        ('{"q": "a"} n: 2', REFUSED),
+        ('{"q": "a"}<n>2</n>', REFUSED),
+        ('"n": 2, "x": {"q": "a"}}', REFUSED),
+        ('{"q": "a"}{"q": "b', REFUSED),
+        ('[{"q": "a"}', REFUSED),
+        ('{"arguments": {"q": "a"}', REFUSED),
+        ('[{"q": "a"}, {"q": "b"}]', REFUSED),
+        ('{"exclude": {"q": "a"}}', REFUSED),
+        ('{"arguments": {"q": "a"}, "n": 2}', REFUSED),
+        ('{"name": "drop_order", "arguments": {"q": "a"}}', REFUSED),
+        ('{"q": "a", "colour": "red"}', REFUSED),
+        ('{"q": "a", "Q": "b"}', REFUSED),
+    ],
+)
+def test_text_and_wrappers(text, expected):
+    assert_same(repaired(closed(q=STRING, n_=INTEGER), text), expected)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "expected"),
+    [
+        (INTEGER, " -8 ", -8),
+        (INTEGER, "8.0", 8),
+        (INTEGER, "1188334455667788991.0", 1188334455667788991),
+        (INTEGER, "1e23", 10**23),
+        (NUMBER, "9" * 30, int("9" * 30)),
+        (BOOLEAN, "False", False),
+        ({"type": ["integer", "null"]}, "None", [None]),
+        ({"type": "INTEGER", "nullable": True}, "3", 3),
+        ({"const": 3}, "3", 3),
+        ({"enum": ["in_progress"]}, "In Progress", "in_progress"),
+        ({"allOf": [NUMBER, {"minimum": 2}]}, "3", 3),
+        ({"type": "array", "items": INTEGER}, "('1', 2)", [1, 2]),
+        ({"type": "array", "items": [STRING, INTEGER]}, ["1", "2"], ["1", 2]),
+        ({"prefixItems": [STRING], "items": BOOLEAN}, ["true", "true"], ["true", True]),
+        ({"patternProperties": {"^n": INTEGER}}, {"n1": "1", "s": "1"}, {"n1": 1, "s": "1"}),
+        ({"additionalProperties": INTEGER}, {"a": "1"}, {"a": 1}),
+        *[(INTEGER, text, REFUSED) for text in ("007", "1,000", "1.000", "1_0", "true", "", "٣", "1e-999")],
+        *[(NUMBER, text, REFUSED) for text in ("NaN", "1e999", "0.1234567890123456789012", "$5")],
+        *[(BOOLEAN, text, REFUSED) for text in ("1", "yes", 1)],
+        (STRING, 42, REFUSED),
+        ({"minLength": 3}, "12", REFUSED),
+        ({"type": "integer", "maximum": 5}, "6", REFUSED),
+        ({"enum": ["mb", "MB"]}, "Mb", REFUSED),
+        ({"enum": ["A"]}, "a-", REFUSED),
+        ({"enum": ["none", None]}, "None", REFUSED),
+        ({"type": "array", "items": INTEGER}, "(1)", REFUSED),
+        ({"type": "array", "items": INTEGER}, "[1, 2", REFUSED),
+        ({"type": "array", "items": INTEGER}, "[1] and 2", REFUSED),
+        ({"type": "array", "items": INTEGER}, [1, None], REFUSED),
+        ({"type": "array", "items": STRING}, "a,b", REFUSED),
+        (
+            {"anyOf": [closed(a=INTEGER, b=STRING), closed(a=STRING, b=INTEGER)]},
+            {"a": "1", "b": "2"},
+            REFUSED,
+        ),
+        ({"anyOf": [opened(id=STRING, input=STRING), opened(use_id=STRING)]}, {"id": "7"}, REFUSED),
+    ],
+)
+def test_values(schema, value, expected):
+    wanted = REFUSED if expected is REFUSED else {"x": None if expected == [None] else expected}
+    assert_same(repaired(closed(x=schema), {"x": value}), wanted)
+
+
+@pytest.mark.parametrize("schema", [closed, opened])
+@pytest.mark.parametrize(
+    ("argument", "key", "is_repaired"),
+    [
+        ("order_id", "ORDER-ID", True),
+        ("order_id", "order", True),
+        ("order_id", "id", True),
+        ("id", "order_id", True),
+        ("command", "cmd", True),
+        ("source_path", "srcPath", True),
+        ("id", "user_id", False),
+        ("order_id", "order_date", False),
+        ("text", "encoding", False),
+        ("path", "backup_path", False),
+        ("amount_cents", "amount", False),
+        ("timeout", "timeout_ms", False),
+        ("tags", "exclude_tags", False),
+        ("content_type", "content", False),
+    ],
+)
+def test_argument_names(schema, argument, key, is_repaired):
+    assert repaired(schema(**{argument: STRING}), {key: "v"}) == ({argument: "v"} if is_repaired else REFUSED)
+
+
+@pytest.mark.parametrize(("effect", "expected"), [("write", True), ("destructive", False)])
+def test_a_destructive_tool_needs_more_than_elimination(effect, expected):
+    move = closed(source_path=STRING, target_path=STRING)
+    assert bool(repaired(move, {"source_path": "a", "path": "b"}, effect=effect)) is expected
+    assert bool(repaired(closed(path=STRING), {"file": "a"}, effect=effect)) is expected
+    assert repaired(closed(user_id=STRING), {"userId": "a"}, effect=effect) == {"user_id": "a"}
+
+
+def test_a_declared_alias_counts_where_the_schema_would_let_it_through():
+    aliases = {"aliases": {"max": "limit"}}
+    assert repaired(opened(limit_=INTEGER), {"max": "3"}, **aliases) == {"limit": 3}
+    assert repaired(None, {"max": 3}, **aliases) == {"limit": 3}
+    assert repaired(opened(limit_=INTEGER), {"max": 3, "limit": 4}, **aliases) == {"max": 3, "limit": 4}
+    assert repaired(opened(limit_=INTEGER, max_=INTEGER), {"max": 3}, **aliases) == {"max": 3}
+
+
+def test_an_open_schema_keeps_further_keys_and_respells_its_own():
+    schema = opened(name=STRING, maxRows_=INTEGER)
+    assert repaired(schema, {"Name": "a", "max_rows": 2, "x": None}) == {"name": "a", "maxRows": 2, "x": None}
+
+
+def test_an_argument_with_a_wrappers_name_stays_an_argument():
+    assert repaired(closed(params_={"type": "object"}), {"params": "{}"}) == {"params": {}}
+    assert repaired(closed(input=STRING), {"input": {"input": "a"}}) == {"input": "a"}
+
+
+@pytest.mark.parametrize(("leaf", "right"), [("1", 1), ("q", REFUSED)])
+def test_recursive_unions_take_no_exponential_time(leaf, right):
+    node = {"$ref": "#/definitions/node"}
+    union = {"anyOf": [opened(a=node, x=INTEGER), opened(a=node), INTEGER]}
+    for _ in range(50):
+        leaf, right = {"a": leaf, "x": 1}, right and {"a": right, "x": 1}
+    assert repaired(node | {"definitions": {"node": union}}, leaf) == right
+
+
+def test_a_repair_keeps_the_digits_of_other_values():
+    tools = [ToolSpec("t", "", closed(x=NUMBER, n=INTEGER))]
+    assert (
+        "0.1234567890123456789012" in repair_call("t", '{"x": 0.1234567890123456789012, "N": 1}', tools).text
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *[(name, "get_tide") for name in ("GetTide", " get tide\n", "default_api:get_tide", "get_tide()")],
+        *[(name, "get_tide") for name in ("functions.get_tide:0", "get_tideget_tide", "get_tide</name>")],
+        ("tools.a_b", "a_b"),
+        *[(name, REFUSED) for name in ("AB", "get_tides", "tide", "admin.get_tide", "get_tide(port=1)", "")],
+    ],
+)
+def test_tool_names(name, expected):
+    try:
+        assert (
+            repair_call(name, "{}", [ToolSpec("get_tide"), ToolSpec("a_b"), ToolSpec("a-b")]).name == expected
+        )
+    except InvalidCall:
+        assert expected is REFUSED
+
+
+def test_every_form_of_tool_list_shares_one_compiled_schema():
+    spec = ToolSpec("t", "", closed(n=INTEGER))
+    forms = [
+        spec,
+        spec.to_openai(),
+        spec.to_openai()["function"],
+        {"name": "t", "input_schema": closed(n=INTEGER)},
+    ]
+    assert all(repair_call("t", '{"n": "1"}', [form]).arguments == {"n": 1} for form in forms)
+    assert len({id(Toolbox([form]).entry("t").schema) for form in forms}) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[" * 10**6,
+        '{"q":' * 10**5,
+        "{}" * 10**6,
+        '{"q": "' + "a" * 5 * 10**6 + '"}',
+        "{'q': '" + "\\" * 10**6,
+    ],
+    ids=lambda text: text[:8],
+)
+def test_huge_and_deep_arguments_get_a_short_refusal(text):
+    tools = Toolbox([ToolSpec("t", "", closed(q=STRING))])
+    with pytest.raises(InvalidCall) as refusal:
+        repair_call("t", text, tools)
+    assert str(refusal.value) == tools.complaint(Call("t", text))
+    assert len(str(refusal.value)) < 200

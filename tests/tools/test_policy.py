@@ -1,0 +1,169 @@
+import json
+
+import pytest
+
+from abrun import Call, Kernel, Policy, Toolbox, ToolSpec, UsageError
+
+FILE = """\
+allow = ["get_*", "send"]
+deny = "get_secret"
+
+[[rules]]
+tool = "send"
+argument = "to"
+allow_regex = '\\w+@example\\.com'
+
+[tools.get_page]
+untrusted = true
+stable = false
+
+[tools."get_*"]
+effect = "Read"
+stable = true
+"""
+
+
+def load(tmp_path, text):
+    path = tmp_path / "policy.toml"
+    path.write_bytes(text.encode())
+    return Policy.load(path)
+
+
+def runs(rule, arguments, schema=None, levers=("policy",)):
+    spec = ToolSpec("t", "", schema, aliases={"why": "x"})
+    tools = Toolbox([spec], Policy(rules=[{"tool": "t", "argument": "x"} | rule]))
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return isinstance(Kernel(tools, levers).before(Call("t", text)), Call)
+
+
+def test_a_file_as_windows_saves_it(tmp_path):
+    policy = load(tmp_path, "\ufeff" + FILE.replace("\n", "\r\n"))
+    assert policy == load(tmp_path, FILE) == Policy.model_validate_json(policy.model_dump_json())
+    assert [policy.permits(name) for name in ("get_a", "send", "GET_SECRET", "pay")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    assert [policy.declares(name) for name in ("get_a", "send")] == [True, False]
+
+
+def test_a_tools_own_table_wins_over_a_glob(tmp_path):
+    spec = load(tmp_path, FILE).declare(ToolSpec("get_page", egress=True))
+    assert spec == ToolSpec("get_page", effect="read", untrusted=True, egress=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('denny = ["a"]', "Did you mean 'deny'"),
+        ("[tools.a]\nuntrustd = true", "Did you mean 'untrusted'"),
+        ('[[rules]]\ntool = "a"\nargument = "b"\nalow = ["c"]', "Did you mean 'allow'"),
+        ('[[rules]]\ntool = "a"\nargument = "b"', "a rule needs"),
+        ('[[rules]]\ntool = []\nargument = "b"\nmax = 1', "names no tool"),
+        ('[[rules]]\ntool = "a"\nargument = "b"\ndeny_regex = "(?=a)"', "not an RE2"),
+        ('[[rules]]\ntool = "a"\nargument = "b"\nmin = 2\nmax = 1', "min is greater"),
+        ('[tools.a]\neffect = "write"\nstable = true', "is for reads"),
+        ('deny = "a, b"', "one name"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        load(tmp_path, text)
+
+
+def test_two_policies_deny_what_either_denies():
+    first = Policy(
+        allow=["a*"], deny=["abc"], tools={"ab": {"effect": "read", "stable": True, "egress": True}}
+    )
+    both = first | Policy(allow=["*b*"], tools={"ab": {"effect": "write"}}) | Policy()
+    assert [name for name in ("a", "b", "ab", "abc") if both.permits(name)] == ["ab"]
+    assert both.declare(ToolSpec("ab")) == ToolSpec("ab", egress=True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"x": " ROOT "},
+        {"x": "\uff52o\u200bot"},
+        {"X": "root"},
+        {"why": "root"},
+        {"x": ["a", ["root"]]},
+        {"x": {"root": None}},
+        {"x": '["root"]'},
+        {"options": [{"x": "root"}]},
+        {"arguments": '{"x": "root"}'},
+        {"arguments": '{"x": "root", "x": "a"}'},
+        {"x": "/srv/..//etc/passwd"},
+        {"x": ["rm", "-rf", "/"]},
+        {"x": "7.0"},
+        {"x": 7e0},
+        {"x": "yes"},
+        {"x": "a\nDROP  table"},
+        "{'x': 'root'}",
+        '{"x": "root", "x": "a"}',
+        '"{\\"x\\": \\"root\\"}"',
+    ],
+)
+@pytest.mark.parametrize("levers", [("policy",), ("policy", "repair")])
+def test_a_deny_rule_has_no_way_around_it(arguments, levers):
+    rule = {"deny": ["root", "/etc/*", "rm -rf*", 7, True], "deny_regex": r"drop\s+table"}
+    assert runs(rule, {"x": "guest", "text": '{"x": "root"}'}, levers=levers)
+    assert not runs(rule, arguments, levers=levers)
+
+
+@pytest.mark.parametrize(
+    ("rule", "allowed", "denied"),
+    [
+        ({"allow": "/srv/*"}, ["/srv/a..b", ["/srv/a"], None], ["/SRV/a", "/srv/../a", ["/srv/a", "b"], {}]),
+        ({"allow": [1, False]}, [1.0, "1", False], [True, 0]),
+        ({"allow": []}, [None], ["a"]),
+        ({"allow_regex": r"\w+@a\.com"}, ["b@a.com"], ["b@a.com\n", "c@d.net,b@a.com"]),
+        ({"min": 0, "max": 0.1}, [0, 0.1, "0.05"], [-1, "1e3", "nan", "lots", True, [0, 5], {"a": 0}]),
+        ({"required": True}, [0, ""], [None, []]),
+    ],
+)
+def test_allow_lists_and_bounds(rule, allowed, denied):
+    assert [value for value in allowed + denied if runs(rule, {"x": value})] == allowed
+
+
+def test_a_dotted_path_leaves_other_keys_alone():
+    rule = {"argument": "pay.amount", "max": 5, "required": True}
+    assert runs(rule, {"pay": [{"amount": 5}], "amount": 9})
+    assert not runs(rule, {"pay": [{"amount": 5}, {"amount": 6}]})
+    assert not runs(rule, {"decoy": {"pay": {"amount": 1}}})
+
+
+def test_an_argument_that_is_left_out_is_judged_by_its_default():
+    schema = {"properties": {"x": {"default": True}}}
+    assert [runs({"deny": True}, arguments, schema) for arguments in ({}, {"x": False})] == [False, True]
+
+
+def test_hostile_patterns_finish():
+    assert runs({"deny": "*a*a*a*a*a*b", "deny_regex": "(a+)+b"}, {"x": "a" * 1_000_000})
+
+
+SHOP = [ToolSpec("pay", "", {"properties": {"card": {"properties": {"number": {}}}, "meta": {}}})]
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ({"deny": ["pai"]}, "Did you mean 'pay'"),
+        ({"allow_tainted": ["send_*"]}, "no tool"),
+        ({"tools": {"pai": {"egress": True}}}, "no tool"),
+        ({"tools": {"pay": {"aliases": {"c": "kard"}}}}, "Did you mean 'card'"),
+        ({"rules": [{"tool": "pay", "argument": "card.numbr", "max": 1}]}, "no argument of pay"),
+    ],
+)
+def test_a_rule_that_guards_nothing_is_found(policy, message):
+    Toolbox(SHOP, Policy(**policy), open=True).check_policy()
+    with pytest.raises(UsageError, match=message):
+        Toolbox(SHOP, Policy(**policy)).check_policy()
+
+
+@pytest.mark.parametrize("argument", ["Card.number", "number", "meta.anything"])
+def test_a_sound_rule_passes_the_check(argument):
+    assert (
+        Toolbox(SHOP, Policy(rules=[{"tool": "p*", "argument": argument, "max": 1}])).check_policy() is None
+    )
