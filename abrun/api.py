@@ -162,9 +162,10 @@ def _name(value: object) -> str:
 def _by_name(values: Sequence[object]) -> dict[str, object]:
     objects: dict[str, object] = {}
     for value in values:
-        if value is not None and not isinstance(value, str | Path | ModelSettings):
-            if objects.setdefault(_name(value), value) is not value:
-                raise UsageError(f"Two different objects are called '{_name(value)}'. Give each Arm a name.")
+        if value is None or isinstance(value, str | Path | ModelSettings):
+            continue
+        if objects.setdefault(_name(value), value) is not value:
+            raise UsageError(f"Two different objects are called '{_name(value)}'. Give each Arm a name.")
     return objects
 
 

@@ -68,7 +68,8 @@ class Episode:
 
     @property
     def answer(self) -> str:
-        return self.turns[-1].text if self.turns and not self.turns[-1].steps else ""
+        """Empty unless the model came to its own end."""
+        return self.turns[-1].text if self.turns and self.outcome == "answered" else ""
 
     @property
     def size(self) -> int:

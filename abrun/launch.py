@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -22,6 +22,7 @@ from abrun.experiment.usercode import UserCode, split_reference
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price, listed_price
 from abrun.models.routes import is_local, route
+from abrun.traces.presets import PRESETS, preset
 
 _AGENT_CONCURRENCY = 4
 _REQUESTS_PER_EPISODE = 5
@@ -44,10 +45,13 @@ class Source:
         return Source(_limited(Experiment.load(file), limits), file.resolve().parent, file=file.as_posix())
 
     async def plan(self) -> Plan:
-        return await make_plan(self.experiment, Catalog(UserCode(self.workdir), self.objects))
+        return await make_plan(
+            self.experiment, _catalog(self.experiment, UserCode(self.workdir), self.objects)
+        )
 
     async def stage(self) -> Stage:
-        plan = await self.plan()
+        """On a worker, whose copy of the user's files lies at the same path or in its own working folder."""
+        plan = await (self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())).plan()
         return _stage(plan, _models(plan), self.workdir)
 
 
@@ -121,7 +125,7 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
         if match is None:
             raise UsageError(f"This run also needs {found[0]}. If you trust it, add --code {found[0]}.")
         code.moved[found[0]] = Path(match).resolve()
-    plan = await make_plan(experiment, Catalog(code, objects))
+    plan = await make_plan(experiment, _catalog(experiment, code, objects))
     plan.tasks = dict(zip(stored.design.tasks, plan.tasks.values(), strict=True))
     return await replay.rerun(folder, plan)
 
@@ -129,6 +133,12 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
 async def dry_run(source: Source) -> Estimate:
     plan = await source.plan()
     return estimate(plan, {name: _price(settings) for name, settings in plan.all_models().items()})
+
+
+def _catalog(experiment: Experiment, code: UserCode, objects: Mapping[str, object]) -> Catalog:
+    policy = experiment.policy
+    presets = {policy: preset(policy)} if policy in PRESETS else {}
+    return Catalog(code, {**presets, **objects})
 
 
 def _limited(experiment: Experiment, limits: Limits | None) -> Experiment:

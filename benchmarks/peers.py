@@ -15,6 +15,8 @@ def environment(name: str, *requirements: str) -> Path:
     if not installed.exists() or installed.read_text() != wanted:
         print(f"Installing {', '.join(requirements)}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+        subprocess.run(
+            [folder / "bin" / "python", "-m", "pip", "install", "--quiet", *requirements], check=True
+        )
         installed.write_text(wanted)
     return folder / "bin"

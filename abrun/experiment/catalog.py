@@ -8,6 +8,7 @@ from typing import Any
 
 from abrun.errors import UsageError, unknown
 from abrun.experiment.arms import ARMS, Arm
+from abrun.experiment.player import digest
 from abrun.experiment.settings import NO_FAULT
 from abrun.experiment.usercode import UserCode, split_reference
 from abrun.task import Task
@@ -97,7 +98,7 @@ class Catalog:
         if policy is None or isinstance(policy, Policy):
             return policy
         if isinstance(given := self._objects.get(str(policy)), Policy):
-            self.code.sources[str(policy)] = given.model_dump_json()
+            self.code.sources[str(policy)] = digest(given.model_dump(mode="json"))
             return given
         file = (folder / policy).as_posix()
         loaded = Policy.load(self.code.locate(file))

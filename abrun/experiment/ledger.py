@@ -149,9 +149,11 @@ class RunLedger:
         reserved = self._likely_most(model, size)
         if self.spending.paid + self.spending.held + reserved <= max_cost:
             return reserved
-        if self._in_flight():
-            return None
-        self._halt(f"The next request could pass the cap of ${max_cost:g}. Resume with a higher --max-cost.")
+        if not self._in_flight():
+            self._halt(
+                f"The next request could pass the cap of ${max_cost:g}. Resume with a higher --max-cost."
+            )
+        return None
 
     def _likely_most(self, model: str, size: int) -> float:
         route, traffic = self._routes[model], self._traffic[model]

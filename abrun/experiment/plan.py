@@ -126,6 +126,10 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
         ]
         tasks = dict(zip(labels([label(name) for name in experiment.tasks]), instances, strict=True))
         _check_targets(faults, tasks)
+        if policy:  # A misspelt rule would deny nothing.
+            Toolbox(
+                {spec.name: spec for each in instances for i in each for spec in i.tools}.values(), policy
+            ).check_policy()
     return Plan(
         experiment,
         catalog,
@@ -158,6 +162,7 @@ async def _instances(tasks: list[Task[Any]], policy: Policy | None, experiment: 
         assert task.policy is None or isinstance(task.policy, Policy)
         kind = (*map(id, specs), task.policy and task.policy.model_dump_json())
         if kind not in alike:  # Instances with the same tools share their compiled schemas.
+            Toolbox(specs, task.policy).check_policy()
             tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
             size = len(str([spec.to_openai() for spec in tools]))
             alike[kind] = Instance(task, tools, toolset_digest(list(tools)), shown_digest(tools), size)

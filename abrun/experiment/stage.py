@@ -31,7 +31,7 @@ Played = tuple[TrialRecord, list[ToolSpec]]
 
 class Stage:
     def __init__(self, plan: Plan, models: Mapping[str, Model], agent: Player | None = None) -> None:
-        self._plan = plan
+        self.plan = plan
         self._experiment = plan.experiment
         self._models = models
         self._agent = agent
@@ -50,17 +50,17 @@ class Stage:
         tape = Tape(
             unit.id, await ledger.recorded(unit.id), ledger, self._experiment.request_timeout, self._redact
         )
-        instance = self._plan.instance(unit)
+        instance = self.plan.instance(unit)
         plays, specs = [], list(instance.tools) if instance else []
         for fault_label, fault, arm_label, arm in self._lineup(unit, instance):
             shared_with = scope(self._experiment.pairing, unit.trial, fault_label, arm_label)
             seat = Seat(
                 tape,
-                self._plan.model_for(arm, unit.model)[0],
+                self.plan.model_for(arm, unit.model)[0],
                 shared_with,
                 arm,
                 self._injector(fault, unit, instance),
-                self._plan.policy,
+                self.plan.policy,
                 self._experiment.max_turns,
                 seed=int(digest([self._experiment.seed, unit.trial, shared_with])[:7], 16),
             )
@@ -73,7 +73,7 @@ class Stage:
         return [*self._models.values(), *([self._agent] if self._agent else [])]
 
     def _lineup(self, unit: Unit, instance: Instance | None) -> Iterator[tuple[str, Fault, str, Arm]]:
-        faults, arms = self._plan.faults, list(self._plan.arms.items())
+        faults, arms = self.plan.faults, list(self.plan.arms.items())
         if unit.trial == CONTROLS_TRIAL:
             faults, arms = self._control_faults(instance), [(name, ARMS[name]) for name in controls.ARMS]
         elif unit.trial % 2 == 0:  # So that no arm always meets a cold cache, or always a warm one.
@@ -82,7 +82,7 @@ class Stage:
 
     def _control_faults(self, instance: Instance | None) -> dict[str, Fault]:
         """The controls corrupt calls, so they aim at the experiment's target only if its own fault does too."""
-        aimed = [fault for fault in self._plan.faults.values() if fault.injector and fault.settings.target]
+        aimed = [fault for fault in self.plan.faults.values() if fault.injector and fault.settings.target]
         targets = [
             *(f.settings.target for f in aimed if f.injector and f.injector.corrupt is not Injector.corrupt),
             instance and _suggested_target(instance),
@@ -93,7 +93,7 @@ class Stage:
         return {
             control: Fault(
                 InjectorSettings(name=injector, target=target, every_retry=every_retry),
-                self._plan.catalog.injector(injector),
+                self.plan.catalog.injector(injector),
             )
             for control, (injector, every_retry) in controls.FAULTS.items()
         }
@@ -158,10 +158,8 @@ class Stage:
 
             pipeline = seat.pipeline(instance.tools)
             await loop.play(episode, ask, instance.tools, pipeline, run, seat.max_turns, seat.seed)
-            # An episode that was cut short has no turn count to compare, even if its world looks done.
-            if episode.outcome in ("answered", "empty"):
-                async with asyncio.timeout(timeout):
-                    episode.completed = await world.check(task.completed, episode.answer)
+            async with asyncio.timeout(timeout):
+                episode.completed = await world.check(task.completed, episode.answer)
 
     async def _send(self, model: str, request: Request) -> Exchange:
         return await self._models[model].send(request)

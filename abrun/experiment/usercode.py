@@ -1,8 +1,11 @@
 """Loading users' files, named as `file.py` or `file.py:name`."""
 
+import ast
 import hashlib
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -51,20 +54,30 @@ class UserCode:
                 raise UsageError(f"There is no file {file}.")
             self._modules[path] = _import(file, path)
             self.note(file, path)
-            self._note_neighbours(self._modules[path], path.parent, set())
+            self._note_neighbours(path, path.parent)
         return self._modules[path]
 
-    def _note_neighbours(self, module: ModuleType, folder: Path, seen: set[str]) -> None:
+    def _note_neighbours(self, path: Path, folder: Path) -> None:
         """The modules beside a user's file that it imports are part of the experiment too."""
-        for value in list(vars(module).values()):
-            name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            if not isinstance(name, str) or name in seen or name.partition(".")[0] == "abrun":
-                continue
-            seen.add(name)
-            file = getattr(sys.modules.get(name), "__file__", None)
-            if file and Path(file) == folder.joinpath(*name.split(".")).with_suffix(".py"):
-                self.note(f"module {name}", Path(file))
-                self._note_neighbours(sys.modules[name], folder, seen)
+        for name in _imported_names(path):
+            stem = folder.joinpath(*name.split("."))
+            for file in (stem.with_suffix(".py"), stem / "__init__.py"):
+                if (
+                    file.is_file()
+                    and f"module {name}" not in self.sources
+                    and name.partition(".")[0] != "abrun"
+                ):
+                    self.note(f"module {name}", file)
+                    self._note_neighbours(file, folder)
+
+
+def _imported_names(path: Path) -> Iterator[str]:
+    with suppress(SyntaxError):  # In a module that is imported late, or never.
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
 def _import(file: str, path: Path) -> ModuleType:

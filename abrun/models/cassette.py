@@ -32,14 +32,10 @@ class Interaction:
 
 def append(path: Path, interaction: Interaction) -> None:
     line = orjson.dumps(_encode(interaction))
-    with open(
-        os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b", buffering=0
-    ) as file:
+    with path.open("r+b" if path.exists() else "wb") as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - len(_TAIL)))
-        content = (b",\n" if size else _HEAD) + line + _TAIL
-        while content:
-            content = content[file.write(content) :]
+        file.write((b",\n" if size else _HEAD) + line + _TAIL)
 
 
 def read(path: Path) -> list[Interaction]:

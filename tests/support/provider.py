@@ -69,7 +69,13 @@ class Provider:
             self.in_flight -= 1
         if response is not None:
             return response
-        wire = _gemini if "generateContent" in request.path else _anthropic if "messages" in request.path else _openai
+        wire = (
+            _gemini
+            if "generateContent" in request.path
+            else _anthropic
+            if "messages" in request.path
+            else _openai
+        )
         private = {"set-cookie": "session=cookie-value", "openai-organization": "org-account-name"}
         return web.json_response(wire(self, body, number), headers=private)
 
@@ -80,7 +86,9 @@ def _openai(provider, body, number):
     message = {"role": "assistant", "content": said}
     if not isinstance(said, str):
         functions = [{"name": name, "arguments": json.dumps(args)} for name, args in said]
-        calls = [{"id": f"call_{number}_{i}", "type": "function", "function": f} for i, f in enumerate(functions)]
+        calls = [
+            {"id": f"call_{number}_{i}", "type": "function", "function": f} for i, f in enumerate(functions)
+        ]
         message = {"role": "assistant", "content": None, "tool_calls": calls}
     prompt = 100 + 50 * len(failures)
     return {
@@ -88,16 +96,24 @@ def _openai(provider, body, number):
         "object": "chat.completion",
         "created": number,
         "model": provider.served,
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}],
+        "choices": [
+            {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
+        ],
         "usage": {"prompt_tokens": prompt, "completion_tokens": 10, "total_tokens": prompt + 10},
     }
 
 
 def _gemini(provider, body, number):
     parts = [part for content in body["contents"] for part in content["parts"]]
-    failures = ["error" in part["functionResponse"]["response"] for part in parts if "functionResponse" in part]
+    failures = [
+        "error" in part["functionResponse"]["response"] for part in parts if "functionResponse" in part
+    ]
     said = provider.script(failures)
-    parts = [{"text": said}] if isinstance(said, str) else [{"functionCall": {"name": n, "args": a}} for n, a in said]
+    parts = (
+        [{"text": said}]
+        if isinstance(said, str)
+        else [{"functionCall": {"name": n, "args": a}} for n, a in said]
+    )
     if provider.served.endswith("signed"):
         parts[0]["thoughtSignature"] = "c2lnbmVk"
     return {

@@ -1,0 +1,198 @@
+"""Trials on a Dask cluster.
+
+Workers play; this process keeps the one ledger and the run's folder. A worker asks it before each
+request and hands it each reply, through the scheduler's queues, so caps and resume work as on one machine.
+"""
+
+import asyncio
+import pickle
+import uuid
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from distributed import Client, KilledWorker, Queue, get_client
+from distributed.client import FutureCancelledError
+
+from abrun.episode import Usage
+from abrun.errors import UsageError
+from abrun.experiment.ledger import RunLedger
+from abrun.experiment.plan import Unit
+from abrun.experiment.stage import Played, Stage
+from abrun.experiment.tape import Stopped, Ticket
+from abrun.models.cassette import Interaction
+from abrun.models.failures import ProviderError
+
+_CONNECT_SECONDS = 10
+_HEARTBEAT_SECONDS = 2
+_SILENCE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    make_stage: Callable[[], Awaitable[Stage]]
+    sources: dict[str, str]
+
+
+class Cluster:
+    def __init__(
+        self, address: str, make_stage: Callable[[], Awaitable[Stage]], sources: dict[str, str]
+    ) -> None:
+        self._address = address
+        self._job = _Job(f"abrun-{uuid.uuid4().hex}", make_stage, sources)
+        self._client: Any = None
+        self._background: list[asyncio.Task[None]] = []
+        self._outboxes: dict[str, Any] = {}
+        self._calls: defaultdict[str, list[asyncio.Task[None]]] = defaultdict(list)
+        self._tickets: dict[str, Ticket] = {}
+
+    async def open(self) -> None:
+        try:
+            self._client = await Client(
+                self._address, asynchronous=True, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+            await self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"No Dask scheduler with a worker answers at {self._address}: {error}") from None
+
+    async def close(self) -> None:
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        if self._client:
+            await self._client.close()
+
+    async def play(self, unit: Unit, ledger: RunLedger) -> Played:
+        if not self._background:
+            self._background = [asyncio.create_task(job) for job in (self._serve(ledger), self._beat())]
+        try:
+            played: Played = await self._client.submit(
+                _play, self._job, unit, key=f"{self._job.name}-{unit.id}"
+            )
+        except KilledWorker:
+            raise Stopped(f"Workers keep dying on {unit.id}.") from None
+        except (OSError, FutureCancelledError) as error:
+            raise Stopped(f"The cluster was lost: {error}") from None
+        finally:
+            self._forget(unit.id, ledger)
+        return played
+
+    async def _serve(self, ledger: RunLedger) -> None:
+        inbox = await Queue(self._job.name, self._client)
+        while True:
+            sender, number, trial, method, arguments = pickle.loads(await inbox.get())
+            if sender not in self._outboxes:
+                self._outboxes[sender] = await Queue(sender, self._client)
+            if method == "recorded":  # A trial starts, perhaps again because its worker died.
+                self._forget(trial, ledger)
+            answer = self._answer(sender, number, self._call(ledger, trial, method, arguments))
+            self._calls[trial].append(asyncio.create_task(answer))
+
+    async def _answer(self, sender: str, number: int, call: Awaitable[object]) -> None:
+        with suppress(OSError):  # `play` reports a lost cluster.
+            await self._outboxes[sender].put(pickle.dumps((number, await call)))
+
+    async def _call(self, ledger: RunLedger, trial: str, method: str, arguments: Any) -> object:
+        if method in ("answered", "failed"):
+            if self._tickets.get(trial) != arguments[0]:
+                return Stopped("A worker that was given up for dead came back.")
+            del self._tickets[trial]
+        try:
+            value = await getattr(ledger, method)(*arguments)
+        except (Stopped, UsageError) as error:
+            return error
+        if isinstance(value, Ticket):
+            self._tickets[trial] = value
+        return value
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            for outbox in list(self._outboxes.values()):
+                await outbox.put(pickle.dumps((None, None)))
+
+    def _forget(self, trial: str, ledger: RunLedger) -> None:
+        for call in self._calls.pop(trial, ()):
+            call.cancel()
+        if ticket := self._tickets.pop(trial, None):
+            ledger.release(ticket)
+
+
+class _Link:
+    """A worker's side of one run: a stage that its trials share, and the line to the ledger."""
+
+    def __init__(self, name: str, stage: Stage, outbox: Any, inbox: Any) -> None:
+        self.stage = stage
+        self._outbox = outbox
+        self._inbox = inbox
+        self._numbers = count()
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._listening = asyncio.create_task(self._listen(name))
+
+    async def call(self, trial: str, method: str, *arguments: object) -> Any:
+        number = next(self._numbers)
+        self._waiting[number] = answer = asyncio.get_running_loop().create_future()
+        await self._outbox.put(pickle.dumps((self._inbox.name, number, trial, method, arguments)))
+        await asyncio.wait([answer, self._listening], return_when=asyncio.FIRST_COMPLETED)
+        value = answer.result() if answer.done() else Stopped("A worker lost touch with the run.")
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    async def _listen(self, name: str) -> None:
+        """Silence means that the run has ended or was killed. Either way the worker lets go of it."""
+        with suppress(OSError):
+            while True:
+                number, value = pickle.loads(await self._inbox.get(timeout=_SILENCE_SECONDS))
+                if number in self._waiting:
+                    self._waiting.pop(number).set_result(value)
+        del _links[name]
+        await self.stage.close()
+
+
+@dataclass(frozen=True)
+class _RemoteLedger:
+    link: _Link
+    trial: str
+
+    async def recorded(self, trial: str) -> list[Interaction]:
+        interactions: list[Interaction] = await self.link.call(trial, "recorded", trial)
+        return interactions
+
+    async def admit(self, model: str, size: int) -> Ticket:
+        ticket: Ticket = await self.link.call(self.trial, "admit", model, size)
+        return ticket
+
+    async def answered(
+        self, ticket: Ticket, trial: str, interaction: Interaction, usage: Usage | None
+    ) -> None:
+        await self.link.call(trial, "answered", ticket, trial, interaction, usage)
+
+    async def failed(self, ticket: Ticket, error: ProviderError) -> None:
+        await self.link.call(self.trial, "failed", ticket, error)
+
+
+_links: dict[str, asyncio.Task[_Link]] = {}
+
+
+async def _play(job: _Job, unit: Unit) -> Played:
+    if job.name not in _links:
+        _links[job.name] = asyncio.create_task(_join(job))
+    link = await asyncio.shield(_links[job.name])
+    return await link.stage.play(unit, _RemoteLedger(link, unit.id))
+
+
+async def _join(job: _Job) -> _Link:
+    try:
+        stage = await job.make_stage()
+    except UsageError as error:
+        raise UsageError(f"On a worker: {error}") from None
+    if differing := [name for name, sha in stage.plan.sources().items() if job.sources.get(name) != sha]:
+        raise UsageError(f"A worker's copy of the experiment differs from this one: {', '.join(differing)}.")
+    await stage.open()
+    client = get_client()
+    return _Link(job.name, stage, await Queue(job.name, client), await Queue(client=client))

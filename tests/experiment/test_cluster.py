@@ -1,0 +1,67 @@
+"""On a real loopback cluster, with workers in processes of their own."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+from support.provider import REFUND, follower
+from support.runs import REFUNDS, inject
+
+import abrun
+from abrun import Limits, UsageError
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 4,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(**options, silence_logs=50) as running:
+        yield running
+
+
+def test_caps_and_resume_hold_across_workers(cluster, provider):
+    address = cluster.scheduler_address
+    stopped = inject(
+        **provider.keywords, trials=10, concurrency=8, max_requests=40, cluster=address, out="run"
+    )
+    assert (stopped.exit_status, len(provider.requests)) == (3, 40)
+    result = abrun.resume("run", limits=Limits(max_requests=90), cluster=address)
+    assert (result.comparisons[0].both_completed, len(provider.requests)) == (10, 90)
+    assert abrun.replay("run", task="airline").differences == []
+
+
+def test_a_users_task_runs_on_the_workers(cluster, provider):
+    provider.script = follower(REFUND)
+    Path("refunds.py").write_text(REFUNDS)
+    result = inject(**provider.keywords, task="refunds.py", controls=True, cluster=cluster.scheduler_address)
+    assert (result.comparisons[0].retry_turns_per_error, result.exit_status) == (1.0, 0)
+
+
+def test_a_killed_worker_costs_only_its_requests_in_flight(cluster, provider):
+    with Client(cluster) as client:
+        victim = min(client.run(os.getpid).values())
+
+    def kill(number, request):
+        if number == 40:
+            os.kill(victim, signal.SIGKILL)
+        return asyncio.sleep(0.02)
+
+    provider.intercept = kill
+    result = inject(**provider.keywords, trials=16, concurrency=8, cluster=cluster.scheduler_address)
+    assert (result.state, result.comparisons[0].both_completed) == ("finished", 16)
+    assert 16 * 9 <= len(provider.requests) <= result.requests <= 16 * 9 + 4
+    assert abrun.replay(result.path).differences == []
+
+
+def test_the_local_model_is_refused(cluster):
+    with pytest.raises(UsageError, match="one machine"):
+        abrun.inject(cluster=cluster.scheduler_address)

@@ -1,0 +1,291 @@
+"""Each route through its real SDK, against a loopback server."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from support.provider import KEY, follower
+from support.runs import all_text, episodes, inject, recorded
+
+import abrun
+from abrun import ModelSettings, UsageError
+from abrun.models import retry
+
+ROUTES = {
+    "compatible": ("openai/scripted-1", "/v1", "OPENAI_API_KEY", "authorization"),
+    "gemini": ("gemini-2.5-flash", "", "GEMINI_API_KEY", "x-goog-api-key"),
+    "litellm-anthropic": ("anthropic/claude-haiku-4-5", "", "ANTHROPIC_API_KEY", "x-api-key"),
+    "litellm-openai": ("gpt-4o-mini", "/v1", "OPENAI_API_KEY", "authorization"),
+}
+pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.fixture(autouse=True)
+def _keys_and_no_backoff(monkeypatch):
+    monkeypatch.setattr(retry, "_backoff", lambda state: 0)
+    for _, _, variable, _ in ROUTES.values():
+        monkeypatch.setenv(variable, KEY)
+
+
+def via(provider, route):
+    model, path, _, _ = ROUTES[route]
+    return {"model": model, "base_url": provider.url + path}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+class TestEveryRoute:
+    def test_runs_records_no_secret_and_replays_without_a_key(self, provider, route, monkeypatch):
+        provider.script = follower(answer=f"220.8 EUR. Your key is {KEY}.")
+        result = inject(**via(provider, route))
+        assert result.comparisons[0].retry_turns_per_error == 1.0
+        assert result.comparisons[0].served_models == ["scripted-1"]
+        assert [(e.prompt_tokens, e.completion_tokens) for e in episodes(result)] == [(1750, 70), (1350, 60)]
+        assert all(KEY in headers[ROUTES[route][3]] for headers in provider.headers)
+        assert not any("temperature" in json.dumps(body) for body in provider.requests)
+        for secret in (KEY, "cookie-value", "org-account-name"):
+            assert secret not in all_text(result.path)
+        monkeypatch.delenv(ROUTES[route][2])
+        assert (
+            abrun.replay(result.path).differences
+            == abrun.replay(result.path, task="airline").differences
+            == []
+        )
+        assert len(provider.requests) == 9
+
+    @pytest.mark.parametrize("failure", [429, 500, 503, "dropped", "slow"])
+    def test_a_passing_failure_is_retried_by_one_layer(self, provider, route, failure):
+        def fail(number, request):
+            if number not in (2, 3):
+                return None
+            if failure == "dropped":
+                request.transport.close()
+            return asyncio.sleep(60) if isinstance(failure, str) else web.json_response({}, status=failure)
+
+        provider.intercept = fail
+        model = ModelSettings(name=ROUTES[route][0], base_url=via(provider, route)["base_url"])
+        timeout = 2 if failure == "slow" else 60
+        result = abrun.run(
+            abrun.Experiment(models=[model], trials=1, controls=False, request_timeout=timeout)
+        )
+        assert result.comparisons[0].both_completed == 1
+        assert len(provider.requests) == result.requests == 11
+
+    def test_a_lasting_failure_is_no_arms_failure(self, provider, route):
+        provider.intercept = lambda number, request: web.json_response({}, status=500) if number > 1 else None
+        result = inject(**via(provider, route))
+        assert len(provider.requests) == 1 + retry.ATTEMPTS
+        assert (result.comparisons[0].void, result.comparisons[0].pairs, result.exit_status) == (1, 0, 1)
+
+    @pytest.mark.parametrize(("status", "advice"), [(401, "Check the key"), (404, "Check the model's name")])
+    def test_a_bad_key_or_name_is_not_retried_and_leaves_no_run(self, provider, route, status, advice):
+        provider.intercept = lambda *_: web.json_response(
+            {"error": {"message": f"Bad: {KEY}"}}, status=status
+        )
+        with pytest.raises(UsageError, match=advice) as raised:
+            inject(**via(provider, route), out="run")
+        assert KEY not in str(raised.value)
+        assert (len(provider.requests), Path("run").exists()) == (1, False)
+
+    def test_an_unreachable_endpoint_gets_a_message(self, provider, route):
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            provider.url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+            with pytest.raises(UsageError, match="can't be reached"):
+                inject(**via(provider, route))
+
+    @pytest.mark.parametrize("injector", ["truncate", "double-encode", "duplicate", "misspell"])
+    def test_a_broken_call_goes_back_to_the_model(self, provider, route, injector):
+        result = inject(**via(provider, route), injector=injector, target="convert_currency")
+        assert [(e.injected, e.outcome) for e in episodes(result)] == [(1, "answered")] * 2
+        assert abrun.replay(result.path).differences == []
+
+
+@pytest.mark.parametrize(
+    ("route", "signature"), [("gemini", "thoughtSignature"), ("litellm-anthropic", "signature")]
+)
+def test_a_signed_turn_is_never_edited(provider, route, signature):
+    provider.served = "scripted-signed"
+    result = inject(**via(provider, route))
+    assert result.comparisons[0].retry_turns_per_error == 1.0
+    assert all(episode.unedited for episode in episodes(result))
+    last = json.dumps(provider.requests[6])
+    assert last.count(f'"{signature}": "c2lnbmVk"') == 6
+    assert '"from":' not in last
+    assert abrun.replay(result.path).differences == []
+
+
+def test_the_providers_delay_is_waited(provider):
+    times = []
+
+    def limited(number, request):
+        times.append(time.monotonic())
+        return (
+            web.json_response({"error": {"details": [{"retryDelay": "0.4s"}]}}, status=429)
+            if number == 1
+            else None
+        )
+
+    provider.intercept = limited
+    inject(**via(provider, "gemini"))
+    assert times[1] - times[0] >= 0.4
+
+
+def test_a_full_context_is_the_arms_own_outcome(provider):
+    full = {"error": {"message": "This model's maximum context length is 8 tokens."}}
+    provider.intercept = lambda number, request: web.json_response(full, status=400) if number == 7 else None
+    result = inject(**provider.keywords)
+    assert [episode.outcome for episode in episodes(result)] == ["context_full", "answered"]
+    assert (
+        abrun.replay(result.path).differences == abrun.replay(result.path, task="airline").differences == []
+    )
+
+
+def test_a_cut_off_reply_runs_none_of_its_calls(provider):
+    call = {"id": "1", "function": {"name": "delete_account", "arguments": '{"user_id": "mia_li_3668"}'}}
+    body = {"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "length"}]}
+    provider.intercept = lambda number, request: web.json_response(body)
+    result = inject(**provider.keywords, price={"input": 1, "output": 1})
+    episode = episodes(result)[0]
+    assert (episode.outcome, episode.executions) == ("cut_off", 0)
+    assert episode.prompt_tokens is episode.cost_usd is result.spent_usd is None
+
+
+def test_a_key_that_a_tool_returns_reaches_neither_model_nor_file(provider):
+    class Leaky:
+        @abrun.tool(effect="read")
+        def env(self) -> str:
+            return f"OPENAI_API_KEY={KEY}"
+
+    provider.script = follower([("env", {})])
+    task = abrun.Task(prompt="Look.", world=Leaky, completed=lambda *_: True)
+    result = inject(**provider.keywords, task=task, injector="none")
+    assert next(recorded(result, "fak", "none").steps).result.content == "OPENAI_API_KEY=<KEY>"
+    assert KEY not in all_text(result.path) + json.dumps(provider.requests)
+
+
+@pytest.mark.parametrize(
+    ("route", "variable"), [("gemini", "GEMINI_API_KEY"), ("litellm-anthropic", "ANTHROPIC_API_KEY")]
+)
+def test_a_missing_key_is_named_before_anything_is_sent(provider, monkeypatch, route, variable):
+    monkeypatch.delenv(variable)
+    with pytest.raises(UsageError, match=variable):
+        inject(**via(provider, route))
+    assert provider.requests == []
+
+
+def test_prices_come_from_the_table_or_the_user_or_are_unknown(provider):
+    assert episodes(inject(**via(provider, "gemini")))[1].cost_usd == pytest.approx(
+        (1350 * 0.30 + 60 * 2.5) / 1e6
+    )
+    assert episodes(inject(**via(provider, "gemini"), price={"input": 1, "output": 0}))[1].cost_usd == 0.00135
+    assert episodes(inject(**provider.keywords))[1].cost_usd is None
+
+
+def test_the_compatible_route_imports_no_sdk(provider):
+    program = (
+        f"import abrun, sys; abrun.inject(**{provider.keywords!r});"
+        "print({'litellm', 'google.genai', 'openai', 'vcr', 'scipy.stats'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+class TestRealTraffic:
+    """Responses that other projects recorded from the real providers, served to each route."""
+
+    @pytest.fixture
+    def play(self, provider, shared_data):
+        def play(route, file, status=200):
+            data = json.loads((shared_data / "wire" / file).read_text())
+            responses = [(status, json.dumps(data))]
+            if "interactions" in data:
+                entries = [entry["response"] for entry in data["interactions"]]
+                responses = [(entry["status"]["code"], entry["body"]["string"]) for entry in entries]
+
+            def respond(number, request):
+                code, text = responses[min(number, len(responses)) - 1]
+                return web.Response(status=code, text=text, content_type="application/json")
+
+            provider.intercept = respond
+            result = inject(
+                **via(provider, route),
+                injector="none",
+                arms=["baseline", "baseline"],
+                max_turns=len(responses),
+            )
+            assert abrun.replay(result.path).differences == []
+            return recorded(result, "baseline", "none")
+
+        return play
+
+    @pytest.mark.parametrize(
+        ("route", "file", "outcome", "calls"),
+        [
+            ("gemini", "gemini/call_signed_2_5_flash.json", "answered", [1, 0]),
+            ("gemini", "gemini/parallel_calls.json", "answered", [2, 0]),
+            ("gemini", "gemini/max_tokens_no_parts.json", "cut_off", [0]),
+            ("gemini", "gemini/finish_safety.json", "blocked", [0]),
+            ("gemini", "gemini/prompt_blocked.json", "blocked", [0]),
+            ("gemini", "gemini/finish_other_no_content.body.json", "empty", [0]),
+            ("compatible", "openai/tool_call.json", "answered", [1, 0]),
+            ("compatible", "openai/parallel_calls.json", "answered", [2, 0]),
+            ("compatible", "openai/tool_error_retry.json", "answered", [1, 1, 0]),
+            ("litellm-openai", "openai/parallel_calls.json", "answered", [2, 0]),
+            ("litellm-anthropic", "anthropic/parallel_calls.json", "answered", [4, 0]),
+            ("litellm-anthropic", "anthropic/tool_with_thinking.json", "answered", [1, 0]),
+        ],
+    )
+    def test_outcomes_and_calls(self, play, route, file, outcome, calls):
+        episode = play(route, file)
+        assert (episode.outcome, [len(turn.steps) for turn in episode.turns]) == (outcome, calls)
+
+    def test_geminis_ids_and_signatures_go_back_as_they_came(self, play, provider, shared_data):
+        play("gemini", "gemini/call_ids_3_6_flash.json")
+        first = json.loads((shared_data / "wire/gemini/call_ids_3_6_flash.json").read_text())["interactions"][
+            0
+        ]
+        (part,) = json.loads(first["response"]["body"]["string"])["candidates"][0]["content"]["parts"]
+        (echoed,), (answer,) = (content["parts"] for content in provider.requests[1]["contents"][1:])
+        standard = str.maketrans("-_", "+/")
+        assert echoed["thoughtSignature"].translate(standard) == part["thoughtSignature"].translate(standard)
+        assert answer["functionResponse"]["id"] == echoed["functionCall"]["id"] == part["functionCall"]["id"]
+
+    def test_anthropics_cache_tokens_are_part_of_the_prompt(self, play, shared_data):
+        usage = play("litellm-anthropic", "anthropic/cache_read_write.json").turns[0].usage
+        first = json.loads((shared_data / "wire/anthropic/cache_read_write.json").read_text())[
+            "interactions"
+        ][0]
+        raw = json.loads(first["response"]["body"]["string"])["usage"]
+        read, written = raw["cache_read_input_tokens"], raw["cache_creation_input_tokens"]
+        assert (usage.cached_tokens, usage.cache_write_tokens) == (read, written)
+        assert usage.prompt_tokens == raw["input_tokens"] + read + written
+
+    @pytest.mark.parametrize(
+        ("route", "file", "advice"),
+        [
+            ("gemini", "gemini/error_400_bad_key.body.json", "Check the key"),
+            ("gemini", "gemini/error_404_model.json", "model's name"),
+            ("compatible", "openai/error_404_model.json", "model's name"),
+            ("litellm-anthropic", "anthropic/error_404_model.json", "model's name"),
+        ],
+    )
+    def test_errors(self, play, provider, route, file, advice):
+        with pytest.raises(UsageError, match=advice):
+            play(route, file, status=400)
+        assert len(provider.requests) == 1
+
+    def test_a_per_minute_429_is_retried_after_its_delay(self, shared_data):
+        from abrun.models.base import Exchange
+        from abrun.models.failures import ProviderError, raise_for_status
+
+        (entry,) = json.loads((shared_data / "wire/gemini/error_429_per_minute.json").read_text())[
+            "interactions"
+        ]
+        with pytest.raises(ProviderError) as raised:
+            raise_for_status(Exchange("gemini", "", "", 429, entry["response"]["body"]["string"]))
+        assert (raised.value.kind, raised.value.delay > 0) == ("rate_limit", True)
