@@ -119,7 +119,7 @@ def _repair(case: dict[str, Any]) -> object:
 
 
 def _score(cases: list[dict[str, Any]], repairs: list[object]) -> tuple[int, int]:
-    """How many are right and how many wrong. To refuse a repairable call, or leave it as it was, is neither."""
+    """The right and the wrong. To refuse a repairable call, or leave it as it was, is neither."""
     right = wrong = 0
     for case, got in zip(cases, repairs, strict=True):
         if got == (None if case["expect"] == "reject" else case["expect"]["arguments"]):

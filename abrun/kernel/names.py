@@ -42,24 +42,9 @@ _SYNONYMS = {
     )
     for word in group.split()
 }
-# Words that can be added to a name without changing what it names.
-_FILLERS = frozenset(
-    (
-        "file",
-        "dir",
-        "name",
-        "id",
-        "number",
-        "code",
-        "value",
-        "str",
-        "string",
-        "text",
-        "input",
-        "search",
-        "list",
-    )
-)
+# Words that can stand before and after a name without changing what it names.
+_LEADING = frozenset({"file", "dir", "input", "search"})
+_TRAILING = frozenset({"name", "number", "code", "value", "string", "text", "list"})
 # Words whose absence changes what a value means.
 _QUALIFIERS = frozenset(
     word
@@ -114,10 +99,14 @@ def is_synonym(key: str, argument: str) -> bool:
 
 def is_longer_form(key: str, argument: str, context: Collection[str]) -> bool:
     """`filePath` for `path`, and `order_id` for the `id` of `get_order`; but not `backup_path`."""
-    given, listed = set(words(key)), set(words(argument))
-    added = given - listed
-    harmless = all(word in _FILLERS or word in context or f"{word}s" in context for word in added)
-    return bool(listed) and listed <= given and harmless and not added & _QUALIFIERS
+    given, listed = words(key), words(argument)
+    added = len(given) - len(listed)
+    if not listed or not _QUALIFIERS.isdisjoint(set(given) - set(listed)):
+        return False
+    if given[: len(listed)] == listed:
+        return _TRAILING.issuperset(given[len(listed) :])
+    leading = {*context, *(word.removesuffix("s") for word in context), *(() if "id" in listed else _LEADING)}
+    return added > 0 and given[added:] == listed and leading.issuperset(given[:added])
 
 
 def is_part(key: str, argument: str) -> bool:

@@ -126,4 +126,4 @@ def _matcher() -> Callable[[bytes], list[int] | None]:
         patterns.Add("|".join(signs).translate(str.maketrans(_SHORTHAND)).encode())
     patterns.Add(_DISGUISES.encode())
     patterns.Compile()
-    return patterns.Match
+    return patterns.Match  # type: ignore[return-value]

@@ -44,6 +44,7 @@ _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "arr
 }
 # Lookaround takes quadratic time, so such a pattern is not held against a longer string.
 _MAX_LOOKAROUND_TEXT = 1_000
+_MAX_REFERENCES = 5_000
 _LINEAR = jsonschema_rs.RegexOptions()
 
 
@@ -101,7 +102,7 @@ class _Restater:
 
     def _reference(self, source: Json, scope: object) -> Iterator[tuple[str, str]]:
         address = source.get("$ref") or source.get("$dynamicRef") or source.get("$recursiveRef")
-        if not isinstance(address, str):
+        if not isinstance(address, str) or len(self._numbers) >= _MAX_REFERENCES:
             return
         base, _, fragment = address.partition("#")
         for home in (self._by_name(base),) if base else (scope, self._root):

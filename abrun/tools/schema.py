@@ -85,7 +85,8 @@ class Schema:
 
     @cached_property
     def accepts(self) -> Callable[[Any], bool]:
-        whole = {"allOf": [*self.parts, {}], "$defs": self._document.definitions}
+        definitions = self._document.definitions if b'"$ref"' in to_json(self.parts) else {}
+        whole = {"allOf": [*self.parts, {}], "$defs": definitions}
         return jsonschema_rs.Draft202012Validator(whole, offline=True).is_valid
 
     @cached_property
