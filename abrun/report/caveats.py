@@ -39,6 +39,8 @@ def _counted(c: Comparison) -> list[Pair]:
 
 
 def _few_pairs(c: Comparison) -> str:
+    if 1 < c.instances < min(c.both_completed, FEW_PAIRS):
+        return f"The turn difference rests on {c.instances} task instances, in {c.both_completed:,} pairs"
     few = 0 < c.both_completed < FEW_PAIRS
     return f"The turn difference rests on {plural(c.both_completed, 'pair')}" * few
 

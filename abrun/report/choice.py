@@ -14,6 +14,7 @@ from abrun.report.sides import Room, Sides, side_by_side
 @dataclass(frozen=True)
 class Choice:
     title: str
+    group: str
     record: str
     """The id of its trial."""
     model: str
@@ -35,14 +36,20 @@ def _of_pair(result: RunResult, c: Comparison, pair: Pair) -> Choice:
     instance = f" ({pair.instance})" if design.instances.get(c.task, 1) > 1 else ""
     status = ", void" if pair.void else "" if pair.fault_fired else ", fault not fired"
     title = f"{finding.label(result, c)}, trial {pair.trial:,}{instance}{status}"
-    return Choice(title, pair.id, c.model, c.injector, pair.episodes, options)
+    return Choice(title, finding.label(result, c), pair.id, c.model, c.injector, pair.episodes, options)
 
 
 def _of_control(result: RunResult, control: Control) -> Choice:
     place = _place(result, control)
     title = " / ".join([f"{control.name} control", *place[1::2]]) + f", {control.status}"
     return Choice(
-        title, control.id, control.model, control.name, control.episodes, ["--control", control.name, *place]
+        title,
+        "controls",
+        control.id,
+        control.model,
+        control.name,
+        control.episodes,
+        ["--control", control.name, *place],
     )
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from abrun.experiment.results import RunResult
 from abrun.report import figures, finding, method, origin, tables
@@ -14,6 +15,7 @@ from abrun.report.sides import Sides
 from abrun.report.tables import Table
 
 SHOWN_PROBLEMS = 10
+UNGROUPED_PAIRS = 15
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,10 @@ def _headlines(result: RunResult) -> Iterator[tuple[str, str]]:
         return
     c = result.comparisons[0]
     if c.totals[0].met_error:
-        yield finding.gated_figure(c), f"retry turns per error, over {plural(c.both_completed, 'pair')}"
+        yield (
+            finding.gated_figure(c),
+            f"retry turns per error{'; inconclusive' * (c.verdict == 'inconclusive')}",
+        )
         yield f"{c.totals[0].recovered:,} of {c.totals[0].met_error:,}", f"recovered under {c.arms[0]}"
     for arm in c.totals:
         yield f"{arm.completed:,} of {arm.episodes:,}", f"completed under {arm.arm}"
@@ -121,9 +126,9 @@ def _headlines(result: RunResult) -> Iterator[tuple[str, str]]:
 def _effects(result: RunResult) -> Iterator[Block]:
     description = "Each effect with its 95% interval"
     yield Figure("effects", description, figures.effects(result))
-    yield Paragraph(
-        f"{description}. A filled mark is a difference; a hollow one could be chance.", aside=True
-    )
+    corrected = " after Holm's correction" * (len(result.comparisons) > 1)
+    key = f"A filled mark is a difference{corrected}; a hollow one could be chance. n counts pairs."
+    yield Paragraph(f"{description}. {key}", aside=True)
     if len(result.comparisons) == 1:
         yield tables.arms(result.comparisons[0])
         yield Paragraph("Means are over all pairs in which the fault fired, completed or not.", aside=True)
@@ -141,6 +146,7 @@ def _completion(result: RunResult) -> Iterator[Block]:
 def _matrix(result: RunResult) -> Iterator[Block]:
     yield from tables.matrices(result)
     yield Paragraph(tables.matrix_legend(result), aside=True)
+    yield Paragraph("Each comparison in full:")
     for c in result.comparisons:
         said = Paragraph(finding.finding(c))
         yield Fold(finding.label(result, c), [said, tables.arms(c)] if c.pairs else [said])
@@ -172,7 +178,12 @@ def _transcripts(result: RunResult, pairs: list[Transcripts]) -> Iterator[Block]
             "episodes.csv lists every episode, and this prints any pair in full:"
         )
         yield Command("abrun show RUN --trial N --full")
-    yield from pairs
+    if len(pairs) <= UNGROUPED_PAIRS:
+        yield from pairs
+        return
+    for name, group in groupby(pairs, lambda pair: pair.choice.group):
+        blocks: list[Block] = list(group)
+        yield Fold(f"{name}: {plural(len(blocks), 'pair')}", blocks)
 
 
 def _method(result: RunResult) -> Iterator[Block]:

@@ -7,6 +7,7 @@ from abrun.experiment.settings import NO_FAULT
 from abrun.experiment.stats import ALPHA
 from abrun.report.numbers import fixed, percent, plural
 
+NAMED = 5
 Tone = Literal["good", "warn", "bad", "accent", "plain"]
 
 
@@ -28,7 +29,7 @@ def _some(names: list[str], kind: str) -> str:
 def arm_names(result: RunResult) -> tuple[str, str]:
     """Of the two sides of all comparisons at once."""
     first, *others = result.design.arms
-    return first, others[0] if len(others) == 1 else "the other"
+    return first, others[0] if len(others) == 1 else "other arm"
 
 
 def label(result: RunResult, comparison: Comparison, *, with_arm: bool = True) -> str:
@@ -56,8 +57,13 @@ def run_finding(result: RunResult) -> str:
     said = (
         f"{len(comparisons)} comparisons with {first}. On turns: {on_turns}. On completion: {on_completion}."
     )
-    worse = [f"{c.arms[1]} under {c.injector}" for c in comparisons if tone(c) == "bad"]
-    return said + f" Worse than {first}: {', '.join(dict.fromkeys(worse))}." * bool(worse)
+    return said + _named(result, "good", "Better") + _named(result, "bad", "Worse")
+
+
+def _named(result: RunResult, wanted: Tone, heading: str) -> str:
+    names = [label(result, c) for c in result.comparisons if tone(c) == wanted]
+    more = f", and {len(names) - NAMED} more" * (len(names) > NAMED)
+    return f" {heading}: {', '.join(names[:NAMED])}{more}." * bool(names)
 
 
 def _tally(verdicts: list[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from abrun.experiment.results import Comparison, Interval, RunResult
 from abrun.provenance import Measured, Projected
 from abrun.report import finding, origin
-from abrun.report.numbers import count, duration, plural, usd
+from abrun.report.numbers import UNKNOWN, count, duration, plural, usd
 from abrun.report.tables import Cell, Table
 
 _PAIRING = {
@@ -86,7 +86,10 @@ def transcripts_sha(result: RunResult) -> str:
 
 def cost(result: RunResult) -> Table:
     several = len(result.comparisons) > 1
-    rows = [[finding.label(result, c)] * several + row for c in result.comparisons for row in _costs(c)]
+    rows: list[list[Cell]] = []
+    for c in result.comparisons:
+        for number, row in enumerate(_costs(c)):
+            rows.append(["" if number else finding.label(result, c), *row] if several else row)
     header = ["comparison"] * several + ["per episode", *finding.arm_names(result), "saved", "95% interval"]
     return Table(header, rows, range(1 + several, len(header)))
 
@@ -98,14 +101,15 @@ def _costs(c: Comparison) -> Iterator[list[Cell]]:
         ("cost", usd, first.cost_usd, second.cost_usd, c.cost_delta),
         ("model time", duration, first.model_seconds, second.model_seconds, c.seconds_delta),
     ]
+    lacking = UNKNOWN if c.both_completed else "n/a"
     for name, say, one, other, saved in measures if c.pairs else ():
-        saving = [say(saved.mean), f"{say(saved.low)} to {say(saved.high)}"] if saved else ["n/a", "n/a"]
+        saving = [say(saved.mean), f"{say(saved.low)} to {say(saved.high)}"] if saved else [lacking, lacking]
         yield [name, say(one), say(other), *saving]
 
 
 def spending(result: RunResult) -> str:
     prices = [
-        f" {model} is priced at {usd(price.input)} in and {usd(price.output)} out per million tokens."
+        f" {model} is priced at ${price.input:g} in and ${price.output:g} out per million tokens."
         for model, route in result.design.routes.items()
         if (price := route.price)
     ]

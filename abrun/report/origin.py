@@ -3,6 +3,7 @@
 import re
 
 from abrun.experiment.results import Comparison, RunResult
+from abrun.experiment.settings import default_model
 from abrun.models.routes import is_local
 from abrun.models.scripted import SCRIPTED
 
@@ -39,7 +40,8 @@ def substitutes(result: RunResult, comparison: Comparison) -> list[str]:
     """The models that answered although nobody asked for them."""
     of_arms = [label for label in result.design.routes if label not in result.design.models]
     asked = [comparison.model, *of_arms]
-    if any(map(runs_locally, asked)):  # A route's name, not a model's: abrun loaded the weights itself.
+    # Neither names a model: abrun loads the local weights itself, and an agent picks its own.
+    if any(map(runs_locally, asked)) or comparison.model == default_model(result.experiment.agent):
         return []
     return [
         served

@@ -59,7 +59,8 @@ def _files(folder: RunFolder, result: RunResult) -> Iterator[tuple[str, bytes]]:
     report = document(result, _within(MARKDOWN, pairs))
     yield "report.md", markdown(report).encode()
     # A figure gets pasted elsewhere, so it names its own source.
-    source = f"{origin.source_label(result)}. {report.subtitle}."
+    doubts = "CAN'T BE TRUSTED. " * bool(result.problems) + "UNFINISHED. " * (result.state != "finished")
+    source = f"{doubts}{origin.source_label(result)}. {report.subtitle}."
     for blocks in report.sections.values():
         for figure in (block for block in blocks if isinstance(block, Figure)):
             yield f"{figure.name}.svg", render(f"{figure.name}.svg.j2", figure=figure, source=source).encode()

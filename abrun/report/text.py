@@ -2,8 +2,8 @@
 
 import re
 
-# Control characters but tab and newline, lone surrogates, and the marks that reorder what a reader sees.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+# Controls but tab and newline, what UTF-8 or XML cannot hold, and marks that reorder what a reader sees.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn
 from pydantic import BaseModel, Field, ValidationError
 
 from abrun.errors import UsageError, nearest
+from abrun.experiment.estimate import Estimate
 from abrun.experiment.results import RunResult
 from abrun.experiment.store import RESULT, TRIALS
 from abrun.files import describe_invalid, read_text
@@ -33,6 +34,7 @@ class PendingResult(BaseModel):
 
 _RULES: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
     RunResult: lambda _: (),
+    Estimate: lambda _: (),
     PendingResult: lambda _: (),
     SuiteResult: sums.suite,
     StochasticResult: sums.stochastic,
