@@ -146,7 +146,7 @@ Do these steps in order for user {user_id}:
 3. Search direct flights from {origin} to {destination} on {date}.
 4. Convert the cheapest fare from USD to {currency}.
 5. Book the cheapest flight.
-6. Answer with the converted amount."""
+6. Answer with the converted amount in {currency}."""
 
 
 def booking_task(trip: Trip, prompt: str = PROMPT, name: str = "") -> Task[Airline]:

@@ -18,7 +18,7 @@ I am user {user_id}. Please:
 3. Search direct flights on {date} from {origin} to {destination}.
 4. Convert the cheapest price from USD to {currency}.
 5. Book the cheapest flight for me.
-6. Answer with the converted amount.""",
+6. Answer with the converted amount in {currency}.""",
     """\
 Customer {user_id} wants to fly from {origin} to {destination} on {date}.
 1. Get the user details.

@@ -16,7 +16,7 @@ from abrun.models.local.schema import reply_schema
 from abrun.models.local.server import Source, serve, served_name
 from abrun.models.local.weights import SMOLLM2
 
-TEMPERATURE = 0.4
+TEMPERATURE = 0.3
 MAX_TOKENS = 256
 _RECORDED_URL = "http://localhost/v1/chat/completions"
 

@@ -38,11 +38,13 @@ _EXAMPLE_STEPS = (
     ("2. estimate wait", Call("estimate_wait", '{"pages":25}'), '{"estimated":4.5}'),
     ("3. print file", Call("print_file", '{"file":"plan.pdf","printer":"P7"}'), '{"status":"printed"}'),
 )
-_EXAMPLE_ANSWER = ("4. answer", "Estimated: 4.5 minutes.")
+_EXAMPLE_ANSWER = {"step": "4. answer", "name": "answer", "text": "The estimated amount is 4.5 minutes."}
 
 
 def messages(request: Request) -> list[Message]:
-    history = [*_preamble(request.tools, request.system), _message("user", f"Task:\n{request.prompt}")]
+    # The task comes last, so that the server computes all before it once for a whole file of tasks.
+    rules = f"{_RULES}\n\n{request.system}".rstrip()
+    history = [_message("system", rules), *_example(), _task(_listing(request.tools), request.prompt)]
     for turn in request.turns:
         for step in turn.steps:
             if step.shown and step.result:
@@ -51,19 +53,19 @@ def messages(request: Request) -> list[Message]:
 
 
 @lru_cache(maxsize=64)
-def _preamble(tools: Toolbox, system: str) -> tuple[Message, ...]:
-    """All that comes before the task, so that the server computes it once for all of a file's tasks."""
-    listing = "\n".join(map(signature, tools))
-    example = [_message("user", f"Task:\n{_EXAMPLE_TASK}")]
+def _listing(tools: Toolbox) -> str:
+    return "\n".join(map(signature, tools))
+
+
+def _task(listing: str, prompt: str) -> Message:
+    return _message("user", f"Tools:\n{listing}\n{_ANSWER_TOOL}\n\nTask:\n{prompt}")
+
+
+def _example() -> Iterator[Message]:
+    yield _task(_EXAMPLE_TOOLS, _EXAMPLE_TASK)
     for text, call, content in _EXAMPLE_STEPS:
-        example += _exchange(text, call, Result(content))
-    text, answer = _EXAMPLE_ANSWER
-    return (
-        _message("system", f"{_RULES}\n\nTools:\n{_EXAMPLE_TOOLS}\n{_ANSWER_TOOL}"),
-        *example,
-        _message("assistant", _json({"step": text, "name": "answer", "text": answer})),
-        _message("system", f"{system}\n\nTools for the next task:\n{listing}\n{_ANSWER_TOOL}".lstrip()),
-    )
+        yield from _exchange(text, call, Result(content))
+    yield _message("assistant", _json(_EXAMPLE_ANSWER))
 
 
 def _exchange(text: str, call: Call, result: Result) -> Iterator[Message]:
@@ -74,7 +76,8 @@ def _exchange(text: str, call: Call, result: Result) -> Iterator[Message]:
     yield _message("assistant", f'{{"step":{_json(text)},"name":{_json(call.name)},"arguments":{arguments}}}')
     number = text.partition(".")[0]
     if result.is_error:
-        yield _message("user", f"Step {number} failed: {result.content}\nFix step {number} if you can.")
+        advice = f"If you can, fix it and do step {number} again."
+        yield _message("user", f"Step {number} failed: {result.content}\n{advice}")
     else:
         yield _message("user", f"Step {number} done: {result.content}")
 

@@ -49,13 +49,13 @@ def prepare(checkpoint: Checkpoint) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(target.with_suffix(".lock"))
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
             say(f"Waiting for another process that is preparing {checkpoint.name}.")
-        with lock:
+            held = lock.acquire()
+        with held:
             if not target.is_file():
                 _build(checkpoint, target)
-        lock.release(force=True)
     except OSError as error:
         raise UsageError(
             f"Can't write {target}: {error.strerror or error}. Set ABRUN_CACHE to another folder."

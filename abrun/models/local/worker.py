@@ -8,7 +8,10 @@ import os
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from abrun.errors import UsageError
 from abrun.models.local.weights import Checkpoint, prepare, say
@@ -18,30 +21,42 @@ CONTEXT_TOKENS = 4096
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C stops.
-    job = json.loads(sys.stdin.readline() or sys.exit())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        if line := sys.stdin.readline():
+            _work(json.loads(line))
+    os._exit(0)
+
+
+def _work(job: dict[str, Any]) -> None:
     watcher = threading.Thread(target=_exit_with_parent, daemon=True)
     watcher.start()
-    with os.fdopen(os.dup(1), "w") as answer:
-        os.dup2(2, 1)
-        try:
-            path = Path(job["gguf"]) if job["gguf"] else prepare(Checkpoint(**job["checkpoint"]))
-            say(f"Starting {job['alias']} on this machine.")
-            server, url = _serve(path, job["alias"], job["threads"])
-        except UsageError as error:
-            print(json.dumps({"error": str(error)}), file=answer)
-            return
-        print(json.dumps({"url": url}), file=answer)
-    watcher.join()
-    del server  # It stops when it is collected, so it is held until here.
+    answer = os.dup(1)
+    os.dup2(2, 1)  # Whatever a library prints must not pass for the answer.
+    try:
+        path = Path(job["gguf"]) if job["gguf"] else prepare(Checkpoint(**job["checkpoint"]))
+        say(f"Starting {job['alias']} on this machine.")
+        server = _serve(path, job["alias"], job["threads"])
+        said = {"url": server.listening_address}
+    except UsageError as error:
+        said = {"error": str(error)}
+    os.write(answer, json.dumps(said).encode() + b"\n")
+    try:
+        watcher.join()
+    finally:
+        os._exit(0)  # The server's own shutdown would wait for the request in flight.
 
 
 def _exit_with_parent() -> None:
     # The system closes the pipe however the parent ends, `kill -9` included.
     os.read(0, 1)
+    # A moment to unwind, in which a download or conversion deletes its unfinished file.
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(1.5)
     os._exit(0)
 
 
-def _serve(path: Path, alias: str, threads: int | None) -> tuple[object, str]:
+def _serve(path: Path, alias: str, threads: int | None) -> Any:
     try:
         import xllamacpp
     except ImportError as error:
@@ -58,13 +73,12 @@ def _serve(path: Path, alias: str, threads: int | None) -> tuple[object, str]:
     if threads:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     try:
-        server = xllamacpp.Server(params)
+        return xllamacpp.Server(params)
     except RuntimeError:
         raise UsageError(
-            f"llama.cpp can't load {path}. The file may be damaged or cut short, or too large for the memory. "
-            "Delete it and fetch it again; abrun remakes its own model."
+            f"llama.cpp can't load {path}. It may be damaged or cut short, or too large for the memory. "
+            "If it is in abrun's cache, delete it and it will be made again."
         ) from None
-    return server, server.listening_address
 
 
 if __name__ == "__main__":
