@@ -2,11 +2,11 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
-from abrun.tasks.airline import task
 
 from abrun.report import origin
 from abrun.report.caveats import caveats
 from abrun.report.finding import finding, run_finding
+from abrun.tasks.airline import task
 
 
 def said(result):

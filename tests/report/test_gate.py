@@ -5,6 +5,7 @@ import shutil
 import pytest
 from support.cli import ROOT, abrun
 
+from abrun.guard.bench.cache import CacheArm, CacheReads
 from abrun.report.gate.files import MODELS, check_all
 from abrun.traces.kernel_bench import measure_kernel
 from abrun.traces.turntax.costs import Costs
@@ -33,6 +34,13 @@ PROJECTION = {
     "per_session_overhead_ms": {"floor": 0.1448, "ceil": 0.9708},
     "basis": {"commit": "bcad56e", "artifact": "kernel-latency.json"},
 }
+CACHED = CacheArm(
+    disclosure="A test's made-up row",
+    direct=CacheReads(cache_read_tokens=900),
+    guarded=CacheReads(cache_read_tokens=0),
+    rewritten=CacheReads(),
+    preserved=False,
+).model_dump()
 GONE = object()
 
 
@@ -55,6 +63,9 @@ def honest(three_pairs):
     }
     return {name: result.model_dump_json() for name, result in made.items()} | {
         "audit": abrun("audit", three_pairs.path, "--json").stdout,
+        "selfcheck": abrun("turntax", "--selfcheck", "--json").stdout,
+        "row": abrun("bench", "guard-hop", "--reps", 10, "--json").stdout,
+        "cached": json.dumps(row(TIMED) | {"prompt_cache_preservation": CACHED}),
         "pending": json.dumps({"schema": "abrun.pending/1", "provenance": WAITING}),
         "timed": json.dumps(row(TIMED)),
         "projected": json.dumps(row(PROJECTION)),
@@ -133,6 +144,11 @@ def test_the_gate_knows_every_schema_that_abrun_writes():
         ("timed", "prompt_cache_preservation.cache_read", {"guarded": "4096"}, "carries the number 4096"),
         ("timed", "prompt_cache_preservation", GONE, "is missing"),
         ("timed", "throughput", {"per_second": 9000}, "throughput holds a figure with no status"),
+        ("row", "per_session_overhead.per_turn_overhead_us.ceil", 0.1, "its basis gives"),
+        ("row", "per_session_overhead.per_session_hops_ms", 0.01, "the hop gives"),
+        ("row", "hosted_prompt_cache_preservation.status", "MEASURED", "disclosure is missing"),
+        ("cached", "prompt_cache_preservation.preserved", True, "its cache reads gives False"),
+        ("selfcheck", "lanes.0.shown", 99, "is 99"),
         ("projected", "guard_hop_overhead.basis.commit", GONE, "commit: Field required"),
         ("projected", "guard_hop_overhead.per_session_overhead_ms.ceil", 0.5, "gives 0.9708"),
     ],

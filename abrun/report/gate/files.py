@@ -20,7 +20,7 @@ from abrun.report.gate.status import provenance_faults
 from abrun.report.gate.verdicts import Verdict
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.kernel_bench import KernelBench
-from abrun.traces.turntax.results import BreakevenResult, StochasticResult, SuiteResult
+from abrun.traces.turntax.results import BreakevenResult, SelfCheck, StochasticResult, SuiteResult
 
 MAX_BYTES = 2_000_000_000
 
@@ -39,6 +39,7 @@ _RULES: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
     SuiteResult: sums.suite,
     StochasticResult: sums.stochastic,
     BreakevenResult: sums.breakeven,
+    SelfCheck: sums.selfcheck,
     AuditResult: sums.audit,
     KernelBench: sums.kernel_bench,
 }
@@ -92,7 +93,7 @@ def _examine(file: Path, data: object) -> tuple[str, list[str], list[Path]]:
     if not isinstance(data, dict) or not isinstance(schema := data.get("schema"), str):
         raise UsageError('It names no "schema", so it is not a result of abrun\'s.')
     if schema == guard_hop.SCHEMA:
-        return _note(schema, [data.get(arm) for arm in guard_hop.ARMS]), list(guard_hop.row_faults(data)), []
+        return _note(schema, guard_hop.arms_of(data).values()), list(guard_hop.row_faults(data)), []
     if schema not in MODELS:
         raise UsageError(f"Its schema '{schema}' is unknown. {nearest(schema, [*MODELS, guard_hop.SCHEMA])}")
     if faults := list(provenance_faults(data)):

@@ -8,7 +8,14 @@ from pydantic import BaseModel
 from abrun.provenance import Projected, Provenance
 from abrun.traces.audit.result import AuditResult, Counts
 from abrun.traces.kernel_bench import KernelBench
-from abrun.traces.turntax.results import BreakevenResult, Checked, Spread, StochasticResult, SuiteResult
+from abrun.traces.turntax.results import (
+    BreakevenResult,
+    Checked,
+    SelfCheck,
+    Spread,
+    StochasticResult,
+    SuiteResult,
+)
 
 
 def follows(name: str, stated: object, computed: object, how: str, within: float = 1e-9) -> Iterator[str]:
@@ -61,6 +68,12 @@ def suite(result: SuiteResult) -> Iterator[str]:
     for key, computed in priced.items():
         yield from follows(key, getattr(result, key), computed, "the cost model")
     yield from _projected(result.provenance, *priced)
+
+
+def selfcheck(result: SelfCheck) -> Iterator[str]:
+    yield from _consistent(result)
+    for lane in result.lanes:
+        yield from follows(f"The {lane.lane} lane of {lane.suite}", lane.shown, lane.expected, "its trace")
 
 
 def _spread(name: str, spread: Spread, trials: int) -> Iterator[str]:
