@@ -1,10 +1,13 @@
 import json
 import re
+import runpy
 import shutil
 
 import pytest
 from support.cli import ROOT, abrun
 
+from abrun import Experiment
+from abrun.api import estimate
 from abrun.guard.bench.cache import CacheArm, CacheReads
 from abrun.report.gate.files import MODELS, check_all
 from abrun.traces.kernel_bench import measure_kernel
@@ -59,6 +62,8 @@ def honest(three_pairs):
         "suite": run_suite(find_trace("airline"), Costs()),
         "stochastic": sweeper.stochastic(),
         "breakeven": sweeper.breakeven(Costs()),
+        "served": runpy.run_path(ROOT / "experiments/guard/served_inline.py")["measure"](),
+        "estimate": estimate(Experiment()),
         "kernel": measure_kernel(calls=50, spawns=1),
     }
     return {name: result.model_dump_json() for name, result in made.items()} | {
@@ -148,6 +153,7 @@ def test_the_gate_knows_every_schema_that_abrun_writes():
         ("row", "per_session_overhead.per_session_hops_ms", 0.01, "the hop gives"),
         ("row", "hosted_prompt_cache_preservation.status", "MEASURED", "disclosure is missing"),
         ("cached", "prompt_cache_preservation.preserved", True, "its cache reads gives False"),
+        ("served", "namings.0.served", 9, "the sum of its classes"),
         ("selfcheck", "lanes.0.shown", 99, "is 99"),
         ("projected", "guard_hop_overhead.basis.commit", GONE, "commit: Field required"),
         ("projected", "guard_hop_overhead.per_session_overhead_ms.ceil", 0.5, "gives 0.9708"),

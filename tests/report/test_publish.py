@@ -23,7 +23,8 @@ GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(matrix):
+    # The matrix comes first, since its server needs an event loop and playwright holds this thread's.
     with chromium() as browser:
         yield browser
 

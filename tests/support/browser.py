@@ -10,7 +10,7 @@ WIDE, NARROW = 1200, 380
 
 @contextmanager
 def chromium():
-    """A browser to pass to `opened`. Starting one is slow, so hold it in a module-scoped fixture."""
+    """A browser to pass to `opened`. Hold it in a module-scoped fixture, no wider: it runs an event loop."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         pytest.skip("Chromium is not on PATH")

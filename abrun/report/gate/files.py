@@ -13,6 +13,7 @@ from abrun.experiment.estimate import Estimate
 from abrun.experiment.results import RunResult
 from abrun.experiment.store import RESULT, TRIALS
 from abrun.files import describe_invalid, read_text
+from abrun.guard.bench.served import ServedInlineResult
 from abrun.provenance import Pending
 from abrun.report.gate import guard_hop, sums
 from abrun.report.gate.runs import check_run
@@ -41,6 +42,7 @@ _RULES: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
     BreakevenResult: sums.breakeven,
     SelfCheck: sums.selfcheck,
     AuditResult: sums.audit,
+    ServedInlineResult: sums.served_inline,
     KernelBench: sums.kernel_bench,
 }
 MODELS: dict[str, type[BaseModel]] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import BaseModel
 
+from abrun.guard.bench.served import ServedInlineResult, Tally
 from abrun.provenance import Projected, Provenance
 from abrun.traces.audit.result import AuditResult, Counts
 from abrun.traces.kernel_bench import KernelBench
@@ -118,6 +119,17 @@ def audit(result: AuditResult) -> Iterator[str]:
             if not share.low <= share.share <= share.high:
                 yield f"{name} lies outside its own interval."
     yield from _projected(result.provenance, "addressable_tokens", "addressable_cost")
+
+
+def served_inline(result: ServedInlineResult) -> Iterator[str]:
+    for naming in result.namings:
+        for name in Tally.model_fields:
+            summed = sum(getattr(tally, name) for tally in naming.by_win_class.values())
+            yield from follows(
+                f"{naming.name}.{name}", getattr(naming, name), summed, "the sum of its classes"
+            )
+        if not all(0 <= each.stale <= each.served <= each.proposed for each in naming.by_win_class.values()):
+            yield f"{naming.name} has more calls served than proposed, or more stale than served."
 
 
 def kernel_bench(result: KernelBench) -> Iterator[str]:
