@@ -1,0 +1,225 @@
+"""One episode's gateway: it drives the seat's pipeline on the wire, and writes down the episode."""
+
+import asyncio
+from functools import partial
+
+from aiohttp import web
+
+from abrun.episode import Episode, Turn
+from abrun.errors import InvalidCall, UsageError
+from abrun.experiment.player import Seat
+from abrun.guard.agent.rounds import Round, Rounds
+from abrun.guard.agent.upstream import Secrets, Upstream, what_it_says
+from abrun.guard.document import UNREADABLE, Json, read, rewrite, why_unreadable
+from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
+from abrun.guard.relay import Relay, Unfinished
+from abrun.guard.results import hints_at_trouble, result_of
+from abrun.guard.routes import Address
+from abrun.guard.toolboxes import Toolboxes
+from abrun.guard.wires.base import Heard, History, Returned, Wire
+from abrun.kernel import Kernel
+from abrun.models import openai_wire
+from abrun.models.base import Exchange, Reply
+from abrun.models.failures import ProviderError
+from abrun.tools.calls import Call, Result
+from abrun.tools.middleware import Pipeline
+from abrun.tools.policy import Policy
+from abrun.tools.toolbox import Toolbox
+
+_EVENTS = "text/event-stream"
+
+
+class TurnCap(Exception):
+    pass
+
+
+class _GrowingToolbox(Toolbox):
+    """A program's tools change as it goes, when one of its agents hands over to another."""
+
+    def offer(self, tools: Toolbox) -> None:
+        for spec in tools:
+            if self._specs.get(spec.name) != spec:
+                self._specs[spec.name] = spec
+                self._entries.pop(spec.name, None)
+
+
+class _Recorded:
+    """A reply, read from its exchange, so that a shared one and a new one can't be read differently."""
+
+    def __init__(self, wire: Wire, text: str, content_type: str) -> None:
+        self.content_type = content_type
+        self._raw = text.encode()
+        self._relay = Relay(wire, wait_for_text=True) if content_type == _EVENTS else None
+        if self._relay:
+            self._opening = self._relay.feed(self._raw)
+            self.body = self._relay.finish()
+            if not self._relay.ended:
+                raise Unfinished
+        else:
+            self.body = read(self._raw)
+        (self.reply,) = wire.replies(self.body)
+
+    def for_program(self, round_: Round) -> bytes:
+        if round_.for_program is None:
+            return self._raw
+        round_.wire.edit(self.body, [round_.for_program])
+        return self._opening + self._relay.rest(self.body) if self._relay else rewrite(self._raw, self.body)
+
+
+class EpisodeGateway(Proxy):
+    def __init__(self, seat: Seat, episode: Episode, upstream: Upstream, secrets: Secrets) -> None:
+        self.over = asyncio.Event()
+        self.failure: Exception | None = None
+        """What ended the episode, if the program did not."""
+        self.asked = 0
+        self.refusal = ""
+        self.last_reply = Reply()
+        self._seat = seat
+        self._episode = episode
+        self._upstream = upstream
+        self._secrets = secrets
+        self._toolboxes = Toolboxes(seat.policy or Policy())
+        self._tools = _GrowingToolbox((), seat.policy)
+        self._pipeline = Pipeline()
+        self._rounds = Rounds()
+        self._jobs: set[asyncio.Task[web.Response | None]] = set()
+
+    def address(self, request: web.BaseRequest) -> Address:
+        return self._upstream.address(request)
+
+    async def route(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._secrets.learn(request)
+        try:
+            return await super().route(request)
+        except Refusal as refusal:
+            self.refusal = str(refusal)
+            raise
+
+    async def guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
+        job = asyncio.create_task(self._answer_or_end(request, wire, raw))
+        self._jobs.add(job)
+        job.add_done_callback(self._jobs.discard)
+        # A reply that is paid for is recorded, even if the program hangs up.
+        response = await asyncio.shield(job)
+        if response is None:
+            raise Refusal(400, "The episode is over.")
+        return response
+
+    async def settle(self) -> None:
+        """Take no more requests, and wait for the replies in flight."""
+        self.over.set()
+        await asyncio.gather(*self._jobs)
+
+    def abandon(self) -> None:
+        for job in self._jobs:
+            job.cancel()
+
+    async def _answer_or_end(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.Response | None:
+        try:
+            return await self._converse(request, wire, raw)
+        except Exception as error:
+            self.failure = self.failure or error
+            self.over.set()
+            return None
+
+    async def _converse(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.Response | None:
+        try:
+            body = read(raw)
+            history = wire.history(body)
+            tools = self._toolboxes.of(wire, history)
+        except UNREADABLE as error:
+            raise UsageError(
+                f"The agent sent a request that can't be judged: {why_unreadable(error)}."
+            ) from None
+        if body.get("functions") or (body.get("n") or 1) != 1:
+            raise UsageError(
+                "--agent needs one choice a request, and `tools` in place of the older `functions`."
+            )
+        user = self._hear(history)
+        self._rounds.finish(history, self._pipeline, self._result)
+        changed = self._rounds.retell(wire, body, history) | self._upstream.override(wire, body)
+        hidden: list[Round] = []
+        while not self.over.is_set():
+            turn, recorded = await self._ask(request, wire, body, rewrite(raw, body) if changed else raw)
+            turn.user, user = user, None
+            round_ = self._begin(wire, recorded, tools)
+            turn.steps += [errand.step for errand in round_.errands]
+            if not round_.answered:
+                round_.earlier = hidden
+                return web.Response(body=recorded.for_program(round_), content_type=recorded.content_type)
+            hidden.append(round_)
+            wire.append(body, round_.items())
+            changed = True
+        return None
+
+    def _hear(self, history: History) -> str | None:
+        """The user's new message, if it isn't the first."""
+        heard = [entry for entry in history.entries if isinstance(entry, Heard)]
+        if not self.asked:
+            self._episode.system = self._secrets("\n".join(h.text for h in heard if h.system and h.text))
+            self._episode.prompt = self._secrets("\n".join(h.text for h in heard if not h.system))
+            return None
+        if not heard or history.entries[-1] is not heard[-1]:
+            return None
+        for kernel in self._kernels():
+            kernel.forget()
+        return self._secrets(heard[-1].text)
+
+    def _result(self, returned: Returned, ran: Call) -> Result:
+        result = result_of(returned)
+        content = self._secrets(result.content)
+        try:
+            self._tools.check(ran)
+        except InvalidCall:
+            if result.is_error or hints_at_trouble(content):
+                return Result(content, is_error=True).marked("invalid")
+        return Result(content, result.is_error)
+
+    def _begin(self, wire: Wire, recorded: _Recorded, tools: Toolbox) -> Round:
+        self._tools.offer(tools)
+        if self._seat.tools is None and (any(self._tools) or recorded.reply.calls):
+            self._pipeline = self._seat.pipeline(self._tools)
+        for kernel in self._kernels() if wire.used_own_tools(recorded.body) else ():
+            kernel.taint()
+            kernel.forget()
+        self.last_reply = recorded.reply
+        return self._rounds.begin(wire, recorded.body, recorded.reply, self._pipeline)
+
+    def _kernels(self) -> list[Kernel]:
+        return [layer for layer in self._pipeline.layers if isinstance(layer, Kernel)]
+
+    async def _ask(
+        self, request: web.BaseRequest, wire: Wire, body: Json, raw: bytes
+    ) -> tuple[Turn, _Recorded]:
+        if self.asked >= self._seat.max_turns:
+            raise TurnCap
+        self.asked += 1
+        said = what_it_says(wire, body, f"http://{request.host}")
+        send = partial(self._send, request, wire, raw, body.get("stream"))
+        answer, exchange = await self._seat.fetch(said, send, len(raw))
+        turn = answer.as_turn(self._episode)
+        self._episode.turns.append(turn)
+        return turn, _Recorded(wire, exchange.response_body, exchange.headers["content-type"])
+
+    async def _send(self, request: web.BaseRequest, wire: Wire, raw: bytes, streamed: object) -> Exchange:
+        try:
+            async with self.upstream(request, raw) as answer:
+                text = self._secrets((await read_reply(answer)).decode(errors="replace"))
+        except UpstreamFailure as failure:
+            raise ProviderError("unreachable" if failure.unreachable else "transient", str(failure)) from None
+        except Refusal as refusal:
+            raise ProviderError("model", str(refusal)) from None
+        content_type = _EVENTS if is_stream(answer, streamed) else "application/json"
+        headers = {"content-type": content_type, "retry-after": answer.headers.get("retry-after", "")}
+        translation = None
+        if answer.status == 200:
+            try:
+                translation = openai_wire.completion(_Recorded(wire, text, content_type).reply)
+            except (Unfinished, *UNREADABLE):
+                ending = " ".join(text.split())[-200:]
+                raise ProviderError(
+                    "transient", f"The server's answer is not a whole reply: {ending}"
+                ) from None
+        uri = str(self.address(request).of(request.rel_url.raw_path, ""))
+        sent = self._secrets(raw.decode())
+        return Exchange("translated", uri, sent, answer.status, text, headers, translation)

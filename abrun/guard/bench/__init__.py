@@ -1,0 +1,1 @@
+"""`abrun bench guard-hop`: what the hop through the gateway costs."""

@@ -1,0 +1,93 @@
+"""A streamed reply on its way to the client: text passes at once, and calls wait for their verdict."""
+
+from collections.abc import Callable
+
+from abrun.guard import sse
+from abrun.guard.document import Json
+from abrun.guard.wires.base import Part, Wire
+
+
+class Unfinished(Exception):
+    """The stream ended before its calls did."""
+
+
+class Relay:
+    """Once a call begins, every event is held, so that what passes keeps its order and its bytes.
+
+    `release` is asked, when text follows whole calls, whether those may go ahead as they are.
+    With `wait_for_text`, the opening events wait too, so that a reply of calls alone can be dropped.
+    """
+
+    def __init__(
+        self, wire: Wire, release: Callable[[Json], bool] | None = None, *, wait_for_text: bool = False
+    ) -> None:
+        self._stream = wire.stream()
+        self._splitter = sse.Splitter()
+        self._release = release
+        self._waiting = wait_for_text
+        self._passing: list[bytes] = []
+        self._held: list[sse.Event] = []
+        self._worth_asking = False
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
+    def feed(self, chunk: bytes) -> bytes:
+        """What may go to the client now."""
+        for raw in self._splitter.feed(chunk):
+            self._add(raw)
+        return b"" if self._waiting else self.opening()
+
+    def finish(self) -> Json:
+        """The whole reply."""
+        for raw in self._splitter.rest():
+            self._add(raw)
+        if self._held and (not self._stream.ended or self.errors()):
+            raise Unfinished
+        return self._stream.body()
+
+    @property
+    def ended(self) -> bool:
+        return self._stream.ended
+
+    def rest(self, edited: Json | None) -> bytes:
+        """All that the client has yet to get, given the reply as it was edited, if it was."""
+        held = (
+            (event.raw for event in self._held) if edited is None else self._stream.retell(self._held, edited)
+        )
+        return self.opening() + b"".join(held)
+
+    def opening(self) -> bytes:
+        """The events before the held ones that the client has yet to get."""
+        passing, self._passing = self._passing, []
+        return b"".join(passing)
+
+    def errors(self) -> bytes:
+        """The provider's own error events among those that are held."""
+        return b"".join(event.raw for event in self._held if _only_error(event))
+
+    def _add(self, raw: bytes) -> None:
+        event = sse.parse(raw)
+        part = self._stream.add(event)
+        if part is Part.CALL:
+            self._worth_asking = True
+        elif part is Part.TEXT:
+            self._waiting = False
+            if self._held and self._may_release():
+                self._passing += [held.raw for held in self._held]
+                self._held.clear()
+        if self._held or part is Part.CALL:
+            self._held.append(event)
+        else:
+            self._passing.append(raw)
+
+    def _may_release(self) -> bool:
+        if not (self._release and self._worth_asking and self._stream.between_calls):
+            return False
+        self._worth_asking = False
+        return self._release(self._stream.body())
+
+
+def _only_error(event: sse.Event) -> bool:
+    return (event.kind == "error" or bool(event.data.get("error"))) and not event.data.get("choices")

@@ -1,0 +1,1 @@
+"""The wire formats: where each keeps its tools, calls and results."""
