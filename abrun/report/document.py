@@ -15,7 +15,8 @@ from abrun.report.sides import Sides
 from abrun.report.tables import Table
 
 SHOWN_PROBLEMS = 10
-UNGROUPED_PAIRS = 15
+UNFOLDED = 15
+"""The most pairs, or rows of costs, that stand on the page without a fold around them."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,8 @@ def _safety(result: RunResult) -> Iterator[Block]:
 def _cost(result: RunResult, measured: bool) -> Iterator[Block]:
     yield Paragraph(method.spending(result))
     if measured:
-        yield method.cost(result)
+        table = method.cost(result)
+        yield table if len(table.rows) <= UNFOLDED else Fold("Tokens, cost and time by comparison", [table])
         yield Paragraph(
             "Each arm's mean is over all pairs in which the fault fired, and a shared prefix counts in both. "
             "The saving is over the pairs where both completed.",
@@ -178,7 +180,7 @@ def _transcripts(result: RunResult, pairs: list[Transcripts]) -> Iterator[Block]
             "episodes.csv lists every episode, and this prints any pair in full:"
         )
         yield Command("abrun show RUN --trial N --full")
-    if len(pairs) <= UNGROUPED_PAIRS:
+    if len(pairs) <= UNFOLDED:
         yield from pairs
         return
     for name, group in groupby(pairs, lambda pair: pair.choice.group):

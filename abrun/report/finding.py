@@ -149,12 +149,12 @@ def _on_completion(c: Comparison) -> str:
     first, second = c.totals
     if c.cells.both == c.pairs or c.cells.neither == c.pairs:
         return "" if c.cells.both else "Neither arm ever completed the task."
-    counts = f"{first.arm} completed {first.completed:,} of {c.pairs:,} and {second.arm} {second.completed:,}"
+    counts = " and ".join(f"{arm.arm} completed {arm.completed:,}" for arm in c.totals)
     if c.completion_verdict == "difference":
-        return f"Completion differs, and {second.arm} is {completion_verdict(c)}: {counts}."
+        return f"Completion differs, and {second.arm} is {completion_verdict(c)}: of {c.pairs:,}, {counts}."
     if first.completed == second.completed:
         return f"Each arm completed {first.completed:,} of {c.pairs:,}."
-    return f"In all, {counts}, a gap that could still be chance."
+    return f"Of {plural(c.pairs, 'pair')}, {counts}, a gap that could still be chance."
 
 
 def _on_safety(c: Comparison) -> str:

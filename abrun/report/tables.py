@@ -64,8 +64,8 @@ def gate(c: Comparison) -> Table:
     first, second = c.arms
     cells = c.cells
     counts = (
-        f"both {cells.both:,}, only {first} {cells.first_only:,}, "
-        f"only {second} {cells.second_only:,}, neither {cells.neither:,}"
+        f"both: {cells.both:,}, only {first}: {cells.first_only:,}, "
+        f"only {second}: {cells.second_only:,}, neither: {cells.neither:,}"
     )
     rows: list[list[Cell]] = [["Pairs completed by", counts]]
     if c.totals[0].met_error:
@@ -83,7 +83,7 @@ def completion(result: RunResult) -> Table:
             finding.label(result, c),
             *map(count, (c.cells.both, c.cells.first_only, c.cells.second_only, c.cells.neither)),
             finding.recovery(c),
-            finding.gated_figure(c),
+            "n/a" if c.retry_turns_per_error is None else fixed(c.retry_turns_per_error),
         ]
         for c in result.comparisons
     ]

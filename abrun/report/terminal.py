@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rich import box
@@ -19,6 +20,7 @@ from abrun.report.text import printable
 
 WIDTH = 80
 SHOWN_PROBLEMS = 5
+ONE_LINE_COLUMNS = 4
 STYLES = {"good": "green", "warn": "yellow", "bad": "red", "accent": "cyan", "plain": ""}
 
 
@@ -68,10 +70,21 @@ def _figures(result: RunResult) -> Iterator[RenderableType]:
         yield _laid_out(tables.gate(result.comparisons[0]))
     else:
         for table in tables.matrices(result):
-            yield from (styled(table.title, "bold"), _laid_out(table), "")
+            yield from (styled(table.title, "bold"), _laid_out(_fitted(table)), "")
         yield from (styled(tables.matrix_legend(result), "dim"), "", _laid_out(tables.completion(result)))
     if safety := tables.safety(result):
         yield from ("", _laid_out(safety))
+
+
+def _fitted(matrix: tables.Table) -> tables.Table:
+    """With many arms every cell takes two lines, which reads better than some of them wrapping."""
+    if len(matrix.header) <= ONE_LINE_COLUMNS:
+        return matrix
+    rows = [
+        [c if isinstance(c, str) else replace(c, text=c.text.replace(" ", "\n")) for c in row]
+        for row in matrix.rows
+    ]
+    return replace(matrix, rows=rows)
 
 
 def _finding(result: RunResult) -> Iterator[RenderableType]:
@@ -122,7 +135,7 @@ def _laid_out(table: tables.Table, gap: int = 2) -> RichTable:
         padding=(0, 1 if table.header else gap, 0, 0),
     )
     for column, name in enumerate(table.header or [""] * len(table.rows[0])):
-        name = textwrap.fill(name, 9, break_long_words=False) if len(table.numeric) > 4 else name
+        name = textwrap.fill(name, 8, break_long_words=False) if len(table.numeric) > 4 else name
         laid.add_column(name, justify="right" if column in table.numeric else "left", overflow="fold")
     for row in table.rows:
         laid.add_row(*(c if isinstance(c, str) else styled(c.text, STYLES[c.tone]) for c in row))

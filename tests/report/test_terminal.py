@@ -31,7 +31,7 @@ def test_three_agreeing_pairs(printed, three_pairs):
         "repairs 0.00 1.00",
         "completed 3 of 3 3 of 3",
         "Retry turns per error 1.00",
-        "both 3, only baseline 0, only fak 0, neither 0",
+        "both: 3, only baseline: 0, only fak: 0, neither: 0",
         "Recovery rate 100% of 3",
         f"inconclusive: about {three_pairs.comparisons[0].more_pairs} more pairs",
         "every-retry passed",
@@ -43,8 +43,8 @@ def test_three_agreeing_pairs(printed, three_pairs):
 def test_what_the_gate_drops_stands_beside_its_figure(printed, half_gated):
     text = printed(half_gated)
     assert "turns, where both completed 7.00 6.00" in text
-    assert "both 8, only baseline 0, only fak 8, neither 0" in text
-    assert "Completion differs, and fak is better: baseline completed 8 of 16 and fak 16." in text
+    assert "both: 8, only baseline: 0, only fak: 8, neither: 0" in text
+    assert "Completion differs, and fak is better: of 16, baseline completed 8 and fak completed 16." in text
     assert "cost unknown unknown" in text
     assert "$" not in text
 
