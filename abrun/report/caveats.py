@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from abrun.experiment.results import Comparison, Pair, RunResult
+from abrun.experiment.stats.pairs import counts
 from abrun.report import finding, origin
 from abrun.report.numbers import plural
 
@@ -35,7 +36,7 @@ def _listed(result: RunResult, facts: list[tuple[Comparison, str]]) -> str:
 
 
 def _counted(c: Comparison) -> list[Pair]:
-    return [pair for pair in c.trials if pair.fault_fired and not pair.void]
+    return [pair for pair in c.trials if counts(pair)]
 
 
 def _few_pairs(c: Comparison) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from abrun.errors import UsageError, unknown
 from abrun.experiment.records import TrialRecord
 from abrun.experiment.results import Comparison, Control, EpisodeSummary, Pair, RunResult
+from abrun.experiment.stats.pairs import counts
 from abrun.report import finding
 from abrun.report.sides import Room, Sides, side_by_side
 
@@ -65,7 +66,7 @@ def _kind(pair: Pair) -> tuple[object, ...]:
 
 def typical(c: Comparison) -> Pair:
     """The first pair of the commonest kind, so that the default is no hand-picked success."""
-    pairs = [pair for pair in c.trials if pair.fault_fired and not pair.void] or c.trials
+    pairs = [pair for pair in c.trials if counts(pair)] or c.trials
     kinds = Counter(map(_kind, pairs))
     return max(pairs, key=lambda pair: kinds[_kind(pair)])
 

@@ -82,7 +82,7 @@ def document(result: RunResult, pairs: list[Transcripts]) -> Document:
         "Faults × arms": _matrix(result) if measured and len(result.comparisons) > 1 else [],
         "Safety": _safety(result),
         "Controls": [tables.controls(result) if result.controls else Paragraph("No control was run.")],
-        "Cost": _cost(result, measured),
+        "Cost": _cost(result),
         "Transcripts": _transcripts(result, pairs) if pairs else [],
         "Method and provenance": _method(result),
         "Caveats": caveats(result),
@@ -159,15 +159,13 @@ def _safety(result: RunResult) -> Iterator[Block]:
         yield table
 
 
-def _cost(result: RunResult, measured: bool) -> Iterator[Block]:
+def _cost(result: RunResult) -> Iterator[Block]:
     yield Paragraph(method.spending(result))
-    if measured:
-        table = method.cost(result)
+    table = method.cost(result)
+    if table.rows:
         yield table if len(table.rows) <= UNFOLDED else Fold("Tokens, cost and time by comparison", [table])
         yield Paragraph(
-            "Each arm's mean is over all pairs in which the fault fired, and a shared prefix counts in both. "
-            "The saving is over the pairs where both completed.",
-            aside=True,
+            "Over the pairs where both completed. A shared prefix counts in both arms.", aside=True
         )
 
 
@@ -183,9 +181,10 @@ def _transcripts(result: RunResult, pairs: list[Transcripts]) -> Iterator[Block]
     if len(pairs) <= UNFOLDED:
         yield from pairs
         return
-    for name, group in groupby(pairs, lambda pair: pair.choice.group):
+    yield pairs[0]
+    for name, group in groupby(pairs[1:], lambda pair: pair.choice.group):
         blocks: list[Block] = list(group)
-        yield Fold(f"{name}: {plural(len(blocks), 'pair')}", blocks)
+        yield Fold(f"{name}: {plural(len(blocks), 'more pair')}", blocks)
 
 
 def _method(result: RunResult) -> Iterator[Block]:

@@ -2,13 +2,18 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from operator import attrgetter
+from statistics import fmean
 
-from abrun.experiment.results import Comparison, Interval, RunResult
+from abrun.experiment.results import Comparison, EpisodeSummary, Interval, RunResult
+from abrun.experiment.stats.pairs import counts
+from abrun.experiment.stats.totals import known, tokens
 from abrun.provenance import Measured, Projected
 from abrun.report import finding, origin
 from abrun.report.numbers import UNKNOWN, count, duration, plural, usd
 from abrun.report.tables import Cell, Table
 
+_Say = Callable[[float | None], str]
 _PAIRING = {
     "shared": "shared: within a trial the arms get the same model replies until they diverge",
     "independent": "independent: each arm samples the model by itself",
@@ -51,7 +56,8 @@ def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
     yield "Started", result.started
     yield "Versions", ", ".join(f"{name} {version}" for name, version in result.versions.items())
     for name, sha in design.sources.items():
-        yield f"SHA-256 of {name}", sha
+        if sha not in result.versions.values():
+            yield f"SHA-256 of {name}", sha
     yield "SHA-256 of transcripts", transcripts_sha(result)
 
 
@@ -95,16 +101,18 @@ def cost(result: RunResult) -> Table:
 
 
 def _costs(c: Comparison) -> Iterator[list[Cell]]:
-    first, second = c.totals
-    measures: list[tuple[str, Callable[[float | None], str], float | None, float | None, Interval | None]] = [
-        ("tokens", count, first.tokens, second.tokens, c.token_delta),
-        ("cost", usd, first.cost_usd, second.cost_usd, c.cost_delta),
-        ("model time", duration, first.model_seconds, second.model_seconds, c.seconds_delta),
+    """Over the pairs behind the saving, so that each row adds up."""
+    gated = [pair for pair in c.trials if counts(pair) and pair.both_completed]
+    measures: list[tuple[str, _Say, Callable[[EpisodeSummary], float | None], Interval | None]] = [
+        ("tokens", count, tokens, c.token_delta),
+        ("cost", usd, attrgetter("cost_usd"), c.cost_delta),
+        ("model time", duration, attrgetter("model_seconds"), c.seconds_delta),
     ]
-    lacking = UNKNOWN if c.both_completed else "n/a"
-    for name, say, one, other, saved in measures if c.pairs else ():
-        saving = [say(saved.mean), f"{say(saved.low)} to {say(saved.high)}"] if saved else [lacking, lacking]
-        yield [name, say(one), say(other), *saving]
+    for name, say, measure, saved in measures if gated else ():
+        by_arm = (known([measure(pair.episodes[side]) for pair in gated]) for side in (0, 1))
+        means = [say(fmean(values) if values else None) for values in by_arm]
+        saving = [say(saved.mean), f"{say(saved.low)} to {say(saved.high)}"] if saved else [UNKNOWN] * 2
+        yield [name, *means, *saving]
 
 
 def spending(result: RunResult) -> str:

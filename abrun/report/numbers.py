@@ -14,7 +14,7 @@ def count(value: float | None) -> str:
 def fixed(value: float | None, places: int = 2) -> str:
     if value is None:
         return UNKNOWN
-    if 0 < abs(value) < 0.5 * 10**-places:
+    if value and not round(value, places):
         places = min(-math.floor(math.log10(abs(value))), 9)
     return f"{value:z,.{places}f}"
 

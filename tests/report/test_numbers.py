@@ -15,6 +15,7 @@ def test_unknown_is_never_zero(say):
     ("said", "expected"),
     [
         (fixed(1), "1.00"),
+        (fixed(0.5, 0), "0.5"),
         (fixed(-0.0), "0.00"),
         (signed(1234.5), "+1,234.50"),
         (usd(0), "$0.00"),

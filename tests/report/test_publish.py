@@ -65,6 +65,14 @@ def test_the_command_writes_into_the_run(three_pairs, copy):
     assert all("SCRIPTED" in "".join(ElementTree.parse(run / name).getroot().itertext()) for name in figures)
 
 
+def test_a_row_of_costs_adds_up_though_pairs_were_gated_out(report, half_gated):
+    found = re.search(
+        r"\| tokens \| (\S+) \| (\S+) \| (\S+) \|", (report(half_gated) / "report.md").read_text()
+    )
+    first, second, saved = (int(cell.replace(",", "")) for cell in found.groups())
+    assert first - second == saved == half_gated.comparisons[0].token_delta.mean
+
+
 def test_bad_paths(three_pairs, tmp_path):
     assert "is not a run" in abrun("report", tmp_path, status=2).stderr
     (tmp_path / "file").touch()
