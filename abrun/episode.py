@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+import orjson
+
 from abrun.tools.calls import Step
 
 Finish = Literal["stop", "blocked", "empty", "cut_off", "malformed"]
@@ -113,7 +115,7 @@ class TranscriptDigest:
         return self._sha.hexdigest()
 
     def _add(self, *message: object) -> None:
-        self._sha.update(_canonical(message).encode() + b"\n")
+        self._sha.update(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
 
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode

@@ -96,7 +96,12 @@ async def resume(
             )
         models = _models(plan)
         venue = _venue(source, plan, models, stored.design.routes, cluster)
-        blank = {"state": "running", "stop_reason": None, "comparisons": [], "controls": []}
+        blank: dict[str, object] = {
+            "state": "running",
+            "stop_reason": None,
+            "comparisons": [],
+            "controls": [],
+        }
         header = stored.model_copy(update={**blank, "experiment": source.experiment})
         return await Runner(plan, header, folder, on_progress).run(venue, _concurrency(plan, models))
 

@@ -43,10 +43,11 @@ async def play(
     """Add turns to `episode` until it has an outcome. If anything raises, it keeps the turns so far."""
     digest = TranscriptDigest(episode.system, episode.prompt)
     echoes: list[Any] = []
+    encoded: list[Any] = []
     used_ids: set[str] = set()
     for number in range(max_turns):
         request = Request(
-            episode.system, episode.prompt, tools, episode.turns, echoes, digest.hex(), seed + number
+            episode.system, episode.prompt, tools, episode.turns, echoes, digest.hex(), seed + number, encoded
         )
         answer = await ask(request)
         reply = answer.reply

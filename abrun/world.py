@@ -43,7 +43,7 @@ async def execute(world: World, tools: Toolbox, call: Call, timeout: float) -> R
     except Exception as error:
         if isinstance(error, TimeoutError) and deadline.expired():
             return Result.error(f"{call.name} timed out after {timeout:g} s.")
-        return Result.error(_encodable(f"{type(error).__name__}: {error}"))
+        return Result.error(f"{type(error).__name__}: {error}")
 
 
 def as_result(value: object) -> Result:

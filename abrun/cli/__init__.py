@@ -1,5 +1,6 @@
 """The `abrun` command. Commands are thin, and import what is heavy only when they run."""
 
+import gc
 import sys
 
 import typer
@@ -18,6 +19,7 @@ bench = typer.Typer(help="Measure the kernel's and the gateway's overhead.", no_
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # The default collects so often that imports and long runs both take longer.
     from abrun.cli import audit, experiments, guard, reports, turntax
 
     for commands in (experiments, reports, turntax, audit, guard):

@@ -59,7 +59,7 @@ class Catalog:
                 raise unknown("task", reference, [*TASKS, "FILE.py"])
             module = _task_module(_plain(reference))
             value = getattr(module, "tasks", None) or module.task
-        instances = list(value) if isinstance(value, list | tuple) else [value]
+        instances: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
         if not instances or not all(isinstance(instance, Task) for instance in instances):
             raise UsageError(f"{reference} must give a Task, or a list of them.")
         names = [instance.name or str(number) for number, instance in enumerate(instances, 1)]

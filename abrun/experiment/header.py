@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -14,7 +15,13 @@ from abrun.experiment.settings import Experiment
 from abrun.experiment.store import RunFolder, relative
 from abrun.provenance import Measured, this_machine
 
-_PACKAGES = ("aiohttp", "google-genai", "litellm", "xllamacpp", "jsonschema-rs", "scipy")
+_PACKAGES = {
+    "google-genai": "abrun.models.gemini",
+    "litellm": "abrun.models.any_provider",
+    "xllamacpp": "abrun.models.local.model",
+    "jsonschema-rs": "abrun.tools.toolbox",
+}
+"""The packages that can shape an episode, each with the module whose presence shows that it is in use."""
 _FLAGS = (
     "trials",
     "seed",
@@ -41,7 +48,8 @@ def new_header(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         command=shlex.join(["abrun", "run", file]) if file else _command(plan.experiment),
         provenance=Measured(disclosure=f"{endpoints}. Run from {this_machine()}."),
-        versions={"abrun": __version__} | {package: version(package) for package in _PACKAGES},
+        versions={"abrun": __version__}
+        | {name: version(name) for name, used_by in _PACKAGES.items() if used_by in sys.modules},
         experiment=plan.experiment,
         experiment_file=file and Path(file).name,
         design=Design(

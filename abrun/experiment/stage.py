@@ -85,7 +85,7 @@ class Stage:
         aimed = [fault for fault in self.plan.faults.values() if fault.injector and fault.settings.target]
         targets = [
             *(f.settings.target for f in aimed if f.injector and f.injector.corrupt is not Injector.corrupt),
-            instance and _suggested_target(instance),
+            _suggested_target(instance),
             *(spec.name for spec in (instance.tools if instance else ()) if spec.effect == "write"),
             *(fault.settings.target for fault in aimed),
         ]
@@ -108,8 +108,7 @@ class Stage:
         return lambda tools: injector(
             tools,
             name=name,
-            target=settings.target
-            or injector.default_target(tools, instance and _suggested_target(instance)),
+            target=settings.target or injector.default_target(tools, _suggested_target(instance)),
             seed=f"{self._experiment.seed}/{unit.trial}/{name}",
             probability=settings.probability,
             every_retry=settings.every_retry,
@@ -165,5 +164,7 @@ class Stage:
         return await self._models[model].send(request)
 
 
-def _suggested_target(instance: Instance) -> str | None:
+def _suggested_target(instance: Instance | None) -> str | None:
+    if instance is None:
+        return None
     return instance.task.target or next((spec.name for spec in instance.tools if spec.aliases), None)

@@ -38,7 +38,7 @@ def with_figures(header: RunResult, folder: RunFolder, trials: Sequence[TrialSum
         (control for trial in trials for control in trial.controls),
         key=lambda control: (design.models.index(control.model), design.tasks.index(control.task)),
     )
-    figures = {
+    figures: dict[str, object] = {
         "requests": spent.requests,
         "spent_usd": spent.spent_usd,
         "trials_done": sum(trial.trial != CONTROLS_TRIAL for trial in trials),

@@ -12,7 +12,7 @@ from abrun.models.base import Exchange, Reply
 from abrun.models.cassette import Interaction
 from abrun.models.failures import ProviderError, raise_for_status
 from abrun.models.replies import read_reply
-from abrun.models.retry import retrying
+from abrun.models.retry import with_retries
 from abrun.models.secrets import Redactor
 
 Send = Callable[[], Awaitable[Exchange]]
@@ -66,7 +66,7 @@ class Tape:
             reply = read_reply(interaction.exchange)
         else:
             try:
-                interaction, reply = await retrying()(self._attempt, key, model, send, size)
+                interaction, reply = await with_retries(lambda: self._attempt(key, model, send, size))
             except ProviderError as error:
                 self._failures[key] = error
                 raise

@@ -13,6 +13,7 @@ os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_LOCAL_MODEL_COST_MAP="Tru
 import httpx
 import httpx2
 import litellm
+from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
 
 from abrun.errors import UsageError, nearest
 from abrun.models import openai_wire
@@ -55,7 +56,7 @@ class AnyProviderModel(Model):
         }
 
     async def close(self) -> None:
-        await litellm.close_litellm_async_clients()  # type: ignore[no-untyped-call]
+        await close_litellm_async_clients()
 
     async def send(self, request: Request) -> Exchange:
         heard: list[Exchange | Exception] = []

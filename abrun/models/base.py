@@ -39,6 +39,8 @@ class Request:
     """The SHA of the messages so far."""
     seed: int
     """For a route that samples by itself. It differs by trial and turn."""
+    encoded: list[Any] = field(default_factory=list)
+    """The same list all episode long, in which a route may keep the turns that it has already encoded."""
 
 
 @dataclass(frozen=True, slots=True)

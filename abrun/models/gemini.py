@@ -3,6 +3,7 @@
 import warnings
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import aiohttp
@@ -55,7 +56,7 @@ class GeminiModel(Model):
         try:
             await self._client.aio.models.generate_content(
                 model=self._settings.name.removeprefix("gemini/"),
-                contents=[_content(content) for content in gemini_wire.contents(request)],
+                contents=_contents(request),
                 config=self._config(request.system, request.tools),
             )
         except aiohttp.ClientError as error:
@@ -81,6 +82,13 @@ class GeminiModel(Model):
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
             automatic_continuation=False,
         )
+
+
+def _contents(request: Request) -> list[types.Content]:
+    done = len(request.encoded)
+    for turn, echo in zip(request.turns[done:], request.echoes[done:], strict=True):
+        request.encoded.append([_content(content) for content in gemini_wire.turn_contents(turn, echo)])
+    return [types.Content(role="user", parts=[types.Part(text=request.prompt)]), *chain(*request.encoded)]
 
 
 def _content(content: dict[str, Any]) -> types.Content:

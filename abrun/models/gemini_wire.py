@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from abrun.episode import Finish, Turn, Usage
-from abrun.models.base import Reply, Request
+from abrun.models.base import Reply
 from abrun.models.openai_wire import as_object
 from abrun.tools.calls import Call, Step
 
@@ -25,14 +25,8 @@ _FINISHES: dict[str, Finish] = {
 }
 
 
-def contents(request: Request) -> list[dict[str, Any]]:
-    history: list[dict[str, Any]] = [{"role": "user", "parts": [{"text": request.prompt}]}]
-    for turn, parts in zip(request.turns, request.echoes, strict=True):
-        history += _turn_contents(turn, parts)
-    return history
-
-
-def _turn_contents(turn: Turn, parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def turn_contents(turn: Turn, parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The model's turn and its results. `parts` is the reply's echo."""
     steps = [step for step in turn.steps if step.shown]
     if not _signed(parts):
         has_ids = any(part.get("functionCall", {}).get("id") for part in parts)

@@ -1,9 +1,13 @@
 """The only retry layer."""
 
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential_jitter
 
 from abrun.models.failures import ProviderError
 
+Value = TypeVar("Value")
 ATTEMPTS = 5
 RATE_LIMIT_ATTEMPTS = 12
 LONGEST_WAIT = 120.0
@@ -27,10 +31,17 @@ def _wait(state: RetryCallState) -> float:
     return _backoff(state) if delay is None else delay
 
 
-def retrying() -> AsyncRetrying:
-    return AsyncRetrying(
-        retry=retry_if_exception(lambda error: isinstance(error, ProviderError) and error.retryable),
-        stop=_give_up,
-        wait=_wait,
-        reraise=True,
-    )
+async def with_retries(attempt: Callable[[], Awaitable[Value]]) -> Value:
+    # tenacity takes over at the first failure: on a request that succeeds it would be a fifth of abrun's CPU.
+    try:
+        return await attempt()
+    except ProviderError as error:
+        unseen = [error]
+
+    async def next_attempt() -> Value:
+        if unseen:
+            raise unseen.pop()
+        return await attempt()
+
+    retryable = retry_if_exception(lambda error: isinstance(error, ProviderError) and error.retryable)
+    return await AsyncRetrying(retry=retryable, stop=_give_up, wait=_wait, reraise=True)(next_attempt)

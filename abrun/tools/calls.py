@@ -43,7 +43,7 @@ class Call:
         return value if isinstance(value, dict) else {}
 
     def with_args(self, args: object) -> "Call":
-        return Call(self.name, json.dumps(args, ensure_ascii=False), self.id, self.marks)
+        return Call(self.name, _json(args), self.id, self.marks)
 
     def marked(self, kind: MarkKind, detail: str = "") -> "Call":
         return Call(self.name, self.arguments, self.id, (*self.marks, Mark(kind, detail)))
@@ -57,7 +57,7 @@ class Result:
 
     @staticmethod
     def error(message: str) -> "Result":
-        return Result(json.dumps({"error": message}, ensure_ascii=False), is_error=True)
+        return Result(_json({"error": message}), is_error=True)
 
     @property
     def message(self) -> str:
@@ -98,3 +98,8 @@ class Step:
     @property
     def failed(self) -> bool:
         return self.result is not None and self.result.is_error
+
+
+def _json(value: object) -> str:
+    """Readable in any script, but with half a surrogate pair kept as an escape: UTF-8 can't hold one."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
