@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import abrun
 from abrun.errors import InvalidCall, UsageError
 from abrun.mcp import McpServer, McpToolError
 from abrun.mcp.connection import McpServerError
@@ -255,3 +256,17 @@ def test_the_sdk_is_needed_only_to_open_a_server():
     code = "import sys, abrun; sys.modules['mcp'] = None; abrun.McpServer(command='shop').open()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'abrun[mcp]'" in done.stderr
+
+
+def test_a_whole_experiment_runs_and_replays_without_the_server(stdio, pids, tmp_path):
+    def script(turns):
+        done = turns and not turns[-1].steps[0].failed
+        return "Refunded." if done else Call("refund", '{"order_id": "A7"}')
+
+    task = abrun.Task(prompt="Refund A7.", world=stdio(), completed=lambda s, _: s.call("refunds") == ["A7"])
+    options = {"injector": "key-case", "target": "refund", "trials": 1, "controls": False}
+    result = abrun.inject(model=abrun.ScriptedModel(script), task=task, out=tmp_path / "run", **options)
+    assert result.comparisons[0].retry_turns_per_error == 1
+    started = set(pids.iterdir())
+    assert abrun.replay(tmp_path / "run").comparisons == result.comparisons
+    assert set(pids.iterdir()) == started

@@ -1,8 +1,8 @@
-"""A quick run of benchmarks/intervals.py."""
+"""A quick run of the simulations in benchmarks/."""
 
 import pytest
 
-from benchmarks import intervals
+from benchmarks import intervals, pairing
 
 
 def named(sources):
@@ -31,3 +31,10 @@ def test_false_findings(source):
 
 def test_coverage_of_a_share():
     assert min(intervals.share_coverage(n, 300) for n in intervals.SIZES) >= 0.93
+
+
+def test_shared_pairing_cuts_both_requests_and_noise():
+    requests, variance = pairing.cost("shared", 4, 80)
+    their_requests, their_variance = pairing.cost("independent", 4, 80)
+    assert requests < 0.8 * their_requests
+    assert variance < 0.8 * their_variance
