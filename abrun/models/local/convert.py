@@ -10,7 +10,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quantisation
 from gguf.utility import SafetensorsLocal
 from numpy.typing import NDArray
-from tqdm import tqdm
+from rich.console import Console
+from rich.progress import track
 
 WEIGHTS = "model.safetensors"
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", WEIGHTS)
@@ -63,7 +64,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: d
 def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], path: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, bits in tqdm(list(_bfloat16_tensors(path)), "Converting", unit="tensor", disable=None):
+    for name, bits in track(list(_bfloat16_tensors(path)), "Converting", console=Console(stderr=True)):
         tensor = (bits.astype(np.uint32) << 16).view(np.float32)
         if count := heads.get(name.split(".")[-2]):
             # Transformers pairs the two halves of a head for RoPE; llama.cpp pairs neighbouring rows.
