@@ -44,6 +44,7 @@ class Refusal(Exception):
 
 
 class Proxy(ABC):
+    url: str
     _session: aiohttp.ClientSession
 
     @abstractmethod
@@ -79,8 +80,9 @@ class Proxy(ABC):
         )
         try:
             await runner.setup()
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             await web.SockSite(runner, listener, backlog=1024).start()
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield self.url
         finally:
             await runner.cleanup()
             await self._session.close()

@@ -156,18 +156,18 @@ class EpisodeGateway(Proxy):
         """The user's new message, if it isn't the first."""
         heard = [entry for entry in history.entries if isinstance(entry, Heard)]
         if not self.asked:
-            self._episode.system = self._secrets("\n".join(h.text for h in heard if h.system and h.text))
-            self._episode.prompt = self._secrets("\n".join(h.text for h in heard if not h.system))
+            self._episode.system = self._for_record("\n".join(h.text for h in heard if h.system and h.text))
+            self._episode.prompt = self._for_record("\n".join(h.text for h in heard if not h.system))
             return None
         if not heard or history.entries[-1] is not heard[-1]:
             return None
         for kernel in self._kernels():
             kernel.forget()
-        return self._secrets(heard[-1].text)
+        return self._for_record(heard[-1].text)
 
     def _result(self, returned: Returned, ran: Call) -> Result:
         result = result_of(returned)
-        content = self._secrets(result.content)
+        content = self._for_record(result.content)
         try:
             self._tools.check(ran)
         except InvalidCall:
@@ -185,6 +185,10 @@ class EpisodeGateway(Proxy):
         self.last_reply = recorded.reply
         return self._rounds.begin(wire, recorded.body, recorded.reply, self._pipeline)
 
+    def _for_record(self, text: str) -> str:
+        """The port differs by episode, and would give equal transcripts unequal SHAs."""
+        return self._secrets(text).replace(self.url, "<gateway>")
+
     def _kernels(self) -> list[Kernel]:
         return [layer for layer in self._pipeline.layers if isinstance(layer, Kernel)]
 
@@ -194,7 +198,7 @@ class EpisodeGateway(Proxy):
         if self.asked >= self._seat.max_turns:
             raise TurnCap
         self.asked += 1
-        said = what_it_says(wire, body, f"http://{request.host}")
+        said = what_it_says(wire, body).replace(self.url, "<gateway>")
         send = partial(self._send, request, wire, raw, body.get("stream"))
         answer, exchange = await self._seat.fetch(said, send, len(raw))
         turn = answer.as_turn(self._episode)

@@ -80,8 +80,8 @@ class Upstream:
         return Address(self.settings.base_url or os.environ.get(variable) or os.environ.get(older) or usual)
 
 
-def what_it_says(wire: Wire, request: Json, gateway_url: str) -> str:
-    """Equal for requests that differ only in what the model doesn't read, or in the gateway's port."""
+def what_it_says(wire: Wire, request: Json) -> str:
+    """Equal for requests that differ only in what the model doesn't read, or in their calls' ids."""
     text = json.dumps({key: value for key, value in request.items() if key not in _LABELS}, sort_keys=True)
     calls = (
         call for entry in wire.history(request).entries if isinstance(entry, Said) for call in entry.calls
@@ -92,7 +92,7 @@ def what_it_says(wire: Wire, request: Json, gateway_url: str) -> str:
         lambda found: f"{found[1]}<call {numbers[found[2]]}>" if found[2] in numbers else found[0],
         text,
     )
-    return f"{wire.name}\n{text.replace(gateway_url, '<gateway>')}"
+    return f"{wire.name}\n{text}"
 
 
 class Secrets:
