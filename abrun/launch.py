@@ -180,7 +180,7 @@ def _stage(plan: Plan, models: Mapping[str, Model], workdir: Path) -> Stage:
         return Stage(plan, models)
     from abrun.guard.agent import AgentPlayer
 
-    return Stage(plan, models, AgentPlayer(plan.experiment))
+    return Stage(plan, models, AgentPlayer(plan.experiment, workdir))
 
 
 def _venue(

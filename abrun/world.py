@@ -25,7 +25,7 @@ async def open_world(task: Task[Any]) -> AsyncIterator[World]:
         async with task.world.open() as world:
             yield world
         return
-    thread = _WorldThread()
+    thread = WorldThread()
     try:
         yield _PythonWorld(await thread.run(task.world), thread)
     finally:
@@ -60,7 +60,7 @@ def _encodable(text: str) -> str:
 
 
 class _PythonWorld:
-    def __init__(self, state: object, thread: "_WorldThread") -> None:
+    def __init__(self, state: object, thread: "WorldThread") -> None:
         self._state = state
         self._thread = thread
         self._tools = _tools_of(type(state))  # type: ignore[arg-type]
@@ -87,7 +87,7 @@ def _tools_of(world: type) -> dict[str, tuple[str, Declaration]]:
     return tools
 
 
-class _WorldThread:
+class WorldThread:
     """One daemon thread for a world's blocking code.
 
     A pool would break worlds that are bound to a thread (SQLite), and would wait at exit for a tool that hangs.

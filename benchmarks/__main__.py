@@ -9,7 +9,7 @@ from abrun.errors import unknown
 from abrun.provenance import this_machine
 from benchmarks.rows import Row
 
-NAMES = ("loops", "runs", "kernel", "turntax", "audit", "gateway", "intervals")
+NAMES = ("loops", "runs", "kernel", "turntax", "audit", "gateway", "intervals", "pairing")
 
 
 def _figure(value: float) -> str:

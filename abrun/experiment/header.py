@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from abrun import __version__
+from abrun.experiment.catalog import FROM_PYTHON
 from abrun.experiment.plan import Plan
 from abrun.experiment.results import Design, Route, RunResult
 from abrun.experiment.settings import Experiment
@@ -71,6 +72,8 @@ def new_header(
 
 def _command(experiment: Experiment) -> str:
     changed = experiment.model_dump(mode="json", exclude_defaults=True)
+    if FROM_PYTHON in json.dumps(changed):
+        return "# No command reproduces this run: a Python program passed its own objects to abrun.inject."
     if max(len(experiment.models), len(experiment.tasks), len(experiment.injectors)) > 1:
         return shlex.join(["python", "-c", f"import abrun; abrun.run(abrun.Experiment(**{changed!r}))"])
     model, injector = experiment.models[0], experiment.injectors[0]

@@ -42,7 +42,7 @@ def verify(folder: RunFolder) -> RunResult:
         )
     differences += _missing_trials(result, trials)
     if stored.state != "running" or stored.comparisons or stored.controls:
-        differences += _edited_figures(stored, result)
+        differences += edited_figures(stored, result)
     return _as_replay(result, differences)
 
 
@@ -186,7 +186,7 @@ def _missing_trials(result: RunResult, trials: list[TrialSummary]) -> list[str]:
     ]
 
 
-def _edited_figures(stored: RunResult, recomputed: RunResult) -> Iterator[str]:
+def edited_figures(stored: RunResult, recomputed: RunResult) -> Iterator[str]:
     if stored != recomputed:
         yield from _unequal("", stored.model_dump(mode="json"), recomputed.model_dump(mode="json"))
 

@@ -23,7 +23,7 @@ from abrun.mcp.server import McpServer
 from abrun.task import Check, World
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
-from abrun.world import _WorldThread
+from abrun.world import WorldThread
 
 _gates: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
 
@@ -106,7 +106,7 @@ class _McpWorld:
             return False
 
     async def run(self, function: Callable[..., object], *arguments: object) -> object:
-        thread = _WorldThread()
+        thread = WorldThread()
         try:
             return await thread.run(partial(function, McpHandle(self._ask, self._folder), *arguments))
         finally:

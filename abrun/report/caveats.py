@@ -59,6 +59,13 @@ def _gated_out(c: Comparison) -> str:
     return said + f"; in {in_vain:,}, {first.arm} re-sent the call correctly and still failed" * bool(in_vain)
 
 
+def _unanswered(c: Comparison) -> str:
+    cut = sum(e.outcome != "answered" for pair in _counted(c) if pair.both_completed for e in pair.episodes)
+    return f"The task was done, but the model never answered, in {plural(cut, 'compared episode')}" * bool(
+        cut
+    )
+
+
 def _one_instance(c: Comparison) -> str:
     return "Every pair ran the same task instance" * (len({pair.instance for pair in _counted(c)}) == 1)
 
@@ -105,6 +112,11 @@ _OF_A_COMPARISON: list[tuple[str, Callable[[Comparison], str], str]] = [
         "What the gate hides",
         _gated_out,
         "The gate drops the pairs that went worst, so read the turn difference beside completion.",
+    ),
+    (
+        "Episodes cut short",
+        _unanswered,
+        "Their turns count only up to the cap or the failure that ended them.",
     ),
     ("One task instance", _one_instance, "The result speaks for that prompt, not for tasks of its kind."),
     ("Near-duplicate transcripts", _duplicates, "Repeats narrow an interval without adding variety."),

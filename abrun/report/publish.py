@@ -7,7 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.experiment.replay import _edited_figures
+from abrun.experiment.replay import edited_figures
 from abrun.experiment.results import RunResult
 from abrun.experiment.store import RunFolder
 from abrun.experiment.summary import recompute
@@ -38,7 +38,7 @@ def counted(folder: RunFolder) -> RunResult:
     """The figures of the recorded episodes. `differences` says where `result.json` has others."""
     result = recompute(folder)
     if result.state != "running":
-        result.differences = list(_edited_figures(folder.result(), result))
+        result.differences = list(edited_figures(folder.result(), result))
     return result
 
 

@@ -66,14 +66,14 @@ def _figures(result: RunResult) -> Iterator[RenderableType]:
     if not any(c.pairs for c in result.comparisons):
         return
     if len(result.comparisons) == 1:
-        yield from (_laid_out(tables.arms(result.comparisons[0])), "")
-        yield _laid_out(tables.gate(result.comparisons[0]))
+        yield from (laid_out(tables.arms(result.comparisons[0])), "")
+        yield laid_out(tables.gate(result.comparisons[0]))
     else:
         for table in tables.matrices(result):
-            yield from (styled(table.title, "bold"), _laid_out(_fitted(table)), "")
-        yield from (styled(tables.matrix_legend(result), "dim"), "", _laid_out(tables.completion(result)))
+            yield from (styled(table.title, "bold"), laid_out(_fitted(table)), "")
+        yield from (styled(tables.matrix_legend(result), "dim"), "", laid_out(tables.completion(result)))
     if safety := tables.safety(result):
-        yield from ("", _laid_out(safety))
+        yield from ("", laid_out(safety))
 
 
 def _fitted(matrix: tables.Table) -> tables.Table:
@@ -93,7 +93,7 @@ def _finding(result: RunResult) -> Iterator[RenderableType]:
 
 def _controls(result: RunResult) -> Iterator[RenderableType]:
     if result.controls:
-        yield _laid_out(tables.controls(result))
+        yield laid_out(tables.controls(result))
 
 
 def _trust(result: RunResult) -> Iterator[RenderableType]:
@@ -106,7 +106,7 @@ def _trust(result: RunResult) -> Iterator[RenderableType]:
     if problems := result.problems:
         yield styled("This result can't be trusted:", "bold red")
         for problem in problems[:SHOWN_PROBLEMS]:
-            yield _laid_out(tables.Table([], [["-", problem]]), gap=1)
+            yield laid_out(tables.Table([], [["-", problem]]), gap=1)
         if len(problems) > SHOWN_PROBLEMS:
             yield f"  and {len(problems) - SHOWN_PROBLEMS:,} more; --json lists them."
     if notice := finding.state_notice(result):
@@ -126,7 +126,7 @@ def _next_steps(result: RunResult) -> Iterator[str]:
         yield f"See a pair with: abrun show {path}"
 
 
-def _laid_out(table: tables.Table, gap: int = 2) -> RichTable:
+def laid_out(table: tables.Table, gap: int = 2) -> RichTable:
     laid = RichTable(
         box=box.SIMPLE_HEAD if table.header else None,
         show_header=bool(table.header),

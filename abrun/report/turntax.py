@@ -7,7 +7,7 @@ from abrun.report import turntax_tables as tables
 from abrun.report.console import console
 from abrun.report.numbers import count, plural
 from abrun.report.tables import Table
-from abrun.report.terminal import WIDTH, _laid_out, styled
+from abrun.report.terminal import WIDTH, laid_out, styled
 from abrun.traces.kernel_bench import KernelBench
 from abrun.traces.turntax.results import BreakevenResult, SelfCheck, StochasticResult, SuiteResult, TurnTax
 
@@ -70,5 +70,5 @@ def _print_sweep(out: Console, result: StochasticResult | BreakevenResult) -> No
 
 def _print_table(out: Console, table: Table, status: str) -> None:
     out.print(styled(table.title, "bold") + styled(f"  {status}", "dim"))
-    out.print(_laid_out(table))
+    out.print(laid_out(table))
     out.print()

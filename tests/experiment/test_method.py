@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from abrun.report.caveats import caveats
 from abrun.tasks.airline import task as airline
 from support.provider import AIRLINE, CONVERSION, REFUND, follower
 from support.runs import REFUNDS, episodes, inject, recorded
@@ -97,6 +98,13 @@ def test_the_turn_cap_is_a_result():
         False,
     )
     assert fak.completed
+
+
+def test_completion_is_the_worlds_state_even_at_the_turn_cap(here):
+    (here / "refunds.py").write_text(REFUNDS)
+    result = inject(follower(REFUND + REFUND[:1] * 20), task="refunds.py")
+    assert [(e.outcome, e.completed) for e in episodes(result)] == [("turn_cap", True)] * 2
+    assert "Episodes cut short" in [caveat.topic for caveat in caveats(result)]
 
 
 @pytest.mark.parametrize("call_id", ["", "same"])
