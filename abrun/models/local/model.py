@@ -41,12 +41,14 @@ class LocalModel(CompatibleModel):
 
     def body(self, request: Request) -> dict[str, Any]:
         temperature = self.settings.temperature
+        # Given a one-line task, the model often says that it is done before it has called anything.
+        schema = reply_schema(request.tools, may_answer=bool(request.turns))
         return {
             "model": served_name(self._source),
             "messages": messages(request),
             "response_format": {
                 "type": "json_schema",
-                "json_schema": {"schema": reply_schema(request.tools)},
+                "json_schema": {"schema": schema},
             },
             "temperature": TEMPERATURE if temperature is None else temperature,
             "max_tokens": self.settings.max_tokens or MAX_TOKENS,

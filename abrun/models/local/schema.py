@@ -17,11 +17,12 @@ _ANY_VALUE: Schema = {
 
 
 @lru_cache(maxsize=64)
-def reply_schema(tools: Toolbox) -> Schema:
+def reply_schema(tools: Toolbox, *, may_answer: bool = True) -> Schema:
     """A short note on the step, then one call or the answer."""
     calls = [{"step": _STEP, "name": {"const": spec.name}, "arguments": _arguments(spec)} for spec in tools]
     answer = {"step": _STEP, "name": {"const": "answer"}, "text": {"type": "string"}}
-    return {"anyOf": [_object(fields, list(fields)) for fields in (*calls, answer)]}
+    forms = [*calls, answer] if may_answer or not calls else calls
+    return {"anyOf": [_object(fields, list(fields)) for fields in forms]}
 
 
 def _object(properties: dict[str, Any], required: list[str]) -> Schema:

@@ -77,7 +77,8 @@ def test_requests_through_the_real_server(tiny_gguf):
     reply = parse(json.loads(good.response_body))
     assert (reply.finish, reply.served_model) == ("stop", tiny_gguf.stem)
     assert reply.usage.prompt_tokens > 100
-    assert all(AWKWARD.get(call.name) for call in reply.calls)
+    (call,) = reply.calls
+    assert AWKWARD.get(call.name)
     sent = json.loads(good.request_body)
     assert (sent["temperature"], sent["max_tokens"], sent["seed"]) == (0, 120, 256)
     assert good.uri == "http://localhost/v1/chat/completions"
