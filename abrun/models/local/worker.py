@@ -58,7 +58,7 @@ def _exit_with_parent() -> None:
 
 def _serve(path: Path, alias: str, threads: int | None) -> Any:
     try:
-        import xllamacpp  # type: ignore[import-untyped]
+        import xllamacpp
     except ImportError as error:
         raise UsageError(
             f"llama.cpp can't be loaded: {error}. On Linux it needs OpenMP (Debian's package is libgomp1)."
