@@ -10,7 +10,7 @@ import jiter
 from pydantic_core import to_json
 
 Json = dict[str, Any]
-UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 """What reading a body raises when it is not JSON, or not in its wire's shape."""
 
 _Span = tuple[str | None, Any, int, int]

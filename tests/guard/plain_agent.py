@@ -1,10 +1,12 @@
-"""An agent on the standard library alone, so that it starts fast: plain_agent.py WIRE [stored]."""
+"""An agent on the standard library alone, so that it starts fast: plain_agent.py WIRE [stored|impatient]."""
 
 import json
 import os
 import sys
+import time
 import urllib.request
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 WIRE, STORED = sys.argv[1], "stored" in sys.argv
@@ -48,6 +50,10 @@ def ask(path, **body):
     }
     headers = {"authorization": "Bearer hard-coded-key-0123"}
     request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + path, json.dumps(body).encode(), headers)
+    if "impatient" in sys.argv and not turn:
+        with suppress(TimeoutError), urllib.request.urlopen(request, timeout=0.5) as response:
+            return json.load(response)
+        time.sleep(0.5)
     with urllib.request.urlopen(request) as response:
         return json.load(response)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
-from guard.rig import GET, KEY, POISON, REFUND, THINK, results_in
+from guard.rig import FORMATS, GET, KEY, POISON, REFUND, THINK, results_in
 from support.cli import COMMAND, ROOT, abrun, abrun_json
 
 from abrun import launch
@@ -163,6 +163,16 @@ def test_the_model_can_be_swapped_and_a_providers_failure_is_retried(upstream, i
     result, baseline, _ = inject(f"{PLAIN} chat", model="openai/other-model")
     assert baseline.completed and result.requests == 6
     assert {request["model"] for request in upstream.requests} == {"other-model"}
+
+
+def test_a_slow_provider_costs_the_program_neither_its_time_nor_a_turn(upstream, inject):
+    async def slow(_):
+        await asyncio.sleep(3.5)
+        return web.json_response(FORMATS["chat"]([GET], 0)[0])
+
+    upstream.replies = [slow]
+    result, baseline, fak = inject(f"{PLAIN} chat impatient", agent_timeout=3)
+    assert (turns(baseline, fak), result.requests) == ([(4, True), (3, True)], 5)
 
 
 def test_a_key_that_only_the_program_knows_reaches_no_file(upstream, inject, tmp_path):

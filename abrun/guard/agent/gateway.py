@@ -1,6 +1,8 @@
 """One episode's gateway: it drives the seat's pipeline on the wire, and writes down the episode."""
 
 import asyncio
+import time
+from collections.abc import Coroutine
 from functools import partial
 
 from aiohttp import web
@@ -26,6 +28,7 @@ from abrun.tools.middleware import Pipeline
 from abrun.tools.policy import Policy
 from abrun.tools.toolbox import Toolbox
 
+_Job = asyncio.Task[web.Response | None]
 _EVENTS = "text/event-stream"
 
 
@@ -82,7 +85,15 @@ class EpisodeGateway(Proxy):
         self._tools = _GrowingToolbox((), seat.policy)
         self._pipeline = Pipeline()
         self._rounds = Rounds()
-        self._jobs: set[asyncio.Task[web.Response | None]] = set()
+        self._jobs: set[_Job] = set()
+        self._unclaimed: dict[bytes, _Job] = {}
+        self._own_seconds = 0.0
+        self._idle_since = time.monotonic()
+
+    @property
+    def own_seconds(self) -> float:
+        """The program's time, without its waits for the provider: a shared reply comes at once."""
+        return self._own_seconds + (0 if self._jobs else time.monotonic() - self._idle_since)
 
     def address(self, request: web.BaseRequest) -> Address:
         return self._upstream.address(request)
@@ -96,11 +107,13 @@ class EpisodeGateway(Proxy):
             raise
 
     async def guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
-        job = asyncio.create_task(self._answer_or_end(request, wire, raw))
-        self._jobs.add(job)
-        job.add_done_callback(self._jobs.discard)
-        # A reply that is paid for is recorded, even if the program hangs up.
-        response = await asyncio.shield(job)
+        job = self._unclaimed.pop(raw, None) or self._start(self._answer_or_end(request, wire, raw))
+        try:
+            response = await asyncio.shield(job)
+        except asyncio.CancelledError:
+            # The program hung up. Its reply is still recorded, and its retry is no second turn.
+            self._unclaimed[raw] = job
+            raise
         if response is None:
             raise Refusal(400, "The episode is over.")
         return response
@@ -113,6 +126,17 @@ class EpisodeGateway(Proxy):
     def abandon(self) -> None:
         for job in self._jobs:
             job.cancel()
+
+    def _start(self, work: Coroutine[None, None, web.Response | None]) -> _Job:
+        self._own_seconds = self.own_seconds
+        job = asyncio.create_task(work)
+        self._jobs.add(job)
+        job.add_done_callback(self._retire)
+        return job
+
+    def _retire(self, job: _Job) -> None:
+        self._jobs.discard(job)
+        self._idle_since = time.monotonic()
 
     async def _answer_or_end(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.Response | None:
         try:

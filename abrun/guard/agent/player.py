@@ -20,12 +20,12 @@ _CANNOT_RUN = (126, 127)
 class AgentPlayer:
     """`home` is the folder that the experiment's commands were written for."""
 
-    def __init__(self, experiment: Experiment, home: Path | None = None) -> None:
+    def __init__(self, experiment: Experiment, home: Path) -> None:
         assert experiment.agent is not None and experiment.check is not None
         if os.name != "posix":
             raise UsageError("--agent needs Linux or macOS. On Windows, use WSL.")
         self._experiment = experiment
-        self._home = (home or Path.cwd()).resolve()
+        self._home = home.resolve()
         self._secrets = Secrets(model.api_key_env for model in experiment.models)
         self._agent = self._command("--agent", experiment.agent)
         self._check = self._command("--check", experiment.check)
@@ -70,10 +70,13 @@ class AgentPlayer:
         """The exit status, or None if the program had to be ended."""
         program = asyncio.create_task(folder.run(self._agent, environment))
         over = asyncio.create_task(gateway.over.wait())
+        limit = self._experiment.agent_timeout
         try:
             try:
-                timeout = self._experiment.agent_timeout
-                await asyncio.wait([program, over], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+                while not (program.done() or over.done()) and (left := limit - gateway.own_seconds) > 0:
+                    await asyncio.wait(
+                        [program, over], timeout=max(left, 0.05), return_when="FIRST_COMPLETED"
+                    )
             finally:
                 over.cancel()
                 program.cancel()

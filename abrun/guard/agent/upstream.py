@@ -20,7 +20,8 @@ from abrun.models.secrets import Redactor
 # What a client makes up for each run, and the model never reads.
 _LABELS = ("user", "metadata", "prompt_cache_key", "safety_identifier")
 _CREDENTIAL = re.compile(r"authorization|key|token|secret|cookie", re.IGNORECASE)
-_SHORTEST_KEY = 8
+# Stand-ins for a key, such as EMPTY or "anything", would blank out ordinary words.
+_PLACEHOLDER = re.compile(r".{0,7}|[A-Za-z]{8,11}")
 
 
 class Upstream:
@@ -105,7 +106,11 @@ class Secrets:
     def learn(self, request: web.BaseRequest) -> None:
         for name, value in (*request.headers.items(), *request.query.items()):
             key = value.strip().rpartition(" ")[2]
-            if _CREDENTIAL.search(name) and "idempotency" not in name.lower() and len(key) >= _SHORTEST_KEY:
+            if (
+                _CREDENTIAL.search(name)
+                and "idempotency" not in name.lower()
+                and not _PLACEHOLDER.fullmatch(key)
+            ):
                 self._sent.add(key)
 
     def __call__(self, text: str) -> str:
