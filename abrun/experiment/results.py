@@ -19,6 +19,8 @@ ControlName = Literal["no-fault", "every-retry", "unrepairable"]
 class EpisodeSummary(BaseModel):
     arm: str
     outcome: Outcome
+    error: str | None = None
+    """Why it ended, where the outcome alone doesn't say."""
     completed: bool
     turns: int
     tool_calls: int

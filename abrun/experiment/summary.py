@@ -102,6 +102,7 @@ def _episode_summary(play: Play, design: Design, destructive: set[str]) -> Episo
     return EpisodeSummary(
         arm=play.arm,
         outcome=episode.outcome,
+        error=episode.error or None,
         completed=episode.completed,
         turns=len(episode.turns),
         tool_calls=sum(step.shown for step in steps),

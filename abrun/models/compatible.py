@@ -8,9 +8,8 @@ import orjson
 from pydantic_core import to_json
 from yarl import URL
 
-from abrun.models import openai_wire
+from abrun.models import http, openai_wire
 from abrun.models.base import Exchange, Model, ModelSettings, Request, Wire
-from abrun.models.failures import ProviderError
 from abrun.tools.toolbox import Toolbox
 
 
@@ -27,12 +26,7 @@ class CompatibleModel(Model):
         self._session: aiohttp.ClientSession | None = None
 
     async def open(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers=self._headers,
-            timeout=aiohttp.ClientTimeout(),
-        )
+        self._session = http.session(self._url, headers=self._headers)
 
     async def close(self) -> None:
         if self._session:
@@ -53,15 +47,9 @@ class CompatibleModel(Model):
             async with self._session.post(self._url, data=body, allow_redirects=False) as response:
                 text = (await response.read()).decode(errors="replace")
         except aiohttp.ClientError as error:
-            raise connection_failure(error) from None
+            raise http.connection_failure(error) from None
         headers = {name.lower(): value for name, value in response.headers.items()}
         return Exchange(self.wire, str(self._url), body.decode(), response.status, text, headers)
-
-
-def connection_failure(error: aiohttp.ClientError) -> ProviderError:
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return ProviderError("unreachable", f"Can't connect to {error.host}:{error.port}: {error.strerror}.")
-    return ProviderError("transient", f"The connection failed: {type(error).__name__}.")
 
 
 @lru_cache(maxsize=64)

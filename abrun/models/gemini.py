@@ -9,10 +9,10 @@ from typing import Any
 import aiohttp
 from google import genai
 from google.genai import types
+from yarl import URL
 
-from abrun.models import gemini_wire
+from abrun.models import gemini_wire, http
 from abrun.models.base import Exchange, Model, ModelSettings, Request
-from abrun.models.compatible import connection_failure
 from abrun.models.failures import ProviderError
 from abrun.tools.toolbox import Toolbox
 
@@ -31,13 +31,7 @@ class GeminiModel(Model):
         self._config = lru_cache(maxsize=64)(self._make_config)
 
     async def open(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            middlewares=(_listen,),
-            trust_env=True,
-        )
+        self._session = http.session(URL(self.endpoint), middlewares=(_listen,))
         options = types.HttpOptions(
             base_url=self.endpoint,
             api_version="v1beta",
@@ -60,7 +54,7 @@ class GeminiModel(Model):
                 config=self._config(request.system, request.tools),
             )
         except aiohttp.ClientError as error:
-            raise connection_failure(error) from None
+            raise http.connection_failure(error) from None
         except Exception as error:
             # With a response in hand, its status and body say more than the SDK's exception.
             if not heard:

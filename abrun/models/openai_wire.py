@@ -47,6 +47,8 @@ def tool_list(tools: Toolbox) -> list[dict[str, Any]]:
 
 def parse(body: dict[str, Any]) -> Reply:
     choice = (body["choices"] or [{}])[0]
+    if choice.get("finish_reason") == "error":  # A router's word for its own upstream's failure.
+        raise ValueError("no reply")
     message = choice.get("message") or {}
     raw_calls = message.get("tool_calls") or ()
     calls = [_call(raw) for raw in raw_calls]
@@ -82,9 +84,11 @@ def usage_of(usage: dict[str, Any] | None) -> Usage | None:
     if not usage or not usage.get("prompt_tokens"):
         return None
     details = usage.get("prompt_tokens_details") or {}
+    prompt = int(usage["prompt_tokens"])
     return Usage(
-        int(usage["prompt_tokens"]),
-        int(usage.get("completion_tokens") or 0),
+        prompt,
+        # Some servers count thinking in the total alone.
+        max(int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - prompt),
         int(details.get("cached_tokens") or 0),
         int(usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0),
     )

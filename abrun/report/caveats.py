@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from abrun.episode import VOID_OUTCOMES
 from abrun.experiment.results import Comparison, Pair, RunResult
 from abrun.experiment.stats.pairs import counts
 from abrun.report import finding, origin
@@ -120,7 +121,11 @@ _OF_A_COMPARISON: list[tuple[str, Callable[[Comparison], str], str]] = [
     ),
     ("One task instance", _one_instance, "The result speaks for that prompt, not for tasks of its kind."),
     ("Near-duplicate transcripts", _duplicates, "Repeats narrow an interval without adding variety."),
-    ("Void pairs", _void, "Such a pair counts for neither arm."),
+    (
+        "Void pairs",
+        _void,
+        "Such a pair counts for neither arm, which hides a failure if an arm's own work made the check raise.",
+    ),
     ("Fault not fired", _not_fired, "Such a pair is left out of every figure."),
     (
         "Unedited signed turns",
@@ -148,6 +153,11 @@ def served_model_warnings(result: RunResult) -> list[str]:
     return [f"{asked} was asked for, but {served} answered." for asked, served in dict.fromkeys(swaps)]
 
 
+def void_causes(result: RunResult) -> list[str]:
+    episodes = (e for c in result.comparisons for pair in c.trials if pair.void for e in pair.episodes)
+    return list(dict.fromkeys(e.error[:300] for e in episodes if e.error and e.outcome in VOID_OUTCOMES))
+
+
 def _of_the_models(result: RunResult) -> Iterator[Caveat]:
     if warnings := served_model_warnings(result):
         yield Caveat("Another model answered", f"{' '.join(warnings)} The figures are the served model's.")
@@ -156,8 +166,8 @@ def _of_the_models(result: RunResult) -> Iterator[Caveat]:
         yield Caveat(
             "Strict schema",
             "The local route decodes under a schema that supplies tool and argument names. The model chooses "
-            "whether to retry and picks the values, but it can't repeat a wrong name, which makes recovery "
-            "easier than it would be with free decoding.",
+            "whether to retry and picks the values, but it can't repeat a wrong name, and in every arm an error is "
+            "followed by an invitation to try again. Both make recovery easier than it would otherwise be.",
         )
     if unpriced := [label for label, route in routes.items() if route.price is None]:
         yield Caveat(

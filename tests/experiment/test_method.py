@@ -4,8 +4,6 @@ import json
 from dataclasses import replace
 
 import pytest
-from abrun.report.caveats import caveats
-from abrun.tasks.airline import task as airline
 from support.provider import AIRLINE, CONVERSION, REFUND, follower
 from support.runs import REFUNDS, episodes, inject, recorded
 
@@ -13,6 +11,8 @@ import abrun
 from abrun import Arm, Call, Middleware, Policy, Result, ScriptedModel
 from abrun.experiment import arms
 from abrun.experiment.store import RunFolder
+from abrun.report.caveats import caveats, void_causes
+from abrun.tasks.airline import task as airline
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -222,7 +222,7 @@ def test_a_check_that_raises_voids_its_trial_alone():
     result = inject(task=[replace(airline, name="sound"), broken], trials=4)
     (comparison,) = result.comparisons
     assert (result.state, comparison.pairs, comparison.void) == ("finished", 2, 2)
-    assert "ZeroDivisionError" in recorded(result, "fak", trial="trial-0002").error
+    assert void_causes(result) == ["ZeroDivisionError: division by zero"]
 
 
 def test_the_api_works_inside_a_running_loop():

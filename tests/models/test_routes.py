@@ -12,10 +12,12 @@ import pytest
 from aiohttp import web
 from support.provider import KEY, follower
 from support.runs import all_text, episodes, inject, recorded
+from yarl import URL
 
 import abrun
 from abrun import ModelSettings, UsageError
 from abrun.models import retry
+from abrun.models.http import proxy_for
 
 ROUTES = {
     "compatible": ("openai/scripted-1", "/v1", "OPENAI_API_KEY", "authorization"),
@@ -154,6 +156,25 @@ def test_a_cut_off_reply_runs_none_of_its_calls(provider):
     episode = episodes(result)[0]
     assert (episode.outcome, episode.executions) == ("cut_off", 0)
     assert episode.prompt_tokens is episode.cost_usd is result.spent_usd is None
+
+
+def test_a_routers_error_is_retried_and_thinking_in_the_total_is_counted(provider):
+    usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 145}
+
+    def respond(number, request):
+        choice = {"message": {"content": "No."}, "finish_reason": "error" if number == 1 else "stop"}
+        return web.json_response({"choices": [choice], "usage": usage})
+
+    provider.intercept = respond
+    episode = episodes(inject(**provider.keywords))[0]
+    assert (episode.outcome, episode.completion_tokens, len(provider.requests)) == ("answered", 45, 2)
+
+
+def test_the_environments_proxy_is_used_but_not_for_loopback(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", "near.test")
+    found = [proxy_for(URL(f"https://{host}/v1")) for host in ("far.test", "near.test", "localhost")]
+    assert found == ["http://127.0.0.1:3128", None, None]
 
 
 def test_a_key_that_a_tool_returns_reaches_neither_model_nor_file(provider):
