@@ -6,7 +6,7 @@ from typing import Any
 
 from abrun.episode import Episode, TranscriptDigest, Turn
 from abrun.models.base import Reply, Request
-from abrun.tools.calls import Call, Result, Step
+from abrun.tools.calls import Call, CallIds, Result
 from abrun.tools.middleware import Pipeline
 from abrun.tools.toolbox import Toolbox
 
@@ -44,7 +44,7 @@ async def play(
     digest = TranscriptDigest(episode.system, episode.prompt)
     echoes: list[Any] = []
     encoded: list[Any] = []
-    used_ids: set[str] = set()
+    ids = CallIds()
     for number in range(max_turns):
         request = Request(
             episode.system, episode.prompt, tools, episode.turns, echoes, digest.hex(), seed + number, encoded
@@ -59,23 +59,11 @@ async def play(
             return
         for call in reply.calls:
             for step, sent in pipeline.propose(call, signed=reply.signed):
-                _give_own_id(step, used_ids)
+                if step.shown and (own := ids.unique(step.call.id)) != step.call.id:
+                    step.call = replace(step.call, id=own)
                 turn.steps.append(step)
                 opened = pipeline.begin(step, sent)
                 pipeline.finish(opened, opened.answer or await execute(step.ran or sent))
         echoes.append(reply.echo)
         digest.add(turn)
     episode.outcome = "turn_cap"
-
-
-def _give_own_id(step: Step, used: set[str]) -> None:
-    """Results are matched to calls by id, and models send empty and repeated ones."""
-    if not step.shown:
-        return
-    number = len(used)
-    while not step.call.id or step.call.id in used:
-        number += 1
-        step.call = replace(
-            step.call, id=f"call{number:05}"
-        )  # Nine letters and digits: Mistral takes no other.
-    used.add(step.call.id)

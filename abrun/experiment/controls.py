@@ -52,7 +52,7 @@ def _every_retry(baseline: Episode, fak: Episode) -> Judgement:
     if not struck:
         return "inconclusive", "The fault never fired."
     tool = struck[0].call.name
-    if any(step.call.name == tool and not step.failed for step in baseline.steps):
+    if any(step.call.name == tool and step.succeeded for step in baseline.steps):
         return "inconclusive", f"The baseline got a call to {tool} through, so it could recover."
     if baseline.completed:
         return (

@@ -150,6 +150,6 @@ def _recovery(episode: Episode) -> tuple[bool | None, bool | None]:
             later = [step for after in episode.turns[number:] for step in after.steps]
             retries = [step for step in later if (step.meant or step.call).name == meant.name]
             return bool(retries), any(
-                not step.failed and (step.meant or step.call).args == meant.args for step in retries
+                step.succeeded and (step.meant or step.call).args == meant.args for step in retries
             )
     return None, None

@@ -99,6 +99,26 @@ class Step:
     def failed(self) -> bool:
         return self.result is not None and self.result.is_error
 
+    @property
+    def succeeded(self) -> bool:
+        """Not the opposite of `failed`: an agent that gives up never sends its last result."""
+        return self.result is not None and not self.result.is_error
+
+
+class CallIds:
+    """Results are matched to calls by id, and models send empty and repeated ones."""
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+
+    def unique(self, call_id: str) -> str:
+        number = len(self._used)
+        while not call_id or call_id in self._used:
+            number += 1
+            call_id = f"call{number:05}"  # Nine letters and digits: Mistral takes no other form.
+        self._used.add(call_id)
+        return call_id
+
 
 def _json(value: object) -> str:
     """Readable in any script, but with half a surrogate pair kept as an escape: UTF-8 can't hold one."""

@@ -11,6 +11,7 @@ import abrun
 from abrun import Arm, Call, Middleware, Policy, Result, ScriptedModel
 from abrun.experiment import arms
 from abrun.experiment.store import RunFolder
+from abrun.experiment.summary import summarise
 from abrun.report.caveats import caveats, void_causes
 from abrun.tasks.airline import task as airline
 
@@ -181,6 +182,13 @@ def test_unrepairable_fails_when_the_kernel_invents_a_value(monkeypatch):
 
     monkeypatch.setitem(arms.ARMS, "fak", Arm(name="fak", middleware=[Inventive]))
     assert statuses(inject(controls=True))["unrepairable"] == "failed"
+
+
+def test_a_retry_whose_result_never_came_is_no_recovery():
+    record = RunFolder((result := inject()).path).trial("trial-0001")
+    record.play("alias", "baseline").episode.turns[4].steps[0].result = None
+    baseline = summarise(record, result.design).episodes["alias", "baseline"]
+    assert (baseline.retried, baseline.recovered) == (True, False)
 
 
 def test_controls_are_inconclusive_when_the_model_calls_no_tool():

@@ -242,12 +242,12 @@ def wait_for(condition):
         ("exit 1", {}, "crashed"),
     ],
 )
-def test_an_episode_that_is_cut_short_is_incomplete_and_leaves_no_process(
+def test_an_episode_that_is_cut_short_is_still_checked_and_leaves_no_process(
     inject, tmp_path, ending, settings, outcome
 ):
     agent = f'sleep 60 & echo $! >> "$ABRUN_PROJECT/pids"; {PLAIN} chat; {ending}'
     _, baseline, fak = inject(agent, check="true", **settings)
-    assert [(episode.outcome, episode.completed) for episode in (baseline, fak)] == [(outcome, False)] * 2
+    assert [(episode.outcome, episode.completed) for episode in (baseline, fak)] == [(outcome, True)] * 2
     wait_for(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
 
 

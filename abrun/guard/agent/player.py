@@ -61,8 +61,7 @@ class AgentPlayer:
             else:
                 finish = gateway.last_reply.finish
                 episode.outcome = "answered" if finish == "stop" else finish
-                if episode.outcome in ("answered", "empty"):
-                    await self._run_check(folder, episode)
+            await self._run_check(folder, episode)
 
     async def _run_agent(
         self, folder: Folder, environment: dict[str, str], gateway: EpisodeGateway
@@ -98,7 +97,7 @@ class AgentPlayer:
         if status in _CANNOT_RUN:
             raise UsageError(f"The check can't be run: it {self._ended(status, folder)}")
         episode.completed = status == 0
-        if status:
+        if status and not episode.error:
             episode.error = f"The check {self._ended(status, folder)}"
 
     def _command(self, option: str, text: str) -> Command:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from abrun.guard.document import Json
 from abrun.guard.wires.base import Edit, History, Returned, Said, Wire
 from abrun.models.base import Reply
-from abrun.tools.calls import Call, Mark, Result, Step
+from abrun.tools.calls import Call, CallIds, Mark, Result, Step
 from abrun.tools.middleware import OpenStep, Pipeline
 
 
@@ -71,7 +71,7 @@ class Rounds:
     def __init__(self) -> None:
         self._errands: dict[str, tuple[Round, Errand]] = {}
         self._by_text: dict[str, Round] = {}
-        self._ids: set[str] = set()
+        self._ids = CallIds()
 
     def begin(self, wire: Wire, body: Json, reply: Reply, pipeline: Pipeline) -> Round:
         # A cut-off reply's last call may look whole and not be, so none of its calls runs.
@@ -136,7 +136,7 @@ class Rounds:
     def _errands_of(self, wire: Wire, call: Call, signed: bool, pipeline: Pipeline) -> list[Errand]:
         proposed = pipeline.propose(call, signed=signed)
         # The last one keeps the model's id, as it is the one that an unedited turn shows.
-        ids = [self._unused(call.id) for _ in proposed][::-1]
+        ids = [self._ids.unique(call.id) for _ in proposed][::-1]
         errands = []
         for (step, sent), call_id in zip(proposed, ids, strict=True):
             if not signed:
@@ -148,15 +148,6 @@ class Rounds:
                 pipeline.finish(opened, opened.answer)
             errands.append(Errand(call_id, call, opened))
         return errands
-
-    def _unused(self, call_id: str) -> str:
-        """Models send empty and repeated ids."""
-        number = len(self._ids)
-        while not call_id or call_id in self._ids:
-            number += 1
-            call_id = f"call{number:05}"
-        self._ids.add(call_id)
-        return call_id
 
 
 def _unedit(step: Step, own: Call) -> None:
