@@ -16,6 +16,7 @@ from abrun.tools.toolbox import Entry, Toolbox, Tools
 
 Lever = Literal["repair", "policy", "taint", "vdso", "quarantine"]
 LEVERS: tuple[Lever, ...] = get_args(Lever)
+_KNOWN_LEVERS = frozenset(LEVERS)
 _READS = ("pure", "static", "read")
 _INTERRUPTED = Result.error("The call was interrupted.")
 
@@ -46,7 +47,7 @@ class Kernel(Middleware):
     ) -> None:
         super().__init__(tools if isinstance(tools, Toolbox) else Toolbox(tools))
         self.levers = frozenset([levers] if isinstance(levers, str) else levers)
-        for lever in self.levers.difference(LEVERS):
+        for lever in self.levers - _KNOWN_LEVERS:
             raise unknown("lever", lever, LEVERS)
         self.counters = Counters()
         self.tainted = tainted
@@ -57,7 +58,8 @@ class Kernel(Middleware):
         call, fresh = _without_fresh(call) if FRESH in call.arguments else (call, False)
         entry = self.tools.entry(call.name)
         arguments = entry.valid(call.arguments) if entry else None
-        if "repair" in self.levers and (mended := mend(self.tools, call, arguments)):
+        is_clean = entry is not None and arguments is not None and not entry.aliases
+        if not is_clean and "repair" in self.levers and (mended := mend(self.tools, call, arguments)):
             self.counters.repairs += 1
             entry, arguments, fixes, text = mended
             call = Call(entry.spec.name, text, call.id, (*call.marks, Mark("repair", "; ".join(fixes))))

@@ -14,6 +14,8 @@ from abrun.tools.toolbox import Entry
 _MAX_STEPS = 50_000
 _MAX_STRAY_KEYS = 100
 _WORD_BREAK = re.compile(r"(?<=[^\W\d])[ -](?=[^\W\d])")
+_MINUTES_OR_MONTHS = re.compile(r"\d+ ?[mM]")
+_NULLS = ("null", "None")
 _THOUSANDS = re.compile(r"\s*-?\d{1,3}\.000\s*")
 
 
@@ -43,10 +45,13 @@ class Fitter:
             self._steps += len(schema.shapes)
             if self._steps > _MAX_STEPS or depth > MAX_DEPTH:
                 raise NoSingleReading
-            fits = (
-                fit for shape in schema.shapes for fit in self._readings(value, shape, schema, path, depth)
-            )
-            self._known[key] = value, _only([fit for fit in fits if fit and schema.accepts(fit.value)])
+            fits = [
+                fit
+                for shape in schema.shapes
+                for fit in self._readings(value, shape, schema, path, depth)
+                if fit and schema.accepts(fit.value)
+            ]
+            self._known[key] = value, _only(fits)
         return self._known[key][1]
 
     def _is_tidy(self, arguments: object) -> bool:
@@ -57,7 +62,8 @@ class Fitter:
         self, value: Any, shape: Shape, schema: Schema, path: str, depth: int
     ) -> Iterator[Fit | None]:
         if isinstance(value, str):
-            yield from _enum_members(value, shape, path)
+            if shape.enum:
+                yield from _enum_members(value, shape.enum, path)
             if decoded := _decoded(value, shape, path):
                 yield _after(decoded, self.fit(decoded.value, schema, path, depth + 1))
         elif isinstance(value, list) and shape.takes("array"):
@@ -68,6 +74,10 @@ class Fitter:
             yield (fit := self._object(value, shape, schema, path, depth + 1))
             is_argument = fit and all(key in shape.properties for key in value)
             if not is_argument and (inner := self._unwrapped(value, shape, path)):
+                yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
+        elif isinstance(value, dict) and path and shape.takes("array"):
+            is_item = shape.item(0).accepts(value) or not shape.item(0).keys.isdisjoint(value)
+            if not is_item and (inner := self._unwrapped(value, shape, path)):
                 yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
 
     def _array(self, value: list[Any], shape: Shape, path: str, depth: int) -> Fit | None:
@@ -90,13 +100,8 @@ class Fitter:
         items, fixes = {}, [f"renamed '{prefix}{old}' to '{new}'" for old, new in renames.items()]
         for old, item in value.items():
             key = renames.get(old, old)
-            inner = shape.properties.get(key) or shape.value(key)
-            if (
-                item is None
-                and key in shape.properties
-                and key not in shape.required
-                and not inner.accepts(None)
-            ):
+            inner = shape.value(key)
+            if key in shape.properties and key not in shape.required and _is_unwanted_null(item, inner):
                 fixes.append(f"left out the null '{prefix}{key}'")
             elif fit := self.fit(item, inner, prefix + key or ".", depth):
                 items[key] = fit.value
@@ -111,7 +116,7 @@ class Fitter:
         """The right name for each wrong key. None if a key has two, or two values have one."""
         # A key that another branch lists is no mistake: renaming it would choose the branch.
         strays = [key for key in value if key not in schema.keys]
-        if len(strays) > _MAX_STRAY_KEYS:
+        if not strays or len(strays) > _MAX_STRAY_KEYS:
             return {}
         renames: dict[str, str] = {}
         for key in strays:
@@ -138,9 +143,8 @@ class Fitter:
         # Where the schema describes further keys, this one may be meant as it is.
         is_welcome = any(shape.value(key).parts) and not shape.forbids(key)
         spelling = folded(key)
-        found = {
-            name for name in (shape.required if is_welcome else shape.properties) if folded(name) == spelling
-        }
+        listed = shape.required if is_welcome else shape.properties
+        found = {name for name in listed if folded(name) == spelling and not names.is_other_flag(key, name)}
         return found or {right for wrong, right in aliases.items() if folded(wrong) == spelling}
 
     def _related(self, key: str, shape: Shape, filled: dict[str, Any], path: str) -> str | None:
@@ -148,17 +152,23 @@ class Fitter:
         if len(key) > names.MAX_NAME:
             return None
         self._steps += len(shape.properties) // 4
-        context = names.words(path or self._entry.spec.name)
+        context = names.words(path[-names.MAX_NAME :] or self._entry.spec.name)
         destructive = self._entry.spec.effect == "destructive"
-        close = [name for name in shape.properties if names.is_longer_form(key, name, context)]
-        parts = [name for name in shape.properties if names.is_part(key, name)]
-        synonyms = [name for name in shape.properties if names.is_synonym(key, name)]
+        value = filled[key]
+        listed = [name for name in shape.properties if not names.is_other_flag(key, name)]
+        close = [
+            n for n in listed if names.is_longer_form(key, n, context) or names.is_singular(key, n, value)
+        ]
+        parts = [name for name in listed if names.is_part(key, name)]
+        synonyms = [name for name in listed if names.is_synonym(key, name)]
         candidates = list(dict.fromkeys(close + parts + synonyms))
         missing = [name for name in candidates if name not in filled]
         taken = [name for name in candidates if name in filled]
-        if len(missing) != 1 or (destructive and taken) or any(same(filled[n], filled[key]) for n in taken):
+        if len(missing) != 1 or (destructive and taken) or any(same(filled[n], value) for n in taken):
             return None
         name = missing[0]
+        if not names.keeps_its_meaning(value, key, name, shape.properties):
+            return None
         if name in close or (name in synonyms and not destructive):
             return name if name in shape.required or shape.forbids(key) else None
         return name if name in shape.required and names.is_shorter_form(key, name) else None
@@ -166,19 +176,35 @@ class Fitter:
     def _unwrapped(self, value: dict[str, Any], shape: Shape, path: str) -> Fit | None:
         """What `{"arguments": ...}` holds, with or without the tool's name beside it."""
         tool = self._entry.spec.name
-        keys = [key for key, item in value.items() if path or not (key in ("name", "tool") and item == tool)]
-        if len(keys) != 1 or not isinstance(value[keys[0]], dict | str):
+        labels = () if path else (("name", tool), ("tool", tool), ("type", "function"))
+        keys = [key for key, item in value.items() if (key, item) not in labels]
+        if len(keys) != 1:
             return None
-        key = keys[0]
-        if folded(key) not in (*WRAPPERS, folded(path.rpartition(".")[2] if path else tool)):
+        key, inner = keys[0], value[keys[0]]
+        dropped = value.keys() - {key} - (inner.keys() if isinstance(inner, dict) else set())
+        if not dropped.isdisjoint(shape.properties):
+            return None  # What looks like a label may be the argument of that name.
+        # A key that the tool's name ends in, as `report` for `file_report`, says nothing new.
+        own = [path.rpartition(".")[2]] if path else [tool, *names.words(tool)[1:][-1:]]
+        if folded(key) not in WRAPPERS and folded(key) not in map(folded, own):
             return None
-        if key in shape.properties and shape.properties[key].accepts(value[key]):
+        if key in shape.properties and shape.properties[key].accepts(inner):
             return None
-        return Fit(value[key], (f"unwrapped '{key}'",))
+        if not path and inner in (None, "", []) and (key in ("", "arguments") or not shape.properties):
+            inner = {}
+        is_content = isinstance(inner, dict | str) or (isinstance(inner, list) and not shape.takes("object"))
+        return Fit(inner, (f"unwrapped '{key}'",)) if is_content else None
+
+
+def _is_unwanted_null(value: object, schema: Schema) -> bool:
+    """Null, or its name where no text is taken, for an argument that can't be null."""
+    if value is not None and (value not in _NULLS or any(shape.takes("string") for shape in schema.shapes)):
+        return False
+    return not schema.accepts(None) and (value is None or not schema.accepts(value))
 
 
 def _only(fits: list[Fit]) -> Fit | None:
-    if any(not same(fit.value, fits[0].value) for fit in fits[1:]):
+    if len(fits) > 1 and any(not same(fit.value, fits[0].value) for fit in fits[1:]):
         raise NoSingleReading
     return fits[0] if fits else None
 
@@ -187,16 +213,17 @@ def _after(first: Fit, second: Fit | None) -> Fit | None:
     return second and Fit(second.value, first.fixes + second.fixes)
 
 
-def _enum_members(text: str, shape: Shape, path: str) -> Iterator[Fit]:
-    spelling = _enum_spelling(text) if shape.enum else None
-    for member in shape.enum or ():
+def _enum_members(text: str, members: list[Any], path: str) -> Iterator[Fit]:
+    spelling = _enum_spelling(text)
+    for member in members:
         if isinstance(member, str) and _enum_spelling(member) == spelling:
             yield Fit(member, (f"respelt '{path}' as '{member}'",))
 
 
 def _enum_spelling(text: str) -> str:
     """Only a break between two words is a separator: `A-` is not `A`, and `-1` is not `1`."""
-    return _WORD_BREAK.sub("_", text.strip().casefold())
+    text = text.strip()
+    return text if _MINUTES_OR_MONTHS.fullmatch(text) else _WORD_BREAK.sub("_", text.casefold())
 
 
 def _decoded(text: str, shape: Shape, path: str) -> Fit | None:

@@ -2,24 +2,47 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from abrun.tools.arguments import folded
 from abrun.tools.toolbox import Entry, Toolbox
 
 MAX_NAME = 300
-_NAMESPACE = re.compile(r"(?:to=)?(?:functions?|tools?|default_api)(?:::|__|[.:/])", re.IGNORECASE)
-# A chat template's debris. Anything that could be an argument, such as a brace or <arg_key>, is not debris.
-_DEBRIS = re.compile(r"(?:<\|\w+\|>[a-z ]*+|</\w+>|\(\)|:\d+|[\s\"'`>])*+")
-_NAME = re.compile(r"[\s\"'`]*+((?:[\w./= -]|:(?!\d))++)(.*)", re.DOTALL)
+_NAMESPACE = re.compile(
+    r"(?:to=)?(?:(?:functions?|tools?|default_api)(?:::|__|[.:/])|(?:functions|default_api|mcp)_)",
+    re.IGNORECASE,
+)
+_OWN_NAMESPACE = re.compile(r"__|[.:/]|^mcp_")
+# A chat template's debris. Anything that could be an argument, such as a brace or a word in a tag, is not.
+_DEBRIS = re.compile(
+    r"(?:<\|\w+\|>[a-z ]*+|<\uff5c[\w\u2581]+\uff5c>|</\w+>?|<arg_key>|\(\)|:\d+|[\s\"'`>])*+"
+)
+_OPENING = (
+    r"(?:assistant(?=<\|)|<\|channel\|>[a-z]++|<\|\w+\|>|<tool_call>|<function=|\[TOOL_CALLS\]|[\s\"'`])*+"
+)
+_NAME = re.compile(_OPENING + r"((?:[\w./= -]|:(?!\d))++)(.*)", re.DOTALL)
+_FLAG = re.compile(r"-[A-Za-z]")
+# What a text must be like, to be moved under a name with one of these words.
+_FORMS = {
+    word: re.compile(form, re.DOTALL)
+    for kind, form in (
+        ("id ids code codes key sha", r"(?![A-Z][a-z]+$)[^\s@]*"),
+        ("url urls uri link", r"\S*"),
+        ("path paths file files filename filepath dir directory", r"[^\n]*"),
+        ("email emails", r"[^@]*@.*"),
+        ("number numbers", r"\D*\d.*"),
+    )
+    for word in kind.split()
+}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 _SYNONYMS = {
     word: group
     for group in (
         "path file filename filepath",
-        "dir directory folder",
+        "dir directory folder dirpath",
         "query q keyword keywords searchterm",
-        "text content contents body message msg",
+        "text content contents body message msg str string",
         "from origin source src",
         "to destination target dest dst",
         "command cmd",
@@ -37,21 +60,20 @@ _SYNONYMS = {
         "desc description",
         "expr expression",
         "repo repository",
-        "str string",
         "id identifier",
     )
     for word in group.split()
 }
 # Words that can stand before and after a name without changing what it names.
 _LEADING = frozenset({"file", "dir", "input", "search"})
-_TRAILING = frozenset({"name", "number", "code", "value", "string", "text", "list"})
+_TRAILING = frozenset({"name", "number", "value", "string", "text", "list"})
 # Words whose absence changes what a value means.
 _QUALIFIERS = frozenset(
     word
     for kind in (
         "no not non exclude excluded except skip ignore disable without",
-        "min max minimum maximum old new previous next parent before after",
-        "type format count length size mode unit base64 hash",
+        "min max minimum maximum old new previous next parent before after first last backup",
+        "type format count length size mode unit base64 hash content contents password secret",
         "ms millis milliseconds s sec secs seconds minutes hours days weeks months years",
         "cents usd eur bytes kb mb gb km miles meters kg lbs percent pct celsius fahrenheit",
     )
@@ -60,7 +82,7 @@ _QUALIFIERS = frozenset(
 
 
 def entry_meant(tools: Toolbox, name: str) -> Entry | None:
-    """The tool that `name` spells in another case, behind a namespace, or with a template's debris."""
+    """The tool that `name` spells in another case, with or without a namespace, or among debris."""
     if entry := tools.entry(name):
         return entry
     match = _NAME.fullmatch(name) if len(name) <= MAX_NAME else None
@@ -70,14 +92,27 @@ def entry_meant(tools: Toolbox, name: str) -> Entry | None:
     spellings = [bare]
     while prefix := _NAMESPACE.match(bare):
         spellings.append(bare := bare[prefix.end() :])
-    spellings += [bare[size:] for size in range(3, len(bare) // 2 + 1) if _stutters(bare, size)]
+    for whole in (spellings[0], bare):
+        spellings += [whole[size:] for size in range(3, len(whole) // 2 + 1) if _stutters(whole, size)]
     for spelling in spellings:
         found = [spec.name for spec in tools if folded(spec.name) == folded(spelling)]
         if spelling in found or len(found) == 1:
             return tools.entry(spelling if spelling in found else found[0])
         if found:
-            break
-    return None
+            return None
+    return _in_a_namespace(tools, bare)
+
+
+def _in_a_namespace(tools: Toolbox, name: str) -> Entry | None:
+    """`mcp__shop__get_stock` for `get_stock`, if no other tool ends so and a mistake can be undone."""
+    found = [
+        spec
+        for spec in tools
+        if any(spec.name[mark.end() :] == name for mark in _OWN_NAMESPACE.finditer(spec.name))
+    ]
+    return (
+        tools.entry(found[0].name) if name and len(found) == 1 and found[0].effect != "destructive" else None
+    )
 
 
 def _stutters(name: str, size: int) -> bool:
@@ -85,8 +120,19 @@ def _stutters(name: str, size: int) -> bool:
     return name.startswith(name[:size], size) and (name[size - 1] in "_.-" or 2 * size == len(name))
 
 
-def words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(name))
+
+
+def is_other_flag(key: str, argument: str) -> bool:
+    """`-c` is not `-C`."""
+    return key[-1:] != argument[-1:] and any(map(_FLAG.fullmatch, (key, argument)))
+
+
+def is_singular(key: str, argument: str, value: object) -> bool:
+    """`tag` for `tags`, where it holds a list; but `line` is not `lines`."""
+    return isinstance(value, list) and f"{folded(key)}s" == folded(argument)
 
 
 def is_synonym(key: str, argument: str) -> bool:
@@ -117,3 +163,12 @@ def is_part(key: str, argument: str) -> bool:
 def is_shorter_form(key: str, argument: str) -> bool:
     """`order` for `order_id`; but not `amount` for `amount_cents`."""
     return is_part(key, argument) and not (set(words(argument)) - set(words(key))) & _QUALIFIERS
+
+
+def keeps_its_meaning(value: object, key: str, argument: str, arguments: Collection[str]) -> bool:
+    """A `user` called Ann is no `user_id`, and a `message` beside a path is no `content` for the file."""
+    if folded(key) in ("message", "msg") and "content" in folded(argument):
+        return not any({"path", "file", "filename"}.intersection(words(name)) for name in arguments)
+    forms = [_FORMS[word] for word in words(argument) if word in _FORMS and word not in words(key)]
+    items = value if isinstance(value, list) else [value]
+    return all(form.fullmatch(item) for form in forms for item in items if isinstance(item, str))

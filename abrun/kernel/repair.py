@@ -7,7 +7,7 @@ from abrun.errors import InvalidCall
 from abrun.kernel.fitting import Fitter, NoSingleReading
 from abrun.kernel.names import entry_meant
 from abrun.kernel.syntax import read_arguments
-from abrun.tools.arguments import FRESH, rounded, same, write
+from abrun.tools.arguments import FRESH, MAX_DEPTH, rounded, same, write
 from abrun.tools.calls import Call
 from abrun.tools.toolbox import Entry, Toolbox, Tools
 
@@ -56,10 +56,11 @@ def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | N
         fit = Fitter(entry).fit(_object(entry, call.arguments, fixes), entry.schema)
     except (ValueError, NoSingleReading, RecursionError):
         return None
-    if fit is None or same(fit.value, valid):
+    if fit is None or not isinstance(fit.value, dict) or same(fit.value, valid):
         return None
     text = write(fit.value)
-    if entry.valid(text) is None:  # Decoded strings can nest past the limit that the text kept to.
+    # Decoded strings can nest past the limit that the text kept to.
+    if len(text) > 2 * MAX_DEPTH and entry.valid(text) is None:
         return None
     distinct = tuple(dict.fromkeys([*fixes, *fit.fixes] or [f"left out '{FRESH}'"]))
     return Mended(entry, fit.value, distinct[:_MAX_FIXES], text)

@@ -5,14 +5,17 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from abrun.tools.arguments import MAX_DEPTH, Unreadable, folded, parse, same
+from abrun.tools.arguments import MAX_DEPTH, Unreadable, folded, parse, same, write
 
 _MAX_TOKENS = 200_000
 _TOKEN = re.compile(r"""\s*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++)""", re.DOTALL)
+_COLON = re.compile(r"\s*+:")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|.)""", re.DOTALL)
 _SHORT_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "\\": "\\", "/": "/"}
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
+_ENCLOSURES = (("'{", "}'"), ('"{', '}"'), ("{{", "}}"))
+_REMOVED = "removed what stood around the JSON"
 _MARKUP = re.compile(r"```\w{0,20}|<\|\w{1,40}\|>|</?\w{1,40}>|<function=[\w.-]{1,80}>|\[/?[A-Z_]{4,20}\]")
 _LABEL = re.compile(r"""\b(\w{1,80})\s{0,9}[:=>]""")
 # Signs that text beside the JSON is a piece of the call, and not a remark on it.
@@ -31,14 +34,22 @@ def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
     if re.match(r"""\s*+\{\s*+\\["n]""", text):
         fixes.append("unescaped the arguments")
         return parse(f'"{text}"')
-    if text.startswith("'{") and text.endswith("}'"):
+    if (text[:2], text[-2:]) in _ENCLOSURES:
         text = text[1:-1]
+    elif text.startswith('""{') or text.endswith('}""'):  # A stream's empty first or last piece.
+        text = text.removeprefix('""').removesuffix('""')
+        fixes.append(_REMOVED)
     values, beside = _objects(text)
     filled = [value for value in values if value] or values
-    if not filled or not all(same(value, filled[0]) for value in filled) or _holds_pieces(beside, keys):
+    is_surrounded = bool("".join(beside).strip())
+    if not filled or not all(same(value, filled[0]) for value in filled[1:]):
         raise Unreadable
-    alone = len(values) == 1 and not "".join(beside).strip()
-    fixes.append("rewrote the text as strict JSON" if alone else "removed what stood around the JSON")
+    if is_surrounded and _holds_pieces(beside, keys):
+        raise Unreadable
+    if keys and not filled[0] and _MARKUP.sub("", beside[0]).strip():
+        raise Unreadable  # In `find . -exec rm {} +`, the words are the argument.
+    alone = len(values) == 1 and not is_surrounded
+    fixes.append("rewrote the text as strict JSON" if alone else _REMOVED)
     return filled[0]
 
 
@@ -104,9 +115,10 @@ def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
         elif token == ",":
             opened[-1] = opened[-1][0] + ","
         elif token[0] in "\"'":
-            token = json.dumps(_string(token), ensure_ascii=False)
+            if token[0] == "'" or "\\" in token or not token.isprintable():
+                token = write(_string(token))
         elif token != ":":
-            is_key = token.isidentifier() and text.startswith(":", position)
+            is_key = token.isidentifier() and _COLON.match(text, position)
             token = _CONSTANTS.get(token, f'"{token}"' if is_key else token) + " "
         tokens.append(token)
         if not opened:

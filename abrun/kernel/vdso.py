@@ -1,6 +1,5 @@
 """Results that need no second execution."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -75,14 +74,15 @@ class Vdso:
     def __init__(self) -> None:
         self._content = _Lru()
         self._lasting = _Lru()
+        self._stores = {"content": self._content, "pure": self._lasting, "static": self._lasting}
         self._reads: dict[tuple[str, str], _OpenReads] = {}
-        self._writes: Counter[tuple[str, str]] = Counter()
+        self._writes: dict[tuple[str, str], int] = {}
 
     def get(self, key: Key) -> str | None:
-        return self._store(key).get(key)
+        return self._stores[key[0]].get(key)
 
     def open_read(self, call: Call, key: Key) -> None:
-        self._store(key).drop(key)
+        self._stores[key[0]].drop(key)
         reads = self._reads.setdefault((call.name, call.arguments), _OpenReads(key))
         reads.count += 1
         if self._writes and key[0] == "content":
@@ -90,17 +90,17 @@ class Vdso:
 
     def close_read(self, call: Call, content: str | None) -> None:
         """`content` is None for a result that must not be kept."""
-        reads = self._reads.get((call.name, call.arguments))
+        reads = self._reads.pop((call.name, call.arguments), None)
         if reads is None:
             return
         reads.count -= 1
-        if not reads.count:
-            del self._reads[call.name, call.arguments]
+        if reads.count:
+            self._reads[call.name, call.arguments] = reads
         if content is not None and not reads.overtaken:
-            self._store(reads.key).put(reads.key, content)
+            self._stores[reads.key[0]].put(reads.key, content)
 
     def open_write(self, call: Call) -> None:
-        self._writes[call.name, call.arguments] += 1
+        self._writes[call.name, call.arguments] = self._writes.get((call.name, call.arguments), 0) + 1
         self._invalidate()
 
     def close_write(self, call: Call) -> None:
@@ -124,6 +124,3 @@ class Vdso:
         self._content.clear()
         for reads in self._reads.values():
             reads.overtaken |= reads.key[0] == "content"
-
-    def _store(self, key: Key) -> _Lru:
-        return self._content if key[0] == "content" else self._lasting

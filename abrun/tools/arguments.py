@@ -5,6 +5,8 @@ import math
 from decimal import Decimal
 from typing import Any
 
+import orjson
+
 FRESH = "_fak_fresh"
 """An argument for the kernel, not the tool: do not answer from the cache."""
 MAX_CHARACTERS = 4_000_000
@@ -12,9 +14,11 @@ MAX_DEPTH = 64
 MAX_DIGITS = 1_000
 WRAPPERS = frozenset(
     {"arguments", "args", "parameters", "params", "input", "inputs", "kwargs", "properties", "payload"}
-    | {"data", "request", "json", "toolinput", "toolargs", "toolarguments", "actioninput"}
+    | {"data", "request", "json", "toolinput", "toolargs", "toolarguments", "actioninput", "rawarguments", ""}
 )
 """Keys under which models nest a call's real arguments, folded."""
+_SHORT = 1_000
+_EXACT = frozenset({str, int, bool, type(None)})
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
@@ -27,6 +31,8 @@ def parse(text: str) -> Any:
 
     Raises json.JSONDecodeError for bad syntax and Unreadable for the rest.
     """
+    if len(text) < _SHORT and text[-1:] == "}" and (plain := _plain_object(text)) is not None:
+        return plain
     if len(text) > MAX_CHARACTERS:
         raise Unreadable(f"longer than {MAX_CHARACTERS:,} characters")
     try:
@@ -113,6 +119,18 @@ def _check_depth(value: Any) -> None:
             return
         level = [item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer)]
     raise Unreadable(_TOO_DEEP)
+
+
+def _plain_object(text: str) -> dict[str, Any] | None:
+    """The usual call, read faster: a flat object with no fraction, in which `parse` has nothing to refuse."""
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    # With as many keys as colons, no key came twice. orjson makes a float of a long integer.
+    if type(value) is dict and len(value) == text.count(":") and _EXACT.issuperset(map(type, value.values())):
+        return value
+    return None
 
 
 _decode = json.JSONDecoder(

@@ -14,6 +14,8 @@ from abrun.tools.spec import Effect, ToolSpec
 
 def names(patterns: tuple[str, ...], tool: str) -> bool:
     """Whether any of the globs names `tool`, in any letter case."""
+    if not patterns:
+        return False
     tool = tool.casefold()
     return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in map(str.casefold, patterns))
 
@@ -84,7 +86,7 @@ class Policy(BaseModel):
 
     def declare(self, spec: ToolSpec) -> ToolSpec:
         """`spec` with the effects and aliases that this policy gives it."""
-        for table in self._tables(spec.name):
+        for table in self._tables(spec.name) if self.tools else ():
             spec = replace(spec, **table._over(spec))
         return (
             replace(spec, stable=False) if spec.stable and spec.effect in ("write", "destructive") else spec

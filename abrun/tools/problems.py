@@ -47,7 +47,7 @@ def _problems(value: Any, schema: Schema, path: str) -> Iterator[str]:
         return
     found = False
     if shapes:
-        shape = min(shapes, key=lambda shape: _distance(value, shape))
+        shape = shapes[0] if len(shapes) == 1 else min(shapes, key=lambda shape: _distance(value, shape))
         for problem in _inner(value, shape, path):
             found = True
             yield problem
@@ -91,14 +91,22 @@ def _inner(value: object, shape: Shape, path: str) -> Iterator[str]:
 
 def _own(value: object, shape: Shape) -> Iterator[str]:
     """The validator's words for the limits on a value itself."""
+    for validator in _limits(shape):
+        try:
+            validator.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            where = "".join(f"'{str(step)[:60]}'" for step in error.instance_path[-1:])
+            yield where + error.message[:200]
+
+
+@lru_cache(maxsize=1024)
+def _limits(shape: Shape) -> list[jsonschema_rs.Draft202012Validator]:
+    validators = []
     for part in shape.parts:
         own = [keyword for keyword in (*_LIMITS, *_CONDITIONS) if keyword in part]
         if limits := {keyword: part[keyword] for keyword in own if "$ref" not in str(part[keyword])}:
-            try:
-                jsonschema_rs.Draft202012Validator(limits, mask="").validate(value)
-            except jsonschema_rs.ValidationError as error:
-                where = "".join(f"'{str(step)[:60]}'" for step in error.instance_path[-1:])
-                yield where + error.message[:200]
+            validators.append(jsonschema_rs.Draft202012Validator(limits, mask=""))
+    return validators
 
 
 def _signature(shape: Shape) -> str:

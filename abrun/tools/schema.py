@@ -159,13 +159,16 @@ class Shape:
     @cached_property
     def properties(self) -> dict[str, Schema]:
         keys = [key for part in self.parts for key in part.get("properties", ())]
-        return {key: self.value(key) for key in (*keys, *self.required)}
+        return {key: self._value(key) for key in (*keys, *self.required)}
 
     def takes(self, kind: str) -> bool:
         return self.types is None or _among(kind, self.types)
 
     def value(self, key: str) -> Schema:
         """The schema of an object's value at `key`."""
+        return self.properties.get(key) or self._value(key)
+
+    def _value(self, key: str) -> Schema:
         parts = [found for part in self.parts for found in _for_key(part, key)]
         if not parts:
             parts = [part["unevaluatedProperties"] for part in self.parts if "unevaluatedProperties" in part]

@@ -24,8 +24,8 @@ class Entry:
 
     def __init__(self, spec: ToolSpec, policy: Policy) -> None:
         self.spec = spec
-        self.permitted = policy.permits(spec.name)
-        self.rules = policy.rules_for(spec.name)
+        self.permitted = policy is _NO_POLICY or policy.permits(spec.name)
+        self.rules = policy.rules_for(spec.name) if policy.rules else ()
         sink = spec.effect == "destructive" or spec.egress
         self.barred_by_taint = sink and not policy.permits_tainted(spec.name)
 

@@ -83,6 +83,13 @@ def test_no_truncation_is_completed(call, spell):
             repair(schema, text[:end])
 
 
+@given(
+    st.dictionaries(st.text(max_size=4), st.integers() | st.text() | st.booleans() | st.none()), st.booleans()
+)
+def test_flat_arguments_keep_every_value(value, escaped):
+    assert json.dumps(repair(None, json.dumps(value, ensure_ascii=escaped)).arguments) == json.dumps(value)
+
+
 PIECES = [
     *"{}[](),:'\"\\ \n-.e0",
     '"path"',

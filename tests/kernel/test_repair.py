@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from abrun import Call, InvalidCall, Toolbox, ToolSpec, repair_call
+from abrun import Call, InvalidCall, Kernel, Toolbox, ToolSpec, repair_call
 
-LINES = Path(__file__).with_name("field-calls.jsonl").read_text(encoding="utf-8").splitlines()
+FILES = [Path(__file__).with_name(name) for name in ("field-calls.jsonl", "further-calls.jsonl")]
+LINES = [line for file in FILES for line in file.read_text(encoding="utf-8").splitlines()]
 FIELD_CALLS = {case["id"]: case for case in map(json.loads, LINES)}
 STRING, INTEGER, NUMBER, BOOLEAN = ({"type": name} for name in ("string", "integer", "number", "boolean"))
 REFUSED = None
@@ -228,6 +229,20 @@ def test_tool_names(name, expected):
         )
     except InvalidCall:
         assert expected is REFUSED
+
+
+@pytest.mark.parametrize(("effect", "expected"), [("write", True), ("destructive", False)])
+def test_a_lost_namespace_is_not_put_back_for_a_destructive_tool(effect, expected):
+    kernel = Kernel([ToolSpec("mcp__shop__clear", effect=effect)])
+    assert isinstance(kernel.before(Call("clear", "{}")), Call) is expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"a": 1, "a": 2}', '{"a": "x", "\\u0061": "y"}', '{"a": "\\ud800"}', '{"a": 1e999}', '{"a": NaN}'],
+)
+def test_a_short_flat_call_is_read_as_strictly_as_any(text):
+    assert repaired(None, text) is REFUSED
 
 
 def test_every_form_of_tool_list_shares_one_compiled_schema():
