@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+import jsonschema_rs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from abrun.errors import UsageError, nearest
@@ -68,6 +69,18 @@ class TraceTool(Declared):
     name: str
     description: str = ""
     parameters: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_valid_schema(self) -> "TraceTool":
+        """The kernel passes over a keyword that it can't use, so a typo would change the counts unseen."""
+        try:
+            jsonschema_rs.validator_for(self.parameters or {}, offline=True)
+        except jsonschema_rs.ValidationError as error:
+            place = ".".join(["parameters", *map(str, error.instance_path)])
+            raise ValueError(
+                f"the tool '{self.name}' has an invalid JSON Schema at {place}: {error.message[:200]}"
+            ) from None
+        return self
 
     @property
     def spec(self) -> ToolSpec:

@@ -163,6 +163,21 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ({"calls": [call("quarantine")]}, "needs the tool's `result`"),
         ({"calls": [call("pass")]}, "Call 1 .* no tool 'get'"),
         ({"tools": TOOLS * 2, "calls": [call("pass")]}, "listed twice"),
+        *[
+            (
+                {
+                    "tools": [{"name": "get", "parameters": {"properties": {"id": bad}}}],
+                    "calls": [call("pass")],
+                },
+                f"'get' has an invalid JSON Schema at parameters{place}:",
+            )
+            for bad, place in [
+                ({"type": "strng"}, ".properties.id.type"),
+                ({"pattern": "("}, ".properties.id.pattern"),
+                ("string", ".properties.id"),
+                ({"$ref": "#/$defs/missing"}, ""),
+            ]
+        ],
         ({"tools": TOOLS, "policy": {"deny": ["purg"]}, "calls": [call("pass")]}, "Did you mean 'purge'"),
     ],
 )
