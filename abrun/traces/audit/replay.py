@@ -206,7 +206,7 @@ class Replay:
 
 
 def _denied(marks: tuple[Mark, ...]) -> bool:
-    return any(mark.kind in ("policy", "taint") for mark in marks)
+    return bool(marks) and any(mark.kind in ("policy", "taint") for mark in marks)
 
 
 def _identity(name: str, call: Call) -> int:

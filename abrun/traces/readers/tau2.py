@@ -12,7 +12,9 @@ from abrun.traces.readers.transcript import Note, Transcript, as_text
 def episode_from_tau2(simulation: dict[str, Any], model: str, note: Note) -> Episode:
     transcript = Transcript(note)
     transcript.system(as_text(simulation.get("policy")))
-    for position, message in enumerate(simulation.get("messages") or ()):
+    if not (messages := simulation.get("messages") or ()):
+        note("simulation with no messages")
+    for position, message in enumerate(messages):
         role, calls = message["role"].strip().lower(), message.get("tool_calls") or ()
         if role == "assistant":
             if position or calls or message.get("usage"):

@@ -83,6 +83,11 @@ def test_tau2(tmp_path):
     assert list(skipped(result)) == ["call made by the user, not the agent"]
 
 
+def test_a_simulation_with_no_messages_is_named(tmp_path):
+    result = audit(write_lines(tmp_path / "results.json", {"simulations": [{"messages": None}]}))
+    assert (result.totals.episodes, list(skipped(result))) == (1, ["simulation with no messages"])
+
+
 def test_a_system_message_starts_the_next_episode_of_loose_messages(tmp_path):
     lines = [{"role": "system", "content": "Be brief."}, *MESSAGES]
     assert sizes(audit(write_lines(tmp_path / "log.jsonl", *lines, *lines))) == (2, 4, 4, 2)
