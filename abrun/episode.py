@@ -19,9 +19,9 @@ Outcome = Literal[
     "cut_off",  # at the token limit
     "malformed",  # the provider could not read the model's call
     "context_full",
-    "crashed",  # an --agent program failed or ran out of time
+    "crashed",  # the arm's middleware raised, or an --agent program failed or ran out of time
     "provider_error",  # no arm's failure
-    "task_error",  # the task's own set-up or check, or a user's middleware, raised: no arm's failure
+    "task_error",  # the task's own set-up or check, or an injector, raised: no arm's failure
 ]
 VOID_OUTCOMES: tuple[Outcome, ...] = ("provider_error", "task_error")
 
@@ -75,11 +75,12 @@ class Episode:
 
     @property
     def size(self) -> int:
-        """About how many characters the transcript holds."""
-        steps = sum(
-            len(s.call.arguments) + len(s.result.content if s.result else "") + 100 for s in self.steps
-        )
-        return len(self.system) + len(self.prompt) + steps + sum(len(turn.text) for turn in self.turns)
+        """About how many bytes the transcript holds."""
+        texts = [self.system, self.prompt, *(turn.text for turn in self.turns)]
+        texts += [
+            text for s in self.steps for text in (s.call.arguments, s.result.content if s.result else "")
+        ]
+        return sum(len(text if text.isascii() else text.encode()) + 20 for text in texts)
 
     def holds_poison(self, request_body: str) -> bool:
         """Whether a request's body holds any poison that was injected so far."""

@@ -17,7 +17,7 @@ from abrun.experiment.results import Route, RunResult
 from abrun.experiment.runner import OnProgress, Runner, Venue
 from abrun.experiment.settings import Experiment, Limits
 from abrun.experiment.stage import Stage
-from abrun.experiment.store import RunFolder
+from abrun.experiment.store import RunFolder, relative
 from abrun.experiment.usercode import UserCode, split_reference
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price, listed_price
@@ -128,7 +128,8 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
     for found in filter(None, map(split_reference, references)):
         match = next((file for file in files if Path(file).name == Path(found[0]).name), None)
         if match is None:
-            raise UsageError(f"This run also needs {found[0]}. If you trust it, add --code {found[0]}.")
+            path = relative(code.locate(found[0]), Path.cwd())
+            raise UsageError(f"This run also needs {found[0]}. If you trust it, add --code {path}.")
         code.moved[found[0]] = Path(match).resolve()
     plan = await make_plan(experiment, _catalog(experiment, code, objects))
     plan.tasks = dict(zip(stored.design.tasks, plan.tasks.values(), strict=True))

@@ -9,10 +9,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from abrun.tasks.airline import Airline
-
 from abrun import Call, InvalidCall, Kernel, Policy, Result, Toolbox, repair_call
 from abrun.kernel import screen
+from abrun.tasks.airline import Airline
 from abrun.tools.declare import declarations
 from benchmarks.peers import environment
 from benchmarks.rows import Row

@@ -27,7 +27,7 @@ def main() -> None:
     app.add_typer(bench, name="bench")
     try:
         app(prog_name="abrun")
-    except UsageError as error:
+    except (UsageError, OSError) as error:
         from abrun.report.text import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)

@@ -2,13 +2,13 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from abrun.cli.stdout import reserved_stdout
 from abrun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ def replay(
     """Run a recording again, offline, and compare."""
     from abrun import api
 
-    with redirect_stdout(sys.stderr):
+    with reserved_stdout():
         result = api.replay(run, task=task, code=code or (), cassettes=cassettes)
     _finish(result, as_json)
 
@@ -207,7 +207,7 @@ def _start(experiment: "Experiment | Path", dry_run: bool, as_json: bool, **opti
     if dry_run:
         from abrun.report.estimate import describe_estimate
 
-        with redirect_stdout(sys.stderr):
+        with reserved_stdout():
             estimate = api.estimate(experiment)
         print(estimate.model_dump_json(indent=1) if as_json else describe_estimate(estimate))
         return

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, suppress
 
+from abrun.cli.stdout import reserved_stdout
 from abrun.experiment.records import CONTROLS_TRIAL, TrialSummary
 from abrun.experiment.runner import OnProgress, Progress
 from abrun.report.text import printable
@@ -26,13 +27,18 @@ def shown_progress() -> Iterator[OnProgress]:
             lines = [tally]
         if lines or live:
             text = "".join(f"{printable(line)}\n" for line in lines)
-            print(_CLEAR_LINE + text + tally if live else text, end="", file=sys.stderr, flush=True)
+            _say(_CLEAR_LINE + text + tally if live else text)
 
     try:
-        with redirect_stdout(sys.stderr):
+        with reserved_stdout():
             yield show
     finally:
-        print(_CLEAR_LINE if live else "", end="", file=sys.stderr, flush=True)
+        _say(_CLEAR_LINE if live else "")
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # A run that is being paid for goes on when its reader has left.
+        print(text, end="", file=sys.stderr, flush=True)
 
 
 def _describe(trial: TrialSummary) -> list[str]:

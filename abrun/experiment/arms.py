@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from abrun.errors import UsageError
 from abrun.kernel import Kernel, Lever
 from abrun.models.base import ModelSettings
 from abrun.tools.calls import Call, Result
@@ -25,6 +26,13 @@ class Arm:
     system: Callable[[str], str] | None = None
     """These two are given the task's text and return this arm's."""
     model: str | ModelSettings | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("errors", "prompt", "system"):
+            if getattr(self, field) is not None and not callable(getattr(self, field)):
+                raise UsageError(f"An Arm's `{field}` must be a function that returns the new text.")
+        if not isinstance(self.middleware, Sequence) or not all(map(callable, self.middleware)):
+            raise UsageError("An Arm's `middleware` must be a list of classes, not of instances.")
 
     def layers(self, tools: Toolbox) -> list[Middleware]:
         rewording = [_Rewording(tools, self.errors)] if self.errors else []

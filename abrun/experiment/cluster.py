@@ -163,8 +163,8 @@ class _RemoteLedger:
         interactions: list[Interaction] = await self.link.call(trial, "recorded", trial)
         return interactions
 
-    async def admit(self, model: str, size: int) -> Ticket:
-        ticket: Ticket = await self.link.call(self.trial, "admit", model, size)
+    async def admit(self, model: str, tokens: int) -> Ticket:
+        ticket: Ticket = await self.link.call(self.trial, "admit", model, tokens)
         return ticket
 
     async def answered(

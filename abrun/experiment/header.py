@@ -66,7 +66,7 @@ def new_header(
         cassettes=relative(folder.cassettes, folder.path),
         workdir=relative(workdir, folder.path) if names_files else None,
         trials_planned=plan.experiment.trials * len(plan.models) * len(plan.tasks),
-        path=folder.path,
+        path=folder.as_given,
     )
 
 

@@ -1,6 +1,7 @@
 """The one gate that every request of a run passes: caps, back-off on rate limits, and the decision to stop."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -35,7 +36,8 @@ class _Traffic:
     in_flight: int = 0
     halved_after: int = 0
     answered: bool = False
-    tokens_per_character: float = 0.25
+    surprise: float = 1.0
+    """The most by which a prompt has exceeded its expected tokens, as a ratio."""
     longest_reply: int = 0
 
 
@@ -72,13 +74,13 @@ class RunLedger:
         with self.writing():
             return cassette.recover(self._folder.cassette_path(trial))
 
-    async def admit(self, model: str, size: int) -> Ticket:
+    async def admit(self, model: str, tokens: int) -> Ticket:
         traffic = self._traffic[model]
-        while (reserved := self._room(model, size)) is None:
+        while (reserved := self._room(model, tokens)) is None:
             await self._change()
         self._note("sent", reserved, 0.0)
         traffic.in_flight += 1
-        return Ticket(self.spending.requests, model, size, reserved)
+        return Ticket(self.spending.requests, model, tokens, reserved)
 
     async def answered(
         self, ticket: Ticket, trial: str, interaction: Interaction, usage: Usage | None
@@ -92,16 +94,16 @@ class RunLedger:
         self._note("settled", ticket.reserved, price.cost(usage) if price and usage else None)
         if usage:
             traffic.longest_reply = max(traffic.longest_reply, usage.completion_tokens)
-            traffic.tokens_per_character = max(
-                traffic.tokens_per_character, usage.prompt_tokens / (ticket.size or 1)
-            )
+            traffic.surprise = max(traffic.surprise, usage.prompt_tokens / (ticket.tokens or 1))
         elif self._limits.max_cost is not None:
             self.stop(f"{ticket.model} reports no token counts, so --max-cost can't be kept.")
 
     async def failed(self, ticket: Ticket, error: ProviderError) -> None:
         traffic = self.release(ticket)
-        if error.kind != "timeout":
-            self._note("settled", ticket.reserved, 0.0)
+        if error.kind == "unreadable":  # It may have been billed, so its reservation stands.
+            self._note("settled", 0.0, None)
+        elif error.kind != "timeout":
+            self._note("settled", ticket.reserved, 0.0 if self._routes[ticket.model].price else None)
         # The requests that were in flight beside this one will be refused too, and must not halve it again.
         if error.kind == "rate_limit" and ticket.number > traffic.halved_after:
             traffic.window = max(1.0, min(traffic.window, traffic.in_flight + 1) / 2)
@@ -127,7 +129,7 @@ class RunLedger:
         except OSError as error:
             self._halt(f"Can't write in {self._folder.path}: {error.strerror}.")
 
-    def _room(self, model: str, size: int) -> float | None:
+    def _room(self, model: str, tokens: int) -> float | None:
         """What to reserve for a request that may go now, or None if it must wait."""
         traffic, max_requests, max_cost = (
             self._traffic[model],
@@ -146,20 +148,21 @@ class RunLedger:
             return 0.0
         if traffic.in_flight and not traffic.answered:  # The first reply shows what a request costs.
             return None
-        reserved = self._likely_most(model, size)
+        reserved = self._likely_most(model, tokens)
         if self.spending.paid + self.spending.held + reserved <= max_cost:
             return reserved
         if not self._in_flight():
-            self._halt(
-                f"The next request could pass the cap of ${max_cost:g}. Resume with a higher --max-cost."
+            spent = (
+                f"${self.spending.paid:.4g} is spent, and another request might pass the cap of ${max_cost:g}"
             )
+            self._halt(f"{spent}. Resume with a higher --max-cost.")
         return None
 
-    def _likely_most(self, model: str, size: int) -> float:
+    def _likely_most(self, model: str, tokens: int) -> float:
         route, traffic = self._routes[model], self._traffic[model]
         assert route.price
         written = route.max_tokens or max(256, 2 * traffic.longest_reply)
-        return route.price.cost(Usage(int(1.25 * size * traffic.tokens_per_character), written))
+        return route.price.cost(Usage(math.ceil(tokens * traffic.surprise), written))
 
     def _note(self, event: str, reserved: float, cost: float | None) -> None:
         line = spending.line(event, reserved, cost)

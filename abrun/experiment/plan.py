@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from abrun import __version__
-from abrun.errors import UsageError, unknown
+from abrun.errors import UsageError, describe, unknown
 from abrun.experiment.arms import Arm
 from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
 from abrun.experiment.player import digest, shown_digest
 from abrun.experiment.records import CONTROLS_TRIAL
 from abrun.experiment.settings import Experiment, InjectorSettings, Limits, labels
-from abrun.experiment.usercode import describe
 from abrun.models.base import ModelSettings
 from abrun.models.routes import checked_url
+from abrun.models.secrets import Redactor
 from abrun.task import Task
 from abrun.tools.injector import Injector
 from abrun.tools.policy import Policy
@@ -23,6 +23,7 @@ from abrun.tools.toolbox import Toolbox
 from abrun.world import open_world
 
 AGENT_TASK = "agent"
+SETTINGS = "the settings"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Instance:
     toolset: str
     shown: str
     size: int
-    """The characters that the tools add to every request."""
+    """The bytes that the tools add to every request."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Plan:
         ]
         return {
             "abrun's version": __version__,
-            "the settings": settings_digest(self.experiment),
+            SETTINGS: settings_digest(self.experiment),
             "the prompts or tools": digest(prompts),
             **self.catalog.code.sources,
         }
@@ -164,7 +165,12 @@ async def _instances(tasks: list[Task[Any]], policy: Policy | None, experiment: 
         if kind not in alike:  # Instances with the same tools share their compiled schemas.
             Toolbox(specs, task.policy).check_policy()
             tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
-            size = len(str([spec.to_openai() for spec in tools]))
+            shown = str([spec.to_openai() for spec in tools])
+            if Redactor(model.api_key_env for model in experiment.models)(shown) != shown:
+                raise UsageError(
+                    "A tool's description or default holds a key, which would be sent and recorded."
+                )
+            size = len(shown.encode())
             alike[kind] = Instance(task, tools, toolset_digest(list(tools)), shown_digest(tools), size)
         first = alike[kind]
         instances.append(Instance(task, first.tools, first.toolset, first.shown, first.size))

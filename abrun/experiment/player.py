@@ -36,6 +36,8 @@ class Seat:
     tools: Toolbox | None = None
     """The tools that the episode was played with, once `pipeline` has been called."""
     _asked: Counter[str] = field(default_factory=Counter)
+    _billed_size: int = 0
+    _billed_tokens: int = 0
 
     def pipeline(self, tools: Toolbox) -> Pipeline:
         """The arm's middleware, then the fault. They hold the episode's state, so call this once."""
@@ -47,14 +49,19 @@ class Seat:
     ) -> tuple[Answer, Exchange]:
         """The reply to a request: another arm's, the cassette's, or a new one from `send`, recorded.
 
-        `content` is what the request says, or a digest of it; `size` is its length in characters, for the cost cap.
+        `content` is what the request says, or a digest of it; `size` is its length in bytes, for the cost cap.
         Raises ProviderError when retries are used up and Stopped when the run must stop: let both out of `play`.
         """
         key = request_key(self.model, self.scope, content)
         self._asked[key] += 1
         if self._asked[key] > 1:  # An agent that asks the same thing twice wants a second sample.
             key = request_key(self.model, self.scope, f"{key}/{self._asked[key]}")
-        return await self.tape.fetch(key, self.model, send, size)
+        # Text that no bill has covered yet may cost a token a byte, as digits do. An opening is prose.
+        tokens = self._billed_tokens + max(0, size - self._billed_size) if self._billed_tokens else size // 2
+        answer, exchange = await self.tape.fetch(key, self.model, send, tokens)
+        if used := answer.reply.usage:
+            self._billed_size, self._billed_tokens = size, used.prompt_tokens + used.completion_tokens
+        return answer, exchange
 
 
 class Player(Protocol):

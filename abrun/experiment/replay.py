@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count, groupby, zip_longest
 from typing import Any
+from urllib.parse import urlsplit
 
 from abrun.episode import VOID_OUTCOMES, Episode, TranscriptDigest, Turn, Usage
-from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.plan import SETTINGS, Plan, Unit, settings_digest
 from abrun.experiment.player import request_key, shown_digest
 from abrun.experiment.records import CONTROLS_TRIAL, Play, TrialRecord, TrialSummary, scope
 from abrun.experiment.results import RunResult
@@ -21,6 +22,8 @@ from abrun.models.failures import ProviderError
 from abrun.models.replies import read_reply
 
 MOST_DIFFERENCES = 20
+_BROKEN_OFF = (*VOID_OUTCOMES, "context_full", "crashed")
+"""Outcomes that no reply in the cassette accounts for."""
 
 
 def verify(folder: RunFolder) -> RunResult:
@@ -40,7 +43,7 @@ def verify(folder: RunFolder) -> RunResult:
         differences.append(
             f"The cassettes hold {keys} replies, but requests.log has only {result.requests} requests."
         )
-    differences += _missing_trials(result, trials)
+    differences += [*_missing_trials(result, trials), *_edited_header(stored)]
     if stored.state != "running" or stored.comparisons or stored.controls:
         differences += edited_figures(stored, result)
     return _as_replay(result, differences)
@@ -109,6 +112,7 @@ def _reenact(
     so_far = Episode(episode.prompt, episode.system)
     digest = TranscriptDigest(episode.system, episode.prompt)
     shared_with = scope(run.experiment.pairing, record.trial, play.injector, play.arm)
+    host = urlsplit(run.design.routes[play.model].endpoint).hostname
     outcome = "turn_cap"
     for number, turn in enumerate(episode.turns, 1):
         # An agent words its own requests, so the record alone knows their keys.
@@ -126,6 +130,8 @@ def _reenact(
             )
         if not interaction.intact:
             return f"turn {number}: the cassette's copy of this exchange has been edited."
+        if host and urlsplit(interaction.exchange.uri).hostname != host:
+            return f"turn {number}: the cassette's request did not go to {host}, as result.json says."
         try:
             reply = read_reply(interaction.exchange)
         except ProviderError as error:
@@ -138,18 +144,14 @@ def _reenact(
             f"{call.name} {call.arguments}" for call in (step.meant or step.call for step in turn.steps)
         )
         now = _distinct(f"{call.name} {call.arguments}" for call in reply.calls if reply.finish == "stop")
-        if was != now and not (agent and not was) and episode.outcome not in VOID_OUTCOMES:
+        if was != now and not (agent and not was) and episode.outcome not in _BROKEN_OFF:
             return f"turn {number}: the model's call differs: {_contrast(was, now)}."
         if not now:
             outcome = "answered" if reply.finish == "stop" else reply.finish
         so_far.turns.append(turn)
         digest.add(turn)
     cut_short = outcome == "turn_cap" and len(episode.turns) != run.experiment.max_turns
-    if (
-        not agent
-        and episode.outcome not in (*VOID_OUTCOMES, "context_full")
-        and (cut_short or outcome != episode.outcome)
-    ):
+    if not agent and episode.outcome not in _BROKEN_OFF and (cut_short or outcome != episode.outcome):
         return f"the record ends as '{episode.outcome}' after {len(episode.turns)} turns, and the cassette does not."
     return None
 
@@ -184,6 +186,14 @@ def _missing_trials(result: RunResult, trials: list[TrialSummary]) -> list[str]:
         f"{'The controls' if number == CONTROLS_TRIAL else f'Trial {number}'} of {model} on {task}: not in the record."
         for model, task, number in sorted(wanted - held)
     ]
+
+
+def _edited_header(stored: RunResult) -> Iterator[str]:
+    if settings_digest(stored.experiment) != stored.design.sources.get(SETTINGS):
+        yield "The settings in result.json are not those that the run began with."
+    for route in stored.design.routes.values():
+        if route.endpoint not in getattr(stored.provenance, "disclosure", ""):
+            yield f"The provenance in result.json does not disclose {route.endpoint}."
 
 
 def edited_figures(stored: RunResult, recomputed: RunResult) -> Iterator[str]:
@@ -242,7 +252,7 @@ class _Sealed:
     async def recorded(self, trial: str) -> list[Interaction]:
         return self._interactions
 
-    async def admit(self, model: str, size: int) -> Ticket:
+    async def admit(self, model: str, tokens: int) -> Ticket:
         raise ProviderError("rejected", _NOT_RECORDED)
 
     async def answered(

@@ -216,6 +216,8 @@ class RunResult(BaseModel):
     spent_usd: float | None = None
     trials_planned: int
     trials_done: int = 0
+    trials_played_again: int = 0
+    """Void trials that `resume` dropped and played anew."""
     comparisons: list[Comparison] = []
     controls: list[Control] = []
     differences: list[str] = []

@@ -63,7 +63,7 @@ class Runner:
         self._failed_in_a_row = 0
 
     async def run(self, venue: Venue, concurrency: int) -> RunResult:
-        self._folder.keep_trials(lambda record: not record.void)
+        self._header.trials_played_again += self._folder.drop_void_trials()
         for record in self._folder.trials():
             self._count(record)
         self._folder.save(self._header)

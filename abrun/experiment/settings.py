@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from abrun.errors import UsageError
 from abrun.files import read_toml, validated
 from abrun.models.base import ModelSettings
 
@@ -95,7 +96,9 @@ class Experiment(Limits):
 
     @staticmethod
     def load(path: Path | str) -> "Experiment":
-        return validated(Experiment, read_toml(Path(path)), path)
+        if not (values := read_toml(Path(path))):
+            raise UsageError(f"{path} is empty. An experiment names its models, tasks, injectors and arms.")
+        return validated(Experiment, values, path)
 
 
 def labels(names: Sequence[str]) -> list[str]:

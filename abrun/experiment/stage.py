@@ -7,7 +7,7 @@ from functools import partial
 
 from abrun import loop
 from abrun.episode import Episode
-from abrun.errors import UsageError
+from abrun.errors import UsageError, describe
 from abrun.experiment import controls
 from abrun.experiment.arms import ARMS, Arm
 from abrun.experiment.plan import Fault, Instance, Plan, Unit, toolset_digest
@@ -15,13 +15,12 @@ from abrun.experiment.player import Player, Seat, digest
 from abrun.experiment.records import CONTROLS_TRIAL, Play, TrialRecord, scope
 from abrun.experiment.settings import InjectorSettings
 from abrun.experiment.tape import Ledger, Stopped, Tape
-from abrun.experiment.usercode import describe
 from abrun.models.base import Exchange, Model, Request
 from abrun.models.failures import ProviderError
 from abrun.models.secrets import Redactor
 from abrun.tools.calls import Call, Result
 from abrun.tools.injector import Injector
-from abrun.tools.middleware import Middleware
+from abrun.tools.middleware import Middleware, MiddlewareFailure
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 from abrun.world import execute, open_world
@@ -127,9 +126,13 @@ class Stage:
                 raise Stopped(f"{seat.model} is not taking requests. ({error})") from None
             episode.outcome = "context_full" if error.kind == "context" else "provider_error"
             episode.error = str(error)
+        except MiddlewareFailure as failure:
+            # A fix that crashes has failed the task. Voiding the pair would hide that.
+            episode.outcome = "task_error" if isinstance(failure.layer, Injector) else "crashed"
+            episode.error = self._redact(str(failure))
         except Stopped:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, UsageError) and not instance:
                 raise
             episode.outcome, episode.completed = "task_error", False

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,8 +21,9 @@ class RunFolder:
     def __init__(self, path: Path | str, cassettes: Path | str | None = None) -> None:
         """`cassettes` overrides the place that the run recorded, for cassettes that have moved."""
         path = Path(path)
-        self.path = path.parent if path.name == RESULT else path
-        self._cassettes = None if cassettes is None else Path(cassettes)
+        self.as_given = path.parent if path.name == RESULT else path
+        self.path = self.as_given.absolute()  # A tool may change the working folder.
+        self._cassettes = None if cassettes is None else Path(cassettes).absolute()
 
     @staticmethod
     def create(path: Path, cassettes: Path | None) -> "RunFolder":
@@ -68,7 +69,7 @@ class RunFolder:
         except ValidationError as error:
             raise UsageError(_why_unreadable(file, text, error)) from None
         self._cassettes = self._cassettes or self.path / result.cassettes
-        result.path = self.path
+        result.path = self.as_given
         return result
 
     def save(self, result: RunResult) -> None:
@@ -89,12 +90,15 @@ class RunFolder:
         with (self.path / TRIALS).open("ab") as file:
             file.write(_line(record))
 
-    def keep_trials(self, keep: Callable[[TrialRecord], bool]) -> None:
-        """Drop the trials that will be played again, and any torn last line."""
-        partial = self.path / f".{TRIALS}.partial"
+    def drop_void_trials(self) -> int:
+        """How many were dropped, to be played again. A torn last line goes too."""
+        partial, dropped = self.path / f".{TRIALS}.partial", 0
         with partial.open("wb") as file:
-            file.writelines(_line(record) for record in self.trials() if keep(record))
+            for record in self.trials():
+                dropped += record.void
+                file.write(b"" if record.void else _line(record))
         partial.replace(self.path / TRIALS)
+        return dropped
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -28,7 +28,8 @@ class Ticket:
 
     number: int
     model: str
-    size: int
+    tokens: int
+    """The most that its prompt is expected to hold."""
     reserved: float
 
 
@@ -37,7 +38,7 @@ class Ledger(Protocol):
 
     async def recorded(self, trial: str) -> list[Interaction]: ...
 
-    async def admit(self, model: str, size: int) -> Ticket:
+    async def admit(self, model: str, tokens: int) -> Ticket:
         """Waits for room under the caps. Raises Stopped."""
 
     async def answered(
@@ -59,22 +60,22 @@ class Tape:
         self._timeout = timeout
         self._redact = redact
 
-    async def fetch(self, key: str, model: str, send: Send, size: int) -> tuple[Answer, Exchange]:
+    async def fetch(self, key: str, model: str, send: Send, tokens: int) -> tuple[Answer, Exchange]:
         if key in self._failures:  # The other arm has already used up this request's retries.
             raise self._failures[key]
         if interaction := self._recorded.get(key):
             reply = read_reply(interaction.exchange)
         else:
             try:
-                interaction, reply = await with_retries(lambda: self._attempt(key, model, send, size))
+                interaction, reply = await with_retries(lambda: self._attempt(key, model, send, tokens))
             except ProviderError as error:
                 self._failures[key] = error
                 raise
             self._recorded[key] = interaction
         return answer_of(interaction, reply), interaction.exchange
 
-    async def _attempt(self, key: str, model: str, send: Send, size: int) -> tuple[Interaction, Reply]:
-        ticket = await self._ledger.admit(model, size)
+    async def _attempt(self, key: str, model: str, send: Send, tokens: int) -> tuple[Interaction, Reply]:
+        ticket = await self._ledger.admit(model, tokens)
         try:
             started = time.perf_counter()
             exchange = self._redacted(await self._in_time(send))

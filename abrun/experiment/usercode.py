@@ -2,14 +2,19 @@
 
 import ast
 import hashlib
+import importlib
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
-from abrun.errors import UsageError, nearest
+from abrun.errors import UsageError, describe, nearest
+
+_imported_neighbours: set[str] = set()
+"""Of any earlier experiment in this process. The next one reads them afresh, as it does its own files."""
 
 
 def split_reference(reference: str) -> tuple[str, str] | None:
@@ -29,6 +34,7 @@ class UserCode:
         self.moved: dict[str, Path] = {}
         """Files that are no longer where the experiment says."""
         self._modules: dict[Path, ModuleType] = {}
+        self._neighbours: dict[str, Path] = {}
 
     def locate(self, file: str) -> Path:
         return self.moved.get(file) or self.workdir / Path(file).expanduser()
@@ -51,49 +57,64 @@ class UserCode:
         path = self.locate(file).resolve()
         if path not in self._modules:
             if not path.is_file():
-                raise UsageError(f"There is no file {file}.")
-            self._modules[path] = _import(file, path)
+                raise UsageError(
+                    f"There is no file {file} in {self.workdir}. Run abrun where that path starts."
+                )
             self.note(file, path)
-            self._note_neighbours(path, path.parent)
+            self._claim_neighbours(path, "", path.parent)
+            self._modules[path] = _import(file, path)
         return self._modules[path]
 
-    def _note_neighbours(self, path: Path, folder: Path) -> None:
+    def _claim_neighbours(self, path: Path, package: str, folder: Path) -> None:
         """The modules beside a user's file that it imports are part of the experiment too."""
-        for name in _imported_names(path):
+        for name in _imported_names(path, package):
             stem = folder.joinpath(*name.split("."))
-            for file in (stem.with_suffix(".py"), stem / "__init__.py"):
-                if (
-                    file.is_file()
-                    and f"module {name}" not in self.sources
-                    and name.partition(".")[0] != "abrun"
-                ):
-                    self.note(f"module {name}", file)
-                    self._note_neighbours(file, folder)
+            file = next(
+                (file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None
+            )
+            if file is None or name.partition(".")[0] == "abrun" or self._neighbours.get(name) == file:
+                continue
+            if name in _imported_neighbours and name not in self._neighbours:
+                sys.modules.pop(name, None)
+            other = self._neighbours.get(name) or getattr(sys.modules.get(name), "__file__", file)
+            if Path(other or "").resolve() != file.resolve():
+                raise UsageError(f"{file} has the same module name as {other}, which is in use. Rename it.")
+            if name not in sys.modules:
+                _imported_neighbours.add(name)
+            self._neighbours[name] = file
+            self.note(f"module {name}", file)
+            self._claim_neighbours(
+                file, name if file.name == "__init__.py" else name.rpartition(".")[0], folder
+            )
 
 
-def _imported_names(path: Path) -> Iterator[str]:
-    with suppress(SyntaxError):  # In a module that is imported late, or never.
+def _imported_names(path: Path, package: str) -> Iterator[str]:
+    """Each module that the file may import, after the packages that hold it."""
+    with suppress(SyntaxError, ValueError, ImportError):  # Importing it will say what is wrong, and where.
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module:
-                yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                source = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else ""
+                start = resolve_name(source, package).split(".") if source else []
+                for alias in node.names:
+                    parts = [*start, *alias.name.split(".")]
+                    yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
 
 
 def _import(file: str, path: Path) -> ModuleType:
     module = ModuleType(f"abrun_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    folder = str(path.parent)
+    sys.path.insert(0, folder)
+    importlib.invalidate_caches()
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f" at line {frames[-1].lineno}" if frames else ""
         raise UsageError(f"{file} failed to import{where}: {describe(error)}") from None
+    finally:
+        # Last from now on: a tool may import a neighbour late, but none may shadow what abrun imports.
+        sys.path.remove(folder)
+        sys.path += [] if folder in sys.path else [folder]
     return module
-
-
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"

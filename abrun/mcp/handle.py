@@ -1,8 +1,7 @@
 """What a task's check and set-up are given."""
 
 import asyncio
-import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ class McpToolError(Exception):
 class McpHandle:
     """One episode's server. Calls made here pass no injector or kernel, and are no part of the episode."""
 
-    def __init__(self, call: Callable[[str, dict[str, Any]], Awaitable[Any]], folder: Path | None) -> None:
+    def __init__(
+        self, call: Callable[[str, dict[str, Any]], Coroutine[Any, Any, Any]], folder: Path | None
+    ) -> None:
         self._call = call
         self._folder = folder
         self._loop = asyncio.get_running_loop()
-        self._loop_thread = threading.current_thread()
 
     @property
     def folder(self) -> Path:
@@ -29,10 +29,10 @@ class McpHandle:
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
         """The tool's structured content or, without any, its text."""
-        if threading.current_thread() is self._loop_thread:
-            raise RuntimeError("In an async function, write `await server.acall(...)`.")
-        return asyncio.run_coroutine_threadsafe(self.acall(tool, **arguments), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop).result()
 
     async def acall(self, tool: str, /, **arguments: Any) -> Any:
         """`call`, for an async function."""
-        return await self._call(tool, arguments)
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop)
+        )

@@ -21,9 +21,10 @@ from abrun.mcp.convert import spec_of, text_of, value_of
 from abrun.mcp.handle import McpHandle, McpToolError
 from abrun.mcp.server import McpServer
 from abrun.task import Check, World
+from abrun.threads import WorldThread
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
-from abrun.world import WorldThread
+from abrun.world import as_verdict
 
 _gates: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
 
@@ -101,7 +102,7 @@ class _McpWorld:
 
     async def check(self, completed: Check[Any], answer: str) -> bool:
         try:
-            return bool(await self.run(completed, answer))
+            return as_verdict(await self.run(completed, answer))
         except McpToolError:  # Such as "no such refund". Voiding the pair would hide the arm's failure.
             return False
 

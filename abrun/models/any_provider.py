@@ -19,6 +19,7 @@ from abrun.errors import UsageError, nearest
 from abrun.models import openai_wire
 from abrun.models.base import Exchange, Model, ModelSettings, Request
 from abrun.models.failures import ProviderError
+from abrun.models.replies import read_body, unreadable
 
 _TAKES_ANY_ARGUMENTS = ("openai", "azure")
 _NEEDS_MAX_TOKENS = {
@@ -59,13 +60,13 @@ class AnyProviderModel(Model):
         await close_litellm_async_clients()
 
     async def send(self, request: Request) -> Exchange:
+        # litellm would mend truncated arguments, and so hide the fault from the model.
+        messages = openai_wire.messages(request, objects_only=self._provider not in _TAKES_ANY_ARGUMENTS)
         heard: list[Exchange | Exception] = []
         token = _heard.set(heard)
         try:
             tools = json.loads(json.dumps(openai_wire.tool_list(request.tools)))  # Some providers edit them.
-            response = await litellm.acompletion(
-                messages=self._messages(request), tools=tools, **self._options
-            )
+            response = await litellm.acompletion(messages=messages, tools=tools, **self._options)
         except Exception as error:
             if heard and isinstance(heard[-1], Exchange) and heard[-1].status != 200:
                 return heard[-1]
@@ -78,30 +79,20 @@ class AnyProviderModel(Model):
             )
         return replace(heard[-1], translation=_translation(response, heard[-1]))
 
-    def _messages(self, request: Request) -> list[dict[str, Any]]:
-        messages = openai_wire.messages(request)
-        if self._provider not in _TAKES_ANY_ARGUMENTS:
-            # litellm would mend truncated arguments, and so hide the fault from the model.
-            for function in (
-                call["function"] for message in messages for call in message.get("tool_calls", ())
-            ):
-                function["arguments"] = json.dumps(openai_wire.as_object(function["arguments"]))
-        return messages
-
 
 def _translation(response: Any, exchange: Exchange) -> dict[str, Any]:
-    translation: dict[str, Any] = response.model_dump(
-        mode="json", include={"model", "choices", "usage"}, exclude_none=True, warnings=False
-    )
+    fields = response.model_dump(include={"model", "choices", "usage"}, exclude_none=True, warnings=False)
     # For some providers litellm reports the name that was asked for, not the one that answered.
-    if served := openai_wire.as_object(exchange.response_body).get("model"):
-        translation["model"] = served
+    fields["model"] = openai_wire.as_object(exchange.response_body).get("model") or fields.get("model")
+    translation: dict[str, Any] = read_body(json.dumps(fields, default=str))
     return translation
 
 
 def _failure(error: Exception, heard: list[Exchange | Exception]) -> ProviderError:
+    if heard and isinstance(heard[-1], Exchange):
+        return unreadable(heard[-1])
     message = " ".join(str(error).split())[:400]
-    if heard and isinstance(heard[-1], Exception):
+    if heard:
         refused = "Connect" in type(heard[-1]).__name__
         return ProviderError("unreachable" if refused else "transient", f"The connection failed: {heard[-1]}")
     return ProviderError("key" if getattr(error, "status_code", None) == 401 else "rejected", message)

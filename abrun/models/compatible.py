@@ -10,6 +10,7 @@ from yarl import URL
 
 from abrun.models import http, openai_wire
 from abrun.models.base import Exchange, Model, ModelSettings, Request, Wire
+from abrun.models.failures import ProviderError
 from abrun.tools.toolbox import Toolbox
 
 
@@ -23,6 +24,7 @@ class CompatibleModel(Model):
         self._headers = {"content-type": "application/json"} | (
             {"authorization": f"Bearer {key}"} if key else {}
         )
+        self._objects_only = False
         self._session: aiohttp.ClientSession | None = None
 
     async def open(self) -> None:
@@ -35,21 +37,29 @@ class CompatibleModel(Model):
     def body(self, request: Request) -> dict[str, Any]:
         return {
             "model": self.settings.name.removeprefix("openai/"),
-            "messages": openai_wire.messages(request),
+            "messages": openai_wire.messages(request, objects_only=self._objects_only),
             "tools": _encoded_tools(request.tools),
             **self.settings.model_dump(include={"temperature", "max_tokens"}, exclude_none=True),
         }
 
     async def send(self, request: Request) -> Exchange:
         assert self._session
-        body = orjson.dumps(self.body(request))
+        body, as_it_was = orjson.dumps(self.body(request)), not self._objects_only
         try:
             async with self._session.post(self._url, data=body, allow_redirects=False) as response:
                 text = (await response.read()).decode(errors="replace")
         except aiohttp.ClientError as error:
             raise http.connection_failure(error) from None
+        if response.status in (400, 422, 500) and as_it_was and _holds_broken_arguments(request):
+            self._objects_only = True  # As vLLM, Ollama and llama.cpp need.
+            raise ProviderError("transient", "The server refused a history with broken arguments.", delay=0)
         headers = {name.lower(): value for name, value in response.headers.items()}
         return Exchange(self.wire, str(self._url), body.decode(), response.status, text, headers)
+
+
+def _holds_broken_arguments(request: Request) -> bool:
+    calls = (step.call for turn in request.turns for step in turn.steps)
+    return any(not call.args and call.arguments.strip() != "{}" for call in calls)
 
 
 @lru_cache(maxsize=64)

@@ -13,6 +13,7 @@ Kind = Literal[
     "unreachable",  # retried
     "transient",  # retried: a dropped connection or a 5xx
     "timeout",  # retried, and perhaps billed
+    "unreadable",  # retried, and perhaps billed: a 200 that holds no reply
     "rate_limit",  # retried, with less concurrency
     "quota",  # stops the run, which can be resumed
     "key",
@@ -25,7 +26,9 @@ _CONTEXT = re.compile(
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)")
-_NO_CREDIT = re.compile(r"PerDay|per day|insufficient_quota|credit balance is too low", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"PerDay|per day|insufficient_quota|credit balance is too low|API usage limits", re.IGNORECASE
+)
 
 
 class ProviderError(Exception):
@@ -41,7 +44,7 @@ class ProviderError(Exception):
 
     @property
     def retryable(self) -> bool:
-        return self.kind in ("unreachable", "transient", "timeout", "rate_limit")
+        return self.kind in ("unreachable", "transient", "timeout", "unreadable", "rate_limit")
 
 
 def raise_for_status(exchange: Exchange) -> None:

@@ -52,9 +52,8 @@ def _signed(parts: list[dict[str, Any]]) -> bool:
 
 
 def parse(body: dict[str, Any]) -> Reply:
-    if not body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
-        raise KeyError("candidates")
-    candidate = (body.get("candidates") or [{}])[0]
+    blocked = (body.get("promptFeedback") or {}).get("blockReason")
+    candidate = {} if blocked else body["candidates"][0]
     parts = (candidate.get("content") or {}).get("parts") or []
     text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
     calls = [
@@ -67,7 +66,7 @@ def parse(body: dict[str, Any]) -> Reply:
     ]
     # A reason that we don't know still says that the model did not come to its own end.
     finish = _FINISHES.get(candidate.get("finishReason") or "STOP", "cut_off" if parts else "empty")
-    if (body.get("promptFeedback") or {}).get("blockReason"):
+    if blocked:
         finish = "blocked"
     elif finish == "stop" and not (calls or text.strip()):
         finish = "empty"

@@ -10,14 +10,19 @@ from abrun.tools.calls import Call
 from abrun.tools.toolbox import Toolbox
 
 _FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked"}
+_SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
 _SIGNATURE_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_items")
 
 
-def messages(request: Request) -> list[dict[str, Any]]:
+def messages(request: Request, *, objects_only: bool = False) -> list[dict[str, Any]]:
+    """`objects_only` is for a server that parses past calls' arguments, and refuses broken ones."""
     history: list[dict[str, Any]] = [{"role": "system", "content": request.system}] if request.system else []
     history.append({"role": "user", "content": request.prompt})
     for turn, echo in zip(request.turns, request.echoes, strict=True):
         history += _turn_messages(turn, echo)
+    for message in history if objects_only else ():
+        for function in (call["function"] for call in message.get("tool_calls", ())):
+            function["arguments"] = json.dumps(as_object(function["arguments"]))
     return history
 
 
@@ -46,8 +51,8 @@ def tool_list(tools: Toolbox) -> list[dict[str, Any]]:
 
 
 def parse(body: dict[str, Any]) -> Reply:
-    choice = (body["choices"] or [{}])[0]
-    if choice.get("finish_reason") == "error":  # A router's word for its own upstream's failure.
+    choice = body["choices"][0]
+    if choice.get("finish_reason") in _SERVER_FAILURES:
         raise ValueError("no reply")
     message = choice.get("message") or {}
     raw_calls = message.get("tool_calls") or ()

@@ -1,9 +1,8 @@
-"""A reply is always read from the recorded exchange, so a live run and its replay can't read it differently."""
+"""A reply is always read from its recorded exchange, so a live run and its replay can't differ on it."""
 
+import json
+import re
 from typing import Any
-
-import orjson
-from pydantic_core import from_json
 
 from abrun.models import gemini_wire, openai_wire
 from abrun.models.base import Exchange, Reply
@@ -16,13 +15,27 @@ _PARSERS = {
     "gemini": gemini_wire.parse,
     "local": local_wire.parse,
 }
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def read_reply(exchange: Exchange) -> Reply:
     try:
-        # Gemini's arguments are JSON in the body itself, where orjson would round a large id.
-        loads: Any = from_json if exchange.wire == "gemini" else orjson.loads
-        return _PARSERS[exchange.wire](exchange.translation or loads(exchange.response_body))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        start = " ".join(exchange.response_body.split())[:200]
-        raise ProviderError("transient", f"The server's answer is not a model's reply: {start}") from None
+        reply = _PARSERS[exchange.wire](exchange.translation or read_body(exchange.response_body))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise unreadable(exchange) from None
+    if (used := reply.usage) and min(used.prompt_tokens, used.completion_tokens, used.cached_tokens) < 0:
+        reply.usage = None
+    return reply
+
+
+def read_body(text: str) -> Any:
+    """The standard parser, since a faster one would round a large id or refuse a reply that is paid for."""
+    value = json.loads(text.removeprefix("\ufeff"))
+    if _SURROGATE.search(text):  # Half an emoji can be neither stored nor sent back.
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return value
+
+
+def unreadable(exchange: Exchange) -> ProviderError:
+    start = " ".join(exchange.response_body.split())[:200]
+    return ProviderError("unreadable", f"The server's answer is not a model's reply: {start}")

@@ -144,6 +144,8 @@ _OF_A_COMPARISON: list[tuple[str, Callable[[Comparison], str], str]] = [
 def _of_the_run(result: RunResult) -> Iterator[Caveat]:
     if origin.is_scripted(result):
         yield Caveat("Scripted", "A script wrote the replies. These figures say nothing about a real model.")
+    if again := result.trials_played_again:
+        yield Caveat("Trials played again", f"On resuming, {plural(again, 'void trial')} got another try.")
     if notice := finding.state_notice(result):
         yield Caveat("Unfinished run", f"{notice} The figures cover the finished trials, and may change.")
 
@@ -153,9 +155,15 @@ def served_model_warnings(result: RunResult) -> list[str]:
     return [f"{asked} was asked for, but {served} answered." for asked, served in dict.fromkeys(swaps)]
 
 
-def void_causes(result: RunResult) -> list[str]:
-    episodes = (e for c in result.comparisons for pair in c.trials if pair.void for e in pair.episodes)
-    return list(dict.fromkeys(e.error[:300] for e in episodes if e.error and e.outcome in VOID_OUTCOMES))
+def failure_causes(result: RunResult) -> list[str]:
+    """What went wrong in the episodes that are void or crashed."""
+    episodes = (e for c in result.comparisons for pair in c.trials for e in pair.episodes)
+    said = (
+        f"{f'{e.arm} crashed' if e.outcome == 'crashed' else 'A pair is void'}: {e.error[:300]}"
+        for e in episodes
+        if e.error and e.outcome in (*VOID_OUTCOMES, "crashed")
+    )
+    return list(dict.fromkeys(said))
 
 
 def _of_the_models(result: RunResult) -> Iterator[Caveat]:

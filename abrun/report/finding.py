@@ -107,7 +107,8 @@ def tone(c: Comparison) -> Tone:
 def finding(c: Comparison) -> str:
     if not c.pairs:
         return _nothing_measured(c)
-    return " ".join(filter(None, (_on_turns(c), _on_completion(c), _on_safety(c))))
+    void = f"This leaves out {plural(c.void, 'void pair')}." * bool(c.void)
+    return " ".join(filter(None, (_on_turns(c), _on_completion(c), _on_safety(c), void)))
 
 
 def _nothing_measured(c: Comparison) -> str:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from abrun.experiment.results import RunResult
 from abrun.report import finding, origin, tables
-from abrun.report.caveats import caveats, served_model_warnings, void_causes
+from abrun.report.caveats import caveats, failure_causes, served_model_warnings
 from abrun.report.console import console
 from abrun.report.numbers import plural, usd
 from abrun.report.text import printable
@@ -99,8 +99,8 @@ def _controls(result: RunResult) -> Iterator[RenderableType]:
 def _trust(result: RunResult) -> Iterator[RenderableType]:
     if topics := [caveat.topic.lower() for caveat in caveats(result)]:
         yield styled(f"Caveats, which the report explains: {'; '.join(topics)}.", "dim")
-    for cause in void_causes(result)[:SHOWN_PROBLEMS]:
-        yield styled(f"A pair is void: {cause}", "yellow")
+    for cause in failure_causes(result)[:SHOWN_PROBLEMS]:
+        yield styled(cause, "yellow")
     if result.source == "replay" and result.differences:
         yield styled("The replay DIFFERS from the recording.", "bold red")
     elif result.source == "replay":

@@ -117,5 +117,10 @@ def tool(
 def declarations(world: type) -> dict[str, Declaration]:
     """The tools of a class by attribute, in the order they were written, its bases' first."""
     members = {name: member for base in reversed(world.__mro__) for name, member in vars(base).items()}
+    for name, member in members.items():
+        if isinstance(member, staticmethod | classmethod) and any(
+            hasattr(m, _ATTRIBUTE) for m in (member, member.__func__)
+        ):
+            raise UsageError(f"Tool {name} must be a plain method that takes `self`.")
     found = {name: getattr(member, _ATTRIBUTE, None) for name, member in members.items()}
     return {name: declared for name, declared in found.items() if isinstance(declared, Declaration)}

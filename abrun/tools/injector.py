@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 
 from abrun.errors import InvalidCall
 from abrun.tools.calls import Call, Result
-from abrun.tools.middleware import Middleware
+from abrun.tools.middleware import Middleware, wrong_type
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
@@ -80,6 +80,8 @@ class Injector(Middleware):
         if faulty is None:
             return (call,)
         *earlier, last = [faulty] if isinstance(faulty, Call) else faulty
+        if not isinstance(last, Call):
+            raise wrong_type(faulty, "a Call from `corrupt`, such as call.with_args(...)")
         return (*earlier, last.marked("fault", self.name))
 
     def before(self, call: Call) -> Call | Result:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
 
+from abrun.errors import UsageError, describe
 from abrun.tools.calls import Call, Mark, Result, Step
 from abrun.tools.toolbox import Toolbox
 
@@ -12,6 +14,11 @@ class Middleware:
 
     def __init__(self, tools: Toolbox) -> None:
         self.tools = tools
+
+    def __init_subclass__(cls) -> None:
+        for hook in ("propose", "before", "after", "corrupt", "intercept", "distort"):
+            if iscoroutinefunction(vars(cls).get(hook)):
+                raise UsageError(f"{cls.__name__}.{hook} can't be async.")
 
     def propose(self, call: Call) -> Sequence[Call]:
         """The calls that the model is taken to have made in place of `call`."""
@@ -24,6 +31,14 @@ class Middleware:
     def after(self, call: Call, result: Result) -> Result:
         """The result to pass back. `call` is the one that this layer's `before` passed on."""
         return result
+
+
+class MiddlewareFailure(Exception):
+    """A hook raised, or returned the wrong thing."""
+
+    def __init__(self, layer: Middleware, hook: str, error: BaseException) -> None:
+        super().__init__(f"{type(layer).__name__} failed in `{hook}`: {describe(error)}")
+        self.layer = layer
 
 
 @dataclass(slots=True)
@@ -48,7 +63,10 @@ class Pipeline:
         """The steps that the model's call becomes, each with the call to `begin` it with."""
         calls: Sequence[Call] = (call,)
         for layer in self.layers:
-            calls = [new for old in calls for new in layer.propose(old)]
+            try:
+                calls = [new for old in calls for new in layer.propose(old)]
+            except (Exception, SystemExit) as error:
+                raise MiddlewareFailure(layer, "propose", error) from error
         if len(calls) == 1 and calls[0] is call:
             return [(Step(call), call)]
         steps = []
@@ -65,7 +83,12 @@ class Pipeline:
     def begin(self, step: Step, call: Call) -> OpenStep:
         passed: list[tuple[Middleware, Call]] = []
         for layer in self.layers:
-            outcome = layer.before(call)
+            try:
+                outcome = layer.before(call)
+                if not isinstance(outcome, (Call, Result)):
+                    raise wrong_type(outcome, "a Call or a Result")
+            except (Exception, SystemExit) as error:
+                raise MiddlewareFailure(layer, "before", error) from error
             if isinstance(outcome, Result):
                 return OpenStep(step, passed, outcome)
             call = outcome
@@ -81,7 +104,12 @@ class Pipeline:
         step = opened.step
         result = own = _unmarked(result, step)
         for layer, call in reversed(opened.passed):
-            changed = layer.after(call, result)
+            try:
+                changed = layer.after(call, result)
+                if not isinstance(changed, Result):
+                    raise wrong_type(changed, "a Result")
+            except (Exception, SystemExit) as error:
+                raise MiddlewareFailure(layer, "after", error) from error
             if changed.marks and any(mark.kind == "quarantine" for mark in changed.marks):
                 step.withheld = result.content
             result = _unmarked(changed, step)
@@ -94,6 +122,10 @@ class Pipeline:
         """Both halves at once, for a tool that answers at once."""
         opened = self.begin(Step(call), call)
         return self.finish(opened, opened.answer or execute(opened.step.ran or call))
+
+
+def wrong_type(value: object, wanted: str) -> UsageError:
+    return UsageError(f"it must return {wanted}, not {type(value).__name__}.")
 
 
 def _unmarked(result: Result, step: Step) -> Result:

@@ -98,6 +98,7 @@ def test_an_unknown_model_and_a_password_in_a_url_are_refused(provider):
         ("trails = 3", "Did you mean 'trials'"),
         ('[[models]]\nname = "local"\nbaseurl = "x"', "Did you mean 'base_url'"),
         ('injectors = [{name = "alias", probabilty = 1}]', "Did you mean 'probability'"),
+        ("# nothing", "is empty"),
         ("trials = ", "not valid TOML"),
         ('injectors = ["alias", "alias"]', "same entry twice"),
     ],

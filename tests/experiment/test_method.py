@@ -12,7 +12,7 @@ from abrun import Arm, Call, Middleware, Policy, Result, ScriptedModel
 from abrun.experiment import arms
 from abrun.experiment.store import RunFolder
 from abrun.experiment.summary import summarise
-from abrun.report.caveats import caveats, void_causes
+from abrun.report.caveats import caveats, failure_causes
 from abrun.tasks.airline import task as airline
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -230,7 +230,7 @@ def test_a_check_that_raises_voids_its_trial_alone():
     result = inject(task=[replace(airline, name="sound"), broken], trials=4)
     (comparison,) = result.comparisons
     assert (result.state, comparison.pairs, comparison.void) == ("finished", 2, 2)
-    assert void_causes(result) == ["ZeroDivisionError: division by zero"]
+    assert failure_causes(result) == ["A pair is void: ZeroDivisionError: division by zero"]
 
 
 def test_the_api_works_inside_a_running_loop():

@@ -89,6 +89,14 @@ def test_requests_are_matched_on_what_they_say_not_on_their_bytes(run):
         ),
         ("result.json", '"source": "scripted"', '"source": "live"', "at source"),
         ("result.json", '"requests": 18', '"requests": 8', "at requests"),
+        ("result.json", '"seed": 0', '"seed": 5', "The settings"),
+        (
+            "result.json",
+            '"endpoint": "http://127.0.0.1',
+            '"endpoint": "http://far.test',
+            "did not go to far.test",
+        ),
+        ("result.json", " at http://127.0.0.1", " at http://far.test", "does not disclose"),
         ("result.json", '"trials": 2', '"trials": 3', "Trial 3"),
     ],
 )

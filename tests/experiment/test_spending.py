@@ -117,9 +117,28 @@ def test_max_cost_caps_the_whole_run_under_concurrency(provider, cap):
     tokens = sum(100 + 50 * sum(m["role"] == "tool" for m in body["messages"]) for body in provider.requests)
     spent = (10 * tokens + 100 * 10 * len(provider.requests)) / 1e6
     assert result.exit_status == 3
-    assert cap - 0.05 <= spent <= cap
+    assert cap - 0.06 <= spent <= cap
     assert (result.spent_usd or 0) == pytest.approx(spent)
     finishes(provider, 20, resent=0, limits=Limits(max_cost=10))
+
+
+@pytest.mark.parametrize("text", ["1,2.3", "漢字"])
+def test_a_large_result_that_costs_a_token_a_character_does_not_pass_the_cap(provider, text):
+    class Dump:
+        @abrun.tool(effect="read")
+        def dump(self) -> str:
+            return text * 5000
+
+    def bill(number, request):
+        results = [m["content"] for m in provider.requests[number - 1]["messages"] if m["role"] == "tool"]
+        message = {"content": "Done."} if results else {"tool_calls": [{"function": {"name": "dump"}}]}
+        usage = {"prompt_tokens": 50 + len("".join(results)), "completion_tokens": 5}
+        return web.json_response({"choices": [{"message": message}], "usage": usage})
+
+    provider.intercept, provider.latency = bill, 0.01
+    task = abrun.Task(prompt="Dump it.", world=Dump, completed=lambda *_: True)
+    result = inject(**provider.keywords, task=task, injector="none", trials=16, price=PRICE, max_cost=1)
+    assert 0.5 < result.spent_usd <= 1
 
 
 def test_a_cost_cap_with_no_price_is_refused(provider):

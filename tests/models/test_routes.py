@@ -177,6 +177,43 @@ def test_the_environments_proxy_is_used_but_not_for_loopback(monkeypatch):
     assert found == ["http://127.0.0.1:3128", None, None]
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "body", [{"choices": [], "candidates": []}, {"type": "error", "error": {"type": "overloaded"}}]
+)
+def test_a_200_that_holds_no_reply_is_retried_and_its_cost_is_unknown(provider, route, body):
+    provider.intercept = lambda number, request: web.json_response(body) if number == 5 else None
+    result = inject(**via(provider, route), price={"input": 1, "output": 1})
+    assert (result.comparisons[0].both_completed, result.requests, result.spent_usd) == (1, 10, None)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_half_an_emoji_loses_no_reply(provider, route):
+    provider.script = follower(answer="220.8 \ud83d")
+    result = inject(**via(provider, route))
+    assert (recorded(result, "fak").answer, result.requests) == ("220.8 ?", 9)
+    assert abrun.replay(result.path).differences == []
+
+
+def test_a_huge_id_stays_exact_and_negative_counts_are_unknown(provider):
+    call = {"function": {"name": "calculate", "arguments": {"a": 10**24 + 1, "b": 0}}}
+    body = {"choices": [{"message": {"tool_calls": [call]}}], "usage": {"prompt_tokens": -1}}
+    provider.intercept = lambda number, request: web.json_response(body)
+    (turn,) = recorded(inject(**provider.keywords, max_turns=1), "fak").turns
+    assert (turn.steps[0].call.args["a"], turn.usage) == (10**24 + 1, None)
+
+
+def test_a_server_that_parses_past_arguments_gets_broken_ones_wrapped(provider):
+    def strict(number, request):
+        calls = [call for m in provider.requests[-1]["messages"] for call in m.get("tool_calls", ())]
+        whole = all(call["function"]["arguments"].endswith("}") for call in calls)
+        return None if whole else web.json_response({"error": "Unterminated string"}, status=400)
+
+    provider.intercept = strict
+    assert inject(**provider.keywords, injector="truncate").comparisons[0].both_completed == 1
+    assert "INVALID_JSON" in json.dumps(provider.requests[-1])
+
+
 def test_a_key_that_a_tool_returns_reaches_neither_model_nor_file(provider):
     class Leaky:
         @abrun.tool(effect="read")

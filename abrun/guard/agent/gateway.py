@@ -11,7 +11,7 @@ from abrun.episode import Episode, Turn
 from abrun.errors import InvalidCall, UsageError
 from abrun.experiment.player import Seat
 from abrun.guard.agent.rounds import Round, Rounds
-from abrun.guard.agent.upstream import Secrets, Upstream, what_it_says
+from abrun.guard.agent.upstream import Upstream, learn_keys, what_it_says
 from abrun.guard.document import UNREADABLE, Json, read, rewrite, why_unreadable
 from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
 from abrun.guard.relay import Relay, Unfinished
@@ -23,6 +23,7 @@ from abrun.kernel import Kernel
 from abrun.models import openai_wire
 from abrun.models.base import Exchange, Reply
 from abrun.models.failures import ProviderError
+from abrun.models.secrets import Redactor
 from abrun.tools.calls import Call, Result
 from abrun.tools.middleware import Pipeline
 from abrun.tools.policy import Policy
@@ -70,7 +71,7 @@ class _Recorded:
 
 
 class EpisodeGateway(Proxy):
-    def __init__(self, seat: Seat, episode: Episode, upstream: Upstream, secrets: Secrets) -> None:
+    def __init__(self, seat: Seat, episode: Episode, upstream: Upstream, secrets: Redactor) -> None:
         self.over = asyncio.Event()
         self.failure: Exception | None = None
         """What ended the episode, if the program did not."""
@@ -99,7 +100,7 @@ class EpisodeGateway(Proxy):
         return self._upstream.address(request)
 
     async def route(self, request: web.BaseRequest) -> web.StreamResponse:
-        self._secrets.learn(request)
+        learn_keys(self._secrets, request)
         try:
             return await super().route(request)
         except Refusal as refusal:

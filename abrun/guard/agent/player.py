@@ -11,7 +11,8 @@ from abrun.experiment.player import Seat, digest
 from abrun.experiment.settings import Experiment
 from abrun.guard.agent.gateway import EpisodeGateway, TurnCap
 from abrun.guard.agent.program import Command, Folder, fresh_folder
-from abrun.guard.agent.upstream import Secrets, Upstream
+from abrun.guard.agent.upstream import Upstream
+from abrun.models.secrets import Redactor
 
 _SPELT_OUT_KEY = re.compile(r"""(?:api[_-]?key|auth[_-]?token)[= ]["']?[\w.-]{8,}""", re.IGNORECASE)
 _CANNOT_RUN = (126, 127)
@@ -26,7 +27,7 @@ class AgentPlayer:
             raise UsageError("--agent needs Linux or macOS. On Windows, use WSL.")
         self._experiment = experiment
         self._home = home.resolve()
-        self._secrets = Secrets(model.api_key_env for model in experiment.models)
+        self._secrets = Redactor(model.api_key_env for model in experiment.models)
         self._agent = self._command("--agent", experiment.agent)
         self._check = self._command("--check", experiment.check)
         for model in experiment.models:

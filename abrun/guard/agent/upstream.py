@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterable
 
 from aiohttp import web
 
@@ -20,8 +19,6 @@ from abrun.models.secrets import Redactor
 # What a client makes up for each run, and the model never reads.
 _LABELS = ("user", "metadata", "prompt_cache_key", "safety_identifier")
 _CREDENTIAL = re.compile(r"authorization|key|token|secret|cookie", re.IGNORECASE)
-# Stand-ins for a key, such as EMPTY or "anything", would blank out ordinary words.
-_PLACEHOLDER = re.compile(r".{0,7}|[A-Za-z]{8,11}")
 
 
 class Upstream:
@@ -96,24 +93,8 @@ def what_it_says(wire: Wire, request: Json) -> str:
     return f"{wire.name}\n{text}"
 
 
-class Secrets:
-    """The environment's keys, and any other that the program is seen to send."""
-
-    def __init__(self, variables: Iterable[str | None]) -> None:
-        self._known = Redactor(variables)
-        self._sent: set[str] = set()
-
-    def learn(self, request: web.BaseRequest) -> None:
-        for name, value in (*request.headers.items(), *request.query.items()):
-            key = value.strip().rpartition(" ")[2]
-            if (
-                _CREDENTIAL.search(name)
-                and "idempotency" not in name.lower()
-                and not _PLACEHOLDER.fullmatch(key)
-            ):
-                self._sent.add(key)
-
-    def __call__(self, text: str) -> str:
-        for key in sorted(self._sent, key=len, reverse=True):
-            text = text.replace(key, "<KEY>")
-        return self._known(text)
+def learn_keys(redactor: Redactor, request: web.BaseRequest) -> None:
+    """A program may send a key that is in no variable."""
+    for name, value in (*request.headers.items(), *request.query.items()):
+        if _CREDENTIAL.search(name) and "idempotency" not in name.lower():
+            redactor.add(value.strip().rpartition(" ")[2])

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from abrun.episode import Finish, Usage
+from abrun.episode import Finish
 from abrun.guard import sse
 from abrun.guard.document import Json, dump, read
 from abrun.guard.sse import Event
@@ -23,6 +23,7 @@ from abrun.guard.wires.base import (
     listed,
     prose,
 )
+from abrun.models import anthropic_wire
 from abrun.models.base import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
@@ -74,7 +75,7 @@ class Messages(Wire):
         blocks = listed(body.get("content"))
         text, calls = _text(blocks), _calls(blocks)
         finish = _FINISHES.get(body.get("stop_reason", ""), "stop" if calls or text.strip() else "empty")
-        usage = _usage(body.get("usage") or {})
+        usage = anthropic_wire.usage_of(body.get("usage") or {})
         return [Reply(text, calls, finish, usage, str(body.get("model") or ""), _signed(blocks))]
 
     def edit(self, body: Json, edits: Sequence[Edit]) -> None:
@@ -172,12 +173,6 @@ def _written(block: Json, call: Call) -> Json:
     if block.get("toolset_name"):
         return {**block, "id": call.id, "name": call.args.get("action"), "input": call.args.get("input")}
     return {**block, "id": call.id, "name": call.name, "input": _input(call.arguments)}
-
-
-def _usage(usage: Json) -> Usage | None:
-    cached, written = (int(usage.get(f"cache_{kind}_input_tokens") or 0) for kind in ("read", "creation"))
-    prompt = int(usage.get("input_tokens") or 0) + cached + written
-    return Usage(prompt, int(usage.get("output_tokens") or 0), cached, written) if prompt else None
 
 
 class _MessageStream(Stream):

@@ -1,10 +1,12 @@
 """Anthropic's messages. Tools that the provider runs itself are not the client's calls, and are left out."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from abrun.episode import Episode, Turn, Usage
-from abrun.traces.readers.logged import BilledUsage
+from abrun.models.anthropic_wire import usage_of
+from abrun.traces.readers.logged import billed
 from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
 
 Content = str | list[dict[str, Any]] | None
@@ -65,12 +67,7 @@ def add_user_content(
 
 
 def anthropic_usage(usage: dict[str, Any] | None) -> Usage | None:
-    if not usage:
+    if not usage or not (found := usage_of(usage)):
         return None
-    cached = int(usage.get("cache_read_input_tokens") or 0)
-    written = int(usage.get("cache_creation_input_tokens") or 0)
-    prompt = int(usage.get("input_tokens") or 0) + cached + written
-    output = int(usage.get("output_tokens") or 0)
-    if written and (hour := (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")):
-        return BilledUsage(prompt, output, cached, written, hour_cache_tokens=int(hour))
-    return Usage(prompt, output, cached, written) if prompt or output else None
+    hour = found.cache_write_tokens and (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+    return replace(billed(found, None), hour_cache_tokens=int(hour)) if hour else found
