@@ -106,15 +106,19 @@ def test_results_and_checks(transport, stdio, url):
         assert await world.check(lambda shop, _: shop.call("get_order", order_id="B2"), "") is False
         with pytest.raises(InvalidCall, match="order_id"):
             await world.check(lambda shop, _: shop.call("get_order", id="A7"), "")
-        with pytest.raises(RuntimeError, match="acall"):
-            await world.check(blocking, "")
+        assert await world.check(blocking, "")
 
     within(server, body)
 
 
+def test_a_running_server_must_be_reset_or_said_to_be_isolated(url):
+    with pytest.raises(UsageError, match="one arm could see another's work"):
+        McpServer(url=url)
+
+
 def test_annotations_count_only_when_trusted(url):
     def read(trusted):
-        specs = within(McpServer(url=url, headers=KEY, trusted=trusted))
+        specs = within(McpServer(isolated=True, url=url, headers=KEY, trusted=trusted))
         return {spec.name: (spec.effect, spec.stable, spec.untrusted, spec.egress) for spec in specs}
 
     unknown = ("write", False, True, False)
@@ -181,12 +185,12 @@ def test_an_endless_tool_list(stdio, monkeypatch):
 
 def test_an_http_server_that_refuses(url):
     with pytest.raises(UsageError, match="HTTP 401") as raised:
-        within(McpServer(url=f"{url}?key=made-up-secret"))
+        within(McpServer(isolated=True, url=f"{url}?key=made-up-secret"))
     assert "made-up-secret" not in str(raised.value)
     with pytest.raises(UsageError, match="HTTP 404"):
-        within(McpServer(url=f"{url}/wrong", headers=KEY))
+        within(McpServer(isolated=True, url=f"{url}/wrong", headers=KEY))
     with pytest.raises(UsageError, match="Did you mean 'reset'"):
-        within(McpServer(url=url, headers=KEY, hide=["rest"]))
+        within(McpServer(isolated=True, url=url, headers=KEY, hide=["rest"]))
 
 
 async def kill(world):
@@ -199,9 +203,9 @@ def test_a_server_that_dies_ends_the_episode(stdio, tmp_path):
         within(stdio("child"), kill)
     with http_server(tmp_path) as url:
         with pytest.raises(McpServerError, match="lost during a call to die"):
-            within(McpServer(url=url, headers=KEY), kill)
+            within(McpServer(isolated=True, url=url, headers=KEY), kill)
         with pytest.raises(UsageError, match=r"at http://127\.0\.0\.1:\d+ can't be used"):
-            within(McpServer(url=url, headers=KEY))
+            within(McpServer(isolated=True, url=url, headers=KEY))
 
 
 def test_a_check_does_not_wait_for_ever(url):
@@ -209,7 +213,7 @@ def test_a_check_does_not_wait_for_ever(url):
         await world.check(lambda shop, _: shop.call("hang"), "")
 
     with pytest.raises(McpServerError, match="did not answer hang in 2 s"):
-        within(McpServer(url=url, headers=KEY, timeout=2), body)
+        within(McpServer(isolated=True, url=url, headers=KEY, timeout=2), body)
 
 
 def test_repeated_cancellation_leaves_no_process(stdio, pids):
@@ -255,7 +259,7 @@ def test_wrong_settings(options, message):
 def test_the_sdk_is_needed_only_to_open_a_server():
     code = "import sys, abrun; sys.modules['mcp'] = None; abrun.McpServer(command='shop').open()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'abrun[mcp]'" in done.stderr
+    assert "pip install mcp" in done.stderr
 
 
 def test_a_whole_experiment_runs_and_replays_without_the_server(stdio, pids, tmp_path):

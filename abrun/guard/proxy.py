@@ -108,7 +108,12 @@ class Proxy(ABC):
         headers["Accept-Encoding"] = "identity"
         try:
             async with self._session.request(
-                request.method, url, data=body or None, headers=headers, allow_redirects=False
+                request.method,
+                url,
+                data=body or None,
+                headers=headers,
+                allow_redirects=False,
+                proxy=address.proxy,
             ) as answer:
                 if 300 <= answer.status < 400 and "location" in answer.headers:
                     message = f"{address} redirects the client past the guard. Name its final URL."

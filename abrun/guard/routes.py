@@ -9,6 +9,7 @@ from abrun.guard.wires.base import Wire
 from abrun.guard.wires.chat import Chat
 from abrun.guard.wires.messages import Messages
 from abrun.guard.wires.responses import Responses
+from abrun.models.http import proxy_for
 
 CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
 _WIRES: dict[str, Wire] = {"chat/completions": CHAT, "responses": RESPONSES, "messages": MESSAGES}
@@ -55,6 +56,7 @@ class Address:
                 "The upstream URL can't hold credentials or a query. The client's own are forwarded."
             )
         self.origin = str(base.origin())
+        self.proxy = proxy_for(base)
         self._path = re.sub(rf"/(?:{'|'.join(_WIRES)})$", "", base.raw_path.rstrip("/"))
         self._versioned = bool(_VERSIONED.search(self._path))
 

@@ -42,6 +42,8 @@ class McpServer(WorldSource[McpHandle]):
     """For `url`."""
     setup: Callable[[McpHandle], object] | None = None
     """Runs before each episode. With `url`, episodes then take turns at the server."""
+    isolated: bool = False
+    """With `url`: no state outlives a connection, so episodes need no `setup` and may run side by side."""
     hide: Sequence[str] = ()
     """Tools that only `setup` and the check may call."""
     timeout: float = 60.0
@@ -61,6 +63,11 @@ class McpServer(WorldSource[McpHandle]):
         for name, value in {**self.env, **self.headers}.items():
             if not isinstance(value, str):
                 raise UsageError(f"The McpServer's {name} must be a string, not {type(value).__name__}.")
+        if self.url and not (self.setup or self.isolated):
+            raise UsageError(
+                "At a `url`, one arm could see another's work. Give the McpServer a `setup` that resets it, "
+                "or isolated=True if no state outlives a connection."
+            )
         if not isinstance(self.trusted, bool):
             raise UsageError("An McpServer's `trusted` is True or False.")
         if self.seed_folder and not self.seed_folder.is_dir():
@@ -68,7 +75,7 @@ class McpServer(WorldSource[McpHandle]):
 
     def open(self) -> AbstractAsyncContextManager[World]:
         if find_spec("mcp") is None:
-            raise UsageError("This task needs the MCP SDK. Install it with: pip install 'abrun[mcp]'")
+            raise UsageError("This task needs the MCP SDK. Install it with: pip install mcp")
         from abrun.mcp.world import opened
 
         return opened(self)
