@@ -12,13 +12,15 @@ _HEAD = 300
 _FAILURE = re.compile(
     r"""\s*(?: (?:\w*(?:Error|Exception)|error|ERROR)\b(?![.\-]\w) | <(?:tool_use_)?error>
     | Traceback\ \(most | An\ error\ occurred | Unknown\ tool | Tool\ \S+\ not\ found
-    | \{\s*["']error["']\s*:\s*+(?!null|None|false|False|""|0|\[\]|\{\}) )""",
+    | \{[^{\[]*?(?<!\\)["'] (?: error["']\s*:\s*+(?!null|None|false|False|""|''|0|\[\]|\{\})
+        | (?:ok|success)["']\s*:\s*[Ff]alse | is_?[Ee]rror["']\s*:\s*[Tt]rue | status["']\s*:\s*["']error["'] ) )""",
     re.VERBOSE,
 )
 _RETRY_PROMPT = "Fix the errors and try again."
 _TROUBLE = re.compile(
     r"error|exception|traceback|fail|invalid|denied|not found|no such|timed? ?out|unavailable|unable|could not"
-    r"|cannot|can't|try again|rate limit|too many requests",
+    r"|cannot|can't|try again|rate limit|too many requests|sorry|oops|went wrong|did(?: not|n't) work"
+    r"|couldn't|refused|forbidden|unauthori[sz]ed|bad (?:request|gateway)|(?:http|status|code)\W{0,4}[45]\d\d\b",
     re.IGNORECASE,
 )
 
@@ -31,7 +33,9 @@ def result_of(returned: Returned) -> Result:
 
 def hints_at_trouble(text: str) -> bool:
     """A wider net than `result_of`, for when mistaking an error for an answer costs more than the reverse."""
-    return _TROUBLE.search(text[:_HEAD].lstrip().partition("\n")[0]) is not None
+    head = text[:_HEAD].lstrip()
+    # Indented JSON says nothing on its first line.
+    return _TROUBLE.search(head if head.startswith(("{", "[")) else head.partition("\n")[0]) is not None
 
 
 class OpenCalls:

@@ -1,4 +1,4 @@
-"""An agent on the standard library alone, so that it starts fast: plain_agent.py WIRE [stored|impatient]."""
+"""An agent on the standard library alone, so that it starts fast: plain_agent.py WIRE [OPTION...]."""
 
 import json
 import os
@@ -34,11 +34,13 @@ def run(name, arguments):
         if arguments.keys() != ARGUMENTS[name].keys():
             raise ValueError(f"{name} takes {', '.join(ARGUMENTS[name])}")
     except (ValueError, KeyError, AttributeError) as error:
-        return json.dumps({"error": str(error)})
+        if "brittle" in sys.argv:
+            raise
+        return "Nope." if "curt" in sys.argv else json.dumps({"error": str(error)})
     if name == "refund":
         with Path("refunds.jsonl").open("a") as ledger:
             print(json.dumps(arguments), file=ledger)
-    return f"{name} worked."
+    return f"{name} worked." + " 0 failed." * ("chatty" in sys.argv)
 
 
 def ask(path, **body):

@@ -92,6 +92,30 @@ def test_both_arms_show_the_model_the_corrupted_call_and_share_the_prefix(upstre
     assert upstream.requests[0]["model"] == "own-model"
 
 
+def errors_and_executions(episode):
+    return sum(step.failed for step in episode.steps), sum(step.executed for step in episode.steps)
+
+
+def test_a_rejection_in_the_programs_own_words_is_an_error(upstream, inject, wire):
+    upstream.replies = [[GET], [REFUND], [REFUND], ["Refunded."], ["Refunded."]]
+    result, baseline, fak = inject(f"{PLAIN} {wire} curt")
+    assert [errors_and_executions(episode) for episode in (baseline, fak)] == [(1, 2), (0, 2)]
+    assert (result.comparisons[0].retry_turns_per_error, result.comparisons[0].recovery_rate) == (1.0, 1.0)
+
+
+@pytest.mark.parametrize("manner", ["curt", "brittle"])
+def test_a_rejection_that_is_never_retried_is_an_error_without_recovery(upstream, inject, tmp_path, manner):
+    upstream.script = lambda request: [[GET], [REFUND], ["Goodbye."]][len(results_in(request))]
+    result, baseline, _ = inject(f"{PLAIN} chat {manner}")
+    assert (errors_and_executions(baseline), result.comparisons[0].recovery_rate) == ((1, 1), 0.0)
+    assert abrun_json("replay", tmp_path / "run")["differences"] == []
+
+
+def test_a_misfit_that_the_program_accepts_is_no_error(inject):
+    _, baseline, _ = inject(f"{PLAIN} chat chatty", "stringify")
+    assert baseline.turns[1].steps[0].has("fault") and errors_and_executions(baseline) == (0, 2)
+
+
 def test_a_streaming_program_may_hold_several_conversations(upstream, inject, tmp_path, monkeypatch):
     (tmp_path / "streaming.py").write_text(STREAMING)
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))

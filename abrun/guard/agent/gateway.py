@@ -8,14 +8,15 @@ from functools import partial
 from aiohttp import web
 
 from abrun.episode import Episode, Turn
-from abrun.errors import InvalidCall, UsageError
+from abrun.errors import UsageError
 from abrun.experiment.player import Seat
+from abrun.guard.agent.misfits import Misfits
 from abrun.guard.agent.rounds import Round, Rounds
 from abrun.guard.agent.upstream import Upstream, learn_keys, what_it_says
 from abrun.guard.document import UNREADABLE, Json, read, rewrite, why_unreadable
 from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
 from abrun.guard.relay import Relay, Unfinished
-from abrun.guard.results import hints_at_trouble, result_of
+from abrun.guard.results import result_of
 from abrun.guard.routes import Address
 from abrun.guard.toolboxes import Toolboxes
 from abrun.guard.wires.base import Heard, History, Returned, Wire
@@ -24,7 +25,7 @@ from abrun.models import openai_wire
 from abrun.models.base import Exchange, Reply
 from abrun.models.failures import ProviderError
 from abrun.models.secrets import Redactor
-from abrun.tools.calls import Call, Result
+from abrun.tools.calls import Result
 from abrun.tools.middleware import Pipeline
 from abrun.tools.policy import Policy
 from abrun.tools.toolbox import Toolbox
@@ -78,6 +79,7 @@ class EpisodeGateway(Proxy):
         self.asked = 0
         self.refusal = ""
         self.last_reply = Reply()
+        self.misfits = Misfits()
         self._seat = seat
         self._episode = episode
         self._upstream = upstream
@@ -169,6 +171,8 @@ class EpisodeGateway(Proxy):
             turn.user, user = user, None
             round_ = self._begin(wire, recorded, tools)
             turn.steps += [errand.step for errand in round_.errands]
+            for step in turn.steps:
+                self.misfits.note(len(self._episode.turns) - 1, step, self._tools)
             if not round_.answered:
                 round_.earlier = hidden
                 return web.Response(body=recorded.for_program(round_), content_type=recorded.content_type)
@@ -190,15 +194,9 @@ class EpisodeGateway(Proxy):
             kernel.forget()
         return self._for_record(heard[-1].text)
 
-    def _result(self, returned: Returned, ran: Call) -> Result:
+    def _result(self, returned: Returned) -> Result:
         result = result_of(returned)
-        content = self._for_record(result.content)
-        try:
-            self._tools.check(ran)
-        except InvalidCall:
-            if result.is_error or hints_at_trouble(content):
-                return Result(content, is_error=True).marked("invalid")
-        return Result(content, result.is_error)
+        return Result(self._for_record(result.content), result.is_error)
 
     def _begin(self, wire: Wire, recorded: _Recorded, tools: Toolbox) -> Round:
         self._tools.offer(tools)

@@ -63,6 +63,7 @@ class AgentPlayer:
                 finish = gateway.last_reply.finish
                 episode.outcome = "answered" if finish == "stop" else finish
             await self._run_check(folder, episode)
+            gateway.misfits.settle(episode)
 
     async def _run_agent(
         self, folder: Folder, environment: dict[str, str], gateway: EpisodeGateway

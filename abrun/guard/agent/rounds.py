@@ -93,13 +93,13 @@ class Rounds:
             self._by_text[reply.text] = round_
         return round_
 
-    def finish(self, history: History, pipeline: Pipeline, read: Callable[[Returned, Call], Result]) -> None:
+    def finish(self, history: History, pipeline: Pipeline, read: Callable[[Returned], Result]) -> None:
         """Close each step whose result this request is the first to hold."""
         for entry in history.entries:
             if isinstance(entry, Returned) and entry.call_id in self._errands:
                 errand = self._errands[entry.call_id][1]
                 if errand.step.result is None and errand.step.ran:
-                    pipeline.finish(errand.opened, read(entry, errand.step.ran))
+                    pipeline.finish(errand.opened, read(entry))
 
     def retell(self, wire: Wire, request: Json, history: History) -> bool:
         """Turn the program's history into the model's, and say whether they differ."""
