@@ -34,6 +34,8 @@ def run(name, arguments):
         if arguments.keys() != ARGUMENTS[name].keys():
             raise ValueError(f"{name} takes {', '.join(ARGUMENTS[name])}")
     except (ValueError, KeyError, AttributeError) as error:
+        if "quitter" in sys.argv:
+            sys.exit(0)
         if "brittle" in sys.argv:
             raise
         return "Nope." if "curt" in sys.argv else json.dumps({"error": str(error)})

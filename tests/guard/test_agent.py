@@ -103,7 +103,7 @@ def test_a_rejection_in_the_programs_own_words_is_an_error(upstream, inject, wir
     assert (result.comparisons[0].retry_turns_per_error, result.comparisons[0].recovery_rate) == (1.0, 1.0)
 
 
-@pytest.mark.parametrize("manner", ["curt", "brittle"])
+@pytest.mark.parametrize("manner", ["curt", "brittle", "quitter"])
 def test_a_rejection_that_is_never_retried_is_an_error_without_recovery(upstream, inject, tmp_path, manner):
     upstream.script = lambda request: [[GET], [REFUND], ["Goodbye."]][len(results_in(request))]
     result, baseline, _ = inject(f"{PLAIN} chat {manner}")

@@ -11,7 +11,7 @@ from abrun.guard.results import hints_at_trouble
 from abrun.tools.calls import Call, Mark, Result, Step
 from abrun.tools.toolbox import Toolbox
 
-_UNANSWERED = Result.error("The program crashed before it answered this call.")
+_UNANSWERED = Result.error("The program gave no result for this call.")
 
 
 class Misfits:
@@ -37,9 +37,9 @@ class Misfits:
 
 
 def _was_rejected(step: Step, incomplete: bool, following: list[Call], episode: Episode) -> bool:
-    if step.result is None:
-        return episode.outcome == "crashed"
-    own, result = _own(step), step.raw or step.result
+    if step.result is None and episode.outcome == "crashed":
+        return True
+    own, result = _own(step), step.raw or step.result or Result("")
     again = [call.args for call in following if call.name == own.name]
     if result.is_error or own.args in again:
         return True
