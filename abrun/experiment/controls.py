@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from abrun.episode import VOID_OUTCOMES, Episode
+from abrun.experiment.records import TrialRecord
 from abrun.experiment.results import ControlName
 from abrun.experiment.settings import NO_FAULT
 
@@ -18,11 +19,17 @@ FAULTS: dict[ControlName, tuple[str, bool]] = {
 Judgement = tuple[Literal["passed", "failed", "inconclusive"], str]
 
 
-def judge(name: ControlName, baseline: Episode, fak: Episode) -> Judgement:
+def judge(name: ControlName, record: TrialRecord) -> Judgement:
+    baseline, fak = (record.play(name, arm).episode for arm in ARMS)
     for episode in (baseline, fak):
         if episode.outcome in VOID_OUTCOMES:
             return "inconclusive", f"An episode failed outside the arms: {episode.error}"
-    return _JUDGES[name](baseline, fak)
+    status, reason = _JUDGES[name](baseline, fak)
+    if (name, status) == ("every-retry", "passed") and not any(
+        play.episode.completed for play in record.plays
+    ):
+        return "inconclusive", "The task's check passed in no control, so it may never pass at all."
+    return status, reason
 
 
 def _no_fault(baseline: Episode, fak: Episode) -> Judgement:

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from abrun.episode import Outcome
+from abrun.errors import nearest
 from abrun.experiment.settings import Experiment
 from abrun.models.prices import Price
 from abrun.provenance import Provenance
@@ -234,12 +235,24 @@ class RunResult(BaseModel):
         ]
         for c in self.comparisons if self.state == "finished" else ():
             if c.verdict == "not_injected":
-                problems.append(f"The {c.injector} fault never fired on {c.task} with {c.model}.")
+                problems.append(
+                    f"The {c.injector} fault never fired on {c.task} with {c.model}.{self._on_target(c)}"
+                )
             elif c.void and not c.pairs:
                 problems.append(
                     f"Every {c.injector} pair on {c.task} with {c.model} failed outside the arms."
                 )
         return list(dict.fromkeys(problems))
+
+    def _on_target(self, comparison: Comparison) -> str:
+        faults = zip(self.design.injectors, self.experiment.injectors, strict=False)
+        target = next((fault.target for label, fault in faults if label == comparison.injector), None)
+        tools = [spec.name for specs in self.design.toolsets.values() for spec in specs]
+        if target is None:
+            return ""
+        if tools and target not in tools:  # An agent's tools are not known until it has run.
+            return f" There is no tool '{target}'. {nearest(target, tools)}"
+        return f" It fit no call to {target}."
 
     @property
     def exit_status(self) -> int:

@@ -60,7 +60,7 @@ def summarise(record: TrialRecord, design: Design) -> TrialSummary:
     }
     summary = TrialSummary(record.id, record.model, record.task, record.trial, record.instance, episodes)
     for name in controls.FAULTS if record.trial == CONTROLS_TRIAL else ():
-        status, reason = controls.judge(name, *(record.play(name, arm).episode for arm in controls.ARMS))
+        status, reason = controls.judge(name, record)
         pair = [episodes[name, arm] for arm in controls.ARMS]
         summary.controls.append(
             Control(

@@ -156,14 +156,15 @@ def served_model_warnings(result: RunResult) -> list[str]:
 
 
 def failure_causes(result: RunResult) -> list[str]:
-    """What went wrong in the episodes that are void or crashed."""
-    episodes = (e for c in result.comparisons for pair in c.trials for e in pair.episodes)
-    said = (
-        f"{f'{e.arm} crashed' if e.outcome == 'crashed' else 'A pair is void'}: {e.error[:300]}"
-        for e in episodes
-        if e.error and e.outcome in (*VOID_OUTCOMES, "crashed")
-    )
-    return list(dict.fromkeys(said))
+    """What went wrong in episodes that are void or crashed, and what a check that never passed had to say."""
+    said = []
+    for c in result.comparisons:
+        for e in (e for pair in c.trials for e in pair.episodes if e.error):
+            if e.outcome in VOID_OUTCOMES:
+                said.append(f"A pair is void: {e.error}")
+            elif e.outcome == "crashed" or c.cells.neither == c.pairs:
+                said.append(f"Under {e.arm}: {e.error}")
+    return list(dict.fromkeys(cause[:300] for cause in said))
 
 
 def _of_the_models(result: RunResult) -> Iterator[Caveat]:

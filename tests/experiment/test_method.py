@@ -132,6 +132,7 @@ def test_probability_is_seeded_and_alike_in_both_arms():
 def test_a_fault_that_never_fires_is_not_trusted():
     result = inject(target="delete_account")
     assert (result.comparisons[0].verdict, result.exit_status) == ("not_injected", 1)
+    assert "no call to delete_account" in result.problems[0]
 
 
 def test_poison_is_a_live_comparison_on_its_own_axis():
@@ -168,6 +169,11 @@ def test_every_retry_fails_when_the_check_ignores_the_fault():
 
     result = inject(skips, task=replace(airline, completed=lambda world, answer: True), controls=True)
     assert (statuses(result)["every-retry"], result.exit_status) == ("failed", 1)
+
+
+def test_every_retry_proves_nothing_of_a_check_that_never_passes():
+    result = inject(task=replace(airline, completed=lambda world, answer: False), controls=True)
+    assert statuses(result)["every-retry"] == "inconclusive"
 
 
 def test_no_fault_fails_when_the_kernel_changes_a_clean_run():
