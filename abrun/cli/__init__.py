@@ -37,8 +37,8 @@ def main() -> None:
 
 
 def _spare_idle_work() -> None:
-    """Together these are a third of a short command's CPU time."""
-    gc.set_threshold(100_000)  # Imports make few cycles, and the default looks for them constantly.
+    """Together these are over a quarter of a short command's CPU time."""
+    gc.set_threshold(20_000)  # Imports make few cycles. Much higher, and a long-running gateway would grow.
     atexit.register(gc.freeze)  # Nor need they be collected on the way out.
     os.environ.setdefault(
         "OPENBLAS_THREAD_TIMEOUT", "4"
