@@ -51,6 +51,7 @@ class Catalog:
         """`objects` holds what the Python API was given, by references that start with FROM_PYTHON."""
         self.code = code
         self._objects = objects
+        self._policies: dict[str, Policy] = {}
 
     def instances(self, reference: str) -> list[Task[Any]]:
         value = self.own(reference, "task", "tasks")
@@ -101,9 +102,11 @@ class Catalog:
             self.code.sources[str(policy)] = digest(given.model_dump(mode="json"))
             return given
         file = (folder / policy).as_posix()
-        loaded = Policy.load(self.code.locate(file))
-        self.code.note(file, self.code.locate(file))
-        return loaded
+        if file not in self._policies:  # Every instance of a task may name the same one.
+            path = self.code.locate(file)
+            self._policies[file] = Policy.load(path)
+            self.code.note(file, path)
+        return self._policies[file]
 
     def own(self, reference: str, *default_names: str) -> object:
         """The user's own object, or None for a built-in name."""

@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from abrun.episode import Episode
 from abrun.experiment.arms import Arm
-from abrun.experiment.tape import Tape
+from abrun.experiment.tape import Send, Tape
 from abrun.loop import Answer
 from abrun.models.base import Exchange
 from abrun.tools.middleware import Middleware, Pipeline
@@ -44,9 +44,7 @@ class Seat:
         self.tools = tools
         return Pipeline(*self.arm.layers(tools), *([self.injector(tools)] if self.injector else []))
 
-    async def fetch(
-        self, content: str, send: Callable[[], Awaitable[Exchange]], size: int = 0
-    ) -> tuple[Answer, Exchange]:
+    async def fetch(self, content: str, send: Send, size: int) -> tuple[Answer, Exchange]:
         """The reply to a request: another arm's, the cassette's, or a new one from `send`, recorded.
 
         `content` is what the request says, or a digest of it; `size` is its length in bytes, for the cost cap.
