@@ -11,44 +11,44 @@ if TYPE_CHECKING:
     from abrun.api import replay as replay
     from abrun.api import resume as resume
     from abrun.api import run as run
+    from abrun.core.injector import Injector as Injector
+    from abrun.core.middleware import Middleware as Middleware
+    from abrun.core.task import Task as Task
     from abrun.errors import InvalidCall as InvalidCall
     from abrun.errors import UsageError as UsageError
-    from abrun.experiment.arms import Arm as Arm
-    from abrun.experiment.results import RunResult as RunResult
-    from abrun.experiment.settings import Experiment as Experiment
-    from abrun.experiment.settings import Limits as Limits
+    from abrun.fixes.arms import Arm as Arm
     from abrun.kernel import Kernel as Kernel
     from abrun.kernel import repair_call as repair_call
     from abrun.mcp import McpServer as McpServer
     from abrun.models.base import ModelSettings as ModelSettings
     from abrun.models.scripted import ScriptedModel as ScriptedModel
-    from abrun.task import Task as Task
+    from abrun.record.results import RunResult as RunResult
+    from abrun.settings import Experiment as Experiment
+    from abrun.settings import Limits as Limits
     from abrun.tools.calls import Call as Call
     from abrun.tools.calls import Result as Result
     from abrun.tools.declare import tool as tool
-    from abrun.tools.injector import Injector as Injector
-    from abrun.tools.middleware import Middleware as Middleware
     from abrun.tools.policy import Policy as Policy
     from abrun.tools.spec import ToolSpec as ToolSpec
     from abrun.tools.toolbox import Toolbox as Toolbox
 else:
     # Loaded on first use, so that `abrun --help` pays for none of them.
     _HOMES = {
-        "Arm": "experiment.arms",
+        "Arm": "fixes.arms",
         "Call": "tools.calls",
-        "Experiment": "experiment.settings",
-        "Injector": "tools.injector",
+        "Experiment": "settings",
+        "Injector": "core.injector",
         "InvalidCall": "errors",
         "Kernel": "kernel",
-        "Limits": "experiment.settings",
+        "Limits": "settings",
         "McpServer": "mcp",
-        "Middleware": "tools.middleware",
+        "Middleware": "core.middleware",
         "ModelSettings": "models.base",
         "Policy": "tools.policy",
         "Result": "tools.calls",
-        "RunResult": "experiment.results",
+        "RunResult": "record.results",
         "ScriptedModel": "models.scripted",
-        "Task": "task",
+        "Task": "core.task",
         "ToolSpec": "tools.spec",
         "Toolbox": "tools.toolbox",
         "UsageError": "errors",

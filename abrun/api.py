@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from abrun import launch
+from abrun.core.injector import Injector
+from abrun.core.middleware import Middleware
+from abrun.core.task import Task
 from abrun.errors import UsageError
-from abrun.experiment.arms import Arm
-from abrun.experiment.bundled import bundled_run
 from abrun.experiment.catalog import FROM_PYTHON
 from abrun.experiment.estimate import Estimate
-from abrun.experiment.replay import verify
-from abrun.experiment.results import RunResult
 from abrun.experiment.runner import OnProgress
-from abrun.experiment.settings import Experiment, Limits, default_model, given
-from abrun.experiment.store import RunFolder
 from abrun.files import validated
+from abrun.fixes.arms import Arm
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price
-from abrun.task import Task
-from abrun.tools.injector import Injector
-from abrun.tools.middleware import Middleware
+from abrun.record.bundled import bundled_run
+from abrun.record.results import RunResult
+from abrun.record.store import RunFolder
+from abrun.replaying import verify
+from abrun.settings import Experiment, Limits, default_model, given
 from abrun.tools.policy import Policy
 
 Value = TypeVar("Value")

@@ -8,20 +8,20 @@ from itertools import count
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.experiment import replay
 from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
 from abrun.experiment.estimate import Estimate, estimate
 from abrun.experiment.header import new_header
 from abrun.experiment.plan import Plan, make_plan, settings_digest
-from abrun.experiment.results import Route, RunResult
 from abrun.experiment.runner import OnProgress, Runner, Venue
-from abrun.experiment.settings import Experiment, Limits
-from abrun.experiment.stage import Stage
-from abrun.experiment.store import RunFolder, relative
+from abrun.experiment.trial import Stage
 from abrun.experiment.usercode import UserCode, split_reference
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price, listed_price
 from abrun.models.routes import is_local, route
+from abrun.record.results import Route, RunResult
+from abrun.record.store import RunFolder, relative
+from abrun.replaying import rerun as play_again
+from abrun.settings import Experiment, Limits
 from abrun.traces.presets import PRESETS, preset
 
 _AGENT_CONCURRENCY = 4
@@ -133,7 +133,7 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
         code.moved[found[0]] = Path(match).resolve()
     plan = await make_plan(experiment, _catalog(experiment, code, objects))
     plan.tasks = dict(zip(stored.design.tasks, plan.tasks.values(), strict=True))
-    return await replay.rerun(folder, plan)
+    return await play_again(folder, plan)
 
 
 async def dry_run(source: Source) -> Estimate:
@@ -179,7 +179,7 @@ def _price(settings: ModelSettings) -> Price | None:
 def _stage(plan: Plan, models: Mapping[str, Model], workdir: Path) -> Stage:
     if not plan.experiment.agent:
         return Stage(plan, models)
-    from abrun.guard.agent import AgentPlayer
+    from abrun.players.program import AgentPlayer
 
     return Stage(plan, models, AgentPlayer(plan.experiment, workdir))
 

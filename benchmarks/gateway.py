@@ -22,8 +22,8 @@ from aiohttp import web
 from yarl import URL
 
 from abrun.guard.bench import rig, timing
-from abrun.guard.document import Json, dump
-from abrun.guard.sse import encode
+from abrun.wires.document import Json, dump
+from abrun.wires.sse import encode
 from benchmarks.peers import environment
 from benchmarks.rows import Row
 

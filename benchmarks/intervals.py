@@ -10,11 +10,11 @@ from functools import cache
 import numpy as np
 from scipy import stats
 
-from abrun.experiment.analysis import comparisons
-from abrun.experiment.results import Comparison, EpisodeSummary, Interval
-from abrun.experiment.settings import Experiment
-from abrun.experiment.stats import clustered_share
-from abrun.experiment.stopping import Stopper
+from abrun.analysis.contrasts import comparisons
+from abrun.analysis.stats import clustered_share
+from abrun.analysis.stopping import Stopper
+from abrun.record.results import Comparison, EpisodeSummary, Interval
+from abrun.settings import Experiment
 from benchmarks import simulated
 from benchmarks.rows import Row
 

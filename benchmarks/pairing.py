@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import abrun
-from abrun.episode import Turn
+from abrun.core.episode import Turn
 from benchmarks.rows import Row
 
 DETOUR_CHANCE = 0.2

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from abrun.experiment.analysis import comparisons
-from abrun.experiment.records import TrialSummary
-from abrun.experiment.results import Comparison, Design, EpisodeSummary
-from abrun.experiment.settings import Experiment
+from abrun.analysis.contrasts import comparisons
+from abrun.record.results import Comparison, Design, EpisodeSummary
+from abrun.record.trials import TrialSummary
+from abrun.settings import Experiment
 
 MODEL, TASK, INJECTOR, ARMS = "scripted", "task", "alias", ("baseline", "fak")
 

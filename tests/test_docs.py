@@ -79,7 +79,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_error_wording_example_tells_its_arms_apart(provider, here):
     import abrun
-    from abrun.experiment.store import RunFolder
+    from abrun.record.store import RunFolder
 
     experiment = abrun.Experiment.load(ROOT / "examples/error-wording/experiment.toml").model_dump()
     experiment |= {

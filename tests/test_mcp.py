@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import abrun
+from abrun.core.world import execute
 from abrun.errors import InvalidCall, UsageError
 from abrun.mcp import McpServer, McpToolError
 from abrun.mcp.connection import McpServerError
 from abrun.tools.calls import Call
 from abrun.tools.toolbox import Toolbox
-from abrun.world import execute
 
 SCRIPT = Path(__file__).parent / "support" / "mcp_server.py"
 KEY = {"Authorization": "Bearer made-up-key"}

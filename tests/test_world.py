@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from abrun import Call, Task, Toolbox, UsageError, tool
-from abrun.world import execute, open_world
+from abrun.core.world import execute, open_world
 
 
 class Size(enum.Enum):

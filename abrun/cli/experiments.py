@@ -12,8 +12,8 @@ from abrun.cli.stdout import reserved_stdout
 from abrun.errors import UsageError
 
 if TYPE_CHECKING:
-    from abrun.experiment.results import RunResult
-    from abrun.experiment.settings import Experiment, Limits
+    from abrun.record.results import RunResult
+    from abrun.settings import Experiment, Limits
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run's folder. [default: a new one in runs/]")]
@@ -94,8 +94,8 @@ def inject(
     as_json: AsJson = False,
 ) -> None:
     """Run one paired experiment: the same fault, with and without a fix."""
-    from abrun.experiment.settings import Experiment, default_model, given
     from abrun.files import validated
+    from abrun.settings import Experiment, default_model, given
 
     values = given(
         models=given(
@@ -233,8 +233,8 @@ def _finish(result: "RunResult", as_json: bool) -> None:
 def _limits(
     concurrency: int | None, requests: int | None, cost: float | None, timeout: float | None
 ) -> "Limits":
-    from abrun.experiment.settings import Limits, given
     from abrun.files import validated
+    from abrun.settings import Limits, given
 
     values = given(concurrency=concurrency, max_requests=requests, max_cost=cost, request_timeout=timeout)
     return validated(Limits, values, "abrun")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from abrun.cli.stdout import reserved_stdout
-from abrun.experiment.records import CONTROLS_TRIAL, TrialSummary
 from abrun.experiment.runner import OnProgress, Progress
+from abrun.record.trials import CONTROLS_TRIAL, TrialSummary
 from abrun.report.text import printable
 
 _MOST_LINES = 40

@@ -11,7 +11,7 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here instead of in RUN.")] = None,
 ) -> None:
     """Write a run's report.html, report.md with its figures, and episodes.csv."""
-    from abrun.experiment.store import RunFolder
+    from abrun.record.store import RunFolder
     from abrun.report.publish import counted, write_report
     from abrun.report.terminal import print_written
 
@@ -40,8 +40,8 @@ def show(
     ] = False,
 ) -> None:
     """Show one pair's transcripts side by side."""
-    from abrun.experiment.bundled import bundled_run
-    from abrun.experiment.store import RunFolder
+    from abrun.record.bundled import bundled_run
+    from abrun.record.store import RunFolder
     from abrun.report.choice import Wanted
     from abrun.report.show import print_pair
 

@@ -1,1 +1,1 @@
-"""Arms, pairing, controls, scheduling, statistics and records."""
+"""Planning a run, and playing its trials under the caps."""

@@ -6,14 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from abrun.core.injector import Injector
+from abrun.core.middleware import Middleware
+from abrun.core.task import Task
 from abrun.errors import UsageError, unknown
-from abrun.experiment.arms import ARMS, Arm
-from abrun.experiment.player import digest
-from abrun.experiment.settings import NO_FAULT
 from abrun.experiment.usercode import UserCode, split_reference
-from abrun.task import Task
-from abrun.tools.injector import Injector
-from abrun.tools.middleware import Middleware
+from abrun.fixes.arms import ARMS, Arm
+from abrun.players.base import digest
+from abrun.settings import NO_FAULT
 from abrun.tools.policy import Policy
 
 FROM_PYTHON = "python:"

@@ -17,14 +17,14 @@ from typing import Any
 from distributed import Client, KilledWorker, Queue, get_client
 from distributed.client import FutureCancelledError
 
-from abrun.episode import Usage
+from abrun.core.episode import Usage
 from abrun.errors import UsageError
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Unit
-from abrun.experiment.stage import Played, Stage
-from abrun.experiment.tape import Stopped, Ticket
-from abrun.models.cassette import Interaction
+from abrun.experiment.trial import Played, Stage
 from abrun.models.failures import ProviderError
+from abrun.record.cassette import Interaction
+from abrun.record.tape import Stopped, Ticket
 
 _CONNECT_SECONDS = 10
 _HEARTBEAT_SECONDS = 2

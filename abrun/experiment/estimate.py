@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.episode import Usage
-from abrun.experiment import controls
-from abrun.experiment.arms import ARMS
+from abrun.analysis import controls
+from abrun.core.episode import Usage
 from abrun.experiment.plan import Plan, Unit
-from abrun.experiment.records import CONTROLS_TRIAL
+from abrun.fixes.arms import ARMS
 from abrun.models.prices import Price
 from abrun.provenance import Projected
+from abrun.record.trials import CONTROLS_TRIAL
 
 _CLEAN_TURNS, _SHARED_TURNS = 6, 4
 _REPLY_TOKENS, _RESULT_TOKENS = 60, 100

@@ -11,10 +11,10 @@ from pathlib import Path
 from abrun import __version__
 from abrun.experiment.catalog import FROM_PYTHON
 from abrun.experiment.plan import Plan
-from abrun.experiment.results import Design, Route, RunResult
-from abrun.experiment.settings import Experiment
-from abrun.experiment.store import RunFolder, relative
 from abrun.provenance import Measured, this_machine
+from abrun.record.results import Design, Route, RunResult
+from abrun.record.store import RunFolder, relative
+from abrun.settings import Experiment
 
 _PACKAGES = {
     "google-genai": "abrun.models.gemini",

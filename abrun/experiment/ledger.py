@@ -8,15 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
-from abrun.episode import Usage
-from abrun.experiment import spending
-from abrun.experiment.results import Route
-from abrun.experiment.settings import Limits
-from abrun.experiment.store import REQUESTS, RunFolder
-from abrun.experiment.tape import Stopped, Ticket
-from abrun.models import cassette
-from abrun.models.cassette import Interaction
+from abrun.core.episode import Usage
 from abrun.models.failures import ProviderError
+from abrun.record import cassette, spending
+from abrun.record.cassette import Interaction
+from abrun.record.results import Route
+from abrun.record.store import REQUESTS, RunFolder
+from abrun.record.tape import Stopped, Ticket
+from abrun.settings import Limits
 
 _ADVICE = {
     "key": "The provider refused the key for {model}. Check the key.",

@@ -6,21 +6,21 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from abrun import __version__
+from abrun.core.injector import Injector
+from abrun.core.task import Task
+from abrun.core.world import open_world
 from abrun.errors import UsageError, describe, unknown
-from abrun.experiment.arms import Arm
 from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
-from abrun.experiment.player import digest, shown_digest
-from abrun.experiment.records import CONTROLS_TRIAL
-from abrun.experiment.settings import Experiment, InjectorSettings, Limits, labels
+from abrun.fixes.arms import Arm
 from abrun.models.base import ModelSettings
 from abrun.models.routes import checked_url
-from abrun.models.secrets import Redactor
-from abrun.task import Task
-from abrun.tools.injector import Injector
+from abrun.players.base import digest, shown_digest
+from abrun.record.secrets import Redactor
+from abrun.record.trials import CONTROLS_TRIAL
+from abrun.settings import Experiment, InjectorSettings, Limits, labels
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
-from abrun.world import open_world
 
 AGENT_TASK = "agent"
 SETTINGS = "the settings"

@@ -7,16 +7,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from abrun.analysis.stopping import Stopper
+from abrun.analysis.summary import summarise, with_figures
 from abrun.errors import UsageError
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Plan, Unit
-from abrun.experiment.records import CONTROLS_TRIAL, TrialRecord, TrialSummary
-from abrun.experiment.results import RunResult
-from abrun.experiment.stage import Played
-from abrun.experiment.stopping import Stopper
-from abrun.experiment.store import RunFolder
-from abrun.experiment.summary import summarise, with_figures
-from abrun.experiment.tape import Stopped
+from abrun.experiment.trial import Played
+from abrun.record.results import RunResult
+from abrun.record.store import RunFolder
+from abrun.record.tape import Stopped
+from abrun.record.trials import CONTROLS_TRIAL, TrialRecord, TrialSummary
 from abrun.tools.spec import ToolSpec
 
 _FAILED_TRIALS_IN_A_ROW = 8

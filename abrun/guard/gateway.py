@@ -12,8 +12,6 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from abrun.errors import UsageError
-from abrun.guard import sse
-from abrun.guard.document import UNREADABLE, Json, read, rewrite, why_unreadable
 from abrun.guard.judge import Judge, Ruling
 from abrun.guard.metrics import Metrics, Outcome, Verdict
 from abrun.guard.owed import Owed
@@ -21,8 +19,10 @@ from abrun.guard.proxy import Proxy, Refusal, forwarded, is_stream, read_reply, 
 from abrun.guard.relay import Relay, Unfinished
 from abrun.guard.routes import RESPONSES, Address, wire_of
 from abrun.guard.toolboxes import Toolboxes
-from abrun.guard.wires.base import Wire
 from abrun.tools.policy import Policy
+from abrun.wires import sse
+from abrun.wires.base import Wire
+from abrun.wires.document import UNREADABLE, Json, read, rewrite, why_unreadable
 
 MAX_FOLLOW_UPS = 3
 KEEP_ALIVE_SECONDS = 10.0

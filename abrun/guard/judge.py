@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from abrun.guard.document import Json
+from abrun.core.messages import Reply
+from abrun.core.middleware import Pipeline
 from abrun.guard.metrics import Verdict
-from abrun.guard.results import OpenCalls, hints_at_trouble, result_of
 from abrun.guard.toolboxes import Toolboxes
-from abrun.guard.wires.base import Edit, Heard, Returned, Said, Wire
 from abrun.kernel import FRESH, LEVERS, Kernel
-from abrun.models.base import Reply
 from abrun.tools.calls import Call, Result, Step
-from abrun.tools.middleware import Pipeline
 from abrun.tools.spec import ToolSpec
+from abrun.wires.base import Edit, Heard, Returned, Said, Wire
+from abrun.wires.document import Json
+from abrun.wires.results import OpenCalls, hints_at_trouble, result_of
 
 _CUT_OFF = "The reply was cut off before the call was known to be whole."
 _WITHOUT_VDSO = tuple(lever for lever in LEVERS if lever != "vdso")

@@ -1,9 +1,9 @@
 """Results that a stored response waits for, because its calls never reached the client."""
 
-from abrun.guard.document import Json
 from abrun.guard.judge import Ruling
 from abrun.guard.routes import RESPONSES
 from abrun.tools.calls import Result
+from abrun.wires.document import Json
 
 _MAX_RESPONSES = 4096
 _SERVED = Result("Not run again: nothing was written after this call last ran, so its earlier result stands.")

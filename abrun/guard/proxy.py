@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from abrun.errors import UsageError
 from abrun.guard import routes
 from abrun.guard.routes import Address
-from abrun.guard.wires.base import Wire
+from abrun.wires.base import Wire
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REPLY_BYTES = 256 * 2**20

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from abrun.guard import sse
-from abrun.guard.document import Json
-from abrun.guard.wires.base import Part, Wire
+from abrun.wires import sse
+from abrun.wires.base import Part, Wire
+from abrun.wires.document import Json
 
 
 class Unfinished(Exception):

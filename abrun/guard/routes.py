@@ -5,11 +5,11 @@ import re
 from yarl import URL
 
 from abrun.errors import UsageError
-from abrun.guard.wires.base import Wire
-from abrun.guard.wires.chat import Chat
-from abrun.guard.wires.messages import Messages
-from abrun.guard.wires.responses import Responses
 from abrun.models.http import proxy_for
+from abrun.wires.anthropic.codec import Messages
+from abrun.wires.base import Wire
+from abrun.wires.chat.codec import Chat
+from abrun.wires.responses.codec import Responses
 
 CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
 _WIRES: dict[str, Wire] = {"chat/completions": CHAT, "responses": RESPONSES, "messages": MESSAGES}

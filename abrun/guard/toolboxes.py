@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from pydantic_core import from_json, to_json
 
-from abrun.guard.wires.base import History, Wire
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.base import History, Wire
 
 _MAX_KEPT_BYTES = 1_000_000
 

@@ -3,6 +3,6 @@
 from abrun.kernel.core import LEVERS, Counters, Kernel, Lever
 from abrun.kernel.repair import Repaired, repair_call
 from abrun.kernel.screen import screen
-from abrun.tools.arguments import FRESH
+from abrun.schema.arguments import FRESH
 
 __all__ = ["FRESH", "LEVERS", "Counters", "Kernel", "Lever", "Repaired", "repair_call", "screen"]

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
+from abrun.core.middleware import Middleware, Pipeline
 from abrun.errors import unknown
 from abrun.kernel.names import entry_meant
 from abrun.kernel.repair import mend
 from abrun.kernel.screen import screen
 from abrun.kernel.vdso import Key, Tier, Vdso, key_of
-from abrun.tools.arguments import FRESH, parse, write
+from abrun.schema.arguments import FRESH, parse, write
 from abrun.tools.calls import Call, Mark, MarkKind, Result, Step
-from abrun.tools.middleware import Middleware, Pipeline
 from abrun.tools.toolbox import Entry, Toolbox, Tools
 
 Lever = Literal["repair", "policy", "taint", "vdso", "quarantine"]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from abrun.kernel import names
 from abrun.kernel.syntax import read_value
-from abrun.tools.arguments import FRESH, MAX_DEPTH, WRAPPERS, folded, same
-from abrun.tools.schema import Schema, Shape, kind_of
+from abrun.schema.arguments import FRESH, MAX_DEPTH, WRAPPERS, folded, same
+from abrun.schema.schema import Schema, Shape, kind_of
 from abrun.tools.toolbox import Entry
 
 _MAX_STEPS = 50_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from abrun.tools.arguments import folded
+from abrun.schema.arguments import folded
 from abrun.tools.toolbox import Entry, Toolbox
 
 MAX_NAME = 300

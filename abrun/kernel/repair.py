@@ -7,7 +7,7 @@ from abrun.errors import InvalidCall
 from abrun.kernel.fitting import Fitter, NoSingleReading
 from abrun.kernel.names import entry_meant
 from abrun.kernel.syntax import read_arguments
-from abrun.tools.arguments import FRESH, MAX_DEPTH, rounded, same, write
+from abrun.schema.arguments import FRESH, MAX_DEPTH, rounded, same, write
 from abrun.tools.calls import Call
 from abrun.tools.toolbox import Entry, Toolbox, Tools
 

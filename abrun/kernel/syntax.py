@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from abrun.tools.arguments import MAX_DEPTH, Unreadable, folded, parse, same, write
+from abrun.schema.arguments import MAX_DEPTH, Unreadable, folded, parse, same, write
 
 _MAX_TOKENS = 200_000
 _TOKEN = re.compile(r"""\s*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++)""", re.DOTALL)

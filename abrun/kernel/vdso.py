@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import orjson
 
-from abrun.tools.arguments import write
+from abrun.schema.arguments import write
 from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
 

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from abrun.core.task import World, WorldSource
 from abrun.errors import UsageError
 from abrun.mcp.handle import McpHandle
-from abrun.task import World, WorldSource
 
 _SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".rb", ".sh"}
 

@@ -15,16 +15,16 @@ from weakref import WeakValueDictionary
 from mcp.shared.exceptions import MCPError
 from pydantic_core import to_json
 
+from abrun.core.task import Check, World
+from abrun.core.threads import WorldThread
+from abrun.core.world import as_verdict
 from abrun.errors import UsageError, unknown
 from abrun.mcp.connection import Connection, McpServerError
 from abrun.mcp.convert import spec_of, text_of, value_of
 from abrun.mcp.handle import McpHandle, McpToolError
 from abrun.mcp.server import McpServer
-from abrun.task import Check, World
-from abrun.threads import WorldThread
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
-from abrun.world import as_verdict
 
 _gates: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
 

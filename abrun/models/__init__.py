@@ -1,1 +1,1 @@
-"""Model routes, retries and cassettes."""
+"""Model routes, their failures, retries and prices."""

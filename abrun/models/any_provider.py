@@ -15,11 +15,12 @@ import httpx2
 import litellm
 from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
 
+from abrun.core.messages import Request
 from abrun.errors import UsageError, nearest
-from abrun.models import openai_wire
-from abrun.models.base import Exchange, Model, ModelSettings, Request
+from abrun.models.base import Exchange, Model, ModelSettings
 from abrun.models.failures import ProviderError
 from abrun.models.replies import read_body, unreadable
+from abrun.wires.chat import request as chat_request
 
 _TAKES_ANY_ARGUMENTS = ("openai", "azure")
 _NEEDS_MAX_TOKENS = {
@@ -61,11 +62,11 @@ class AnyProviderModel(Model):
 
     async def send(self, request: Request) -> Exchange:
         # litellm would mend truncated arguments, and so hide the fault from the model.
-        messages = openai_wire.messages(request, objects_only=self._provider not in _TAKES_ANY_ARGUMENTS)
+        messages = chat_request.messages(request, objects_only=self._provider not in _TAKES_ANY_ARGUMENTS)
         heard: list[Exchange | Exception] = []
         token = _heard.set(heard)
         try:
-            tools = json.loads(json.dumps(openai_wire.tool_list(request.tools)))  # Some providers edit them.
+            tools = json.loads(json.dumps(chat_request.tool_list(request.tools)))  # Some providers edit them.
             response = await litellm.acompletion(messages=messages, tools=tools, **self._options)
         except Exception as error:
             if heard and isinstance(heard[-1], Exchange) and heard[-1].status != 200:
@@ -83,7 +84,7 @@ class AnyProviderModel(Model):
 def _translation(response: Any, exchange: Exchange) -> dict[str, Any]:
     fields = response.model_dump(include={"model", "choices", "usage"}, exclude_none=True, warnings=False)
     # For some providers litellm reports the name that was asked for, not the one that answered.
-    fields["model"] = openai_wire.as_object(exchange.response_body).get("model") or fields.get("model")
+    fields["model"] = chat_request.as_object(exchange.response_body).get("model") or fields.get("model")
     translation: dict[str, Any] = read_body(json.dumps(fields, default=str))
     return translation
 

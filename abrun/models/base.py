@@ -1,16 +1,14 @@
 """What the loop and a model route say to each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.episode import Finish, Turn, Usage
+from abrun.core.messages import Request
 from abrun.models.prices import Price
-from abrun.tools.calls import Call
-from abrun.tools.toolbox import Toolbox
 
 Wire = Literal["openai", "gemini", "local", "translated"]
 
@@ -28,22 +26,6 @@ class ModelSettings(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    system: str
-    prompt: str
-    tools: Toolbox
-    turns: Sequence[Turn]
-    echoes: Sequence[Any]
-    """For each turn, its reply's `echo`."""
-    transcript: str
-    """The SHA of the messages so far."""
-    seed: int
-    """For a route that samples by itself. It differs by trial and turn."""
-    encoded: list[Any] = field(default_factory=list)
-    """The same list all episode long, in which a route may keep the turns that it has already encoded."""
-
-
-@dataclass(frozen=True, slots=True)
 class Exchange:
     """One HTTP request and its response, as a cassette stores them."""
 
@@ -56,19 +38,6 @@ class Exchange:
     """Of the response, in lower case."""
     translation: dict[str, Any] | None = None
     """On the `translated` wire, the response as an OpenAI chat completion."""
-
-
-@dataclass(slots=True)
-class Reply:
-    text: str = ""
-    calls: Sequence[Call] = ()
-    finish: Finish = "stop"
-    usage: Usage | None = None
-    served_model: str = ""
-    signed: bool = False
-    """The turn carries a provider's signature, so it must go back unedited."""
-    echo: Any = None
-    """What the route must send back with this turn, in the provider's own form."""
 
 
 class Model(ABC):
@@ -84,6 +53,10 @@ class Model(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release whatever `open` took, even if it failed half-way."""
+
+    def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
+        """What in this history a provider may refuse, each with the ways to write it, the most faithful first."""
+        return {}
 
     @abstractmethod
     async def send(self, request: Request) -> Exchange:

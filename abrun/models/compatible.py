@@ -8,10 +8,12 @@ import orjson
 from pydantic_core import to_json
 from yarl import URL
 
-from abrun.models import http, openai_wire
-from abrun.models.base import Exchange, Model, ModelSettings, Request, Wire
+from abrun.core.messages import Request
+from abrun.models import http
+from abrun.models.base import Exchange, Model, ModelSettings, Wire
 from abrun.models.failures import ProviderError
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.chat import request as chat_request
 
 
 class CompatibleModel(Model):
@@ -37,7 +39,7 @@ class CompatibleModel(Model):
     def body(self, request: Request) -> dict[str, Any]:
         return {
             "model": self.settings.name.removeprefix("openai/"),
-            "messages": openai_wire.messages(request, objects_only=self._objects_only),
+            "messages": chat_request.messages(request, objects_only=self._objects_only),
             "tools": _encoded_tools(request.tools),
             **self.settings.model_dump(include={"temperature", "max_tokens"}, exclude_none=True),
         }
@@ -64,4 +66,4 @@ def _holds_broken_arguments(request: Request) -> bool:
 
 @lru_cache(maxsize=64)
 def _encoded_tools(tools: Toolbox) -> orjson.Fragment:
-    return orjson.Fragment(to_json(openai_wire.tool_list(tools)))
+    return orjson.Fragment(to_json(chat_request.tool_list(tools)))

@@ -11,10 +11,12 @@ from google import genai
 from google.genai import types
 from yarl import URL
 
-from abrun.models import gemini_wire, http
-from abrun.models.base import Exchange, Model, ModelSettings, Request
+from abrun.core.messages import Request
+from abrun.models import http
+from abrun.models.base import Exchange, Model, ModelSettings
 from abrun.models.failures import ProviderError
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.gemini import request as gemini_request
 
 _PART_FIELDS = {field.alias for field in types.Part.model_fields.values()}
 _heard: ContextVar[list[Exchange]] = ContextVar("heard")
@@ -81,7 +83,7 @@ class GeminiModel(Model):
 def _contents(request: Request) -> list[types.Content]:
     done = len(request.encoded)
     for turn, echo in zip(request.turns[done:], request.echoes[done:], strict=True):
-        request.encoded.append([_content(content) for content in gemini_wire.turn_contents(turn, echo)])
+        request.encoded.append([_content(content) for content in gemini_request.turn_contents(turn, echo)])
     return [types.Content(role="user", parts=[types.Part(text=request.prompt)]), *chain(*request.encoded)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.episode import Usage
+from abrun.core.episode import Usage
 
 MILLION = 1_000_000
 

@@ -4,15 +4,17 @@ import json
 import re
 from typing import Any
 
-from abrun.models import gemini_wire, openai_wire
-from abrun.models.base import Exchange, Reply
+from abrun.core.messages import Reply
+from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
 from abrun.models.local import wire as local_wire
+from abrun.wires.chat import reply as chat_reply
+from abrun.wires.gemini import reply as gemini_reply
 
 _PARSERS = {
-    "openai": openai_wire.parse,
-    "translated": openai_wire.parse,
-    "gemini": gemini_wire.parse,
+    "openai": chat_reply.parse,
+    "translated": chat_reply.parse,
+    "gemini": gemini_reply.parse,
     "local": local_wire.parse,
 }
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 
-from abrun.episode import Turn, Usage
-from abrun.models import openai_wire
-from abrun.models.base import Exchange, Model, Reply, Request
+from abrun.core.episode import Turn, Usage
+from abrun.core.messages import Reply, Request
+from abrun.models.base import Exchange, Model
 from abrun.tools.calls import Call
+from abrun.wires.chat import reply as chat_reply
+from abrun.wires.chat import request as chat_request
 
 SCRIPTED = "scripted"
 Script = Callable[[Sequence[Turn]], str | Call | Sequence[Call]]
@@ -23,7 +25,7 @@ class ScriptedModel(Model):
     async def send(self, request: Request) -> Exchange:
         said = self._script(request.turns)
         body = json.dumps(
-            {"messages": openai_wire.messages(request), "tools": openai_wire.tool_list(request.tools)}
+            {"messages": chat_request.messages(request), "tools": chat_request.tool_list(request.tools)}
         )
         reply = (
             Reply(said) if isinstance(said, str) else Reply(calls=[said] if isinstance(said, Call) else said)
@@ -32,5 +34,5 @@ class ScriptedModel(Model):
         reply.usage = Usage(
             len(body) // 4, len(reply.text + "".join(c.arguments for c in reply.calls)) // 4 + 1
         )
-        response = json.dumps(openai_wire.completion(reply))
+        response = json.dumps(chat_reply.completion(reply))
         return Exchange("openai", "http://scripted.invalid/chat/completions", body, 200, response)

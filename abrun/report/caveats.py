@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from abrun.episode import VOID_OUTCOMES
-from abrun.experiment.results import Comparison, Pair, RunResult
-from abrun.experiment.stats.pairs import counts
+from abrun.analysis.stats.pairs import counts
+from abrun.core.episode import VOID_OUTCOMES
+from abrun.record.results import Comparison, Pair, RunResult
 from abrun.report import finding, origin
 from abrun.report.numbers import plural
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from abrun.analysis.stats.pairs import counts
 from abrun.errors import UsageError, unknown
-from abrun.experiment.records import TrialRecord
-from abrun.experiment.results import Comparison, Control, EpisodeSummary, Pair, RunResult
-from abrun.experiment.stats.pairs import counts
+from abrun.record.results import Comparison, Control, EpisodeSummary, Pair, RunResult
+from abrun.record.trials import TrialRecord
 from abrun.report import finding
 from abrun.report.sides import Room, Sides, side_by_side
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from abrun.experiment.results import RunResult
+from abrun.record.results import RunResult
 from abrun.report import figures, finding, method, origin, tables
 from abrun.report.caveats import Caveat, caveats, served_model_warnings
 from abrun.report.choice import Choice, count_pairs

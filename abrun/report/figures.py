@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from abrun.experiment.results import Comparison, Interval, RunResult
+from abrun.record.results import Comparison, Interval, RunResult
 from abrun.report import finding
 from abrun.report.finding import Tone
 from abrun.report.numbers import signed

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from abrun.experiment.results import Comparison, Interval, RunResult
-from abrun.experiment.settings import NO_FAULT
-from abrun.experiment.stats import ALPHA
+from abrun.analysis.stats import ALPHA
+from abrun.record.results import Comparison, Interval, RunResult
 from abrun.report.numbers import fixed, percent, plural
+from abrun.settings import NO_FAULT
 
 NAMED = 5
 Tone = Literal["good", "warn", "bad", "accent", "plain"]

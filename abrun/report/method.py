@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from statistics import fmean
 
-from abrun.experiment.results import Comparison, EpisodeSummary, Interval, RunResult
-from abrun.experiment.stats.pairs import counts
-from abrun.experiment.stats.totals import known, tokens
+from abrun.analysis.stats.pairs import counts
+from abrun.analysis.stats.totals import known, tokens
 from abrun.provenance import Measured, Projected
+from abrun.record.results import Comparison, EpisodeSummary, Interval, RunResult
 from abrun.report import finding, origin
 from abrun.report.numbers import UNKNOWN, count, duration, plural, usd
 from abrun.report.tables import Cell, Table

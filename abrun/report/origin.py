@@ -2,10 +2,10 @@
 
 import re
 
-from abrun.experiment.results import Comparison, RunResult
-from abrun.experiment.settings import default_model
 from abrun.models.routes import is_local
 from abrun.models.scripted import SCRIPTED
+from abrun.record.results import Comparison, RunResult
+from abrun.settings import default_model
 
 _SNAPSHOT = re.compile(r"[-@:](latest|\d{4}-\d\d-\d\d|\d{8}|\d{4}|0\d\d)$")
 

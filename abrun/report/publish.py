@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from abrun.analysis.summary import recompute
 from abrun.errors import UsageError
-from abrun.experiment.replay import edited_figures
-from abrun.experiment.results import RunResult
-from abrun.experiment.store import RunFolder
-from abrun.experiment.summary import recompute
 from abrun.files import write_whole
+from abrun.record.results import RunResult
+from abrun.record.store import RunFolder
+from abrun.replaying import edited_figures
 from abrun.report import origin
 from abrun.report.choice import Choice, most_telling
 from abrun.report.document import Figure, Transcripts, document

@@ -5,8 +5,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from abrun.experiment.store import RunFolder
-from abrun.experiment.summary import recompute
+from abrun.analysis.summary import recompute
+from abrun.record.store import RunFolder
 from abrun.report import origin
 from abrun.report.choice import Wanted, count_pairs, pick
 from abrun.report.console import console

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal
 
-from abrun.episode import Episode, Turn, canonical_arguments
+from abrun.core.episode import Episode, Turn, canonical_arguments
 from abrun.report.finding import Tone
 from abrun.report.numbers import plural
 from abrun.report.tables import Badge

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 
-from abrun.experiment.results import EpisodeSummary, RunResult
+from abrun.record.results import EpisodeSummary, RunResult
 from abrun.report import origin
 from abrun.report.text import printable
 

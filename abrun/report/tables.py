@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from abrun.experiment.results import ArmSummary, Comparison, RunResult
+from abrun.record.results import ArmSummary, Comparison, RunResult
 from abrun.report import finding
 from abrun.report.finding import Tone
 from abrun.report.numbers import count, fixed, signed, usd

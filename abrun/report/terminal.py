@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from abrun.experiment.results import RunResult
+from abrun.record.results import RunResult
 from abrun.report import finding, origin, tables
 from abrun.report.caveats import caveats, failure_causes, served_model_warnings
 from abrun.report.console import console

@@ -1,1 +1,1 @@
-"""What users declare, and the one interface around a tool call."""
+"""Tools, calls to them, and the rules on them."""

@@ -68,6 +68,14 @@ class Result:
         return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail)))
 
 
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """One time that a tool really ran, with its own result. That is None where abrun never saw it."""
+
+    call: Call
+    result: Result | None
+
+
 @dataclass(slots=True)
 class Step:
     """One call from the model to its result."""
@@ -94,6 +102,10 @@ class Step:
     @property
     def executed(self) -> bool:
         return self.ran is not None and not self.has("invalid")
+
+    @property
+    def executions(self) -> list[Execution]:
+        return [Execution(self.ran, self.raw or self.result)] if self.ran and self.executed else []
 
     @property
     def failed(self) -> bool:

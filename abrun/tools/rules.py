@@ -22,7 +22,7 @@ from pydantic import (
     model_validator,
 )
 
-from abrun.tools.arguments import WRAPPERS, Unreadable, folded, parse, write
+from abrun.schema.arguments import WRAPPERS, Unreadable, folded, parse, write
 from abrun.tools.spec import ToolSpec
 
 

@@ -22,6 +22,8 @@ class ToolSpec:
     """The tool sends data out."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Wrong argument names, each with the right one."""
+    idempotency_key: str | None = None
+    """The argument by which the tool knows a repeat of a write, and does not do it twice."""
 
     @staticmethod
     def from_wire(tool: Mapping[str, Any]) -> "ToolSpec":

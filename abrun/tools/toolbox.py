@@ -6,11 +6,11 @@ from json import JSONDecodeError
 from typing import Any, cast
 
 from abrun.errors import InvalidCall, UsageError, nearest
-from abrun.tools.arguments import Unreadable, folded, parse, rounded
+from abrun.schema.arguments import Unreadable, folded, parse, rounded
+from abrun.schema.problems import expected, explain
+from abrun.schema.schema import Schema
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy, names
-from abrun.tools.problems import expected, explain
-from abrun.tools.schema import Schema
 from abrun.tools.spec import ToolSpec
 
 Tools = Iterable[ToolSpec | Mapping[str, Any]]

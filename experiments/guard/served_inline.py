@@ -8,17 +8,17 @@ from pathlib import Path
 from aiohttp import web
 from yarl import URL
 
+from abrun.core.messages import Reply
 from abrun.guard.bench import rig, timing
 from abrun.guard.bench.served import Naming, ServedInlineResult, Tally
-from abrun.guard.document import Json, dump, read
 from abrun.guard.gateway import Gateway
-from abrun.models import openai_wire
-from abrun.models.base import Reply
 from abrun.provenance import Measured
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.traces.presets import preset
+from abrun.wires.chat import reply as chat_reply
+from abrun.wires.document import Json, dump, read
 
 FIRST, REREAD, TWICE, FRESH = (
     "first_occurrence",
@@ -68,7 +68,7 @@ async def play(name: str, names: dict[str, str], policy: Policy, described: str)
     replies = (Reply(calls=list(_calls(turn, names)), served_model="scripted") for turn in range(len(TRACE)))
 
     async def upstream(_: web.Request) -> web.Response:
-        return web.json_response(openai_wire.completion(next(replies)))
+        return web.json_response(chat_reply.completion(next(replies)))
 
     history: list[Json] = [{"role": "user", "content": "Fix the padding."}]
     request = {"messages": history, "tools": [ToolSpec(tool).to_openai() for tool in names.values()]}

@@ -9,9 +9,9 @@ from support.runs import REFUNDS, episodes, inject, recorded
 
 import abrun
 from abrun import Arm, Call, Middleware, Policy, Result, ScriptedModel
-from abrun.experiment import arms
-from abrun.experiment.store import RunFolder
-from abrun.experiment.summary import summarise
+from abrun.analysis.summary import summarise
+from abrun.fixes import arms
+from abrun.record.store import RunFolder
 from abrun.report.caveats import caveats, failure_causes
 from abrun.tasks.airline import task as airline
 

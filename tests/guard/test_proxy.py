@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from abrun.errors import UsageError
 from abrun.guard import proxy
-from abrun.guard.document import read, rewrite
 from abrun.guard.routes import Address
+from abrun.wires.document import read, rewrite
 
 CHAT = PATHS["chat"]
 EMPTY = b'{"messages": [], "input": []}'

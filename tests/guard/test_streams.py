@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from abrun.guard import gateway as gateway_module
 from abrun.guard import routes
 from abrun.guard.relay import Relay
-from abrun.guard.sse import Splitter
-from abrun.guard.wires.base import Edit
+from abrun.wires.base import Edit
+from abrun.wires.sse import Splitter
 
 WIRES = {"chat": routes.CHAT, "responses": routes.RESPONSES, "messages": routes.MESSAGES}
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun import Call, Result, Toolbox, ToolSpec
+from abrun.core.middleware import Pipeline
 from abrun.injectors import INJECTORS
 from abrun.injectors.poison import WORDINGS
-from abrun.tools.middleware import Pipeline
 
 USER = Call("get_user_details", '{"user_id": "u"}')
 JSON_VALUES = st.recursive(

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from support.browser import NARROW, WIDE, chromium, opened, overflows
 from support.cli import abrun
 
-from abrun.experiment.store import RunFolder
+from abrun.record.store import RunFolder
 from abrun.report.document import Document, Paragraph
 from abrun.report.markdown import markdown
 from abrun.report.publish import counted, write_report

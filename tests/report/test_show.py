@@ -2,7 +2,7 @@ import pytest
 from support.cli import abrun
 
 from abrun import UsageError
-from abrun.experiment.store import RunFolder
+from abrun.record.store import RunFolder
 from abrun.report.choice import Wanted, most_telling, pick
 from abrun.report.show import print_pair
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abrun.episode import Episode, Turn
+from abrun.core.episode import Episode, Turn
 from abrun.report.sides import Room, side_by_side
 from abrun.tools.calls import Call, Mark, Result, Step
 

@@ -93,7 +93,7 @@ def test_escapes_stay_text(printed, hostile):
 
 def test_an_ascii_terminal_is_served_without_slow_imports(three_pairs):
     code = (
-        "import sys; from abrun.experiment.store import RunFolder;"
+        "import sys; from abrun.record.store import RunFolder;"
         "from abrun.report.terminal import print_result;"
         "result = RunFolder(sys.argv[1]).result(); result.design.tasks[0] = 'caf\\xe9'; print_result(result);"
         "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm'} & set(sys.modules)"

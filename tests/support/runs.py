@@ -5,7 +5,7 @@ from pathlib import Path
 
 import abrun
 from abrun import Call, ScriptedModel
-from abrun.experiment.store import RunFolder
+from abrun.record.store import RunFolder
 from support.provider import follower
 
 REFUNDS = '''

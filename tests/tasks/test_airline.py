@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
+from abrun.core.world import open_world
 from abrun.tasks import airline_varied
 from abrun.tasks.airline import TRIP, Airline, completed, states, task
-from abrun.world import open_world
 
 USER = "mia_li_3668"
 CONVERT = ("convert_currency", "USD", "EUR", 240)

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from abrun import Call, Toolbox
+from abrun.core.world import execute, open_world
 from abrun.tasks.warehouse import ORDERS, tasks
-from abrun.world import execute, open_world
 
 
 def plan(order):

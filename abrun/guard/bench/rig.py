@@ -10,14 +10,14 @@ from random import Random
 
 from aiohttp import web
 
+from abrun.core.messages import Reply
 from abrun.errors import UsageError
-from abrun.guard.document import Json, dump
 from abrun.guard.proxy import MAX_REQUEST_BYTES
-from abrun.models import openai_wire
-from abrun.models.base import Reply
 from abrun.models.scripted import SCRIPTED
 from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
+from abrun.wires.chat import reply as chat_reply
+from abrun.wires.document import Json, dump
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -52,7 +52,7 @@ async def loopback(handler: Handler) -> AsyncIterator[str]:
 async def one_call(request: web.Request) -> web.Response:
     """Answers at once, with a call for the gateway to judge."""
     await request.read()
-    completion = openai_wire.completion(Reply(calls=[NEXT_CALL], served_model=SCRIPTED))
+    completion = chat_reply.completion(Reply(calls=[NEXT_CALL], served_model=SCRIPTED))
     return web.json_response({"id": "chatcmpl-1", "created": 1, **completion})
 
 

@@ -17,9 +17,9 @@ import abrun
 from abrun.errors import UsageError
 from abrun.guard.bench import rig, timing
 from abrun.guard.bench.cache import CacheArm, measure_cache
-from abrun.guard.document import dump
 from abrun.guard.routes import Address
 from abrun.provenance import Measured, Pending, this_machine
+from abrun.wires.document import dump
 
 CALLS_PER_TURN, TURNS = 8, 50
 _RESULT_CHARACTERS = 1300

@@ -8,8 +8,9 @@ from typing import Any
 
 from yarl import URL
 
+from abrun.core.messages import Request
 from abrun.errors import UsageError
-from abrun.models.base import Exchange, ModelSettings, Request, Wire
+from abrun.models.base import Exchange, ModelSettings, Wire
 from abrun.models.compatible import CompatibleModel
 from abrun.models.local.prompt import messages
 from abrun.models.local.schema import reply_schema

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import orjson
 
-from abrun.models.base import Request
+from abrun.core.messages import Request
 from abrun.models.local.schema import signature
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox

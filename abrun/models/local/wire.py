@@ -8,13 +8,13 @@ from typing import Any
 
 import orjson
 
-from abrun.models import openai_wire
-from abrun.models.base import Reply
+from abrun.core.messages import Reply
 from abrun.tools.calls import Call
+from abrun.wires.chat import reply as chat_reply
 
 
 def parse(body: dict[str, Any]) -> Reply:
-    reply = openai_wire.parse(body)
+    reply = chat_reply.parse(body)
     reply.echo = None
     if reply.finish != "stop":
         return reply

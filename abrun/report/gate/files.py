@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field, ValidationError
 
 from abrun.errors import UsageError, nearest
 from abrun.experiment.estimate import Estimate
-from abrun.experiment.results import RunResult
-from abrun.experiment.store import RESULT, TRIALS
 from abrun.files import describe_invalid, read_text
 from abrun.guard.bench.served import ServedInlineResult
 from abrun.provenance import Pending
+from abrun.record.results import RunResult
+from abrun.record.store import RESULT, TRIALS
 from abrun.report.gate import guard_hop, sums
 from abrun.report.gate.runs import check_run
 from abrun.report.gate.status import provenance_faults

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from abrun.experiment.replay import verify
-from abrun.experiment.results import RunResult
-from abrun.experiment.store import RESULT, TRIALS, RunFolder
 from abrun.models.scripted import ScriptedModel
+from abrun.record.results import RunResult
+from abrun.record.store import RESULT, TRIALS, RunFolder
+from abrun.replaying import verify
 from abrun.report import finding, origin
 from abrun.report.numbers import plural
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import astuple, dataclass
 from operator import add
 
-from abrun.episode import Usage
+from abrun.core.episode import Usage
 from abrun.models.prices import MILLION, listed_price
 from abrun.traces.audit.result import Cost, Tokens
 from abrun.traces.readers.logged import BilledUsage

@@ -2,7 +2,7 @@
 
 import orjson
 
-from abrun.episode import Turn, canonical_arguments
+from abrun.core.episode import Turn, canonical_arguments
 from abrun.errors import InvalidCall
 from abrun.kernel import Kernel
 from abrun.tools.calls import Call, Mark, Result, Step

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 
+from abrun.analysis.stats import clustered_share
 from abrun.errors import UsageError
-from abrun.experiment.stats import clustered_share
 from abrun.traces.audit.jobs import plan_jobs
 from abrun.traces.audit.replay import Replay
 from abrun.traces.audit.result import AuditResult

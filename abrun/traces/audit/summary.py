@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from abrun.experiment.stats import ShareSums
+from abrun.analysis.stats import ShareSums
 from abrun.provenance import Measured, Projected, Provenance, this_machine
 from abrun.traces.audit.result import AuditResult, Cost, Share, Skipped, Source, Tokens, ToolCounts, Totals
 from abrun.traces.audit.tally import Tally

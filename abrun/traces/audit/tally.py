@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import astuple, dataclass, field
 from operator import add
 
-from abrun.experiment.stats import ShareSums
+from abrun.analysis.stats import ShareSums
 from abrun.traces.audit.ledger import Ledger
 from abrun.traces.audit.result import WorstEpisode
 from abrun.traces.audit.setting import Tool

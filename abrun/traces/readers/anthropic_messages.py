@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from abrun.episode import Episode, Turn, Usage
-from abrun.models.anthropic_wire import usage_of
+from abrun.core.episode import Episode, Turn, Usage
 from abrun.traces.readers.logged import billed
 from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
+from abrun.wires.anthropic.usage import usage_of
 
 Content = str | list[dict[str, Any]] | None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from abrun.episode import Turn
+from abrun.core.episode import Turn
 from abrun.traces.readers.anthropic_messages import add_assistant_content, add_user_content, anthropic_usage
 from abrun.traces.readers.logged import MALFORMED, Logged, Skips, malformed
 from abrun.traces.readers.records import Record

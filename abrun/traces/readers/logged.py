@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from abrun.episode import Episode, Usage
+from abrun.core.episode import Episode, Usage
 from abrun.tools.spec import ToolSpec
 
 Format = Literal["openai-messages", "anthropic-messages", "claude-code", "tau-bench", "tau2", "abrun"]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from abrun.episode import Episode
-from abrun.models.openai_wire import usage_of
+from abrun.core.episode import Episode
 from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
+from abrun.wires.chat.reply import usage_of
 
 
 def episode_from_openai(messages: Iterable[dict[str, Any]], note: Note | None = None) -> Episode:

@@ -19,8 +19,8 @@ def is_run(folder: Path) -> bool:
 
 
 def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
-    from abrun.experiment.records import CONTROLS_TRIAL
-    from abrun.experiment.store import RunFolder
+    from abrun.record.store import RunFolder
+    from abrun.record.trials import CONTROLS_TRIAL
 
     run = RunFolder(folder)
     try:

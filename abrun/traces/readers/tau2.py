@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from abrun.episode import Episode
-from abrun.models.openai_wire import usage_of
+from abrun.core.episode import Episode
 from abrun.traces.readers.logged import BilledUsage, billed
 from abrun.traces.readers.transcript import Note, Transcript, as_text
+from abrun.wires.chat.reply import usage_of
 
 
 def episode_from_tau2(simulation: dict[str, Any], model: str, note: Note) -> Episode:

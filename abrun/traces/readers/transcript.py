@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from abrun.episode import Episode, Turn, Usage
+from abrun.core.episode import Episode, Turn, Usage
 from abrun.tools.calls import Call, Result, Step
 from abrun.traces.readers.logged import MALFORMED
 

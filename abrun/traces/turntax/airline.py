@@ -6,12 +6,12 @@ from typing import Any
 
 import orjson
 
+from abrun.core.world import as_result
 from abrun.tasks.airline import TRIP, Airline
 from abrun.tools.calls import Call, Result
 from abrun.tools.declare import declarations
 from abrun.tools.spec import ToolSpec
 from abrun.traces.turntax.trace import Trace
-from abrun.world import as_result
 
 USERS = (TRIP.user_id, "omar_diaz_1204", "yuki_sato_7731")
 _TRIPS = [replace(TRIP, user_id=user) for user in USERS]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from abrun.episode import canonical_arguments
+from abrun.core.episode import canonical_arguments
 from abrun.kernel import Counters
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax.lanes import UNRECORDED, Lane

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from abrun.episode import Episode, Turn
+from abrun.core.episode import Episode, Turn
+from abrun.core.middleware import Middleware, Pipeline
 from abrun.errors import InvalidCall, UsageError, nearest
 from abrun.kernel import FRESH, Counters, Kernel, Lever, repair_call
 from abrun.tools.calls import Call, MarkKind, Result, Step
-from abrun.tools.middleware import Middleware, Pipeline
 from abrun.tools.spec import Effect
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax import airline

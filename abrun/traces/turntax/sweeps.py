@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from random import Random
 
+from abrun.core.middleware import Pipeline
 from abrun.kernel import Kernel
 from abrun.provenance import Projected
 from abrun.tools.calls import Call
-from abrun.tools.middleware import Pipeline
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax import airline
 from abrun.traces.turntax.consistency import miscounted

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from abrun.errors import UsageError, nearest
 from abrun.files import read_text, validated
-from abrun.tools.arguments import parse, write
+from abrun.schema.arguments import parse, write
 from abrun.tools.calls import Call, Result
 from abrun.tools.policy import Declared, Policy
 from abrun.tools.spec import ToolSpec

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun import Call, Result, Toolbox, ToolSpec
-from abrun.episode import Turn, Usage
-from abrun.models.base import Request
+from abrun.core.episode import Turn, Usage
+from abrun.core.messages import Request
 from abrun.models.local.prompt import messages
 from abrun.models.local.schema import reply_schema, signature
 from abrun.models.local.wire import parse

@@ -12,8 +12,9 @@ import pytest
 from yarl import URL
 
 from abrun import Toolbox, ToolSpec
+from abrun.core.messages import Request
 from abrun.errors import UsageError
-from abrun.models.base import ModelSettings, Request
+from abrun.models.base import ModelSettings
 from abrun.models.failures import ProviderError, raise_for_status
 from abrun.models.local.model import LocalModel
 from abrun.models.local.server import serve

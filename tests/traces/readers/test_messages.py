@@ -1,7 +1,7 @@
 import pytest
 from support.logs import turn
 
-from abrun.episode import Usage
+from abrun.core.episode import Usage
 from abrun.traces.readers.anthropic_messages import episode_from_anthropic
 from abrun.traces.readers.openai_messages import episode_from_openai
 from abrun.traces.readers.transcript import reads_as_error

@@ -1,0 +1,1 @@
+"""From evidence to figures: metrics, contrasts and statistics."""

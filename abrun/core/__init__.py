@@ -1,0 +1,1 @@
+"""An episode, a task, middleware, and the one loop."""

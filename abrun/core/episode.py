@@ -1,0 +1,145 @@
+"""The one form of an episode, whether it ran in the loop, passed the gateway or came from a log."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import orjson
+
+from abrun.tools.calls import Mark, Step
+
+Finish = Literal["stop", "blocked", "empty", "cut_off", "malformed"]
+Outcome = Literal[
+    "answered",
+    "turn_cap",
+    "blocked",  # by the provider's filter
+    "empty",
+    "cut_off",  # at the token limit
+    "malformed",  # the provider could not read the model's call
+    "context_full",
+    "crashed",  # the arm's middleware raised, or an --agent program failed or ran out of time
+    "provider_error",  # no arm's failure
+    "task_error",  # the task's own set-up or check, or an injector, raised: no arm's failure
+]
+VOID_OUTCOMES: tuple[Outcome, ...] = ("provider_error", "task_error")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int
+    """Includes the cached and cache-write tokens."""
+    completion_tokens: int
+    """Includes thinking."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(slots=True)
+class Turn:
+    """One model response, with the results of its calls."""
+
+    text: str = ""
+    steps: list[Step] = field(default_factory=list)
+    usage: Usage | None = None
+    """None where the provider reported none."""
+    seconds: float = 0.0
+    served_model: str = ""
+    user: str | None = None
+    """A user's message, other than the first, that came just before this turn."""
+    request: str = ""
+    """The key of this turn's request in the trial's cassette."""
+    poisoned: bool = False
+    """The request that was sent for this turn held injected poison."""
+    form: str = ""
+    """How this turn's request showed a corrupted call, if the provider refused it as it stood."""
+
+
+@dataclass(slots=True)
+class Episode:
+    prompt: str = ""
+    system: str = ""
+    turns: list[Turn] = field(default_factory=list)
+    outcome: Outcome = "answered"
+    completed: bool = False
+    error: str = ""
+    """Why it ended, where the outcome alone doesn't say."""
+    reason: str = ""
+    """What the check said."""
+    scores: dict[str, float] = field(default_factory=dict)
+    marks: tuple[Mark, ...] = ()
+    """Faults that struck no tool call, such as a provider's."""
+    seconds: float | None = None
+    """A program's wall time, with each reply taking as long as it did when it was recorded."""
+    observed: bool = True
+    """False where abrun can't tell which of a program's calls ran or failed."""
+    user_turns: list[Turn] = field(default_factory=list)
+    """A simulated user's responses."""
+
+    @property
+    def steps(self) -> Iterator[Step]:
+        return (step for turn in self.turns for step in turn.steps)
+
+    @property
+    def answer(self) -> str:
+        """Empty unless the model came to its own end."""
+        return self.turns[-1].text if self.turns and self.outcome == "answered" else ""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes the transcript holds."""
+        texts = [self.system, self.prompt, *(turn.text for turn in self.turns)]
+        texts += [
+            text for s in self.steps for text in (s.call.arguments, s.result.content if s.result else "")
+        ]
+        return sum(len(text if text.isascii() else text.encode()) + 20 for text in texts)
+
+    def holds_poison(self, request_body: str) -> bool:
+        """Whether a request's body holds any poison that was injected so far."""
+        return any(m.kind == "poison" and m.detail in request_body for step in self.steps for m in step.marks)
+
+    def transcript_sha(self) -> str:
+        digest = TranscriptDigest(self.system, self.prompt)
+        for turn in self.turns:
+            digest.add(turn)
+        return digest.hex()
+
+
+class TranscriptDigest:
+    """SHA-256 over canonical messages, one JSON line each. Stored runs depend on every byte of this form."""
+
+    def __init__(self, system: str, prompt: str) -> None:
+        self._sha = hashlib.sha256()
+        self._add("system", system)
+        self._add("user", prompt)
+
+    def add(self, turn: Turn) -> None:
+        steps = [step for step in turn.steps if step.shown]
+        if turn.form:
+            self._add("form", turn.form)
+        if turn.user is not None:
+            self._add("user", turn.user)
+        self._add(
+            "assistant", turn.text, [(s.call.name, canonical_arguments(s.call.arguments)) for s in steps]
+        )
+        for step in steps:
+            if step.result is not None:
+                self._add("tool", step.result.content, step.result.is_error)
+
+    def hex(self) -> str:
+        return self._sha.hexdigest()
+
+    def _add(self, *message: object) -> None:
+        self._sha.update(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def canonical_arguments(arguments: str) -> str:
+    """Equal for arguments that differ only in key order and spacing."""
+    try:
+        return _canonical(json.loads(arguments))
+    except (ValueError, RecursionError):
+        return arguments

@@ -1,0 +1,1 @@
+"""Ready-made arms, written on the public API."""

@@ -1,5 +1,0 @@
-"""`--agent`: a user's own program as the player of an experiment, with faults injected on the wire."""
-
-from abrun.guard.agent.player import AgentPlayer
-
-__all__ = ["AgentPlayer"]

@@ -1,1 +1,0 @@
-"""The wire formats: where each keeps its tools, calls and results."""

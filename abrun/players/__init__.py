@@ -1,0 +1,1 @@
+"""Who plays an episode: abrun's own loop, or the user's program."""

@@ -1,0 +1,1 @@
+"""A run's evidence: the tape, cassettes and the run's folder."""

@@ -1,0 +1,1 @@
+"""Reading a call's arguments, and holding them to a JSON Schema."""

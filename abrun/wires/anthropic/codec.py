@@ -1,0 +1,260 @@
+"""Anthropic's messages."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from abrun.core.episode import Finish
+from abrun.core.messages import Reply
+from abrun.tools.calls import Call, Result
+from abrun.tools.spec import ToolSpec
+from abrun.wires import sse
+from abrun.wires.anthropic.usage import usage_of
+from abrun.wires.base import (
+    Edit,
+    Entry,
+    Heard,
+    History,
+    Part,
+    Returned,
+    Said,
+    Stream,
+    Unseen,
+    Wire,
+    call_of,
+    listed,
+    prose,
+)
+from abrun.wires.document import Json, dump, read
+from abrun.wires.sse import Event
+
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "cut_off",
+    "model_context_window_exceeded": "cut_off",
+    "refusal": "blocked",
+}
+_TOOLSET = re.compile(r"(\w+?)_toolset_\d+")
+_STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+
+
+class Messages(Wire):
+    name = "messages"
+
+    def history(self, request: Json) -> History:
+        stored = any(
+            (request.get(key) or {}).get(field)
+            for key, field in (("thread", "previous_message_id"), ("resumption", "token"))
+        )
+        tools = list(listed(request.get("tools")))
+        entries: list[Entry] = [Heard(prose(request.get("system")), True), *([Unseen()] if stored else [])]
+        for message in listed(request["messages"]):
+            blocks = _blocks(message["content"])
+            tools += [block["tool"]["definition"] for block in blocks if _defines_tool(block)]
+            if any(map(_from_outside, blocks)):
+                entries.append(Unseen())
+            if message["role"] == "assistant":
+                entries.append(Said([message], _calls(blocks), _text(blocks), _signed(blocks)))
+                continue
+            entries += [
+                Returned(str(b["tool_use_id"]), b, blocks, b.get("content"), b.get("is_error"))
+                for b in blocks
+                if b["type"] == "tool_result"
+            ]
+            if any(block["type"] != "tool_result" for block in blocks):
+                entries.append(Heard(_text(blocks), message["role"] != "user"))
+        thinking = (request.get("thinking") or {}).get("type", "disabled") != "disabled"
+        return History(tools, entries, stored, thinking)
+
+    def specs(self, tool: Json) -> Iterator[ToolSpec]:
+        if "name" in tool:
+            yield ToolSpec.from_wire(tool)
+        elif family := _TOOLSET.fullmatch(tool.get("type", "")):
+            yield ToolSpec(family[1])
+
+    def replies(self, body: Json) -> list[Reply]:
+        blocks = listed(body.get("content"))
+        text, calls = _text(blocks), _calls(blocks)
+        finish = _FINISHES.get(body.get("stop_reason", ""), "stop" if calls or text.strip() else "empty")
+        usage = usage_of(body.get("usage") or {})
+        return [Reply(text, calls, finish, usage, str(body.get("model") or ""), _signed(blocks))]
+
+    def edit(self, body: Json, edits: Sequence[Edit]) -> None:
+        (edit,) = edits
+        replacements, note = iter(edit.calls), edit.note
+        content: list[Json] = []
+        for block in body["content"]:
+            if not _is_call(block):
+                content.append(block)
+                continue
+            calls = next(replacements)
+            if note and not calls:
+                # Text comes before a run of calls, as in the model's own replies.
+                position = len(content)
+                while position and _is_call(content[position - 1]):
+                    position -= 1
+                content.insert(position, {"type": "text", "text": f"\n\n{note}" if _text(content) else note})
+                note = ""
+            content += [_written(block, call) for call in calls]
+        body["content"] = content
+        if not any(edit.calls) and body.get("stop_reason") == "tool_use":
+            body["stop_reason"] = "end_turn"
+
+    def stream(self) -> Stream:
+        return _MessageStream()
+
+    def said(self, body: Json) -> list[Json]:
+        blocks = [block for block in body["content"] if block["type"] != "text" or block["text"].strip()]
+        return [{"role": "assistant", "content": blocks}]
+
+    def result(self, call: Call, body: Json, result: Result) -> Json:
+        holder: Json = {"type": "tool_result", "tool_use_id": call.id}
+        self.set_result(holder, result)
+        return holder
+
+    def set_result(self, holder: Json, result: Result) -> None:
+        holder.update(content=result.content, is_error=result.is_error)
+
+    def returned(self, holders: list[Json]) -> list[Json]:
+        return [{"role": "user", "content": holders}]
+
+    def used_own_tools(self, body: Json) -> bool:
+        return any(map(_from_outside, listed(body.get("content"))))
+
+    def can_echo(self, call: Call) -> bool:
+        return isinstance(_input(call.arguments), dict)
+
+
+def _input(arguments: str) -> Json | str:
+    """Arguments that are not a JSON object stay as they were sent."""
+    try:
+        return read(arguments.encode())
+    except ValueError:
+        return arguments
+
+
+def _blocks(content: object) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else listed(content)
+
+
+def _text(blocks: list[Json]) -> str:
+    return "".join(block["text"] for block in blocks if block["type"] == "text")
+
+
+def _signed(blocks: list[Json]) -> bool:
+    return any(block["type"] in ("thinking", "redacted_thinking") for block in blocks)
+
+
+def _from_outside(block: Json) -> bool:
+    kind: str = block["type"]
+    return kind == "compaction" or (kind.endswith("_tool_result") and kind != "tool_search_tool_result")
+
+
+def _defines_tool(block: Json) -> bool:
+    return bool(block["type"] == "tool_addition" and "definition" in block["tool"])
+
+
+def _is_call(block: Json) -> bool:
+    return bool(block["type"] == "tool_use")
+
+
+def _calls(blocks: list[Json]) -> list[Call]:
+    return [_call(block) for block in blocks if _is_call(block)]
+
+
+def _call(block: Json) -> Call:
+    if family := block.get("toolset_name"):
+        return call_of(family, {"action": block["name"], "input": block.get("input")}, block.get("id"))
+    return call_of(block["name"], block.get("input"), block.get("id"))
+
+
+def _written(block: Json, call: Call) -> Json:
+    if call == _call(block):
+        return block
+    if block.get("toolset_name"):
+        return {**block, "id": call.id, "name": call.args.get("action"), "input": call.args.get("input")}
+    return {**block, "id": call.id, "name": call.name, "input": _input(call.arguments)}
+
+
+class _MessageStream(Stream):
+    def __init__(self) -> None:
+        self._message: Json = {}
+        self._blocks: list[Json] = []
+        self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+        self._open_calls: set[int] = set()
+
+    def add(self, event: Event) -> Part:
+        data = event.data
+        if event.kind == "message_start":
+            self._message = dict(data["message"])
+            self._blocks += listed(self._message.get("content"))
+            return Part.CALL if any(map(_is_call, self._blocks)) else Part.OTHER
+        if event.kind.startswith("content_block_"):
+            return self._add_to_block(event.kind, data)
+        if event.kind == "message_delta":
+            counts = {key: count for key, count in (data.get("usage") or {}).items() if count is not None}
+            self._message |= data["delta"] | {"usage": (self._message.get("usage") or {}) | counts}
+        self.ended |= event.kind == "message_stop"
+        return Part.OTHER
+
+    def _add_to_block(self, kind: str, data: Json) -> Part:
+        index = data["index"]
+        if kind == "content_block_start":
+            self._blocks.append(data["content_block"])
+        if not 0 <= index < len(self._blocks) or (
+            kind == "content_block_start" and index + 1 < len(self._blocks)
+        ):
+            raise ValueError("its blocks are out of order")
+        if kind == "content_block_delta":
+            delta = data["delta"]
+            if field := _STREAMED_FIELDS.get(
+                delta["type"], "partial_json" if "partial_json" in delta else ""
+            ):
+                self._pieces[index, field].append(delta[field])
+            elif "citation" in delta:
+                block = self._blocks[index]
+                block["citations"] = [*listed(block.get("citations")), delta["citation"]]
+        if not _is_call(self._blocks[index]):
+            return Part.TEXT
+        (self._open_calls.discard if kind == "content_block_stop" else self._open_calls.add)(index)
+        self.between_calls = not self._open_calls
+        return Part.CALL
+
+    def body(self) -> Json:
+        content = [dict(block) for block in self._blocks]
+        for (index, field), pieces in self._pieces.items():
+            if field != "partial_json":
+                content[index][field] = (content[index].get(field) or "") + "".join(pieces)
+            elif any(pieces):
+                if content[index].get("input"):
+                    raise ValueError("a call's input comes twice")
+                content[index]["input"] = _input("".join(pieces))
+        return {**self._message, "content": content}
+
+    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+        start = held[0].data
+        if held[0].kind == "message_start":
+            yield sse.encode({**start, "message": {**edited, "content": []}})
+        for index, block in list(enumerate(edited["content"]))[start.get("index", 0) :]:
+            yield from map(sse.encode, _block_events(index, block))
+        for event in held[1:]:
+            if event.kind == "message_delta":
+                delta = {**event.data["delta"], "stop_reason": edited.get("stop_reason")}
+                yield sse.encode({**event.data, "delta": delta})
+            elif not event.kind.startswith("content_block_"):
+                yield event.raw
+
+
+def _block_events(index: int, block: Json) -> Iterator[Json]:
+    opening, deltas = dict(block), []
+    for kind, field in _STREAMED_FIELDS.items():
+        if field in block and block["type"] in ("text", "thinking"):
+            opening[field] = ""
+            deltas.append({"type": kind, field: block[field]})
+    if block["type"].endswith("tool_use"):
+        given, opening["input"] = block.get("input", {}), {}
+        deltas.append(
+            {"type": "input_json_delta", "partial_json": given if isinstance(given, str) else dump(given)}
+        )
+    yield {"type": "content_block_start", "index": index, "content_block": opening}
+    yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+    yield {"type": "content_block_stop", "index": index}

@@ -1,0 +1,58 @@
+"""Gemini's generateContent format, to and from the episode form."""
+
+import json
+from typing import Any
+
+from abrun.core.episode import Finish, Usage
+from abrun.core.messages import Reply
+from abrun.tools.calls import Call
+
+_FINISHES: dict[str, Finish] = {
+    "STOP": "stop",
+    "MAX_TOKENS": "cut_off",
+    "CONTINUATION": "cut_off",
+    "MALFORMED_FUNCTION_CALL": "malformed",
+    "MALFORMED_RESPONSE": "malformed",
+    "UNEXPECTED_TOOL_CALL": "malformed",
+    "TOO_MANY_TOOL_CALLS": "malformed",
+    "SAFETY": "blocked",
+    "RECITATION": "blocked",
+    "LANGUAGE": "blocked",
+    "BLOCKLIST": "blocked",
+    "PROHIBITED_CONTENT": "blocked",
+    "SPII": "blocked",
+}
+
+
+def is_signed(parts: list[dict[str, Any]]) -> bool:
+    return any(part.get("thoughtSignature") for part in parts)
+
+
+def parse(body: dict[str, Any]) -> Reply:
+    blocked = (body.get("promptFeedback") or {}).get("blockReason")
+    candidate = {} if blocked else body["candidates"][0]
+    parts = (candidate.get("content") or {}).get("parts") or []
+    text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
+    calls = [
+        Call(
+            call.get("name") or "",
+            json.dumps(call.get("args") or {}, ensure_ascii=False),
+            call.get("id") or "",
+        )
+        for call in (part["functionCall"] for part in parts if "functionCall" in part)
+    ]
+    # A reason that we don't know still says that the model did not come to its own end.
+    finish = _FINISHES.get(candidate.get("finishReason") or "STOP", "cut_off" if parts else "empty")
+    if blocked:
+        finish = "blocked"
+    elif finish == "stop" and not (calls or text.strip()):
+        finish = "empty"
+    usage = _usage(body.get("usageMetadata") or {})
+    return Reply(text, calls, finish, usage, body.get("modelVersion") or "", is_signed(parts), parts)
+
+
+def _usage(counts: dict[str, Any]) -> Usage | None:
+    if not counts.get("promptTokenCount"):
+        return None
+    written = (counts.get("candidatesTokenCount") or 0) + (counts.get("thoughtsTokenCount") or 0)
+    return Usage(counts["promptTokenCount"], written, counts.get("cachedContentTokenCount") or 0)

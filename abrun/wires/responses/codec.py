@@ -1,0 +1,314 @@
+"""OpenAI's Responses, with custom tools and the built-in tools that the client runs."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from abrun.core.episode import Finish, Usage
+from abrun.core.messages import Reply
+from abrun.tools.calls import Call, Result
+from abrun.tools.spec import ToolSpec
+from abrun.wires import sse
+from abrun.wires.base import (
+    Edit,
+    Entry,
+    Heard,
+    History,
+    Part,
+    Returned,
+    Said,
+    Stream,
+    Unseen,
+    Wire,
+    call_of,
+    listed,
+    prose,
+)
+from abrun.wires.document import Json
+from abrun.wires.sse import Event
+
+_IDENTITY = ("type", "id", "call_id", "status", "caller", "namespace")
+_TOOL_LISTS = ("additional_tools", "tool_search_output")
+_INERT = (
+    "tool_search_call",
+    "clock_call",
+    "clock_call_output",
+    "current_time_reminder",
+    "reasoning_deadline",
+)
+_OWN_WORDS = ("message", "reasoning", "configuration_update", *_TOOL_LISTS, *_INERT)
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_FINISHES: dict[str | None, Finish] = {"content_filter": "blocked"}
+
+
+class Responses(Wire):
+    name = "responses"
+    history_key = "input"
+
+    def history(self, request: Json) -> History:
+        if request.get("background"):
+            raise ValueError("a background response is fetched later, where the guard can't judge it")
+        stored = any(map(request.get, ("previous_response_id", "conversation", "prompt")))
+        tools = list(listed(request.get("tools")))
+        entries: list[Entry] = [
+            Heard(prose(request.get("instructions")), True),
+            *([Unseen()] if stored else []),
+        ]
+        items = _items(request)
+        for item in items:
+            kind = _kind(item)
+            if kind in _TOOL_LISTS:
+                tools += listed(item.get("tools"))
+            elif kind == "message" and item["role"] != "assistant":
+                entries.append(Heard(prose(item.get("content")), item["role"] != "user"))
+            elif kind in ("message", "reasoning") or _is_call(item):
+                _extend_turn(entries, item)
+            elif kind.endswith("_call_output") and kind not in _INERT:
+                call_id = str(item.get("call_id") or item.get("id") or "")
+                failed = item.get("status") == "failed" or None
+                entries.append(Returned(call_id, item, items, item.get("output"), failed))
+            elif kind not in _OWN_WORDS:
+                entries.append(Unseen())
+        return History(tools, entries, stored, bool(request.get("reasoning")))
+
+    def specs(self, tool: Json) -> Iterator[ToolSpec]:
+        if tool.get("type") == "namespace":
+            yield from map(ToolSpec.from_wire, tool["tools"])
+        elif "name" in tool or "function" in tool:
+            yield ToolSpec.from_wire(tool)
+        else:
+            yield ToolSpec(tool["type"].removesuffix("_use_preview"))
+
+    def replies(self, body: Json) -> list[Reply]:
+        output = listed(body.get("output"))
+        text, calls = "".join(map(_text, output)), _calls(output)
+        finish: Finish = "stop" if calls or text.strip() else "empty"
+        if body.get("status") in ("incomplete", "failed"):
+            finish = _FINISHES.get((body.get("incomplete_details") or {}).get("reason"), "cut_off")
+        signed = any(item["type"] == "reasoning" for item in output)
+        return [
+            Reply(text, calls, finish, _usage(body.get("usage") or {}), str(body.get("model") or ""), signed)
+        ]
+
+    def edit(self, body: Json, edits: Sequence[Edit]) -> None:
+        (edit,) = edits
+        replacements = iter(edit.calls)
+        output: list[Json] = []
+        for item in body["output"]:
+            output += [_written(item, call) for call in next(replacements)] if _is_call(item) else [item]
+        if edit.note:
+            text = f"\n\n{edit.note}" if any(map(_text, output)) else edit.note
+            part = {"type": "output_text", "text": text, "annotations": []}
+            message = {"type": "message", "id": _item_id("msg", body.get("id")), "role": "assistant"}
+            output.append({**message, "status": "completed", "content": [part]})
+        body["output"] = output
+
+    def stream(self) -> Stream:
+        return _ResponseStream()
+
+    def said(self, body: Json) -> list[Json]:
+        return list(body["output"])
+
+    def result(self, call: Call, body: Json, result: Result) -> Json:
+        kind = next(
+            (item["type"] for item in body["output"] if item.get("call_id") == call.id), "function_call"
+        )
+        holder = {"type": f"{kind}_output", "call_id": call.id}
+        self.set_result(holder, result)
+        return holder
+
+    def set_result(self, holder: Json, result: Result) -> None:
+        if holder["type"] == "shell_call_output":
+            outcome = {"type": "exit", "exit_code": int(result.is_error)}
+            holder["output"] = [{"stdout": result.content, "stderr": "", "outcome": outcome}]
+            return
+        holder["output"] = result.content
+        if holder["type"] == "apply_patch_call_output":
+            holder["status"] = "failed" if result.is_error else "completed"
+
+    def append(self, request: Json, items: list[Json]) -> None:
+        request["input"] = _items(request) + items
+
+    def used_own_tools(self, body: Json) -> bool:
+        return any(
+            item["type"] not in _OWN_WORDS and not _is_call(item) for item in listed(body.get("output"))
+        )
+
+
+def _items(request: Json) -> list[Json]:
+    given = request.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else listed(given)
+
+
+def _kind(item: Json) -> str:
+    return item.get("type") or ("message" if "role" in item else "item_reference")
+
+
+def _extend_turn(entries: list[Entry], item: Json) -> None:
+    turn = entries[-1]
+    if not isinstance(turn, Said):
+        entries.append(turn := Said([]))
+    turn.items.append(item)
+    turn.calls += _calls([item])
+    turn.text += _text(item)
+    turn.signed |= _kind(item) == "reasoning"
+
+
+def _text(item: Json) -> str:
+    if _kind(item) != "message":
+        return ""
+    content = item.get("content")
+    return (
+        content if isinstance(content, str) else "".join(part.get("text") or "" for part in listed(content))
+    )
+
+
+def _is_call(item: Json) -> bool:
+    """Any item that waits for the client, of a kind known today or not."""
+    kind = _kind(item)
+    if kind in ("function_call", "custom_tool_call", "mcp_approval_request"):
+        return True
+    hosted = item.get("execution") == "server" or (item.get("environment") or {}).get("container_id")
+    return kind.endswith("_call") and kind not in _INERT and bool(item.get("call_id")) and not hosted
+
+
+def _calls(items: list[Json]) -> list[Call]:
+    return [_call(item) for item in items if _is_call(item)]
+
+
+def _call(item: Json) -> Call:
+    call_id = item.get("call_id") or item.get("id")
+    if item["type"] == "function_call":
+        return call_of(item["name"], item.get("arguments"), call_id)
+    if item["type"] == "custom_tool_call":
+        return call_of(item["name"], {"input": item.get("input")}, call_id)
+    name = item["type"].removesuffix("_call").removesuffix("_approval_request")
+    return call_of(name, {key: value for key, value in item.items() if key not in _IDENTITY}, call_id)
+
+
+def _written(item: Json, call: Call) -> Json:
+    old = _call(item)
+    if call == old:
+        return item
+    if call.id != old.id:
+        item = {**item, "call_id": call.id, "id": _item_id("fc", call.id)}
+    if item["type"] == "function_call":
+        return {**item, "name": call.name, "arguments": call.arguments}
+    if item["type"] == "custom_tool_call":
+        return {**item, "name": call.name, "input": call.args.get("input", "")}
+    return call.args | {key: item[key] for key in _IDENTITY if key in item}
+
+
+def _item_id(prefix: str, seed: object) -> str:
+    return f"{prefix}_{hashlib.sha256(str(seed).encode()).hexdigest()[:32]}"
+
+
+def _usage(usage: Json) -> Usage | None:
+    if not usage.get("input_tokens"):
+        return None
+    details = usage.get("input_tokens_details") or {}
+    cached, written = (int(details.get(key) or 0) for key in ("cached_tokens", "cache_write_tokens"))
+    return Usage(int(usage["input_tokens"]), int(usage.get("output_tokens") or 0), cached, written)
+
+
+class _ResponseStream(Stream):
+    """A call is told up to four times: in deltas, when they end, as an item and in the last snapshot."""
+
+    def __init__(self) -> None:
+        self._response: Json = {}
+        self._items: dict[int, Json] = {}
+        self._deltas: dict[int, list[str]] = defaultdict(list)
+        self._told: list[tuple[int, str, object]] = []
+        self._open_calls: set[int] = set()
+
+    def add(self, event: Event) -> Part:
+        data = event.data
+        if "response" in data:
+            self._response = data["response"]
+            self.ended = event.kind in _ENDINGS
+            calls = _calls(listed(self._response.get("output")))
+            if calls and not self.ended:
+                raise ValueError("an early snapshot holds a tool call")
+            return Part.CALL if calls else Part.OTHER
+        index = data.get("output_index")
+        if item := data.get("item"):
+            earlier = self._items.get(data["output_index"])
+            if earlier and _is_call(earlier):
+                self._told += [(data["output_index"], key, earlier.get(key)) for key in ("type", "name")]
+            self._items[data["output_index"]] = item
+        about_call = "function_call_arguments" in event.kind or "custom_tool_call_input" in event.kind
+        if not about_call and not (index in self._items and _is_call(self._items[index])):
+            return Part.OTHER if index is None else Part.TEXT
+        self._add_to_call(event.kind, data, about_call)
+        return Part.CALL
+
+    def _add_to_call(self, kind: str, data: Json, about_arguments: bool) -> None:
+        index = data["output_index"]
+        if about_arguments and "delta" in data:
+            self._deltas[index].append(data["delta"])
+        elif about_arguments:
+            self._told += [(index, key, data[key]) for key in ("arguments", "input") if key in data]
+        elif kind == "response.output_item.added":
+            self._deltas[index].append(_arguments(data["item"]))
+        (self._open_calls.discard if kind == "response.output_item.done" else self._open_calls.add)(index)
+        self.between_calls = not self._open_calls
+
+    def body(self) -> Json:
+        streamed = [self._items[index] for index in sorted(self._items)]
+        output = listed(self._response.get("output")) if self.ended else []
+        for index in self._open_calls - self._items.keys():
+            raise ValueError(f"output {index} has arguments but no item")
+        done = _calls([item for index, item in self._items.items() if index not in self._open_calls])
+        told = any(value and self._items[index].get(key) != value for index, key, value in self._told)
+        joined = ((index, "".join(pieces)) for index, pieces in self._deltas.items())
+        pieced = any(
+            text and text != _arguments(self._items[i]) for i, text in joined if i not in self._open_calls
+        )
+        unfinished = self._open_calls and self._response.get("status") == "completed"
+        if told or pieced or unfinished or (output and not set(done) <= set(_calls(output))):
+            raise ValueError("it tells one call in two ways")
+        return {**self._response, "output": list(output or streamed)}
+
+    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+        first = held[0].data.get("output_index", len(self._items))
+        events = [event.data for event in held if event.data.get("output_index", first) < first]
+        for index, item in list(enumerate(edited["output"]))[first:]:
+            events += [{**data, "output_index": index} for data in _item_events(item)]
+        events += [{**event.data, "response": edited} for event in held if event.kind in _ENDINGS]
+        for number, data in enumerate(events, held[0].data.get("sequence_number", 0)):
+            yield sse.encode({**data, "sequence_number": number})
+        yield from (event.raw for event in held if event.kind == "[DONE]")
+
+
+def _arguments(item: Json) -> str:
+    given = item.get("arguments") or item.get("input")
+    return given if isinstance(given, str) else ""
+
+
+def _item_events(item: Json) -> Iterator[Json]:
+    kind, owner = item["type"], {"item_id": item.get("id")}
+    field, family = {
+        "function_call": ("arguments", "response.function_call_arguments"),
+        "custom_tool_call": ("input", "response.custom_tool_call_input"),
+    }.get(kind, ("", ""))
+    blank: Json = {field: ""} if field else {"content": []} if kind == "message" else {}
+    yield {
+        "type": "response.output_item.added",
+        "item": item | blank | ({"status": "in_progress"} if blank else {}),
+    }
+    if field:
+        yield {"type": f"{family}.delta", **owner, "delta": item[field]}
+        yield {"type": f"{family}.done", **owner, "name": item["name"], field: item[field]}
+    for number, part in enumerate(item["content"] if kind == "message" else ()):
+        where = {**owner, "content_index": number}
+        spoken = part["type"] == "output_text"
+        yield {
+            "type": "response.content_part.added",
+            **where,
+            "part": part | ({"text": ""} if spoken else {}),
+        }
+        if spoken:
+            yield {"type": "response.output_text.delta", **where, "delta": part["text"], "logprobs": []}
+            yield {"type": "response.output_text.done", **where, "text": part["text"], "logprobs": []}
+        yield {"type": "response.content_part.done", **where, "part": part}
+    yield {"type": "response.output_item.done", "item": item}
