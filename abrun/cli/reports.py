@@ -52,10 +52,10 @@ def check(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files, or folders of them.")],
 ) -> None:
     """Refuse a result whose figures have no status, or don't follow from its record."""
-    from abrun.report.gate.files import check_all
-    from abrun.report.gate.verdicts import print_verdicts
+    from abrun.report.check.files import check_all
+    from abrun.report.check.outcomes import print_checked
 
-    raise typer.Exit(0 if print_verdicts(check_all(paths)) else 1)
+    raise typer.Exit(0 if print_checked(check_all(paths)) else 1)
 
 
 def register(app: typer.Typer, bench: typer.Typer) -> None:

@@ -15,10 +15,10 @@ from abrun.guard.bench.served import ServedInlineResult
 from abrun.provenance import Pending
 from abrun.record.results import RunResult
 from abrun.record.store import RESULT, TRIALS
-from abrun.report.gate import guard_hop, sums
-from abrun.report.gate.runs import check_run
-from abrun.report.gate.status import provenance_faults
-from abrun.report.gate.verdicts import Verdict
+from abrun.report.check import guard_hop, sums
+from abrun.report.check.outcomes import CheckedFile
+from abrun.report.check.runs import check_run
+from abrun.report.check.status import provenance_faults
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.kernel_bench import KernelBench
 from abrun.traces.turntax.results import BreakevenResult, SelfCheck, StochasticResult, SuiteResult
@@ -53,7 +53,7 @@ MODELS: dict[str, type[BaseModel]] = {
 }
 
 
-def check_all(paths: Sequence[Path]) -> Iterator[Verdict]:
+def check_all(paths: Sequence[Path]) -> Iterator[CheckedFile]:
     found = {file: False for path in paths if path.is_dir() for file in _candidates(path)}
     for path in paths:
         if not path.exists():
@@ -64,9 +64,9 @@ def check_all(paths: Sequence[Path]) -> Iterator[Verdict]:
     # Runs go first, since each vouches for its cassettes.
     for file in sorted(found, key=lambda file: file.name != RESULT):
         if file.resolve() not in done:
-            verdict, cassettes = _check(file, named=found[file])
+            checked, cassettes = _check(file, named=found[file])
             done.update(each.resolve() for each in (file, *cassettes))
-            yield verdict
+            yield checked
 
 
 def _candidates(folder: Path) -> list[Path]:
@@ -74,17 +74,17 @@ def _candidates(folder: Path) -> list[Path]:
     return sorted(files | {record.with_name(RESULT) for record in folder.rglob(TRIALS)})
 
 
-def _check(file: Path, *, named: bool) -> tuple[Verdict, list[Path]]:
+def _check(file: Path, *, named: bool) -> tuple[CheckedFile, list[Path]]:
     try:
         data = _read(file)
         if not (named or file.name == RESULT or _claims_to_be_a_result(data)):
-            return Verdict(file, "skipped", "not a result of abrun's"), []
+            return CheckedFile(file, "skipped", "not a result of abrun's"), []
         note, faults, cassettes = _examine(file, data)
     except UsageError as error:
         note, faults, cassettes = "", [str(error)], []
     except RecursionError:
         note, faults, cassettes = "", ["It is nested too deeply."], []
-    return Verdict(file, "REFUSED", faults=faults) if faults else Verdict(file, "ok", note), cassettes
+    return CheckedFile(file, "REFUSED", faults=faults) if faults else CheckedFile(file, "ok", note), cassettes
 
 
 def _claims_to_be_a_result(data: object) -> bool:
@@ -126,7 +126,7 @@ def _read(file: Path) -> object:
 
 
 def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """Of a repeated key, a reader would see the first value and the gate the last."""
+    """Of a repeated key, a reader would see the first value and the check the last."""
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError(f"the key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' is repeated")
     return found

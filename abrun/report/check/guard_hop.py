@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, Validati
 
 from abrun.files import describe_invalid
 from abrun.provenance import Statement
-from abrun.report.gate.status import status_faults, unlabelled_figures
-from abrun.report.gate.sums import follows
+from abrun.report.check.status import status_faults, unlabelled_figures
+from abrun.report.check.sums import follows
 
 SCHEMA = "guard-hop-bench/1"
 ARMS = ("guard_hop_overhead", "prompt_cache_preservation")

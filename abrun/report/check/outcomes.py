@@ -1,4 +1,4 @@
-"""What the gate says of each file."""
+"""What `abrun check` says of each file."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,27 +16,27 @@ _STYLES = {"ok": "green", "REFUSED": "bold red", "skipped": "yellow"}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckedFile:
     path: Path
     status: Literal["ok", "REFUSED", "skipped"]
     note: str = ""
     faults: Sequence[str] = ()
 
 
-def print_verdicts(verdicts: Iterable[Verdict]) -> bool:
+def print_checked(files: Iterable[CheckedFile]) -> bool:
     """Whether something passed and nothing was refused."""
     out = console()
     counts: Counter[str] = Counter()
-    for verdict in verdicts:
-        counts[verdict.status] += 1
-        said = f"{verdict.path}: {verdict.note}" if verdict.note else str(verdict.path)
+    for checked in files:
+        counts[checked.status] += 1
+        said = f"{checked.path}: {checked.note}" if checked.note else str(checked.path)
         out.print(
-            Text.assemble((f"{verdict.status:8}", _STYLES[verdict.status]), styled(said)), soft_wrap=True
+            Text.assemble((f"{checked.status:8}", _STYLES[checked.status]), styled(said)), soft_wrap=True
         )
-        for fault in verdict.faults[:SHOWN_FAULTS]:
+        for fault in checked.faults[:SHOWN_FAULTS]:
             out.print(f"        - {fault}", soft_wrap=True)
-        if len(verdict.faults) > SHOWN_FAULTS:
-            out.print(f"        - and {len(verdict.faults) - SHOWN_FAULTS:,} more")
+        if len(checked.faults) > SHOWN_FAULTS:
+            out.print(f"        - and {len(checked.faults) - SHOWN_FAULTS:,} more")
     out.print(f"{counts['ok']:,} passed, {counts['REFUSED']:,} refused, {counts['skipped']:,} skipped.")
     if not counts["ok"] and not counts["REFUSED"]:
         out.print("No result of abrun's was found, so nothing was checked.")

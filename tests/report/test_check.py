@@ -9,7 +9,7 @@ from support.cli import ROOT, abrun
 from abrun import Experiment
 from abrun.api import estimate
 from abrun.guard.bench.cache import CacheArm, CacheReads
-from abrun.report.gate.files import MODELS, check_all
+from abrun.report.check.files import MODELS, check_all
 from abrun.traces.kernel_bench import measure_kernel
 from abrun.traces.turntax.costs import Costs
 from abrun.traces.turntax.suite import find_trace, run_suite

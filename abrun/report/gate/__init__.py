@@ -1,1 +1,0 @@
-"""The honesty gate: every figure says where it came from, and agrees with what it was made of."""
