@@ -1,9 +1,17 @@
-"""Intervals and tests on plain numbers. docs/statistics.md gives the reasons for each.
+"""Intervals and tests on plain numbers. docs/statistics.md gives the reasons for each."""
 
-NumPy and SciPy load on first use, so a command that computes no interval doesn't wait for them.
-"""
-
+from abrun.analysis.stats.estimates import Estimate, paired, units_needed
 from abrun.analysis.stats.levels import ALPHA, holm
-from abrun.analysis.stats.shares import ShareSums, clustered_share
+from abrun.analysis.stats.shares import ShareSums, clustered_share, pass_k, rate_interval
 
-__all__ = ["ALPHA", "ShareSums", "clustered_share", "holm"]
+__all__ = [
+    "ALPHA",
+    "Estimate",
+    "ShareSums",
+    "clustered_share",
+    "holm",
+    "paired",
+    "pass_k",
+    "rate_interval",
+    "units_needed",
+]

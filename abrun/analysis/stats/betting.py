@@ -7,22 +7,22 @@ true mean is zero the game is fair, so the chance that the wealth ever reaches 1
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from abrun.analysis.stats.levels import ALPHA, edge, unseen_p_value, unseen_share
 from abrun.record.results import Interval
 
 _MOST_AT_RISK = 0.95
 _MOST_PAIRS = 1_000_000
+_MOST_STEPS = 11
 
 
-def _stake(lead: Any, scatter: Any, room_below: Any, room_above: Any) -> Any:
-    """About Kelly's stake, from the sum and the sum of squares so far. For numbers or arrays."""
-    import numpy as np
+def reach(bound: float | None, step: float) -> float:
+    """The largest difference that a bet plans for, until it meets a larger one.
 
-    return np.minimum(
-        np.maximum(lead / (scatter + 1), -_MOST_AT_RISK / room_above), _MOST_AT_RISK / room_below
-    )
+    The pairs needed grow in step with it, so a generous turn cap must not set it. Between equal arms the game
+    is fair whatever it is, since each sign is as likely as the other.
+    """
+    return step if bound is None else min(bound, _MOST_STEPS * step)
 
 
 @dataclass(slots=True)
@@ -33,14 +33,21 @@ class Wealth:
     """No difference is larger than this, either way."""
     share: float
     """The part of the error rate that this test may spend."""
+    step: float = 1
     count: int = 0
     total: float = 0.0
     squares: float = 0.0
     log: float = 0.0
 
+    @property
+    def stake(self) -> float:
+        """About Kelly's stake, from the sum and the sum of squares so far."""
+        most = _MOST_AT_RISK / self.bound
+        return max(-most, min(most, self.total / (self.squares + self.step**2)))
+
     def add(self, difference: float) -> None:
         self.bound = max(self.bound, abs(difference))
-        self.log += math.log1p(_stake(self.total, self.squares, self.bound, self.bound) * difference)
+        self.log += math.log1p(self.stake * difference)
         self.count += 1
         self.total += difference
         self.squares += difference * difference
@@ -59,12 +66,17 @@ class Wealth:
 @dataclass(frozen=True)
 class BettingTest:
     differences: Sequence[float]
-    """In their own order, and in steps of about 1: turns, or turns' worth."""
+    """In their own order."""
     bound: float
     share: float
+    step: float = 1
 
     def interval(self) -> Interval:
-        """The means that the same gambler, betting against each, has not refuted."""
+        low, high, p_value = self.result()
+        return Interval(mean=sum(self.differences) / self.units, low=low, high=high, p_value=p_value)
+
+    def result(self) -> tuple[float, float, float]:
+        """The lowest and highest mean that the gambler, betting against each, has not refuted; and the p-value."""
         import numpy as np
 
         wealth, alpha = self._wealth(), ALPHA * self.share
@@ -74,7 +86,8 @@ class BettingTest:
         def rejects(mean: float) -> bool:
             gains = values - mean
             below, above = np.maximum(bounds + mean, 1e-9), np.maximum(bounds - mean, 1e-9)
-            stakes = _stake(np.cumsum(gains) - gains, np.cumsum(gains**2) - gains**2, below, above)
+            kelly = (np.cumsum(gains) - gains) / (np.cumsum(gains**2) - gains**2 + self.step**2)
+            stakes = np.clip(kelly, -_MOST_AT_RISK / above, _MOST_AT_RISK / below)
             return bool(np.log1p(stakes * gains).sum() > -math.log(alpha))
 
         mean = wealth.total / wealth.count
@@ -86,15 +99,14 @@ class BettingTest:
                 outside = 0.0
             elif side * inside < 0:
                 inside = 0.0
-            return edge(rejects, inside, outside) if side * inside < side * outside else outside
+            return edge(rejects, inside, outside, 24) if side * inside < side * outside else outside
 
-        return Interval(mean=mean, low=limit(-1), high=limit(1), p_value=wealth.p_value)
+        return limit(-1), limit(1), wealth.p_value
 
     def units_needed(self, alpha: float) -> int | None:
         """How many differences like these, in all, give a p-value under `alpha`."""
         wealth = self._wealth()
-        stake = _stake(wealth.total, wealth.squares, wealth.bound, wealth.bound)
-        growth = math.fsum(math.log1p(stake * value) for value in self.differences) / wealth.count
+        growth = math.fsum(math.log1p(wealth.stake * value) for value in self.differences) / wealth.count
         missing = -math.log(alpha * self.share) - wealth.log
         if growth <= 0 or missing > growth * _MOST_PAIRS:
             return None
@@ -105,7 +117,7 @@ class BettingTest:
         return len(self.differences)
 
     def _wealth(self) -> Wealth:
-        wealth = Wealth(self.bound, self.share)
+        wealth = Wealth(self.bound, self.share, self.step)
         for difference in self.differences:
             wealth.add(difference)
         return wealth

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 ALPHA = 0.05
-_HALVINGS = 48
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -16,9 +15,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def edge(rejects: Callable[[float], bool], inside: float, outside: float) -> float:
-    """Where `rejects` turns true between the two. scipy.optimize takes too long to import for a replay."""
-    for _ in range(_HALVINGS):
+def edge(rejects: Callable[[float], bool], inside: float, outside: float, halvings: int = 48) -> float:
+    """Where `rejects` turns true between the two."""
+    for _ in range(halvings):
         middle = (inside + outside) / 2
         if rejects(middle):
             outside = middle
