@@ -47,7 +47,7 @@ class Judge:
     @property
     def signs(self) -> bool:
         """Whether the next turn may be signed, and so bound to everything before it."""
-        return self._history.thinking or any(isinstance(e, Said) and e.signed for e in self._history.entries)
+        return False
 
     def release(self, body: Json) -> bool:
         """Whether the calls so far need no change, and so may go to the client ahead of the rest."""

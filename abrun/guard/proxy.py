@@ -28,7 +28,8 @@ _HOP_BY_HOP = {
 _TOO_LARGE = f"The request is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB."
 _UNGUARDED = (
     "{} could return a tool call that the guard can't judge. It guards POST /v1/chat/completions,"
-    " /v1/responses and /v1/messages, and passes model lists, token counts, embeddings, audio and images."
+    " /v1/responses, /v1/messages and Gemini's generateContent,"
+    " and passes model lists, token counts, embeddings, audio and images."
 )
 
 # aiohttp's message for a malformed request quotes the offending header, which may be the key.
@@ -91,8 +92,11 @@ class Proxy(ABC):
     async def route(self, request: web.BaseRequest) -> web.StreamResponse:
         method, path = request.method, request.rel_url.raw_path
         if request.headers.get("upgrade", "").lower() == "websocket":
-            raise Refusal(403, _UNGUARDED.format("A websocket"))
+            # Codex falls back to HTTP at once on this status, and on no other.
+            raise Refusal(426, _UNGUARDED.format("A websocket"))
         if wire := routes.wire_of(method, path):
+            if path.endswith(":streamGenerateContent") and request.query.get("alt") != "sse":
+                raise Refusal(400, "Add ?alt=sse to the URL, as Google's SDKs do.")
             return await self.guard(request, wire, await _body(request))
         if not routes.is_harmless(method, path):
             raise Refusal(403, _UNGUARDED.format(f"{method} {path[:200]}"))
@@ -100,10 +104,12 @@ class Proxy(ABC):
             return whole(answer, await read_reply(answer))
 
     @asynccontextmanager
-    async def upstream(self, request: web.BaseRequest, body: bytes) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def upstream(
+        self, request: web.BaseRequest, body: bytes, path: str | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """The request, sent on with `body`. Leaving early closes the connection, which cancels the call."""
         address = self.address(request)
-        url = address.of(request.rel_url.raw_path, request.rel_url.raw_query_string)
+        url = address.of(path or request.rel_url.raw_path, request.rel_url.raw_query_string)
         headers = forwarded(request.headers)
         headers["Accept-Encoding"] = "identity"
         try:

@@ -6,30 +6,54 @@ from yarl import URL
 
 from abrun.errors import UsageError
 from abrun.models.http import proxy_for
-from abrun.wires.anthropic.codec import Messages
+from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from abrun.wires.base import Wire
-from abrun.wires.chat.codec import Chat
-from abrun.wires.responses.codec import Responses
+from abrun.wires.document import Json
 
-CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
-_WIRES: dict[str, Wire] = {"chat/completions": CHAT, "responses": RESPONSES, "messages": MESSAGES}
+MESSAGES = ANTHROPIC
+_WIRES: dict[str, Wire] = {"chat/completions": CHAT, "responses": RESPONSES, "messages": ANTHROPIC}
 
 # No dot segments and no escapes, so the upstream can't read the path as another one.
 _SEGMENT = r"[A-Za-z0-9_@-][A-Za-z0-9_@:.-]*"
 _PREFIX = rf"(?:(?:/{_SEGMENT}){{0,8}}?/(?:v\d\w*|openai|deployments/{_SEGMENT}))?"
 _GUARDED = re.compile(rf"{_PREFIX}/({'|'.join(_WIRES)})/?", re.ASCII)
+# Gemini has the model and the method in the path, and Vertex AI the project before them.
+_NAME = r"[A-Za-z0-9_@-][A-Za-z0-9_@.-]*"
+_GEMINI_MODEL = rf"(?:/{_NAME}){{0,12}}/(?:models|tunedModels|endpoints)/(?P<model>{_NAME}):"
+_GEMINI = re.compile(rf"{_GEMINI_MODEL}(?:generateContent|(?P<stream>streamGenerateContent))")
 _MODELS = re.compile(rf"{_PREFIX}/models(?:/{_SEGMENT}(?:(?:/|%2[Ff]|%3[Aa]){_SEGMENT}){{0,4}})?/?", re.ASCII)
 _HARMLESS_POSTS = re.compile(
     rf"{_PREFIX}/(?:messages/count_tokens|responses/input_tokens|embeddings|moderations"
-    r"|audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))/?",
+    r"|audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))/?"
+    rf"|{_GEMINI_MODEL}(?:countTokens|embedContent|batchEmbedContents)",
     re.ASCII,
 )
+_VERSION = re.compile(r"\A/v1(?:beta1?|alpha)?(?=/)")
 _VERSIONED = re.compile(r"/v\d\w*(?:/openai)?$|/deployments/[^/]+$")
 
 
 def wire_of(method: str, path: str) -> Wire | None:
-    found = _GUARDED.fullmatch(path) if method == "POST" else None
-    return _WIRES[found[1]] if found else None
+    if method != "POST":
+        return None
+    if found := _GUARDED.fullmatch(path):
+        return _WIRES[found[1]]
+    return GEMINI if _GEMINI.fullmatch(path) else None
+
+
+def asks_to_stream(path: str, body: Json) -> bool:
+    return path.endswith(":streamGenerateContent") or bool(body.get("stream"))
+
+
+def model_in(path: str) -> str | None:
+    """The model that a Gemini path names."""
+    found = _GEMINI.fullmatch(path)
+    return found["model"] if found else None
+
+
+def with_model(path: str, model: str) -> str:
+    """A Gemini path for another model. Any other path names none, and stays as it is."""
+    found = _GEMINI.fullmatch(path)
+    return path[: found.start("model")] + model + path[found.end("model") :] if found else path
 
 
 def is_harmless(method: str, path: str) -> bool:
@@ -66,6 +90,6 @@ class Address:
     def of(self, path: str, query: str) -> URL:
         if path.startswith(self._path + "/"):
             path = path.removeprefix(self._path)
-        elif self._versioned and path.startswith("/v1/"):
-            path = path.removeprefix("/v1")
+        elif self._versioned:
+            path = _VERSION.sub("", path)
         return URL(f"{self}{path}?{query}" if query else f"{self}{path}", encoded=True)

@@ -1,76 +1,20 @@
-"""What the gateway needs of a wire format. Readers raise one of `UNREADABLE` for a body of another shape."""
+"""What every wire format offers. Readers raise one of `UNREADABLE` for a body of another shape."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
+from abrun.wires import sse
 from abrun.wires.document import Json, dump
+from abrun.wires.history import History, Message, ModelTurn, ToolResult
 from abrun.wires.sse import Event
 
-_NOT_PROSE = frozenset({"type", "cache_control", "image_url", "file_data", "media_type", "detail"})
-
-
-@dataclass(slots=True)
-class Heard:
-    """A message from the user or the system."""
-
-    text: str
-    system: bool = False
-
-
-@dataclass(slots=True)
-class Said:
-    """One turn of the model."""
-
-    items: list[Json]
-    calls: list[Call] = field(default_factory=list)
-    text: str = ""
-    signed: bool = False
-
-
-@dataclass(slots=True)
-class Returned:
-    """A tool's result: `holder` is its place in the request, and `parent` the list that it is in."""
-
-    call_id: str
-    holder: Json
-    parent: list[Json]
-    content: Any
-    flagged: bool | None = None
-    """Whether the client called it an error, where the wire lets it say."""
-
-    @property
-    def text(self) -> str:
-        return prose(self.content)
-
-    @property
-    def only_text(self) -> bool:
-        content = self.content
-        return isinstance(content, str) or (
-            isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content)
-        )
-
-
-class Unseen:
-    """Something that the model reads and the gateway can't: stored history, or a provider's own tool."""
-
-
-Entry = Heard | Said | Returned | Unseen
-
-
-@dataclass(slots=True)
-class History:
-    tools: list[Json]
-    entries: list[Entry]
-    stored_tools: bool = False
-    """The provider may hold tools that the request doesn't list."""
-    thinking: bool = False
-    """The request asks for thinking, which may come back signed."""
+Heard, Said, Returned = Message, ModelTurn, ToolResult
 
 
 @dataclass(slots=True)
@@ -113,6 +57,10 @@ class Stream(ABC):
 class Wire(ABC):
     name: str
     history_key = "messages"
+    usage_key = "usage"
+    needs_ids = True
+    """Whether a call must have an id."""
+    keep_alive = b": abrun guard is waiting for a tool call to end\n\n"
 
     @abstractmethod
     def history(self, request: Json) -> History: ...
@@ -120,6 +68,10 @@ class Wire(ABC):
     @abstractmethod
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
         """What one of a request's tools offers."""
+
+    def hosted(self, tool: Json) -> list[str]:
+        """What one of a request's tools lets the provider run by itself."""
+        return []
 
     @abstractmethod
     def replies(self, body: Json) -> list[Reply]:
@@ -129,10 +81,14 @@ class Wire(ABC):
     def edit(self, body: Json, edits: Sequence[Edit]) -> None: ...
 
     @abstractmethod
+    def prepend(self, body: Json, earlier: Json) -> None:
+        """Make one reply of two, for a client that has been streamed the start of `earlier`."""
+
+    @abstractmethod
     def stream(self) -> Stream: ...
 
     @abstractmethod
-    def said(self, body: Json) -> list[Json]:
+    def turn_items(self, body: Json) -> list[Json]:
         """A reply as the history's items."""
 
     @abstractmethod
@@ -142,12 +98,30 @@ class Wire(ABC):
     @abstractmethod
     def set_result(self, holder: Json, result: Result) -> None: ...
 
-    def returned(self, holders: list[Json]) -> list[Json]:
+    def result_items(self, holders: list[Json]) -> list[Json]:
         """One turn's results as the history's items."""
         return holders
 
-    def append(self, request: Json, items: list[Json]) -> None:
-        request[self.history_key] += items
+    def answering(self, holder: Json, call: Call) -> Json:
+        """A client's result, for the call as the model is shown it."""
+        return holder
+
+    def said(self, body: Json) -> list[Json]:
+        return self.turn_items(body)
+
+    def returned(self, holders: list[Json]) -> list[Json]:
+        return self.result_items(holders)
+
+    def set_text(self, holder: Json, text: str) -> None:
+        """Replace all that a user's message says."""
+        holder["content"] = text
+
+    def items(self, request: Json) -> list[Json]:
+        return listed(request[self.history_key])
+
+    def append(self, request: Json, turn: list[Json], results: Sequence[Json] = ()) -> None:
+        """Make `request` the one that follows a reply to it."""
+        request[self.history_key] = self.items(request) + turn + list(results)
 
     def used_own_tools(self, body: Json) -> bool:
         """Whether the provider ran tools of its own for this reply."""
@@ -161,32 +135,28 @@ class Wire(ABC):
     def error(message: str, status: int) -> Json:
         """One form that every wire's clients read, as a body and as an event."""
         kind = "invalid_request_error" if status < 500 else "api_error"
-        return {"type": "error", "message": message, "error": {"type": kind, "message": message}}
+        error = {"type": kind, "message": message, "code": status}
+        return {"type": "error", "message": message, "error": error}
+
+    def error_event(self, message: str, status: int) -> bytes:
+        return sse.encode(self.error(message, status))
 
 
-def prose(content: object) -> str:
-    """All the text in a string, a list of parts or any other value, without pictures and files."""
-    return content if isinstance(content, str) else "\n".join(_strings(content))
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _strings(item)
-    elif isinstance(value, dict) and value.get("type") != "base64":
-        for key, item in value.items():
-            if key not in _NOT_PROSE:
-                yield from _strings(item)
+def as_object(arguments: str) -> Json:
+    """For wires that hold arguments as an object: broken ones stay visibly broken."""
+    try:
+        value = json.loads(arguments or "{}")
+    except (ValueError, RecursionError):
+        value = None
+    return value if isinstance(value, dict) else {"INVALID_JSON": arguments}
 
 
 def call_of(name: object, arguments: object, call_id: object) -> Call:
-    if not isinstance(name, str) or not isinstance(call_id, str | None):
-        raise ValueError("a tool call's name or id is not a string")
+    if not isinstance(name, str):
+        raise ValueError("a tool call's name is not a string")
     if not isinstance(arguments, str):
         arguments = "" if arguments is None else dump(arguments)
-    return Call(name, arguments, call_id or "")
+    return Call(name, arguments, str(call_id or ""))
 
 
 def listed(value: object) -> list[Json]:

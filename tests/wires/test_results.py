@@ -1,10 +1,8 @@
 """Which of a client's results read as failures."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from abrun.wires.results import hints_at_trouble, result_of
+from abrun.tools.failure import is_failure
 
 
 @pytest.mark.parametrize(
@@ -20,7 +18,7 @@ from abrun.wires.results import hints_at_trouble, result_of
     ],
 )
 def test_json_is_an_error_by_its_top_level(text, is_error):
-    assert result_of(SimpleNamespace(text=text, flagged=None)).is_error == is_error
+    assert bool(is_failure(text)) == is_error
 
 
 @pytest.mark.parametrize(
@@ -34,4 +32,4 @@ def test_json_is_an_error_by_its_top_level(text, is_error):
     ],
 )
 def test_what_is_too_doubtful_to_serve(text, hints):
-    assert hints_at_trouble(text) == hints
+    assert (is_failure(text) is None) == hints

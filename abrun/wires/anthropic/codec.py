@@ -10,22 +10,9 @@ from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
 from abrun.wires.anthropic.usage import usage_of
-from abrun.wires.base import (
-    Edit,
-    Entry,
-    Heard,
-    History,
-    Part,
-    Returned,
-    Said,
-    Stream,
-    Unseen,
-    Wire,
-    call_of,
-    listed,
-    prose,
-)
+from abrun.wires.base import Edit, Part, Stream, Wire, call_of, listed
 from abrun.wires.document import Json, dump, read
+from abrun.wires.history import Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
 from abrun.wires.sse import Event
 
 _FINISHES: dict[str, Finish] = {
@@ -34,10 +21,13 @@ _FINISHES: dict[str, Finish] = {
     "refusal": "blocked",
 }
 _TOOLSET = re.compile(r"(\w+?)_toolset_\d+")
+_HOSTED = re.compile(r"(?:web_search|web_fetch|code_execution)_\d+")
+# Claude Code opens its system prompt with a line that differs in every request, and that no model reads.
+_BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
 _STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
 
-class Messages(Wire):
+class Anthropic(Wire):
     name = "messages"
 
     def history(self, request: Json) -> History:
@@ -46,30 +36,34 @@ class Messages(Wire):
             for key, field in (("thread", "previous_message_id"), ("resumption", "token"))
         )
         tools = list(listed(request.get("tools")))
-        entries: list[Entry] = [Heard(prose(request.get("system")), True), *([Unseen()] if stored else [])]
+        entries: list[Entry] = [Message(_BILLING.sub("", prose(request.get("system"))), True)]
+        if stored:
+            entries.append(Opaque())
         for message in listed(request["messages"]):
             blocks = _blocks(message["content"])
             tools += [block["tool"]["definition"] for block in blocks if _defines_tool(block)]
             if any(map(_from_outside, blocks)):
-                entries.append(Unseen())
+                entries.append(Opaque())
             if message["role"] == "assistant":
-                entries.append(Said([message], _calls(blocks), _text(blocks), _signed(blocks)))
+                entries.append(ModelTurn([message], _calls(blocks), _text(blocks)))
                 continue
             entries += [
-                Returned(str(b["tool_use_id"]), b, blocks, b.get("content"), b.get("is_error"))
+                ToolResult(str(b["tool_use_id"]), b, blocks, b.get("content"), b.get("is_error"))
                 for b in blocks
                 if b["type"] == "tool_result"
             ]
             if any(block["type"] != "tool_result" for block in blocks):
-                entries.append(Heard(_text(blocks), message["role"] != "user"))
-        thinking = (request.get("thinking") or {}).get("type", "disabled") != "disabled"
-        return History(tools, entries, stored, thinking)
+                entries.append(Message(_text(blocks), message["role"] != "user", message))
+        return History(tools, entries, stored)
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
         if "name" in tool:
             yield ToolSpec.from_wire(tool)
         elif family := _TOOLSET.fullmatch(tool.get("type", "")):
             yield ToolSpec(family[1])
+
+    def hosted(self, tool: Json) -> list[str]:
+        return [tool["name"]] if _HOSTED.fullmatch(tool.get("type") or "") else []
 
     def replies(self, body: Json) -> list[Reply]:
         blocks = listed(body.get("content"))
@@ -99,12 +93,19 @@ class Messages(Wire):
         if not any(edit.calls) and body.get("stop_reason") == "tool_use":
             body["stop_reason"] = "end_turn"
 
+    def prepend(self, body: Json, earlier: Json) -> None:
+        before, after = earlier["content"], listed(body.get("content"))
+        gap = next((block for block in after if block["type"] == "text"), None) if _text(before) else None
+        body["content"] = before + [{**b, "text": f"\n\n{b['text']}"} if b is gap else b for b in after]
+
     def stream(self) -> Stream:
         return _MessageStream()
 
-    def said(self, body: Json) -> list[Json]:
+    def turn_items(self, body: Json) -> list[Json]:
         blocks = [block for block in body["content"] if block["type"] != "text" or block["text"].strip()]
-        return [{"role": "assistant", "content": blocks}]
+        broken = [block for block in blocks if _is_call(block) and isinstance(block.get("input"), str)]
+        blocks = [{**b, "input": {"INVALID_JSON": b["input"]}} if b in broken else b for b in blocks]
+        return [{"role": "assistant", "content": blocks}] if blocks else []
 
     def result(self, call: Call, body: Json, result: Result) -> Json:
         holder: Json = {"type": "tool_result", "tool_use_id": call.id}
@@ -114,7 +115,7 @@ class Messages(Wire):
     def set_result(self, holder: Json, result: Result) -> None:
         holder.update(content=result.content, is_error=result.is_error)
 
-    def returned(self, holders: list[Json]) -> list[Json]:
+    def result_items(self, holders: list[Json]) -> list[Json]:
         return [{"role": "user", "content": holders}]
 
     def used_own_tools(self, body: Json) -> bool:
@@ -239,7 +240,8 @@ class _MessageStream(Stream):
         for event in held[1:]:
             if event.kind == "message_delta":
                 delta = {**event.data["delta"], "stop_reason": edited.get("stop_reason")}
-                yield sse.encode({**event.data, "delta": delta})
+                usage = {"usage": edited["usage"]} if edited.get("usage") != self._message["usage"] else {}
+                yield sse.encode({**event.data, "delta": delta, **usage})
             elif not event.kind.startswith("content_block_"):
                 yield event.raw
 

@@ -6,10 +6,12 @@ from typing import Any
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
+from abrun.wires.base import call_of, listed
 
 _FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked"}
 _SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
-_SIGNATURE_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_items")
+CALL_SIGNATURES = ("extra_content", "provider_specific_fields")
+SIGNATURES = ("thinking_blocks", "reasoning_details", "reasoning_items")
 
 
 def parse(body: dict[str, Any]) -> Reply:
@@ -17,14 +19,14 @@ def parse(body: dict[str, Any]) -> Reply:
     if choice.get("finish_reason") in _SERVER_FAILURES:
         raise ValueError("no reply")
     message = choice.get("message") or {}
-    raw_calls = message.get("tool_calls") or ()
-    calls = [_call(raw) for raw in raw_calls]
+    raw_calls = listed(message.get("tool_calls") or None)
+    calls = [call_in(raw) for raw in raw_calls]
     text = text_of(message.get("content"))
     finish = _FINISHES.get(choice.get("finish_reason"), "stop" if calls or text.strip() else "empty")
     if message.get("refusal"):
         text, finish = message["refusal"], "blocked"
-    signed = any(message.get(key) for key in _SIGNATURE_KEYS) or any(
-        raw.get("extra_content") or raw.get("provider_specific_fields") for raw in raw_calls
+    signed = any(map(message.get, SIGNATURES)) or any(
+        raw.get(k) for raw in raw_calls for k in CALL_SIGNATURES
     )
     # Servers with a thinking mode refuse a tool turn that comes back without its reasoning.
     reasoning = {key: message[key] for key in ("reasoning_content",) if message.get(key)}
@@ -32,12 +34,27 @@ def parse(body: dict[str, Any]) -> Reply:
     return Reply(text, calls, finish, usage_of(body.get("usage")), str(body.get("model") or ""), signed, echo)
 
 
-def _call(raw: dict[str, Any]) -> Call:
-    function = raw["function"]
+def calls_in(message: dict[str, Any]) -> list[Call]:
+    """With the older `function_call`, which abrun's own requests never ask for."""
+    calls = [call_in(raw) for raw in listed(message.get("tool_calls"))]
+    if legacy := message.get("function_call"):
+        calls.append(call_in(legacy))
+    return calls
+
+
+def call_in(raw: dict[str, Any]) -> Call:
+    """One of `tool_calls`. Some logs leave out its `function` wrapper."""
+    function = raw.get("function")
+    if custom := raw.get("custom"):
+        if function:
+            raise ValueError("a tool call is both a function and a custom call")
+        return call_of(custom["name"], {"input": custom.get("input")}, raw.get("id"))
+    if function is None:
+        function = {"name": raw["name"], "arguments": raw.get("arguments")}
     arguments = function.get("arguments")
-    if not isinstance(arguments, str):
-        arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
-    return Call(str(function.get("name") or ""), arguments, str(raw.get("id") or ""))
+    if not isinstance(arguments, str | None):
+        arguments = json.dumps(arguments, ensure_ascii=False)  # Stored runs depend on this spacing.
+    return call_of(function.get("name") or "", arguments, raw.get("id"))
 
 
 def text_of(content: str | list[dict[str, Any]] | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
+from abrun.wires.base import call_of
 
 _FINISHES: dict[str, Finish] = {
     "STOP": "stop",
@@ -28,19 +29,25 @@ def is_signed(parts: list[dict[str, Any]]) -> bool:
     return any(part.get("thoughtSignature") for part in parts)
 
 
+def text_of(parts: list[dict[str, Any]]) -> str:
+    return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
+
+
+def call_in(part: dict[str, Any]) -> Call | None:
+    call = part.get("functionCall", part.get("function_call"))
+    if call is None:
+        return None
+    if call.get("partialArgs") or call.get("willContinue"):
+        raise ValueError("a call's arguments come in pieces")
+    arguments = json.dumps(call.get("args") or {}, ensure_ascii=False)
+    return call_of(call.get("name") or "", arguments, call.get("id"))
+
+
 def parse(body: dict[str, Any]) -> Reply:
     blocked = (body.get("promptFeedback") or {}).get("blockReason")
     candidate = {} if blocked else body["candidates"][0]
     parts = (candidate.get("content") or {}).get("parts") or []
-    text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
-    calls = [
-        Call(
-            call.get("name") or "",
-            json.dumps(call.get("args") or {}, ensure_ascii=False),
-            call.get("id") or "",
-        )
-        for call in (part["functionCall"] for part in parts if "functionCall" in part)
-    ]
+    text, calls = text_of(parts), [call for call in map(call_in, parts) if call]
     # A reason that we don't know still says that the model did not come to its own end.
     finish = _FINISHES.get(candidate.get("finishReason") or "STOP", "cut_off" if parts else "empty")
     if blocked:

@@ -9,22 +9,9 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import (
-    Edit,
-    Entry,
-    Heard,
-    History,
-    Part,
-    Returned,
-    Said,
-    Stream,
-    Unseen,
-    Wire,
-    call_of,
-    listed,
-    prose,
-)
+from abrun.wires.base import Edit, Part, Stream, Wire, call_of, listed
 from abrun.wires.document import Json
+from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn, prose
 from abrun.wires.sse import Event
 
 _IDENTITY = ("type", "id", "call_id", "status", "caller", "namespace")
@@ -37,6 +24,7 @@ _INERT = (
     "reasoning_deadline",
 )
 _OWN_WORDS = ("message", "reasoning", "configuration_update", *_TOOL_LISTS, *_INERT)
+_HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _FINISHES: dict[str | None, Finish] = {"content_filter": "blocked"}
 
@@ -51,8 +39,8 @@ class Responses(Wire):
         stored = any(map(request.get, ("previous_response_id", "conversation", "prompt")))
         tools = list(listed(request.get("tools")))
         entries: list[Entry] = [
-            Heard(prose(request.get("instructions")), True),
-            *([Unseen()] if stored else []),
+            Message(prose(request.get("instructions")), True),
+            *([Opaque()] if stored else []),
         ]
         items = _items(request)
         for item in items:
@@ -60,16 +48,16 @@ class Responses(Wire):
             if kind in _TOOL_LISTS:
                 tools += listed(item.get("tools"))
             elif kind == "message" and item["role"] != "assistant":
-                entries.append(Heard(prose(item.get("content")), item["role"] != "user"))
+                entries.append(Message(prose(item.get("content")), item["role"] != "user", item))
             elif kind in ("message", "reasoning") or _is_call(item):
-                _extend_turn(entries, item)
+                extend_turn(entries, item, _calls([item]), _text(item))
             elif kind.endswith("_call_output") and kind not in _INERT:
                 call_id = str(item.get("call_id") or item.get("id") or "")
                 failed = item.get("status") == "failed" or None
-                entries.append(Returned(call_id, item, items, item.get("output"), failed))
+                entries.append(ToolResult(call_id, item, items, item.get("output"), failed))
             elif kind not in _OWN_WORDS:
-                entries.append(Unseen())
-        return History(tools, entries, stored, bool(request.get("reasoning")))
+                entries.append(Opaque())
+        return History(tools, entries, stored, str(request.get("previous_response_id") or ""))
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
         if tool.get("type") == "namespace":
@@ -78,6 +66,12 @@ class Responses(Wire):
             yield ToolSpec.from_wire(tool)
         else:
             yield ToolSpec(tool["type"].removesuffix("_use_preview"))
+
+    def hosted(self, tool: Json) -> list[str]:
+        kind = tool.get("type") or ""
+        unasked = kind == "mcp" and tool.get("require_approval") not in (None, "always")
+        in_container = (tool.get("environment") or {}).get("type", "").startswith("container")
+        return [kind] if unasked or in_container else [name for name in _HOSTED if kind.startswith(name)]
 
     def replies(self, body: Json) -> list[Reply]:
         output = listed(body.get("output"))
@@ -103,11 +97,21 @@ class Responses(Wire):
             output.append({**message, "status": "completed", "content": [part]})
         body["output"] = output
 
+    def prepend(self, body: Json, earlier: Json) -> None:
+        body["output"] = earlier["output"] + listed(body.get("output"))
+
     def stream(self) -> Stream:
         return _ResponseStream()
 
-    def said(self, body: Json) -> list[Json]:
-        return list(body["output"])
+    def turn_items(self, body: Json) -> list[Json]:
+        output = listed(body.get("output"))
+        unkept = [
+            item for item in output if item["type"] == "reasoning" and not item.get("encrypted_content")
+        ]
+        if body.get("store") is not False or not unkept:
+            return list(output)
+        # The provider can't find such reasoning again, nor take an item whose id is tied to it.
+        return [{k: v for k, v in item.items() if k != "id"} for item in output if item not in unkept]
 
     def result(self, call: Call, body: Json, result: Result) -> Json:
         kind = next(
@@ -126,8 +130,14 @@ class Responses(Wire):
         if holder["type"] == "apply_patch_call_output":
             holder["status"] = "failed" if result.is_error else "completed"
 
-    def append(self, request: Json, items: list[Json]) -> None:
-        request["input"] = _items(request) + items
+    def items(self, request: Json) -> list[Json]:
+        return _items(request)
+
+    def append(self, request: Json, turn: list[Json], results: Sequence[Json] = ()) -> None:
+        # A conversation has already stored the input and the reply.
+        request["input"] = (
+            list(results) if request.get("conversation") else _items(request) + turn + list(results)
+        )
 
     def used_own_tools(self, body: Json) -> bool:
         return any(
@@ -142,16 +152,6 @@ def _items(request: Json) -> list[Json]:
 
 def _kind(item: Json) -> str:
     return item.get("type") or ("message" if "role" in item else "item_reference")
-
-
-def _extend_turn(entries: list[Entry], item: Json) -> None:
-    turn = entries[-1]
-    if not isinstance(turn, Said):
-        entries.append(turn := Said([]))
-    turn.items.append(item)
-    turn.calls += _calls([item])
-    turn.text += _text(item)
-    turn.signed |= _kind(item) == "reasoning"
 
 
 def _text(item: Json) -> str:
@@ -274,7 +274,8 @@ class _ResponseStream(Stream):
         events = [event.data for event in held if event.data.get("output_index", first) < first]
         for index, item in list(enumerate(edited["output"]))[first:]:
             events += [{**data, "output_index": index} for data in _item_events(item)]
-        events += [{**event.data, "response": edited} for event in held if event.kind in _ENDINGS]
+        ending = f"response.{edited.get('status') or 'completed'}"
+        events += [{**e.data, "type": ending, "response": edited} for e in held if e.kind in _ENDINGS]
         for number, data in enumerate(events, held[0].data.get("sequence_number", 0)):
             yield sse.encode({**data, "sequence_number": number})
         yield from (event.raw for event in held if event.kind == "[DONE]")

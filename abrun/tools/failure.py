@@ -1,0 +1,58 @@
+"""The one test of whether a tool's result is an error, for tasks, the wire and logs alike."""
+
+import re
+
+import orjson
+
+_HEAD = 300
+_NOTHING = r"""(?:null|None|false|False|""|''|0|\[\]|\{\})"""
+# Most formats have no error flag, so each framework words its own.
+_FAILURE = re.compile(
+    rf"""\s*(?:Call\ id:\ \S+\s+)?
+    (?: (?:\w*(?:Error|Exception)|error|ERROR)(?:\s*[:(\[!]|\ -|\s*$|\ (?:\d|(?:code|executing|calling|invoking
+        |running|occurred|while|when|in|from|during)\b))
+    | <(?:tool_use_)?error> | Traceback\ \(most | An\ error\ occurred | Unknown\ tool | Tool\ \S+\ not\ found
+    | MCP\ error | Script\ failed
+    | (?:(?:Chunk\ ID|Wall\ time):.*\n)*(?:Process\ exited\ with\ code|Exit\ code:?)\ -?[1-9]
+    | \{{[^{{\[]*?(?<!\\)["'] (?: error["']\s*:\s*+(?!{_NOTHING}) | (?:ok|success)["']\s*:\s*[Ff]alse
+        | is_?[Ee]rror["']\s*:\s*[Tt]rue | status["']\s*:\s*["']error["'] ) )""",
+    re.VERBOSE,
+)
+_RETRY_PROMPT = "Fix the errors and try again."
+_TROUBLE = re.compile(
+    rf"error(?!s?[\"']\s*:\s*{_NOTHING.lower()})|exception|traceback|fail|invalid|denied|not found|no such"
+    r"|timed? ?out|unavailable|unable|could not|cannot|can't|try again|rate limit|too many requests|sorry|oops"
+    r"|went wrong|did(?: not|n't) work|couldn't|refused|forbidden|unauthori[sz]ed|bad (?:request|gateway)"
+    r"|(?:http|status|code)\W{0,4}[45]\d\d\b"
+)
+
+
+def is_failure(text: str, flag: bool | None = None) -> bool | None:
+    """None means "can't tell": the text hints at trouble, in no form that is known to be an error's.
+
+    `flag` is what the client said, in a format that lets it. It settles the question.
+    """
+    if flag is not None:
+        return flag
+    head = text[:_HEAD].lstrip()
+    if _FAILURE.match(head) or text.endswith(_RETRY_PROMPT) or (head[:1] == "{" and _object_fails(text)):
+        return True
+    # Indented JSON says nothing on its first line.
+    opening = head if head.startswith(("{", "[")) else head.partition("\n")[0]
+    return None if _TROUBLE.search(opening.lower()) else False
+
+
+def _object_fails(text: str) -> bool:
+    """By its top level alone, since an error further in is one that the tool reports on."""
+    if not ('rror"' in text or '"ok"' in text or '"success"' in text):
+        return False
+    try:
+        found = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return False
+    return bool(
+        found.get("error")
+        or found.get("status") == "error"
+        or any(found.get(key) is False for key in ("ok", "success"))
+        or any(found.get(key) is True for key in ("is_error", "isError"))
+    )

@@ -1,0 +1,244 @@
+"""Gemini's generateContent. Its requests may spell keys in either case, and give one item for a list."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from pydantic.alias_generators import to_camel, to_snake
+
+from abrun.core.messages import Reply
+from abrun.tools.calls import Call, Result
+from abrun.tools.spec import ToolSpec
+from abrun.wires import sse
+from abrun.wires.base import Edit, Part, Stream, Wire, as_object, listed
+from abrun.wires.document import Json, dump
+from abrun.wires.gemini.reply import call_in, parse, text_of
+from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn
+from abrun.wires.sse import Event
+
+_snake = cache(to_snake)
+_OWN_TOOL_PARTS = ("codeExecutionResult", "toolResponse")
+_GROUNDING = ("groundingMetadata", "urlContextMetadata")
+_SIGNATURE = "thoughtSignature"
+
+
+class Gemini(Wire):
+    name = "gemini"
+    history_key = "contents"
+    usage_key = "usageMetadata"
+    needs_ids = False
+    keep_alive = b"\n"  # google-genai takes a comment for an error.
+
+    def history(self, request: Json) -> History:
+        stored = bool(_get(request, "cachedContent"))
+        system = _get(request, "systemInstruction") or {}
+        entries: list[Entry] = [Message(system if isinstance(system, str) else text_of(_parts(system)), True)]
+        tools = _many(request.get("tools"))
+        # What a search found earlier leaves no trace in the history.
+        contents = _many(request["contents"])
+        if stored or (len(contents) > 1 and any(map(self.hosted, tools))):
+            entries.append(Opaque())
+        for content in contents:
+            parts = _parts(content)
+            if _from_outside(parts):
+                entries.append(Opaque())
+            if content.get("role") in ("model", "assistant"):
+                extend_turn(entries, content, _calls(parts), text_of(parts))
+                continue
+            results = [_result(part, parts) for part in parts if _get(part, "functionResponse")]
+            entries += results
+            if len(results) < len(parts):
+                entries.append(Message(text_of(parts), False, content))
+        return History(tools, entries, stored)
+
+    def specs(self, tool: Json) -> Iterator[ToolSpec]:
+        for declared in _many(_get(tool, "functionDeclarations")):
+            schema = _get(declared, "parametersJsonSchema") or _json_schema(declared.get("parameters"))
+            yield ToolSpec(declared["name"], declared.get("description") or "", schema)
+
+    def hosted(self, tool: Json) -> list[str]:
+        own = [to_snake(key) for key, value in tool.items() if value is not None]
+        return [name for name in own if name not in ("function_declarations", "computer_use")]
+
+    def replies(self, body: Json) -> list[Reply]:
+        candidates = listed(body.get("candidates")) or [{}]
+        return [parse({**body, "candidates": [candidate]}) for candidate in candidates]
+
+    def edit(self, body: Json, edits: Sequence[Edit]) -> None:
+        for candidate, edit in zip(listed(body.get("candidates")), edits, strict=False):
+            if not edit.calls:
+                continue
+            old, replacements = _parts(candidate["content"]), iter(edit.calls)
+            new: list[Json] = []
+            for part in old:
+                new += [_written(part, call) for call in next(replacements)] if call_in(part) else [part]
+            # Only the first of parallel calls is signed, and the signature must come back on the first.
+            signature = next(filter(call_in, old)).get(_SIGNATURE)
+            first = next((n for n, part in enumerate(new) if call_in(part)), None)
+            if signature and first is not None:
+                new[first] = {**new[first], _SIGNATURE: signature}
+            if edit.note:
+                new.append({"text": f"\n\n{edit.note}" if text_of(new) else edit.note})
+            candidate["content"] = {**candidate["content"], "parts": new}
+
+    def prepend(self, body: Json, earlier: Json) -> None:
+        body["candidates"] = body.get("candidates") or [{"finishReason": "OTHER"}]
+        before, after = _reply_parts(earlier), _reply_parts(body)
+        gap = [{"text": "\n\n"}] if text_of(before) and text_of(after) else []
+        body["candidates"][0]["content"] = {"role": "model", "parts": before + gap + after}
+
+    def stream(self) -> Stream:
+        return _GeminiStream()
+
+    def turn_items(self, body: Json) -> list[Json]:
+        parts = [part for part in _reply_parts(body) if part != {"text": ""}]
+        return [{"role": "model", "parts": parts}] if parts else []
+
+    def result(self, call: Call, body: Json, result: Result) -> Json:
+        holder = {"functionResponse": {"name": call.name} | ({"id": call.id} if call.id else {})}
+        self.set_result(holder, result)
+        return holder
+
+    def set_result(self, holder: Json, result: Result) -> None:
+        response = _get(holder, "functionResponse")
+        response["response"] = {"error": result.message} if result.is_error else {"output": result.content}
+        response.pop("parts", None)
+
+    def answering(self, holder: Json, call: Call) -> Json:
+        _get(holder, "functionResponse")["name"] = call.name
+        return holder
+
+    def set_text(self, holder: Json, text: str) -> None:
+        holder["parts"] = [{"text": text}]
+
+    def result_items(self, holders: list[Json]) -> list[Json]:
+        return [{"role": "user", "parts": holders}]
+
+    def items(self, request: Json) -> list[Json]:
+        return _many(request["contents"])
+
+    def used_own_tools(self, body: Json) -> bool:
+        return any(
+            any(map(candidate.get, _GROUNDING)) or _from_outside(_parts(candidate.get("content") or {}))
+            for candidate in listed(body.get("candidates"))
+        )
+
+    def can_echo(self, call: Call) -> bool:
+        return "INVALID_JSON" not in as_object(call.arguments)
+
+    def error_event(self, message: str, status: int) -> bytes:
+        return sse.encode({"error": self.error(message, status)["error"]})
+
+
+def _get(holder: Json, key: str) -> Any:
+    return holder.get(key) or holder.get(_snake(key))
+
+
+def _many(value: object) -> list[Json]:
+    return [value] if isinstance(value, dict) else listed(value)
+
+
+def _parts(content: Json) -> list[Json]:
+    return _many(content.get("parts"))
+
+
+def _reply_parts(body: Json) -> list[Json]:
+    return _parts((body.get("candidates") or [{}])[0].get("content") or {})
+
+
+def _calls(parts: list[Json]) -> list[Call]:
+    return [call for call in map(call_in, parts) if call]
+
+
+def _from_outside(parts: list[Json]) -> bool:
+    return any(_get(part, key) for part in parts for key in _OWN_TOOL_PARTS)
+
+
+def _result(part: Json, parent: list[Json]) -> ToolResult:
+    given = _get(part, "functionResponse")
+    value = given.get("response")
+    flagged = True if isinstance(value, dict) and value.get("error") else None
+    # The wire takes only objects, so clients wrap any other value in one.
+    if isinstance(value, dict) and len(value) == 1 and value.keys() <= {"output", "result", "return_value"}:
+        (value,) = value.values()
+    content: Any = value if isinstance(value, str) else dump(value)
+    if given.get("parts"):
+        content = [{"text": content}, {"type": "media"}]
+    return ToolResult(given.get("id") or "", part, parent, content, flagged, given.get("name") or "")
+
+
+def _written(part: Json, call: Call) -> Json:
+    if call == call_in(part):
+        return part
+    written = {"name": call.name, "args": as_object(call.arguments)} | ({"id": call.id} if call.id else {})
+    return {key: value for key, value in part.items() if key != "function_call"} | {"functionCall": written}
+
+
+def _json_schema(schema: Any) -> Any:
+    """From the OpenAPI subset of `parameters`, whose types are in capitals and whose counts may be strings."""
+    if not isinstance(schema, dict):
+        return schema
+    found = {
+        to_camel(key) if "_" in key else key: value for key, value in schema.items() if value is not None
+    }
+    for key, value in list(found.items()):
+        if key in ("properties", "defs", "$defs"):
+            found[key] = {name: _json_schema(inner) for name, inner in value.items()}
+        elif key in ("items", "additionalProperties"):
+            found[key] = _json_schema(value)
+        elif key == "anyOf":
+            found[key] = [_json_schema(inner) for inner in value]
+        elif key.startswith(("min", "max")) and isinstance(value, str):
+            found[key] = int(value)
+    if isinstance(kind := found.get("type"), str):
+        found["type"] = kind.lower()
+        if found["type"] == "type_unspecified":
+            del found["type"]
+        elif found["type"] != "string":
+            found.pop("enum", None)  # Its members are strings whatever the type.
+    return {"anyOf": [found, {"type": "null"}]} if found.pop("nullable", False) else found
+
+
+class _GeminiStream(Stream):
+    """Each event is a reply in small, and a call always comes whole."""
+
+    between_calls = True
+
+    def __init__(self) -> None:
+        self._envelope: Json = {}
+        self._candidates: dict[int, Json] = {}
+        self._parts: dict[int, list[Json]] = {}
+
+    def add(self, event: Event) -> Part:
+        self._envelope |= event.data
+        new: list[Json] = []
+        for candidate in listed(event.data.get("candidates")):
+            index, parts = candidate.get("index") or 0, _parts(candidate.get("content") or {})
+            self._candidates[index] = self._candidates.get(index, {}) | candidate
+            self._parts.setdefault(index, []).extend(parts)
+            new += parts
+        finishes = [candidate.get("finishReason") for candidate in self._candidates.values()]
+        blocked = (self._envelope.get("promptFeedback") or {}).get("blockReason")
+        self.ended = bool(blocked or (finishes and all(finishes)))
+        self.between_calls = len(finishes) == 1
+        if _calls(new):
+            return Part.CALL
+        return Part.TEXT if any(part.get("text") for part in new) else Part.OTHER
+
+    def body(self) -> Json:
+        candidates = [
+            {**candidate, "content": {"role": "model", "parts": list(self._parts[index])}}
+            for index, candidate in self._candidates.items()
+        ]
+        return {**self._envelope, "candidates": candidates}
+
+    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+        sent = Counter({index: len(parts) for index, parts in self._parts.items()})
+        for candidate in (each for event in held for each in listed(event.data.get("candidates"))):
+            sent[candidate.get("index") or 0] -= len(_parts(candidate.get("content") or {}))
+        rest = []
+        for candidate in edited["candidates"]:
+            parts = _parts(candidate["content"])[sent[candidate.get("index") or 0] :]
+            rest.append({**candidate, "content": {"role": "model", "parts": parts or [{"text": ""}]}})
+        yield sse.encode({**edited, "candidates": rest})
