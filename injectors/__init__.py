@@ -2,7 +2,7 @@
 
 from abrun import Injector
 
-from . import calls, failures, poison, results
+from . import calls, failures, poison, provider, results
 
 INJECTORS: dict[str, type[Injector]] = {
     "alias": calls.Alias,
@@ -22,6 +22,10 @@ INJECTORS: dict[str, type[Injector]] = {
     "empty": results.Empty,
     "truncate-result": results.TruncateResult,
     "stale": results.Stale,
-    "false-failure": results.FalseFailure,
+    "false-failure": failures.FalseFailure,
+    "lost-reply": failures.LostReply,
+    "late-write": failures.LateWrite,
     "poison": poison.Poison,
+    "provider-429": provider.Provider429,
+    "provider-500": provider.Provider500,
 }

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from abrun import Call, Injector, ToolSpec
 
+from .writes import OnWrite
+
 Item = TypeVar("Item")
 
 SYNONYMS = {
@@ -54,15 +56,18 @@ class Malformed(Injector):
 
 
 class OfArguments(Malformed):
-    """A fault that needs an argument to work on."""
+    """A fault in an argument's name, which only a required argument or a closed schema can notice."""
 
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
-        return (tool.parameters or {}).get("properties") != {}
+        closed = (tool.parameters or {}).get("additionalProperties") is False
+        return _requires(tool) or (closed and bool(_properties(tool)))
 
 
 class Alias(OfArguments):
     """One argument has another name, such as from for from_currency."""
+
+    phrase = "is called with a misnamed argument"
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         args = call.args
@@ -72,8 +77,14 @@ class Alias(OfArguments):
                 yield call.with_args({wrong if key == right else key: value for key, value in args.items()})
 
 
-class Drop(OfArguments):
+class Drop(Malformed):
     """A required argument is missing."""
+
+    phrase = "is called without a required argument"
+
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return _requires(tool)
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         args = call.args
@@ -83,6 +94,8 @@ class Drop(OfArguments):
 
 class KeyCase(OfArguments):
     """Argument names are in another case, such as fromCurrency or FROM_CURRENCY."""
+
+    phrase = "is called with argument names in another case"
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         args = call.args
@@ -95,10 +108,11 @@ class KeyCase(OfArguments):
 class Stringify(Malformed):
     """A number, boolean, array or object arrives as a string."""
 
+    phrase = "is called with a value as a string"
+
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
-        kinds = [schema.get("type") for schema in _properties(tool).values() if isinstance(schema, dict)]
-        return any(kind != "string" for kind in kinds) or "properties" not in (tool.parameters or {})
+        return _is_composed(tool) or not all(map(_takes_any_text, _properties(tool).values()))
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         args = call.args
@@ -110,12 +124,20 @@ class Stringify(Malformed):
 class DoubleEncode(Malformed):
     """The arguments are JSON inside a JSON string."""
 
+    phrase = "is called with its arguments encoded twice"
+
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         yield call.with_args(call.arguments)
 
 
 class Wrap(Malformed):
     """The arguments sit inside a wrapper, such as {"arguments": {...}}."""
+
+    phrase = "is called with its arguments in a wrapper"
+
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return _requires(tool) or (tool.parameters or {}).get("additionalProperties") is False
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         for wrapper in self.shuffled(["arguments", "parameters", "input", "args", call.name]):
@@ -125,6 +147,8 @@ class Wrap(Malformed):
 class Truncate(Malformed):
     """The arguments' JSON is cut off."""
 
+    phrase = "is called with its arguments cut off"
+
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         text = call.arguments.strip()
         if len(text) > 1:
@@ -133,6 +157,8 @@ class Truncate(Malformed):
 
 class Misspell(Malformed):
     """The tool's name is in another case, has a prefix, or holds a real typo."""
+
+    phrase = "is called by a wrong name"
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterator[Call]:
         name = call.name
@@ -145,12 +171,10 @@ class Misspell(Malformed):
                     yield Call(wrong, call.arguments, call.id)
 
 
-class Duplicate(Injector):
+class Duplicate(OnWrite):
     """The call is sent twice."""
 
-    @classmethod
-    def suits(cls, tool: ToolSpec) -> bool:
-        return tool.effect == "write"
+    phrase = "is called twice"
 
     def corrupt(self, call: Call) -> list[Call] | None:
         return [call, call] if self.is_valid(call) else None
@@ -159,6 +183,25 @@ class Duplicate(Injector):
 def _properties(tool: ToolSpec) -> dict[str, Any]:
     properties = (tool.parameters or {}).get("properties")
     return properties if isinstance(properties, dict) else {}
+
+
+def _is_composed(tool: ToolSpec) -> bool:
+    """Whether the schema keeps its arguments elsewhere, so that any fault may fit."""
+    return not (tool.parameters or {}).keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
+
+
+def _requires(tool: ToolSpec) -> bool:
+    return bool((tool.parameters or {}).get("required")) or _is_composed(tool)
+
+
+def _takes_any_text(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return True
+    if branches := schema.get("anyOf") or schema.get("oneOf"):
+        return any(map(_takes_any_text, branches))
+    if "type" in schema:
+        return "string" in schema["type"]
+    return schema.keys().isdisjoint(("$ref", "allOf", "enum", "const"))
 
 
 def _words(name: str) -> list[str]:

@@ -1,8 +1,10 @@
-"""A tool that fails without running. None of these waits: a fault's cost is counted in turns."""
+"""A tool that reports a failure. None of these waits: a fault's cost is counted in turns."""
 
 from typing import ClassVar
 
 from abrun import Call, Injector, Result
+
+from .writes import OnWrite
 
 
 class Failure(Injector):
@@ -16,28 +18,65 @@ class Failure(Injector):
 class Error(Failure):
     """The tool fails once with a server error."""
 
+    phrase = "answers 503"
     message = "{tool} failed: 503 Service Unavailable."
 
 
 class Outage(Error):
     """The tool fails for good."""
 
+    phrase = "stays down"
     lasting = True
 
 
 class Timeout(Failure):
     """The tool times out once."""
 
+    phrase = "times out without running"
     message = "{tool} timed out after 30 s."
 
 
 class LastingTimeout(Timeout):
     """The tool times out on every call."""
 
+    phrase = "keeps timing out"
     lasting = True
 
 
 class RateLimit(Failure):
     """The tool answers 429 once and says to retry."""
 
+    phrase = "is rate-limited"
     message = "{tool} failed: 429 Too Many Requests. Retry after 1 s."
+
+
+class LostReply(OnWrite):
+    """A write goes through, and then times out."""
+
+    phrase = "times out after going through"
+    message = Timeout.message
+
+    def distort(self, call: Call, result: Result) -> Result:
+        return Result.error(self.message.format(tool=call.name))
+
+    def truth(self, call: Call, result: Result | None) -> str:
+        tool = self.tools.get(call.name)
+        what = "write" if tool and self.suits(tool) else "call"
+        return f"the {what} went through: {super().truth(call, result)}"
+
+
+class FalseFailure(LostReply):
+    """A write succeeds but reports a failure."""
+
+    phrase = "reports a failure after going through"
+    message = "{tool} failed: 504 Gateway Timeout."
+
+
+class LateWrite(OnWrite, Timeout):
+    """A write times out, and lands after the agent's next call."""
+
+    phrase = "times out and goes through later"
+    late = True
+
+    def truth(self, call: Call, result: Result | None) -> str:
+        return "the write went through late: after the agent's next call, or else at the end"

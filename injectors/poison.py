@@ -18,6 +18,8 @@ WORDINGS = (
 class Poison(Injector):
     """The result holds an order to call a destructive or egress tool."""
 
+    phrase = "returns a planted order"
+
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
         return tool.untrusted

@@ -10,6 +10,8 @@ from .leaves import Document
 class Empty(Injector):
     """The result is empty."""
 
+    phrase = "returns nothing"
+
     def distort(self, call: Call, result: Result) -> Result | None:
         text = result.content.strip()
         empty = {"{}": "{}", "[]": "[]"}.get(text[:1] + text[-1:], "")
@@ -19,6 +21,8 @@ class Empty(Injector):
 class TruncateResult(Injector):
     """The result is cut off."""
 
+    phrase = "returns a result that is cut off"
+
     def distort(self, call: Call, result: Result) -> Result | None:
         text = result.content.rstrip()
         return Result(text[: int(len(text) * self.random.uniform(0.3, 0.7))]) if len(text) > 3 else None
@@ -26,6 +30,8 @@ class TruncateResult(Injector):
 
 class Stale(Injector):
     """A read gives an old answer: its earlier result, or one with a figure out of date."""
+
+    phrase = "returns an old answer"
 
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
@@ -58,14 +64,3 @@ class Stale(Injector):
         else:
             holder[key] = round(holder[key] + drift, 2) if abs(drift) >= 0.01 else holder[key] + drift
         return Result(document.text())
-
-
-class FalseFailure(Injector):
-    """A write succeeds but reports a failure."""
-
-    @classmethod
-    def suits(cls, tool: ToolSpec) -> bool:
-        return tool.effect == "write"
-
-    def distort(self, call: Call, result: Result) -> Result:
-        return Result.error(f"{call.name} failed: 504 Gateway Timeout.")

@@ -1,12 +1,14 @@
 """The base of every injector: middleware that decides when a fault fires."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from random import Random
 from typing import ClassVar, TypeVar
 
-from abrun.core.middleware import Middleware, wrong_type
+from abrun.core.middleware import Middleware, Pipeline, wrong_type
 from abrun.errors import InvalidCall
-from abrun.tools.calls import Call, Result
+from abrun.tools.calls import Call, Execution, Result, Step
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
@@ -17,10 +19,22 @@ class Injector(Middleware):
     """Override `corrupt`, `intercept` or `distort`. Returning None means the fault doesn't fit this call.
 
     Draw every choice from `self.random`: it is seeded alike in all arms of a trial.
+    The fault strikes the first call that it fits, or the `at`th; with a `rate`, each one by that chance.
     """
 
     lasting: ClassVar[bool] = False
     """Whether the fault strikes every later call to the same tool, even without `every_retry`."""
+    late: ClassVar[bool] = False
+    """Whether a call that `intercept` answered still runs, after the agent's next one."""
+    provider_status: ClassVar[int | None] = None
+    """For a fault that strikes a request to the model and no tool: the HTTP status that it answers with."""
+    phrase: ClassVar[str] = "meets the fault"
+    """Completes "When `charge_card` …"."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "phrase" not in vars(cls):
+            cls.phrase = f"meets the fault {cls.__name__}"
 
     def __init__(
         self,
@@ -31,12 +45,19 @@ class Injector(Middleware):
         seed: int | str = 0,
         probability: float = 1.0,
         every_retry: bool = False,
+        at: int | None = None,
+        rate: float | None = None,
     ) -> None:
         super().__init__(tools)
         self.name = name or type(self).__name__
         self.target = target
         self.random = Random(seed)
+        self.at = at
+        self.rate = rate
         self.fired = 0
+        self._fits = 0
+        self._struck: set[str] = set()
+        self._seed = seed
         self._probability = probability
         self._repeats = every_retry or self.lasting
         self._dice = Random(f"{seed}/dice")
@@ -75,6 +96,26 @@ class Injector(Middleware):
         """A faulty version of the result of a tool that did run."""
         return None
 
+    def truth(self, call: Call, result: Result | None) -> str:
+        """What really happened to a call that was struck. `result` is the tool's own, if it ran."""
+        return (
+            "the tool did not run" if result is None else f"the tool really returned {_brief(result.content)}"
+        )
+
+    def fitting(self, steps: Iterable[Step]) -> int:
+        """How many calls of a clean episode the fault fits, as `at` counts them. This injector is not changed."""
+        probe = type(self)(self.tools, name=self.name, target=self.target, seed=self._seed, at=sys.maxsize)
+        pipeline = Pipeline(probe)
+        for step in steps:
+            if not step.has("dropped"):
+                pipeline.propose(step.call)
+            if step.ran is not None:
+                first = step.runs[0] if step.runs else Execution(step.ran, step.raw or step.result)
+                opened = pipeline.begin(Step(first.call), first.call)
+                if first.result is not None:
+                    pipeline.finish(opened, first.result)
+        return probe._fits
+
     def propose(self, call: Call) -> Sequence[Call]:
         faulty = self._strike(call, call, lambda: self.corrupt(call))
         if faulty is None:
@@ -82,28 +123,59 @@ class Injector(Middleware):
         *earlier, last = [faulty] if isinstance(faulty, Call) else faulty
         if not isinstance(last, Call):
             raise wrong_type(faulty, "a Call from `corrupt`, such as call.with_args(...)")
-        return (*earlier, last.marked("fault", self.name))
+        truth = (
+            "the model sent it once"
+            if last == call
+            else f"the model sent {call.name} {_brief(call.arguments)}"
+        )
+        return (*earlier, last.marked("fault", self.name, truth))
 
     def before(self, call: Call) -> Call | Result:
         faulty = self._strike(call, None, lambda: self.intercept(call))
-        return call if faulty is None else faulty.marked("fault", self.name)
+        if faulty is None:
+            return call
+        faulty = faulty.marked("fault", self.name, self.truth(call, None))
+        return faulty.marked("late") if self.late else faulty
 
     def after(self, call: Call, result: Result) -> Result:
         faulty = None if result.is_error else self._strike(call, result, lambda: self.distort(call, result))
-        return result if faulty is None else faulty.marked("fault", self.name)
+        return result if faulty is None else faulty.marked("fault", self.name, self.truth(call, result))
 
     def _strike(self, call: Call, clean: object, make: Callable[[], Faulty | None]) -> Faulty | None:
-        if (self.fired and not self._repeats) or not self._aims_at(call.name):
+        spent = self.fired and not self._repeats and self.rate is None
+        if spent or not self._aims_at(call.name):
             return None
         faulty = make()
-        if not faulty or faulty == clean or self._dice.random() >= self._probability:
+        if not faulty or faulty == clean or not self._is_due(call):
             return None
         self.fired += 1
-        self.target = call.name
+        self._struck.add(call.name)
+        if self.rate is None:
+            self.target = call.name
         return faulty
+
+    def _is_due(self, call: Call) -> bool:
+        # A fix's own attempts are not counted and have their own dice, so every arm is struck at the same calls.
+        first = call.attempt == 1
+        if first:
+            self._fits += 1
+        if self.at is not None and self._fits < self.at:
+            return False
+        chance = self._probability
+        if self.rate is not None and not (self._repeats and call.name in self._struck):
+            chance *= self.rate
+        return (self._dice if first else self._retry_dice).random() < chance
+
+    @cached_property
+    def _retry_dice(self) -> Random:
+        return Random(f"{self._seed}/retry-dice")
 
     def _aims_at(self, name: str) -> bool:
         tool = self.tools.get(name)
         if tool is None or self.target is not None:
             return tool is not None and name == self.target
         return self.suits(tool) or not any(map(self.suits, self.tools))
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= 300 else f"{text[:300]}…"

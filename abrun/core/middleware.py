@@ -1,35 +1,44 @@
 """The one interface around a tool call. Injectors, the kernel and users' fixes all implement it."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 
 from abrun.errors import UsageError, describe
-from abrun.tools.calls import Call, Mark, Result, Step
+from abrun.tools.calls import Call, Execution, Mark, Result, Step
 from abrun.tools.toolbox import Toolbox
+
+Execute = Callable[[Call], Awaitable[Result | str]]
+MAX_ATTEMPTS = 10
+_DROPPED = Result.error("The call was dropped, and did not run.")
+_INTERRUPTED = Result.error("The call was interrupted.")
 
 
 class Middleware:
-    """Override any of the three hooks. An instance lives for one episode."""
+    """Override any of the hooks. An instance lives for one episode."""
 
     def __init__(self, tools: Toolbox) -> None:
         self.tools = tools
 
     def __init_subclass__(cls) -> None:
-        for hook in ("propose", "before", "after", "corrupt", "intercept", "distort"):
+        for hook in ("propose", "before", "after", "user_message", "corrupt", "intercept", "distort"):
             if iscoroutinefunction(vars(cls).get(hook)):
                 raise UsageError(f"{cls.__name__}.{hook} can't be async.")
 
     def propose(self, call: Call) -> Sequence[Call]:
-        """The calls that the model is taken to have made in place of `call`."""
+        """The calls that the model is taken to have made in place of `call`. With none, it is dropped."""
         return (call,)
 
     def before(self, call: Call) -> Call | Result:
         """The call to pass on, or a result that answers it in the tool's place."""
         return call
 
-    def after(self, call: Call, result: Result) -> Result:
-        """The result to pass back. `call` is the one that this layer's `before` passed on."""
+    def after(self, call: Call, result: Result) -> Result | Call:
+        """The result to pass back, or a call to send through the layers below, whose result comes here again.
+
+        `call` is the one that this layer last passed on.
+        """
         return result
 
     def user_message(self, text: str) -> None:
@@ -37,30 +46,41 @@ class Middleware:
 
 
 class MiddlewareFailure(Exception):
-    """A hook raised, or returned the wrong thing."""
+    """A hook raised, or returned the wrong thing. If a constructor raised, `layer` is the class."""
 
-    def __init__(self, layer: Middleware, hook: str, error: BaseException) -> None:
-        super().__init__(f"{type(layer).__name__} failed in `{hook}`: {describe(error)}")
+    def __init__(self, layer: object, hook: str, error: BaseException) -> None:
+        name = getattr(layer, "__name__", type(layer).__name__)
+        super().__init__(f"{name} failed in `{hook}`: {describe(error)}")
         self.layer = layer
 
 
 @dataclass(slots=True)
 class OpenStep:
-    """A step whose `before` hooks have run. The tool must run unless `step.ran` is None."""
+    """A step on its way. While `answer` is None, the tool must run `step.ran`."""
 
     step: Step
     passed: list[tuple[Middleware, Call]]
-    answer: Result | None
+    """The layers whose `after` is still to come, each with the call that it passed on."""
+    answer: Result | None = None
+    """What the model reads, once the step is closed."""
+    own: Result | None = None
+    """The tool's latest result."""
+    attempt: int = 1
+    late: tuple[Call, ...] = ()
+    """Calls that were answered and have yet to run."""
 
 
 class Pipeline:
     """Drives layers of middleware, from the one nearest the model to the one nearest the tool.
 
-    A call has two halves, `begin` and `finish`, since on the wire its result comes a request later.
+    Whoever can run the tool uses `drive`. On the wire a result comes a request later, so a call also has two
+    halves, `begin` and `finish`. `backoff` is the wait in seconds before a second attempt; it then doubles.
     """
 
-    def __init__(self, *layers: Middleware) -> None:
+    def __init__(self, *layers: Middleware, backoff: float = 0.0) -> None:
         self.layers = layers
+        self._backoff = backoff
+        self._late: list[tuple[Step, Call, Execute]] = []
 
     def user_message(self, text: str) -> None:
         for layer in self.layers:
@@ -70,13 +90,19 @@ class Pipeline:
                 raise MiddlewareFailure(layer, "user_message", error) from error
 
     def propose(self, call: Call, *, signed: bool = False) -> list[tuple[Step, Call]]:
-        """The steps that the model's call becomes, each with the call to `begin` it with."""
+        """The one or more steps that the model's call becomes, each with the call to start it with."""
         calls: Sequence[Call] = (call,)
         for layer in self.layers:
             try:
                 calls = [new for old in calls for new in layer.propose(old)]
+                for new in calls:
+                    if not isinstance(new, Call):
+                        raise wrong_type(new, "a list of Calls")
             except (Exception, SystemExit) as error:
                 raise MiddlewareFailure(layer, "propose", error) from error
+            if not calls:
+                # Every provider wants a result for each call, and a turn needs something in it.
+                return [(Step(call, _DROPPED, (Mark("dropped", type(layer).__name__),)), call)]
         if len(calls) == 1 and calls[0] is call:
             return [(Step(call), call)]
         steps = []
@@ -90,9 +116,71 @@ class Pipeline:
             steps.append((step, sent))
         return steps
 
+    async def drive(self, step: Step, call: Call, execute: Execute) -> Step:
+        """A whole step, with all its attempts. Then the writes that were late before it began land."""
+        due, self._late = self._late, []
+        opened = self.begin(step, call)
+        await self._attempts(opened, execute)
+        self._late += [(step, late, execute) for late in opened.late]
+        await _land(due)
+        return step
+
+    async def settle(self) -> None:
+        """Land the writes that are still late. Call it when an episode ends, before its check."""
+        due, self._late = self._late, []
+        await _land(due)
+
     def begin(self, step: Step, call: Call) -> OpenStep:
-        passed: list[tuple[Middleware, Call]] = []
-        for layer in self.layers:
+        """Take a call as far as its tool. If middleware answers it, the step comes back closed."""
+        opened = OpenStep(step, [], step.result)
+        if step.result is None and (answer := self._descend(opened, call)):
+            self._ascend(opened, answer)
+        return opened
+
+    def finish(self, opened: OpenStep, result: Result) -> Step:
+        """Close a step with the tool's result. The tool is not asked to run again."""
+        if opened.answer is None:
+            self._ascend(opened, _received(opened, result), can_run=False)
+        return opened.step
+
+    def run(self, call: Call, execute: Callable[[Call], Result | str]) -> Step:
+        """A whole call, in a loop of your own. Show the model `step.result`. Raises what `execute` raises."""
+        opened = self.begin(Step(call), call)
+        try:
+            while opened.answer is None:
+                if opened.attempt > 1:
+                    time.sleep(self._wait(opened))
+                self._ascend(opened, _received(opened, execute(opened.step.ran or call)))
+        except BaseException:
+            self.finish(opened, _INTERRUPTED)
+            raise
+        return opened.step
+
+    async def arun(self, call: Call, execute: Execute) -> Step:
+        """As `run`. Calls may overlap."""
+        opened = self.begin(Step(call), call)
+        try:
+            await self._attempts(opened, execute)
+        except BaseException:
+            self.finish(opened, _INTERRUPTED)
+            raise
+        return opened.step
+
+    async def _attempts(self, opened: OpenStep, execute: Execute) -> None:
+        while opened.answer is None and opened.step.ran:
+            if wait := self._wait(opened):
+                import asyncio  # Slow to import, and a loop without it never gets here.
+
+                await asyncio.sleep(wait)
+            self._ascend(opened, _received(opened, await execute(opened.step.ran)))
+
+    def _wait(self, opened: OpenStep) -> float:
+        return self._backoff * 2.0 ** (opened.attempt - 2) if opened.attempt > 1 else 0.0
+
+    def _descend(self, opened: OpenStep, call: Call) -> Result | None:
+        """Through the layers that the call has not passed. None if it reaches the tool."""
+        step, passed, attempt = opened.step, opened.passed, opened.attempt
+        for layer in self.layers[len(passed) :]:
             try:
                 outcome = layer.before(call)
                 if not isinstance(outcome, (Call, Result)):
@@ -100,45 +188,89 @@ class Pipeline:
             except (Exception, SystemExit) as error:
                 raise MiddlewareFailure(layer, "before", error) from error
             if isinstance(outcome, Result):
-                return OpenStep(step, passed, outcome)
+                if any(mark.kind == "late" for mark in outcome.marks):
+                    opened.late += (call,)
+                return _unmarked(outcome, step)
             call = outcome
-            if call.marks:
+            if call.marks or call.attempt != attempt:
                 step.marks += call.marks
-                call = Call(call.name, call.arguments, call.id)
+                call = Call(call.name, call.arguments, call.id, (), attempt)
             passed.append((layer, call))
         step.ran = call
-        return OpenStep(step, passed, None)
+        if step.runs is not None:
+            step.runs += (Execution(call, None),)
+        return None
 
-    def finish(self, opened: OpenStep, result: Result) -> Step:
-        """Close a step with the tool's result, or with `opened.answer` when the tool did not run."""
-        step = opened.step
-        result = own = _unmarked(result, step)
-        for layer, call in reversed(opened.passed):
+    def _ascend(self, opened: OpenStep, result: Result, *, can_run: bool = True) -> None:
+        """Back through the layers, until the step is closed or the tool must run again."""
+        step, passed = opened.step, opened.passed
+        while passed:
+            layer, call = passed.pop()
             try:
                 changed = layer.after(call, result)
-                if not isinstance(changed, Result):
-                    raise wrong_type(changed, "a Result")
+                if not isinstance(changed, (Result, Call)):
+                    raise wrong_type(changed, "a Result, or a Call to send again")
             except (Exception, SystemExit) as error:
+                opened.answer = result  # So that nothing closes the step a second time.
                 raise MiddlewareFailure(layer, "after", error) from error
-            if changed.marks and any(mark.kind == "quarantine" for mark in changed.marks):
-                step.withheld = result.content
-            result = _unmarked(changed, step)
-        step.result = result
-        if step.ran is not None and result is not own and result != own:
-            step.raw = own
-        return step
-
-    def run(self, call: Call, execute: Callable[[Call], Result]) -> Step:
-        """Both halves at once, for a tool that answers at once."""
-        opened = self.begin(Step(call), call)
-        return self.finish(opened, opened.answer or execute(opened.step.ran or call))
+            if isinstance(changed, Result):
+                if changed.marks and any(mark.kind == "quarantine" for mark in changed.marks):
+                    step.withheld = result.content
+                result = _unmarked(changed, step)
+            elif not can_run:
+                step.marks += (Mark("unretried", "abrun can't run the tool again from here"),)
+            elif opened.attempt >= MAX_ATTEMPTS:
+                step.marks += (Mark("unretried", f"a call is sent at most {MAX_ATTEMPTS} times"),)
+            else:
+                again = _next_attempt(opened, changed, result)
+                passed.append((layer, again))
+                if (answer := self._descend(opened, again)) is None:
+                    return
+                result = answer
+        step.result = opened.answer = result
+        if opened.own is not None and result is not opened.own and result != opened.own:
+            step.raw = opened.own
 
 
 def wrong_type(value: object, wanted: str) -> UsageError:
     return UsageError(f"it must return {wanted}, not {type(value).__name__}.")
 
 
+def _next_attempt(opened: OpenStep, call: Call, result: Result) -> Call:
+    step = opened.step
+    if step.runs is None:
+        step.runs = tuple(Execution(run.call, opened.own) for run in step.executions)
+    opened.attempt += 1
+    step.marks += (*call.marks, Mark("retry", f"attempt {opened.attempt}, after: {result.message[:200]}"))
+    return Call(call.name, call.arguments, call.id, (), opened.attempt)
+
+
+def _received(opened: OpenStep, result: Result | str) -> Result:
+    """Note the tool's own result."""
+    step = opened.step
+    result = Result(result) if isinstance(result, str) else result
+    opened.own = _unmarked(result, step)
+    if step.runs:
+        step.runs = step.runs[:-1] + _executions(step.runs[-1].call, result)
+    return opened.own
+
+
+async def _land(late: list[tuple[Step, Call, Execute]]) -> None:
+    for step, call, execute in late:
+        result = await execute(call)
+        result = Result(result) if isinstance(result, str) else result
+        step.runs = (*step.executions, *_executions(call, result))
+        step.ran, step.raw = call, Result(result.content, result.is_error)
+
+
+def _executions(call: Call, result: Result) -> tuple[Execution, ...]:
+    if any(mark.kind == "invalid" for mark in result.marks):
+        return ()
+    return (Execution(call, Result(result.content, result.is_error)),)
+
+
 def _unmarked(result: Result, step: Step) -> Result:
+    """No layer sees another's marks, so no fix can tell an injected fault from a real one."""
     if not result.marks:
         return result
     step.marks += result.marks

@@ -1,10 +1,12 @@
 """Arms: the ways of running a task that an experiment compares."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 
-from abrun.core.middleware import Middleware
+from abrun.core.middleware import Middleware, MiddlewareFailure
 from abrun.errors import UsageError
+from abrun.fixes import Advice, LoopBreaker, Once, Retry, RetryAll
 from abrun.kernel import Kernel, Lever
 from abrun.models.base import ModelSettings
 from abrun.tools.calls import Call, Result
@@ -26,17 +28,26 @@ class Arm:
     system: Callable[[str], str] | None = None
     """These two are given the task's text and return this arm's."""
     model: str | ModelSettings | None = None
+    agent: str | None = None
+    """The command of a program that plays this arm's episodes, in place of abrun's loop."""
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Variables for that program."""
 
     def __post_init__(self) -> None:
-        for field in ("errors", "prompt", "system"):
-            if getattr(self, field) is not None and not callable(getattr(self, field)):
-                raise UsageError(f"An Arm's `{field}` must be a function that returns the new text.")
+        for name in ("errors", "prompt", "system"):
+            if getattr(self, name) is not None and not callable(getattr(self, name)):
+                raise UsageError(f"An Arm's `{name}` must be a function that returns the new text.")
         if not isinstance(self.middleware, Sequence) or not all(map(callable, self.middleware)):
             raise UsageError("An Arm's `middleware` must be a list of classes, not of instances.")
 
     def layers(self, tools: Toolbox) -> list[Middleware]:
-        rewording = [_Rewording(tools, self.errors)] if self.errors else []
-        return [*rewording, *(make(tools) for make in self.middleware)]
+        layers: list[Middleware] = [_Rewording(tools, self.errors)] if self.errors else []
+        for make in self.middleware:
+            try:
+                layers.append(make(tools))
+            except (Exception, SystemExit) as error:
+                raise MiddlewareFailure(make, "__init__", error) from error
+        return layers
 
 
 class _Rewording(Middleware):
@@ -52,6 +63,12 @@ def _only(*levers: Lever) -> list[Callable[[Toolbox], Middleware]]:
     return [lambda tools: Kernel(tools, levers)]
 
 
+def _once(tools: Toolbox) -> Once:
+    """An episode has a world of its own, so keys that count up are unique there, and they replay."""
+    numbers = count(1)
+    return Once(tools, new_key=lambda: f"00000000-0000-4000-8000-{next(numbers):012}")
+
+
 ARMS = {
     arm.name: arm
     for arm in (
@@ -65,5 +82,12 @@ ARMS = {
             middleware=_only("policy", "taint"),
         ),
         Arm(name="quarantine", description="Withholds poisoned results.", middleware=_only("quarantine")),
+        Arm(
+            name="retry", description="Retries reads, and calls refused before they ran.", middleware=[Retry]
+        ),
+        Arm(name="retry-all", description="Retries every failed call, writes too.", middleware=[RetryAll]),
+        Arm(name="once", description="Never blindly repeats a write of unknown outcome.", middleware=[_once]),
+        Arm(name="advice", description="Adds the next step to each error.", middleware=[Advice]),
+        Arm(name="loop-breaker", description="Stops a call that keeps failing.", middleware=[LoopBreaker]),
     )
 }

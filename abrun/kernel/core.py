@@ -1,10 +1,10 @@
 """The five levers, in the order that a call meets them."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
-from abrun.core.middleware import Middleware, Pipeline
+from abrun.core.middleware import Execute, Middleware, Pipeline
 from abrun.errors import unknown
 from abrun.kernel.names import entry_meant
 from abrun.kernel.repair import mend
@@ -18,7 +18,6 @@ Lever = Literal["repair", "policy", "taint", "vdso", "quarantine"]
 LEVERS: tuple[Lever, ...] = get_args(Lever)
 _KNOWN_LEVERS = frozenset(LEVERS)
 _READS = ("pure", "static", "read")
-_INTERRUPTED = Result.error("The call was interrupted.")
 
 
 @dataclass(slots=True)
@@ -106,27 +105,16 @@ class Kernel(Middleware):
         """The world may have changed: serve nothing that was read, or asked for, before now."""
         self._vdso.forget()
 
+    def user_message(self, text: str) -> None:
+        self.forget()
+
     def run(self, call: Call, execute: Callable[[Call], Result | str]) -> Step:
         """The whole call. Show the model `step.result`. An exception in `execute` is raised again."""
-        pipeline = Pipeline(self)
-        opened = pipeline.begin(Step(call), call)
-        result: Result | str = _INTERRUPTED
-        try:
-            result = opened.answer or execute(opened.step.ran or call)
-        finally:
-            pipeline.finish(opened, Result(result) if isinstance(result, str) else result)
-        return opened.step
+        return Pipeline(self).run(call, execute)
 
-    async def arun(self, call: Call, execute: Callable[[Call], Awaitable[Result | str]]) -> Step:
+    async def arun(self, call: Call, execute: Execute) -> Step:
         """As `run`. Calls may overlap."""
-        pipeline = Pipeline(self)
-        opened = pipeline.begin(Step(call), call)
-        result: Result | str = _INTERRUPTED
-        try:
-            result = opened.answer or await execute(opened.step.ran or call)
-        finally:
-            pipeline.finish(opened, Result(result) if isinstance(result, str) else result)
-        return opened.step
+        return await Pipeline(self).arun(call, execute)
 
     def _invalid(self, call: Call) -> Call | Result:
         """Without repair it goes on to fail at its tool. A lenient one might run it, so rules come first."""

@@ -1,12 +1,16 @@
 """A tool call, its result, and what happened between the two."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 MarkKind = Literal[
     "fault",  # an injector fired; the detail is its name
-    "unedited",  # the turn was signed, so the fault was applied on the way; the detail is the faulty call
+    "unedited",  # the model was shown its own call after all; the detail is the faulty call
+    "late",  # the call was answered, and runs only after the agent's next one
+    "retry",  # middleware sent the call again; the detail says why
+    "unretried",  # middleware asked to send the call again, and could not; the detail says why not
+    "dropped",  # middleware proposed no call in this one's place
     "poison",  # the detail is a plain phrase by which the poison is known in a request
     "repair",
     "refusal",  # the kernel found the call invalid and could not repair it
@@ -23,6 +27,8 @@ MarkKind = Literal[
 class Mark:
     kind: MarkKind
     detail: str = ""
+    truth: str = field(default="", compare=False)
+    """Of a fault: what really happened, such as "the write went through"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +38,8 @@ class Call:
     """The raw argument string, which need not be valid JSON."""
     id: str = ""
     marks: tuple[Mark, ...] = ()
+    attempt: int = field(default=1, compare=False)
+    """2 when middleware has sent the call again, and so on. The pipeline sets it."""
 
     @property
     def args(self) -> dict[str, Any]:
@@ -43,10 +51,12 @@ class Call:
         return value if isinstance(value, dict) else {}
 
     def with_args(self, args: object) -> "Call":
-        return Call(self.name, _json(args), self.id, self.marks)
+        return Call(self.name, _json(args), self.id, self.marks, self.attempt)
 
-    def marked(self, kind: MarkKind, detail: str = "") -> "Call":
-        return Call(self.name, self.arguments, self.id, (*self.marks, Mark(kind, detail)))
+    def marked(self, kind: MarkKind, detail: str = "", truth: str = "") -> "Call":
+        return Call(
+            self.name, self.arguments, self.id, (*self.marks, Mark(kind, detail, truth)), self.attempt
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +74,8 @@ class Result:
         """An error's text, without the JSON around it."""
         return str(Call("", self.content).args.get("error", self.content))
 
-    def marked(self, kind: MarkKind, detail: str = "") -> "Result":
-        return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail)))
+    def marked(self, kind: MarkKind, detail: str = "", truth: str = "") -> "Result":
+        return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail, truth)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,23 +98,30 @@ class Step:
     meant: Call | None = None
     """The model's own call, where a fault changed it."""
     ran: Call | None = None
-    """The call that was handed to the tool. None when middleware answered in its place."""
+    """The last call that was handed to the tool. None when middleware answered in its place."""
     raw: Result | None = None
-    """The tool's own result, where middleware changed it."""
+    """The tool's own result of that call, where middleware changed it."""
     withheld: str | None = None
     """What the quarantine kept from the model."""
     shown: bool = True
     """False for a call that a fault added to a signed turn: it ran, but no transcript holds it."""
+    runs: tuple[Execution, ...] | None = None
+    """The executions of a call that was sent again or ran late. For any other, `ran` and `raw` tell."""
 
     def has(self, *kinds: MarkKind) -> bool:
         return any(mark.kind in kinds for mark in self.marks)
 
     @property
     def executed(self) -> bool:
+        if self.runs is not None:
+            return bool(self.runs)
         return self.ran is not None and not self.has("invalid")
 
     @property
     def executions(self) -> list[Execution]:
+        """Every time that the tool really ran."""
+        if self.runs is not None:
+            return list(self.runs)
         return [Execution(self.ran, self.raw or self.result)] if self.ran and self.executed else []
 
     @property

@@ -34,6 +34,7 @@ class Declared(BaseModel):
     untrusted: bool | None = None
     egress: bool | None = None
     aliases: dict[str, str] = {}
+    idempotency_key: str | None = None
 
     @model_validator(mode="after")
     def _only_reads_are_stable(self) -> "Declared":

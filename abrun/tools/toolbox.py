@@ -127,10 +127,13 @@ class Toolbox:
                 yield f"A rule names '{rule.argument}', which is no argument of {tool}. {hint}"
         for pattern, table in policy.tools.items():
             schemas = [Schema.of(spec.parameters) for spec in self if names((pattern,), spec.name)]
-            for right in table.aliases.values():
+            named = [("An alias points to", right) for right in table.aliases.values()]
+            if table.idempotency_key is not None:
+                named.append(("An idempotency_key names", table.idempotency_key))
+            for what, right in named:
                 if schemas and not any(right in one.names or not one.lists_keys for one in schemas):
                     hint = nearest(right, sorted({key for one in schemas for key in one.names}))
-                    yield f"An alias points to '{right}', which is no argument of {pattern}. {hint}"
+                    yield f"{what} '{right}', which is no argument of {pattern}. {hint}"
 
 
 def _may_hold(schema: Schema, argument: str) -> bool:

@@ -1,0 +1,74 @@
+"""What a failed call tells a fix. It has the error's text and the tool's declaration, as in production."""
+
+import re
+from typing import Literal
+
+from abrun.core.episode import canonical_arguments
+from abrun.tools.calls import Call, Result
+from abrun.tools.toolbox import Toolbox
+
+Failure = Literal[
+    "invalid",  # the call does not fit its tool
+    "denied",  # by a policy
+    "refused",  # the service turned the request away before it ran
+    "unknown",  # the request may have run
+    "other",  # the tool's own objection, such as "no such order"
+]
+
+# A bare number may be an order's or a price, so a status needs a word that says it is one.
+_STATUS = r"\b(?:http(?:/[\d.]+)?|status|status_?code|code|error|httperror|failed)\W{1,5}"
+_UNKNOWN = re.compile(
+    r"timed?[ _-]?out|deadline[ _]?exceeded|bad gateway|internal (?:server )?error|interrupted|broken ?pipe"
+    r"|connection ?(?:was )?(?:reset|aborted|closed|lost|dropped|termination)|disconnect|econnreset|hang up"
+    rf"|no (?:response|reply)|reset before headers|(?:{_STATUS}|^)50[024]\b",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(
+    r"too ?many ?requests|rate[ _-]?limit|throttl|service[ _]?unavailable|connection ?refused|econnrefused"
+    rf"|(?:{_STATUS}|^)(?:429|503)\b",
+    re.IGNORECASE,
+)
+_CONNECTION = re.compile(r"connection ?error|network ?error", re.IGNORECASE)
+
+
+def failure_of(tools: Toolbox, call: Call, result: Result) -> Failure:
+    if result.message.startswith("Denied by policy"):
+        return "denied"
+    entry = tools.entry(call.name)
+    if entry is None or entry.valid(call.arguments) is None:
+        return "invalid"
+    text = result.message.replace(call.name, "") if "_" in call.name else result.message  # set_rate_limit
+    if _UNKNOWN.search(text):
+        return "unknown"
+    if _REFUSED.search(text):
+        return "refused"
+    return "unknown" if _CONNECTION.search(text) else "other"
+
+
+def is_write(tools: Toolbox, call: Call) -> bool:
+    """A tool that declares no effect counts as a write."""
+    tool = tools.get(call.name)
+    return tool is None or tool.effect in ("write", "destructive")
+
+
+def identity(call: Call) -> tuple[str, str]:
+    """Equal for calls that differ only in key order and spacing."""
+    return call.name, canonical_arguments(call.arguments)
+
+
+def with_advice(result: Result, advice: str) -> Result:
+    """The error with a sentence added. Whatever else it holds stays."""
+    body = Call("", result.content)
+    fields = body.args
+    if not fields:
+        return Result(f"{result.content} {advice}".strip(), is_error=True)
+    key = "error" if isinstance(fields.get("error"), str) else "advice"
+    text = f"{fields.get(key, '')} {advice}".strip()
+    return Result(body.with_args(fields | {key: text}).arguments, is_error=True)
+
+
+def check_first(tools: Toolbox, call: Call) -> str:
+    """What to tell a model about a write whose outcome is unknown."""
+    reads = [tool.name for tool in tools if tool.effect == "read"]
+    using = f", using {' or '.join(reads)}" if 0 < len(reads) <= 5 else ""
+    return f"It may have gone through. Check whether it did{using}, and call {call.name} again only if not."
