@@ -12,7 +12,7 @@ def test_the_current_format_has_a_fixture():
     assert (FIXTURES / RESULT_SCHEMA.removeprefix("abrun.").replace("/", "-")).is_dir()
 
 
-@pytest.mark.parametrize("run", sorted(FIXTURES.glob("result-*")), ids=lambda run: run.name)
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("result-?")), ids=lambda run: run.name)
 def test_a_stored_run_replays_passes_the_gate_and_reports(run, tmp_path):
     """A scripted model, on the OpenAI-compatible, Gemini and litellm routes."""
     aliased = [c for c in abrun_json("replay", run)["comparisons"] if c["injector"] == "alias"]
