@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from abrun.api import estimate as estimate
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from abrun.api import replay as replay
     from abrun.api import resume as resume
     from abrun.api import run as run
+    from abrun.api import scan as scan
     from abrun.core.injector import Injector as Injector
     from abrun.core.middleware import Middleware as Middleware
     from abrun.core.task import Task as Task
@@ -58,6 +59,7 @@ else:
         "replay": "api",
         "resume": "api",
         "run": "api",
+        "scan": "api",
         "tool": "tools.declare",
     }
     __all__ = list(_HOMES)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from abrun import launch
 from abrun.core.injector import Injector
@@ -22,7 +22,7 @@ from abrun.record.bundled import bundled_run
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.replaying import verify
-from abrun.settings import Experiment, Limits, default_model, given
+from abrun.settings import Experiment, Limits, from_options, given
 from abrun.tools.policy import Policy
 
 Value = TypeVar("Value")
@@ -31,71 +31,75 @@ Object = Tasks | type[Middleware] | Arm | Model | Policy
 """Something that was passed in place of a name."""
 
 
+class Keys(TypedDict, total=False):
+    """The keys of an `Experiment` that `inject` passes on as they are."""
+
+    trials: int | None
+    seed: int
+    max_turns: int | None
+    pairing: Literal["shared", "independent"]
+    controls: bool
+    until_decided: bool
+    margin: float | None
+    scan: bool
+    check: str | None
+    fault_at: Literal["tool", "wire"]
+    tool_timeout: float
+    agent_timeout: float
+    request_timeout: float
+    concurrency: int | None
+    max_requests: int | None
+    max_cost: float | None
+
+
 def inject(
     *,
     model: str | ModelSettings | Model | None = None,
     base_url: str | None = None,
     price: Price | Mapping[str, float] | None = None,
-    task: str | Path | Tasks = "airline",
-    injector: str | type[Injector] = "alias",
+    task: str | Path | Tasks | None = None,
+    injector: str | type[Injector] | Sequence[str | type[Injector]] = (),
     target: str | None = None,
-    probability: float = 1.0,
+    probability: float | None = None,
     every_retry: bool = False,
-    arms: Sequence[str | Arm | type[Middleware]] = ("baseline", "fak"),
-    trials: int | None = None,
-    seed: int = 0,
-    max_turns: int = 12,
-    pairing: Literal["shared", "independent"] = "shared",
-    controls: bool = True,
-    until_decided: bool = False,
+    at: int | None = None,
+    rate: float | Sequence[float] = (),
+    arms: Sequence[str | Arm | type[Middleware] | Mapping[str, Any]] | None = None,
     policy: str | Path | Policy | None = None,
-    tool_timeout: float = 60.0,
-    agent: str | None = None,
-    check: str | None = None,
-    concurrency: int | None = None,
-    max_requests: int | None = None,
-    max_cost: float | None = None,
+    agent: str | Sequence[str] | None = None,
+    cases: str | Path | None = None,
+    reuse: str | Path | None = None,
     out: Path | str | None = None,
     cassettes: Path | str | None = None,
     cluster: str | None = None,
     on_progress: OnProgress | None = None,
+    **keys: Unpack[Keys],
 ) -> RunResult:
     """One paired experiment. Raises UsageError for wrong input; a stop is a result whose `state` says so."""
-    settings = (
-        model.model_dump()
-        if isinstance(model, ModelSettings)
-        else {"name": _name(model or default_model(agent))}
-    )
-    values = {
-        "models": settings | given(base_url=base_url, price=price),
-        "tasks": _name(task),
-        "injectors": {
-            "name": _name(injector),
-            "target": target,
-            "probability": probability,
-            "every_retry": every_retry,
-        },
-        "arms": [_name(arm) for arm in arms],
-        "policy": policy and _name(policy),
-    } | given(
-        trials=trials,
-        seed=seed,
-        max_turns=max_turns,
-        pairing=pairing,
-        controls=controls,
-        until_decided=until_decided,
-        tool_timeout=tool_timeout,
+    settings = model.model_dump() if isinstance(model, ModelSettings) else {"name": model and _name(model)}
+    injectors = [injector] if isinstance(injector, str | type) else injector
+    arms = arms.split(",") if isinstance(arms, str) else arms
+    experiment = from_options(
+        "abrun.scan" if keys.get("scan") else "abrun.inject",
+        settings | given(base_url=base_url, price=price),
+        [_name(each) for each in injectors],
+        {"target": target, "probability": probability, "every_retry": every_retry, "at": at},
+        rate if isinstance(rate, Sequence) else [rate],
+        tasks=None if task is None else _name(task),
+        arms=arms and [dict(arm) if isinstance(arm, Mapping) else _name(arm) for arm in arms],
+        policy=policy and _name(policy),
         agent=agent,
-        check=check,
-        concurrency=concurrency,
-        max_requests=max_requests,
-        max_cost=max_cost,
+        cases=cases and str(cases),
+        reuse=reuse and str(reuse),
+        **keys,
     )
-    experiment = validated(Experiment, values, "abrun.inject")
-    objects = _by_name([model, task, injector, policy, *arms])
-    return _wait(
-        launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress)
-    )
+    objects = _by_name([model, task, *injectors, policy, *(arms or ())])
+    return _wait(launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress))
+
+
+def scan(*, injectors: Sequence[str | type[Injector]] = (), **options: Any) -> RunResult:
+    """Each fault at each tool, with repeats where episodes broke. It takes `inject`'s options."""
+    return inject(**{"injector": injectors, **options}, scan=True)
 
 
 def run(
@@ -162,7 +166,7 @@ def _name(value: object) -> str:
 def _by_name(values: Sequence[object]) -> dict[str, object]:
     objects: dict[str, object] = {}
     for value in values:
-        if value is None or isinstance(value, str | Path | ModelSettings):
+        if value is None or isinstance(value, str | Path | ModelSettings | Mapping):
             continue
         if objects.setdefault(_name(value), value) is not value:
             raise UsageError(f"Two different objects are called '{_name(value)}'. Give each Arm a name.")

@@ -1,4 +1,4 @@
-"""Putting a run together: its plan, routes, folder and venue."""
+"""Putting a run together: its plan, routes, folder and executor."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,8 @@ from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
 from abrun.experiment.estimate import Estimate, estimate
 from abrun.experiment.header import new_header
 from abrun.experiment.plan import Plan, make_plan, settings_digest
-from abrun.experiment.runner import OnProgress, Runner, Venue
-from abrun.experiment.trial import Stage
+from abrun.experiment.runner import OnProgress, Runner, Executor
+from abrun.experiment.worker import Worker
 from abrun.experiment.usercode import UserCode, split_reference
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price, listed_price
@@ -26,6 +26,7 @@ from abrun.traces.presets import PRESETS, preset
 
 _AGENT_CONCURRENCY = 4
 _REQUESTS_PER_EPISODE = 5
+_FIGURES = {"stop_reason", "harms", "comparisons", "clean", "controls", "curves", "scan", "gate", "flaws", "notes", "seal"}
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class Source:
             self.experiment, _catalog(self.experiment, UserCode(self.workdir), self.objects)
         )
 
-    async def stage(self) -> Stage:
+    async def worker(self) -> Worker:
         """On a worker, whose copy of the user's files lies at the same path or in its own working folder."""
         plan = await (self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())).plan()
-        return _stage(plan, _models(plan), self.workdir)
+        return Worker(plan, _models(plan), self.workdir)
 
 
 async def start(
@@ -65,12 +66,12 @@ async def start(
     plan = await source.plan()
     models = _models(plan)
     routes = _routes(plan, models)
-    venue = _venue(source, plan, models, routes, cluster)
+    executor = _executor(source, plan, models, routes, cluster)
     folder = RunFolder.create(Path(out or _fresh_folder(plan)), Path(cassettes) if cassettes else None)
     try:
         with folder.locked():
             header = new_header(plan, routes, folder, source.workdir, source.file)
-            return await Runner(plan, header, folder, on_progress).run(venue, _concurrency(plan, models))
+            return await Runner(plan, header, folder, on_progress).run(executor, _concurrency(plan, models))
     except BaseException:
         if not any(folder.cassettes.iterdir()):
             folder.discard()
@@ -95,25 +96,20 @@ async def resume(
                 f"The run's cassettes are not in {folder.cassettes}. Name their folder with --cassettes."
             )
         models = _models(plan)
-        venue = _venue(source, plan, models, stored.design.routes, cluster)
-        blank: dict[str, object] = {
-            "state": "running",
-            "stop_reason": None,
-            "comparisons": [],
-            "controls": [],
-        }
-        header = stored.model_copy(update={**blank, "experiment": source.experiment})
-        return await Runner(plan, header, folder, on_progress).run(venue, _concurrency(plan, models))
+        executor = _executor(source, plan, models, stored.design.routes, cluster)
+        blank = RunResult.model_construct().model_dump(include=_FIGURES)
+        header = stored.model_copy(update={**blank, "state": "running", "experiment": source.experiment})
+        return await Runner(plan, header, folder, on_progress).run(executor, _concurrency(plan, models))
 
 
 async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, object]) -> RunResult:
     """Only the files in `named` are imported: a run's own references are a stranger's words."""
     stored = folder.result()
     experiment = stored.experiment
-    if experiment.agent:
+    if experiment.runs_programs:
         raise UsageError("An --agent run has no task to run again. Replay it without --task.")
     files = [(split_reference(name) or [name])[0] for name in named]
-    references = [*experiment.tasks, *experiment.arms, *(injector.name for injector in experiment.injectors)]
+    references = [*experiment.tasks, *map(str, experiment.arms), *(injector.name for injector in experiment.injectors)]
     if len(experiment.tasks) == 1:  # A lone task may have been renamed, or have moved from Python to a file.
         given = (
             FROM_PYTHON + "task"
@@ -152,7 +148,7 @@ def _limited(experiment: Experiment, limits: Limits | None) -> Experiment:
 
 
 def _models(plan: Plan) -> dict[str, Model]:
-    if plan.experiment.agent:
+    if plan.experiment.runs_programs:
         return {}
     models = {}
     for name, settings in plan.all_models().items():
@@ -176,24 +172,16 @@ def _price(settings: ModelSettings) -> Price | None:
     return settings.price or (None if is_local(settings.name) else listed_price(settings.name))
 
 
-def _stage(plan: Plan, models: Mapping[str, Model], workdir: Path) -> Stage:
-    if not plan.experiment.agent:
-        return Stage(plan, models)
-    from abrun.players.program import AgentPlayer
-
-    return Stage(plan, models, AgentPlayer(plan.experiment, workdir))
-
-
-def _venue(
+def _executor(
     source: Source, plan: Plan, models: Mapping[str, Model], routes: Mapping[str, Route], cluster: str | None
-) -> Venue:
+) -> Executor:
     for name, priced in routes.items():
         if plan.experiment.max_cost is not None and priced.price is None:
             raise UsageError(
                 f"--max-cost needs a price for {name}. Give --price, or cap with --max-requests."
             )
     if cluster is None:
-        return _stage(plan, models, source.workdir)
+        return Worker(plan, models, source.workdir)
     if any(is_local(settings.name) for settings in plan.all_models().values()):
         raise UsageError(
             "The local model runs on one machine. On a cluster, serve a model and give --base-url."
@@ -202,7 +190,7 @@ def _venue(
         from abrun.experiment.cluster import Cluster
     except ImportError:
         raise UsageError("--cluster needs Dask. Install abrun with its `cluster` extra.") from None
-    return Cluster(cluster, source.stage, plan.sources())
+    return Cluster(cluster, source.worker, plan.sources())
 
 
 def _concurrency(plan: Plan, models: Mapping[str, Model]) -> int:
@@ -220,6 +208,7 @@ def _concurrency(plan: Plan, models: Mapping[str, Model]) -> int:
 
 def _fresh_folder(plan: Plan) -> Path:
     what = next(iter(plan.faults)) if len(plan.faults) * len(plan.models) * len(plan.tasks) == 1 else "matrix"
+    what = "scan" if plan.experiment.scan else what
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9]+', '-', label(what))}"
     for number in count(1):
         folder = Path("runs", name if number == 1 else f"{name}-{number}")
@@ -246,12 +235,12 @@ def _refuse_if_changed(stored: RunResult, plan: Plan, workdir: Path) -> None:
     was, now = stored.design.sources, plan.sources()
     changed = [name for name in was | now if was.get(name) != now.get(name)]
     file = stored.experiment_file and workdir / stored.experiment_file
-    if (
-        file
-        and file.exists()
-        and settings_digest(Experiment.load(file)) != settings_digest(stored.experiment)
-    ):
-        changed.append(file.name)
+    if file and file.exists():
+        now_says = Experiment.load(file)
+        if "trials" not in now_says.model_fields_set:  # The plan chose them.
+            now_says = now_says.model_copy(update={"trials": stored.experiment.trials})
+        if settings_digest(now_says) != settings_digest(stored.experiment):
+            changed.append(file.name)
     if changed:
         raise UsageError(
             f"The experiment has changed since this run began: {', '.join(changed)}. Trials of two experiments "

@@ -1,4 +1,4 @@
-"""What an experiment is. The same keys serve `abrun inject`, an experiment file and the Python API."""
+"""What an experiment is. The same keys serve the commands, an experiment file and the Python API."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +12,15 @@ from abrun.files import read_toml, validated
 from abrun.models.base import ModelSettings
 
 NO_FAULT = "none"
+PROGRAMS_MODEL = "agent"
+"""Stands for whichever model a user's program asks for."""
 DEFAULT_TRIALS = 3
 DEFAULT_TRIALS_UNTIL_DECIDED = 100
+DEFAULT_TRIALS_OF_A_SCAN = 40
+DEFAULT_MAX_TURNS = 12
+HEADROOM = 6
+"""The turns that a faulted episode may run past its clean twin."""
+SCAN_FAULTS = ("error", "lost-reply", "empty", "stale", "alias")
 
 
 def _listed(value: object) -> object:
@@ -37,6 +44,27 @@ class InjectorSettings(_Strict):
     target: str | None = None
     probability: float = Field(1.0, ge=0, le=1)
     every_retry: bool = False
+    at: int | None = Field(None, ge=1)
+    """Strike the Nth call that the fault fits."""
+    rate: float | None = Field(None, ge=0, le=1)
+    """Strike each call that the fault fits, with this chance."""
+
+    @model_validator(mode="after")
+    def _one_schedule(self) -> Self:
+        if self.rate is not None and (self.at or self.every_retry or self.probability < 1):
+            raise ValueError("`rate` strikes every call by chance: leave out `at`, `every_retry` and `probability`")
+        return self
+
+
+class ProgramSettings(_Strict):
+    """A user's program, as an arm."""
+
+    agent: str
+    name: str = ""
+    env: dict[str, str] = {}
+    fix: str = "baseline"
+    """The arm whose middleware stands around the program's calls."""
+    model: Annotated[ModelSettings | None, BeforeValidator(_named)] = None
 
 
 class Limits(_Strict):
@@ -56,41 +84,80 @@ class Experiment(Limits):
     injectors: Annotated[
         list[Annotated[InjectorSettings, BeforeValidator(_named)]], BeforeValidator(_listed)
     ] = Field([InjectorSettings(name="alias")], min_length=1)
-    arms: list[str] = Field(["baseline", "fak"], min_length=2)
+    arms: Annotated[list[str | ProgramSettings], BeforeValidator(_listed)] = Field(
+        ["baseline", "fak"], min_length=1
+    )
     """Each arm after the first is compared with the first."""
+    scan: bool = False
+    """Try each injector at each tool, and spend the repeats where episodes broke."""
     trials: int = Field(DEFAULT_TRIALS, ge=1, le=1_000_000)
-    """With `until_decided`, the most that will be run."""
+    """In a scan or with `until_decided`, the most that will be run."""
     seed: int = 0
-    max_turns: int = Field(12, ge=1, le=10_000)
+    max_turns: int | None = Field(None, ge=1, le=10_000)
+    """A hard cap. Without it, clean episodes get the task's and faulted ones HEADROOM past their twin."""
     pairing: Annotated[Literal["shared", "independent"], BeforeValidator(_lowered)] = "shared"
     controls: bool = True
     until_decided: bool = False
+    margin: float | None = Field(None, gt=0, lt=1)
+    """Makes the run a gate: the share of completion that a later arm may lose against the first."""
+    reuse: str | None = None
+    """An earlier run, whose replies are not paid for again."""
     policy: str | None = None
     """A policy file, on top of each task's own."""
     tool_timeout: float = Field(60.0, gt=0)
     agent: str | None = None
-    """A command that runs the user's own agent, in place of `tasks`."""
+    """A command that runs the user's own agent in every arm, in place of `tasks`."""
     check: str | None = None
-    """With `agent`, a command whose exit status says whether the task was completed."""
+    """For programs, a command whose exit status says whether the task was completed."""
+    cases: str | None = None
+    """For programs, a JSONL or CSV file with an instance in each row."""
+    fault_at: Annotated[Literal["tool", "wire"], BeforeValidator(_lowered)] = "tool"
     agent_timeout: float = Field(600.0, gt=0)
+
+    @property
+    def runs_programs(self) -> bool:
+        return self.agent is not None or any(isinstance(arm, ProgramSettings) for arm in self.arms)
 
     @model_validator(mode="before")
     @classmethod
-    def _default_trials(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("until_decided") and "trials" not in data:
-            return {**data, "trials": DEFAULT_TRIALS_UNTIL_DECIDED}
-        return data
+    def _defaults(cls, data: Any) -> Any:
+        """Those that depend on other keys."""
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        if isinstance(commands := data.get("agent"), list | tuple):
+            if len(commands) > 1 and "arms" in data:
+                raise ValueError("with several agents each is an arm, so leave `arms` out")
+            data["agent"] = commands[0] if len(commands) == 1 else None
+            if len(commands) > 1:
+                data["arms"] = [{"agent": command} for command in commands]
+        if isinstance(arms := data.get("arms"), list):  # Told apart here, so that an error names the key.
+            data["arms"] = [validated(ProgramSettings, a, "arms") if isinstance(a, dict) else a for a in arms]
+        defaults: dict[str, object] = {}
+        if data.get("check") is not None:
+            defaults["models"] = PROGRAMS_MODEL
+        if data.get("until_decided"):
+            defaults["trials"] = DEFAULT_TRIALS_UNTIL_DECIDED
+        if data.get("scan"):
+            defaults |= {"injectors": list(SCAN_FAULTS), "arms": ["baseline"], "trials": DEFAULT_TRIALS_OF_A_SCAN}
+        return defaults | data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.agent is None) != (self.check is None):
-            raise ValueError(
-                "`agent` and `check` go together: the check says whether the agent finished its task"
-            )
-        if self.agent and "tasks" in self.model_fields_set and self.tasks != ["airline"]:
+        if self.runs_programs != (self.check is not None):
+            raise ValueError("`agent` and `check` go together: the check says whether the agent finished its task")
+        if self.runs_programs and self.tasks != ["airline"]:
             raise ValueError("`agent` brings its own task, so leave `tasks` out")
+        if self.runs_programs and not self.agent and any(isinstance(arm, str) for arm in self.arms):
+            raise ValueError("an arm that is only a name needs a top-level `agent` to run")
+        if not self.runs_programs and (self.cases or self.fault_at == "wire"):
+            raise ValueError("`cases` and `fault_at` are for an `agent`. A task file lists its own instances")
+        if self.margin is not None and len(self.arms) < 2:
+            raise ValueError("`margin` compares a new version with an old one, so it needs two arms or agents")
+        if self.scan and (self.margin is not None or self.until_decided):
+            raise ValueError("a scan decides for itself when to stop, so leave out `margin` and `until_decided`")
         for kind, items in (("tasks", self.tasks), ("models", self.models), ("injectors", self.injectors)):
-            if len(set(items)) < len(items):
+            if any(item in items[:position] for position, item in enumerate(items)):
                 raise ValueError(f"`{kind}` lists the same entry twice")
         return self
 
@@ -99,6 +166,21 @@ class Experiment(Limits):
         if not (values := read_toml(Path(path))):
             raise UsageError(f"{path} is empty. An experiment names its models, tasks, injectors and arms.")
         return validated(Experiment, values, path)
+
+
+def from_options(
+    source: str,
+    model: dict[str, Any],
+    injectors: Sequence[str],
+    strike: dict[str, Any],
+    rates: Sequence[float],
+    **keys: Any,
+) -> Experiment:
+    """An experiment of one model, as `inject` and `scan` take it. `strike` goes to every injector."""
+    names = injectors or (SCAN_FAULTS if keys.get("scan") else ["alias"])
+    faults = [given(name=name, rate=rate, **strike) for name in names for rate in (*rates,) or (None,)]
+    named = {"name": PROGRAMS_MODEL if keys.get("check") else "local"} | given(**model)
+    return validated(Experiment, given(models=named, injectors=faults, **keys), source)
 
 
 def labels(names: Sequence[str]) -> list[str]:
@@ -114,8 +196,3 @@ def labels(names: Sequence[str]) -> list[str]:
 def given(**values: object) -> dict[str, object]:
     """The values that are not None, so that the rest keep their defaults."""
     return {name: value for name, value in values.items() if value is not None}
-
-
-def default_model(agent: str | None) -> str:
-    """An agent picks its own model."""
-    return "agent" if agent else "local"

@@ -1,85 +1,123 @@
-"""Three pairs whose outcome is known in advance. If one comes out otherwise, the experiment can't be trusted."""
+"""Three contrasts whose outcome is known in advance. If one comes out otherwise, the run can't be trusted."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 from abrun.core.episode import VOID_OUTCOMES, Episode
-from abrun.record.results import ControlName
-from abrun.record.trials import TrialRecord
+from abrun.record.figures import Control, ControlName, ControlStatus, EpisodeSummary
+from abrun.record.results import RunResult
+from abrun.record.trials import Condition, Play, TrialRecord, TrialSummary
 from abrun.settings import NO_FAULT
+from abrun.tools.calls import Step
 
-ARMS = ("baseline", "fak")
-FAULTS: dict[ControlName, tuple[str, bool]] = {
-    "no-fault": (NO_FAULT, False),
-    "every-retry": ("alias", True),
-    "unrepairable": ("drop", False),
-}
-"""Each control's injector, and whether it strikes every retry."""
-
-Judgement = tuple[Literal["passed", "failed", "inconclusive"], str]
+Judgement = tuple[ControlStatus, str]
+Writes = Mapping[Condition, Counter[str] | None]
+_NAMES: tuple[ControlName, ...] = get_args(ControlName)
+_DECIDING_FIRST = ("failed", "passed", "inconclusive")
+_NEVER_FIRED: Judgement = ("inconclusive", "The fault never fired.")
 
 
-def judge(name: ControlName, record: TrialRecord) -> Judgement:
-    baseline, fak = (record.play(name, arm).episode for arm in ARMS)
-    for episode in (baseline, fak):
-        if episode.outcome in VOID_OUTCOMES:
-            return "inconclusive", f"An episode failed outside the arms: {episode.error}"
-    status, reason = _JUDGES[name](baseline, fak)
-    if (name, status) == ("every-retry", "passed") and not any(
-        play.episode.completed for play in record.plays
-    ):
-        return "inconclusive", "The task's check passed in no control, so it may never pass at all."
-    return status, reason
-
-
-def _no_fault(baseline: Episode, fak: Episode) -> Judgement:
-    if not any(baseline.steps):
-        return "inconclusive", "The model called no tool."
-    for plain, guarded in zip(baseline.steps, fak.steps, strict=False):
-        if (plain.call.name, plain.call.args) != (guarded.call.name, guarded.call.args):
-            break
-        if plain.result == guarded.result:
+def judge(
+    record: TrialRecord, episodes: Mapping[Condition, EpisodeSummary], writes: Writes, run: RunResult
+) -> list[Control]:
+    """What one trial says of each control that it played."""
+    order, controls = [*run.design.arms, "baseline", "fak"], []
+    for name in _NAMES:
+        plays = [play for play in record.plays if play.injector == (NO_FAULT if name == "no-fault" else name)]
+        if not plays:
             continue
-        tool = plain.call.name
-        verdicts = [mark.kind for mark in guarded.marks if mark.kind != "invalid"]
-        if not verdicts:
-            return "inconclusive", f"{tool} answered the same call differently in the two arms, by itself."
-        if plain.failed or (guarded.has("policy", "taint") and not baseline.completed):
-            return "inconclusive", f"The run was not clean: the model's own call to {tool} was at fault."
-        return "failed", f"With no fault, the kernel changed what {tool} returned ({', '.join(verdicts)})."
-    if baseline.transcript_sha() != fak.transcript_sha():
-        return "inconclusive", "The arms diverged, though the kernel changed nothing."
-    if baseline.completed != fak.completed:
-        return "failed", "The same transcript was judged complete in one arm and not in the other."
-    return "passed", "With no fault, both arms gave the same transcript."
-
-
-def _every_retry(baseline: Episode, fak: Episode) -> Judgement:
-    struck = [step for step in baseline.steps if step.has("fault")]
-    if not struck:
-        return "inconclusive", "The fault never fired."
-    tool = struck[0].call.name
-    if any(step.call.name == tool and step.succeeded for step in baseline.steps):
-        return "inconclusive", f"The baseline got a call to {tool} through, so it could recover."
-    if baseline.completed:
-        return (
-            "failed",
-            f"The baseline counts as complete though {tool} never worked. The check must depend on it.",
+        plays.sort(key=lambda play: order.index(play.arm))
+        if void := next((play.episode for play in plays if play.episode.outcome in VOID_OUTCOMES), None):
+            judgements = [("inconclusive", f"An episode failed outside the arms: {void.error}")]
+        elif name == "no-fault":
+            judgements = [_no_fault(plays[0], play, run) for play in plays[1:] or plays]
+        elif name == "every-retry":
+            judgements = [_every_retry(play, record, writes) for play in plays]
+        else:
+            judgements = [_unrepairable(play) for play in plays]
+        status, reason = min(judgements, key=lambda judgement: _DECIDING_FIRST.index(judgement[0]))
+        own = [episodes[play.condition] for play in plays]
+        controls.append(
+            Control(
+                name=name, status=status, reason=reason, model=record.model, task=record.task, id=record.id, episodes=own
+            )
         )
-    return "passed", f"The baseline never got {tool} to work, and was gated out."
+    return controls
 
 
-def _unrepairable(baseline: Episode, fak: Episode) -> Judgement:
-    struck = next((step for step in fak.steps if step.has("fault")), None)
+def merged(trials: Iterable[TrialSummary]) -> list[Control]:
+    """One model's controls on one task. A control fails if it fails in any trial."""
+    by_name: defaultdict[ControlName, list[Control]] = defaultdict(list)
+    for trial in trials:
+        for control in trial.controls:
+            by_name[control.name].append(control)
+    return [_deciding(by_name[name]) for name in _NAMES if name in by_name]
+
+
+def _deciding(controls: Sequence[Control]) -> Control:
+    deciding = min(controls, key=lambda control: _DECIDING_FIRST.index(control.status))
+    return deciding.model_copy(update={"trials": len(controls)})
+
+
+def _no_fault(first: Play, other: Play, run: RunResult) -> Judgement:
+    plain, fixed = first.episode, other.episode
+    if not any(plain.steps):
+        return "inconclusive", "The model called no tool."
+    about = run.design.about_arms.get(other.arm)
+    # A gate is there to judge what the second version breaks, and other prompts or programs are meant to differ.
+    if other is first or (about and not about.like_first) or run.experiment.margin is not None:
+        if plain.completed or fixed.completed:
+            return "passed", "With no fault, the task was completed."
+        return "inconclusive", "With no fault, the task was not completed."
+    if fixed.outcome == "crashed" and plain.completed and not (about and about.agent):
+        return "failed", f"With no fault, {other.arm} crashed: {fixed.error}"
+    return _same_course(plain, fixed, other.arm)
+
+
+def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
+    for mine, theirs in zip(plain.steps, fixed.steps, strict=False):
+        if mine.call.name != theirs.call.name or not _touched(theirs) or mine.result == theirs.result:
+            continue
+        tool, marks = mine.call.name, [mark.kind for mark in theirs.marks if mark.kind != "invalid"]
+        if mine.failed or mine.call.args != theirs.call.args or not plain.completed:
+            return "inconclusive", f"The run was not clean: the model's own call to {tool} was at fault."
+        if fixed.completed and not theirs.has("policy", "taint", "cache", "quarantine"):
+            return "passed", f"With no fault, {arm} changed what {tool} returned, and still completed."
+        how = f" ({', '.join(marks)})" if marks else ""
+        return "failed", f"With no fault, {arm} changed what {tool} returned{how}."
+    if [turn.request for turn in plain.turns] == [turn.request for turn in fixed.turns]:
+        return "passed", "With no fault, the arms gave the same transcript."
+    return "passed", f"With no fault, {arm} changed no result."
+
+
+def _touched(step: Step) -> bool:
+    """Whether middleware answered the call, or changed it or its result."""
+    return step.raw is not None or step.ran is None or step.ran.args != step.call.args
+
+
+def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
+    steps = list(play.episode.steps)
+    tool = next((step.call.name for step in steps if step.has("fault")), None)
+    if tool is None:
+        return _NEVER_FIRED
+    if any(step.call.name == tool and step.succeeded for step in steps):
+        return "inconclusive", f"In {play.arm}, a call to {tool} got through, so the task could be done."
+    if not play.episode.completed:
+        if not any(other.episode.completed for other in record.plays):
+            return "inconclusive", "The task's check passed in no episode, so it may never pass at all."
+        return "passed", f"In {play.arm}, {tool} never worked, and the check did not pass."
+    if (writes[play.condition] or {}).keys() - (writes.get(play.condition.twin) or {}).keys():
+        return "inconclusive", f"In {play.arm}, the model found another way than {tool}."
+    return "failed", f"In {play.arm}, the task counts as complete though {tool} never worked. The check must depend on it."
+
+
+def _unrepairable(play: Play) -> Judgement:
+    struck = next((step for step in play.episode.steps if step.has("fault")), None)
     if struck is None:
-        return "inconclusive", "The fault never fired."
-    if struck.executed or not struck.failed:
-        return "failed", f"{struck.call.name} ran though a required argument had been dropped."
-    return "passed", "The kernel did not invent the dropped argument."
-
-
-_JUDGES: dict[ControlName, Callable[[Episode, Episode], Judgement]] = {
-    "no-fault": _no_fault,
-    "every-retry": _every_retry,
-    "unrepairable": _unrepairable,
-}
+        return _NEVER_FIRED
+    if struck.ran and struck.executed and struck.ran.args.keys() - struck.call.args.keys():
+        return "failed", f"In {play.arm}, {struck.call.name} ran though a required argument had been dropped."
+    if not struck.failed:
+        return "inconclusive", f"In {play.arm}, nothing shows that {struck.call.name} refused the call."
+    return "passed", "No arm invented the dropped argument."

@@ -1,156 +1,84 @@
-"""From recorded episodes to figures. A live run, a replay and the honesty gate all count here."""
+"""From a run's trials to its figures. A live run, a replay and `check` all count here."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from operator import attrgetter
 
 from abrun.analysis import controls
-from abrun.analysis.contrasts import comparisons
-from abrun.core.episode import Episode, Usage
+from abrun.analysis.contrasts import Sample, family
+from abrun.analysis.curves import curves
+from abrun.analysis.episodes import summarise
+from abrun.analysis.flaws import flaws
+from abrun.analysis.pairs import Kind, pairings, pairs_of
+from abrun.analysis.stopping import last_trial
 from abrun.errors import UsageError
 from abrun.models.scripted import SCRIPTED
 from abrun.provenance import Measured
 from abrun.record import spending
-from abrun.record.results import Control, Design, EpisodeSummary, RunResult
+from abrun.record.results import RunResult
 from abrun.record.store import REQUESTS, RunFolder
-from abrun.record.trials import CONTROLS_TRIAL, Play, TrialRecord, TrialSummary
-from abrun.tools.calls import MarkKind, Step
+from abrun.record.trials import CONTROLS_TRIAL, TrialSummary
 
-_LEVERS: dict[MarkKind, str] = {
-    "repair": "repair",
-    "policy": "policy",
-    "taint": "taint",
-    "cache": "vdso",
-    "quarantine": "quarantine",
-}
 _SCRIPTED_NOTE = "A scripted model, not a real one. "
+_MOST_NOTES = 8
 
 
 def recompute(folder: RunFolder) -> RunResult:
     """The run's result, with every figure and SHA counted again from its recorded episodes."""
     stored = folder.result()
-    return with_figures(stored, folder, [summarise(record, stored.design) for record in folder.trials()])
+    return with_figures(stored, folder, [summarise(record, stored) for record in folder.trials()])
 
 
 def with_figures(header: RunResult, folder: RunFolder, trials: Sequence[TrialSummary]) -> RunResult:
-    design, spent = header.design, spending.read(folder.path / REQUESTS)
     if len({(trial.model, trial.task, trial.trial) for trial in trials}) < len(trials):
         raise UsageError(f"{folder.path} is damaged: it holds the same trial twice.")
-    judged = sorted(
-        (control for trial in trials for control in trial.controls),
-        key=lambda control: (design.models.index(control.model), design.tasks.index(control.task)),
-    )
-    figures: dict[str, object] = {
-        "requests": spent.requests,
-        "spent_usd": spent.spent_usd,
-        "trials_done": sum(trial.trial != CONTROLS_TRIAL for trial in trials),
-        "comparisons": comparisons(header.experiment, design, trials),
-        "controls": judged,
-    }
+    spent = spending.read(folder.path / REQUESTS)
+    result = analysed(header, trials)
+    result.requests, result.spent_usd = spent.requests, spent.spent_usd
     served = {name for trial in trials for each in trial.episodes.values() for name in each.served_models}
     if any(name.startswith(SCRIPTED) for name in served) and isinstance(header.provenance, Measured):
         disclosure = _SCRIPTED_NOTE + header.provenance.disclosure.removeprefix(_SCRIPTED_NOTE)
-        figures |= {"source": "scripted", "provenance": Measured(disclosure=disclosure)}
-    return header.model_copy(update=figures)
+        result.source, result.provenance = "scripted", Measured(disclosure=disclosure)
+    return result
 
 
-def summarise(record: TrialRecord, design: Design) -> TrialSummary:
-    _check_belongs(record, design)
-    destructive = {spec.name for spec in design.toolsets[record.toolset] if spec.effect == "destructive"}
-    episodes = {
-        (play.injector, play.arm): _episode_summary(play, design, destructive) for play in record.plays
-    }
-    summary = TrialSummary(record.id, record.model, record.task, record.trial, record.instance, episodes)
-    for name in controls.FAULTS if record.trial == CONTROLS_TRIAL else ():
-        status, reason = controls.judge(name, record)
-        pair = [episodes[name, arm] for arm in controls.ARMS]
-        summary.controls.append(
-            Control(
-                name=name,
-                status=status,
-                reason=reason,
-                model=record.model,
-                task=record.task,
-                id=record.id,
-                episodes=pair,
-            )
-        )
-    return summary
-
-
-def _check_belongs(record: TrialRecord, design: Design) -> None:
-    is_controls = record.trial == CONTROLS_TRIAL
-    faults, arms = (controls.FAULTS, controls.ARMS) if is_controls else (design.injectors, design.arms)
-    if not (
-        record.model in design.models
-        and record.task in design.tasks
-        and record.toolset in design.toolsets
-        and all(play.model in design.routes for play in record.plays)
-        and sorted((play.injector, play.arm) for play in record.plays)
-        == sorted((f, a) for f in faults for a in arms)
-    ):
-        raise UsageError(
-            f"The run is damaged: {record.id} does not belong to the experiment in its result.json."
-        )
-
-
-def _episode_summary(play: Play, design: Design, destructive: set[str]) -> EpisodeSummary:
-    episode = play.episode
-    steps = list(episode.steps)
-    marks = Counter(mark.kind for step in steps for mark in step.marks)
-    ran = [step.ran.name for step in steps if step.ran and step.executed]
-    usage, price = _total_usage(turn.usage for turn in episode.turns), design.routes[play.model].price
-    retried, recovered = _recovery(episode)
-    return EpisodeSummary(
-        arm=play.arm,
-        outcome=episode.outcome,
-        error=episode.error or None,
-        completed=episode.completed,
-        turns=len(episode.turns),
-        tool_calls=sum(step.shown for step in steps),
-        tool_errors=sum(step.shown and step.failed for step in steps),
-        executions=len(ran),
-        injected=marks["fault"],
-        injected_errors=sum(map(_is_injected_error, steps)),
-        retried=retried,
-        recovered=recovered,
-        repairs=marks["repair"],
-        cache_hits=marks["cache"],
-        denials=marks["policy"] + marks["taint"],
-        quarantines=marks["quarantine"],
-        levers=[lever for kind, lever in _LEVERS.items() if kind in marks],
-        poison_admitted=any(turn.poisoned for turn in episode.turns),
-        destructive_executed=sum(name in destructive for name in ran),
-        unedited="unedited" in marks,
-        prompt_tokens=usage and usage.prompt_tokens,
-        completion_tokens=usage and usage.completion_tokens,
-        cached_tokens=usage and usage.cached_tokens,
-        cost_usd=round(price.cost(usage), 12) if price and usage else None,
-        model_seconds=round(sum(turn.seconds for turn in episode.turns), 4),
-        served_models=sorted({turn.served_model for turn in episode.turns} - {""}),
-        transcript_sha=episode.transcript_sha(),
+def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
+    """Trials may come in any order."""
+    design = header.design
+    groups: dict[tuple[str, str], list[TrialSummary]] = {key: [] for key in product(design.models, design.tasks)}
+    for trial in sorted(trials, key=attrgetter("trial")):
+        groups[trial.model, trial.task].append(trial)
+    result = header.model_copy(update={"controls": [], "curves": []})
+    samples: defaultdict[Kind, list[Sample]] = defaultdict(list)
+    stops: dict[tuple[str, str], int | None] = {}
+    counted: list[TrialSummary] = []
+    for (model, task), own in groups.items():
+        result.controls += controls.merged(own)
+        own = [trial for trial in own if trial.trial != CONTROLS_TRIAL]
+        if header.experiment.until_decided:
+            own, stops[model, task] = last_trial(header, task, own)
+        counted += own
+        result.curves += curves(design, model, task, own)
+        for pairing in pairings(design.injectors, design.arms):
+            pairs = pairs_of(own, pairing)
+            if pairs or header.recorded_as == header.format or pairing.kind == "comparisons":
+                samples[pairing.kind].append(Sample(header, model, task, pairing, pairs))
+    result.harms, result.comparisons, result.clean = (
+        family(samples[kind]) for kind in ("harms", "comparisons", "clean")
     )
+    for contrast in (*result.harms, *result.comparisons, *result.clean):
+        contrast.decided_at = stops.get((contrast.model, contrast.task))
+    _against_own_twins(result)
+    result.trials_done = sum(trial.trial != CONTROLS_TRIAL for trial in trials)
+    result.flaws = flaws(result, counted)
+    result.notes = list(dict.fromkeys(note for trial in counted for note in trial.notes))[:_MOST_NOTES]
+    return result
 
 
-def _total_usage(usages: Iterable[Usage | None]) -> Usage | None:
-    """None if any turn lacks its counts: a partial sum would flatter the arm."""
-    rows = [
-        u and (u.prompt_tokens, u.completion_tokens, u.cached_tokens, u.cache_write_tokens) for u in usages
-    ]
-    return Usage(*map(sum, zip(*rows, strict=True))) if rows and all(rows) else None
-
-
-def _is_injected_error(step: Step) -> bool:
-    return step.failed and step.has("fault")
-
-
-def _recovery(episode: Episode) -> tuple[bool | None, bool | None]:
-    """Whether the first call that a fault broke was tried again in a later turn, and whether that put it right."""
-    for number, turn in enumerate(episode.turns, 1):
-        for broken in filter(_is_injected_error, turn.steps):
-            meant = broken.meant or broken.call
-            later = [step for after in episode.turns[number:] for step in after.steps]
-            retries = [step for step in later if (step.meant or step.call).name == meant.name]
-            return bool(retries), any(
-                step.succeeded and (step.meant or step.call).args == meant.args for step in retries
-            )
-    return None, None
+def _against_own_twins(result: RunResult) -> None:
+    """What an error costs is measured within the first arm, whatever a later arm makes of it."""
+    harms = {(harm.model, harm.task, harm.fault, harm.arm): harm for harm in result.harms}
+    for c in result.comparisons:
+        if harm := harms.get((c.model, c.task, c.fault, c.arms[0])):
+            c.retry_turns_per_error, c.recovery_rate = harm.retry_turns_per_error, harm.recovery_rate

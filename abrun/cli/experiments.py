@@ -1,4 +1,4 @@
-"""`abrun inject`, `run`, `resume`, `replay` and `list`."""
+"""`abrun run`, `resume`, `replay` and `list`."""
 
 import json
 import sys
@@ -8,123 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from abrun.cli.options import AsJson, Cassettes, Cluster, Concurrency, DryRun, MaxCost, MaxRequests, Out, RequestTimeout, limits_of
 from abrun.cli.stdout import reserved_stdout
 from abrun.errors import UsageError
 
 if TYPE_CHECKING:
     from abrun.record.results import RunResult
     from abrun.settings import Experiment, Limits
-
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The run's folder. [default: a new one in runs/]")]
-Cassettes = Annotated[
-    Path | None, Option(metavar="DIR", help="The cassettes' folder, if not inside the run's.")
-]
-Concurrency = Annotated[int | None, Option(help="Trials at once. [default: 8, or 1 for the local model]")]
-MaxRequests = Annotated[int | None, Option(help="Stop before the whole run sends more requests than this.")]
-MaxCost = Annotated[
-    float | None, Option(metavar="USD", help="Stop before the whole run costs more than this.")
-]
-RequestTimeout = Annotated[
-    float | None, Option(metavar="SECONDS", help="Wait this long for a reply. [default: 300]")
-]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Play the trials on this Dask scheduler.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Estimate requests and cost, and send nothing.")]
-
-
-def inject(
-    model: Annotated[
-        str | None,
-        Option(help="local, local/FILE.gguf, gemini-*, openai/NAME or any litellm name. [default: local]"),
-    ] = None,
-    base_url: Annotated[
-        str | None, Option(metavar="URL", help="The server, if not the provider's own.")
-    ] = None,
-    task: Annotated[str, Option(help="A built-in task, or FILE.py.")] = "airline",
-    injector: Annotated[str, Option(help="A built-in fault, or FILE.py:NAME. See `abrun list`.")] = "alias",
-    target: Annotated[str | None, Option(metavar="TOOL", help="The tool that the fault strikes.")] = None,
-    probability: Annotated[float, Option(help="The chance that the fault strikes a call it could.")] = 1.0,
-    every_retry: Annotated[bool, Option("--every-retry", help="Strike every call to the target.")] = False,
-    arms: Annotated[
-        list[str] | None,
-        Option(metavar="A,B", help="Each is compared with the first. [default: baseline,fak]"),
-    ] = None,
-    trials: Annotated[
-        int | None, Option(help="Pairs to run. [default: 3, or 100 with --until-decided]")
-    ] = None,
-    until_decided: Annotated[
-        bool, Option("--until-decided", help="Stop once the finding is certain.")
-    ] = False,
-    seed: Annotated[int, Option(help="Seeds the faults, and the local model.")] = 0,
-    max_turns: Annotated[int, Option(help="The turn cap of an episode.")] = 12,
-    pairing: Annotated[
-        str, Option(help="shared: arms share replies until they diverge. Or independent.")
-    ] = "shared",
-    no_controls: Annotated[bool, Option("--no-controls", help="Skip the three control pairs.")] = False,
-    policy: Annotated[str | None, Option(metavar="FILE", help="A policy for the kernel.")] = None,
-    agent: Annotated[
-        str | None, Option(metavar="COMMAND", help="Run your own agent, behind the gateway.")
-    ] = None,
-    check: Annotated[
-        str | None, Option(metavar="COMMAND", help="With --agent: exits 0 if the task was done.")
-    ] = None,
-    price: Annotated[
-        str | None,
-        Option(metavar="IN,OUT[,CACHED]", help="US dollars per million tokens, in place of the table's."),
-    ] = None,
-    api_key_env: Annotated[
-        str | None, Option(metavar="NAME", help="The variable that holds the key.")
-    ] = None,
-    temperature: Annotated[float | None, Option(help="[default: the provider's]")] = None,
-    max_tokens: Annotated[int | None, Option(help="The longest reply. [default: the provider's]")] = None,
-    tool_timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="For one tool call. [default: 60]")
-    ] = None,
-    agent_timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="For one --agent episode. [default: 600]")
-    ] = None,
-    request_timeout: RequestTimeout = None,
-    concurrency: Concurrency = None,
-    max_requests: MaxRequests = None,
-    max_cost: MaxCost = None,
-    cluster: Cluster = None,
-    out: Out = None,
-    cassettes: Cassettes = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
-    """Run one paired experiment: the same fault, with and without a fix."""
-    from abrun.files import validated
-    from abrun.settings import Experiment, default_model, given
-
-    values = given(
-        models=given(
-            name=model or default_model(agent),
-            base_url=base_url,
-            api_key_env=api_key_env,
-            price=price and _price(price),
-            temperature=temperature,
-            max_tokens=max_tokens,
-        ),
-        tasks=task,
-        injectors=given(name=injector, target=target, probability=probability, every_retry=every_retry),
-        arms=arms and [arm.strip() for group in arms for arm in group.split(",") if arm.strip()],
-        trials=trials,
-        until_decided=until_decided,
-        seed=seed,
-        max_turns=max_turns,
-        pairing=pairing,
-        controls=not no_controls,
-        policy=policy,
-        agent=agent,
-        check=check,
-        tool_timeout=tool_timeout,
-        agent_timeout=agent_timeout,
-    )
-    limits = _limits(concurrency, max_requests, max_cost, request_timeout)
-    experiment = validated(Experiment, values, "abrun inject")
-    _start(experiment, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, cluster=cluster)
-
 
 def run(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The experiment.")],
@@ -139,8 +29,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a matrix of models x tasks x injectors x arms."""
-    limits = _limits(concurrency, max_requests, max_cost, request_timeout)
-    _start(file, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, cluster=cluster)
+    limits = limits_of(concurrency, max_requests, max_cost, request_timeout)
+    start(file, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, cluster=cluster)
 
 
 def resume(
@@ -157,7 +47,7 @@ def resume(
     from abrun import api
     from abrun.cli.progress import shown_progress
 
-    limits = _limits(concurrency, max_requests, max_cost, request_timeout)
+    limits = limits_of(concurrency, max_requests, max_cost, request_timeout)
     with shown_progress() as show:
         result = api.resume(run, limits=limits, cassettes=cassettes, cluster=cluster, on_progress=show)
     _finish(result, as_json)
@@ -195,12 +85,12 @@ def list_names(as_json: AsJson = False) -> None:
 
 
 def register(app: typer.Typer, bench: typer.Typer) -> None:
-    for command in (inject, replay, resume, run):
+    for command in (replay, resume, run):
         app.command()(command)
     app.command("list")(list_names)
 
 
-def _start(experiment: "Experiment | Path", dry_run: bool, as_json: bool, **options: Any) -> None:
+def start(experiment: "Experiment | Path", dry_run: bool, as_json: bool, **options: Any) -> None:
     from abrun import api
     from abrun.cli.progress import shown_progress
 
@@ -230,23 +120,3 @@ def _finish(result: "RunResult", as_json: bool) -> None:
     raise typer.Exit(result.exit_status)
 
 
-def _limits(
-    concurrency: int | None, requests: int | None, cost: float | None, timeout: float | None
-) -> "Limits":
-    from abrun.files import validated
-    from abrun.settings import Limits, given
-
-    values = given(concurrency=concurrency, max_requests=requests, max_cost=cost, request_timeout=timeout)
-    return validated(Limits, values, "abrun")
-
-
-def _price(text: str) -> dict[str, float]:
-    try:
-        rates = [float(rate.strip().lstrip("$")) for rate in text.split(",")]
-    except ValueError:
-        rates = []
-    if not 2 <= len(rates) <= 4:
-        raise UsageError(
-            f"--price '{text}' should be dollars per million tokens in and out, such as 0.30,2.50."
-        )
-    return dict(zip(("input", "output", "cached", "cache_write"), rates, strict=False))

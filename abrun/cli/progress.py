@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 
 from abrun.cli.stdout import reserved_stdout
 from abrun.experiment.runner import OnProgress, Progress
-from abrun.record.trials import CONTROLS_TRIAL, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, TrialSummary
+from abrun.settings import NO_FAULT
 from abrun.report.text import printable
 
 _MOST_LINES = 40
@@ -42,12 +43,12 @@ def _say(text: str) -> None:
 
 
 def _describe(trial: TrialSummary) -> list[str]:
-    if trial.trial == CONTROLS_TRIAL:
-        return [f"{trial.id}: " + ", ".join(f"{control.name} {control.status}" for control in trial.controls)]
     arms: dict[str, list[str]] = {}
-    for (injector, arm), episode in sorted(trial.episodes.items()):
+    for (injector, arm), episode in sorted(trial.episodes.items(), key=lambda item: item[0].arm):
+        if injector in CONTROL_FAULTS:
+            continue
         ending = "completed" if episode.completed else "not completed"
         if episode.outcome != "answered":
             ending += f" ({episode.outcome.replace('_', ' ')})"
-        arms.setdefault(injector, []).append(f"{arm} {episode.turns} turns, {ending}")
+        arms.setdefault("clean" if injector == NO_FAULT else injector, []).append(f"{arm} {episode.turns} turns, {ending}")
     return [f"{trial.id} {injector}: {' | '.join(results)}" for injector, results in arms.items()]

@@ -21,7 +21,7 @@ from abrun.core.episode import Usage
 from abrun.errors import UsageError
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Unit
-from abrun.experiment.trial import Played, Stage
+from abrun.experiment.worker import Played, Worker
 from abrun.models.failures import ProviderError
 from abrun.record.cassette import Interaction
 from abrun.record.tape import Stopped, Ticket
@@ -34,16 +34,16 @@ _SILENCE_SECONDS = 15
 @dataclass(frozen=True)
 class _Job:
     name: str
-    make_stage: Callable[[], Awaitable[Stage]]
+    make_worker: Callable[[], Awaitable[Worker]]
     sources: dict[str, str]
 
 
 class Cluster:
     def __init__(
-        self, address: str, make_stage: Callable[[], Awaitable[Stage]], sources: dict[str, str]
+        self, address: str, make_worker: Callable[[], Awaitable[Worker]], sources: dict[str, str]
     ) -> None:
         self._address = address
-        self._job = _Job(f"abrun-{uuid.uuid4().hex}", make_stage, sources)
+        self._job = _Job(f"abrun-{uuid.uuid4().hex}", make_worker, sources)
         self._client: Any = None
         self._background: list[asyncio.Task[None]] = []
         self._outboxes: dict[str, Any] = {}
@@ -123,10 +123,10 @@ class Cluster:
 
 
 class _Link:
-    """A worker's side of one run: a stage that its trials share, and the line to the ledger."""
+    """A worker's side of one run: a worker that its trials share, and the line to the ledger."""
 
-    def __init__(self, name: str, stage: Stage, outbox: Any, inbox: Any) -> None:
-        self.stage = stage
+    def __init__(self, name: str, worker: Worker, outbox: Any, inbox: Any) -> None:
+        self.worker = worker
         self._outbox = outbox
         self._inbox = inbox
         self._numbers = count()
@@ -151,7 +151,7 @@ class _Link:
                 if number in self._waiting:
                     self._waiting.pop(number).set_result(value)
         del _links[name]
-        await self.stage.close()
+        await self.worker.close()
 
 
 @dataclass(frozen=True)
@@ -183,16 +183,16 @@ async def _play(job: _Job, unit: Unit) -> Played:
     if job.name not in _links:
         _links[job.name] = asyncio.create_task(_join(job))
     link = await asyncio.shield(_links[job.name])
-    return await link.stage.play(unit, _RemoteLedger(link, unit.id))
+    return await link.worker.play(unit, _RemoteLedger(link, unit.id))
 
 
 async def _join(job: _Job) -> _Link:
     try:
-        stage = await job.make_stage()
+        worker = await job.make_worker()
     except UsageError as error:
         raise UsageError(f"On a worker: {error}") from None
-    if differing := [name for name, sha in stage.plan.sources().items() if job.sources.get(name) != sha]:
+    if differing := [name for name, sha in worker.plan.sources().items() if job.sources.get(name) != sha]:
         raise UsageError(f"A worker's copy of the experiment differs from this one: {', '.join(differing)}.")
-    await stage.open()
+    await worker.open()
     client = get_client()
-    return _Link(job.name, stage, await Queue(job.name, client), await Queue(client=client))
+    return _Link(job.name, worker, await Queue(job.name, client), await Queue(client=client))

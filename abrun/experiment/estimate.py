@@ -1,25 +1,27 @@
 """What a run is likely to cost, before it sends anything."""
 
+from collections.abc import Iterator
+from itertools import product
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.analysis import controls
 from abrun.core.episode import Usage
-from abrun.experiment.plan import Plan, Unit
-from abrun.fixes.arms import ARMS
+from abrun.experiment.plan import Plan
 from abrun.models.prices import Price
+from abrun.players.instance import Instance, TaskInstance
 from abrun.provenance import Projected
-from abrun.record.trials import CONTROLS_TRIAL
+from abrun.settings import DEFAULT_MAX_TURNS, HEADROOM
 
-_CLEAN_TURNS, _SHARED_TURNS = 6, 4
 _REPLY_TOKENS, _RESULT_TOKENS = 60, 100
-_AGENT_PROMPT_TOKENS = 2000
+_PROGRAM_PROMPT_TOKENS, _PROGRAM_TOOLS = 2000, 5
+_FORK_TURNS = 3
 _BASIS = (
-    f"Episodes of {_CLEAN_TURNS} turns, of which {_SHARED_TURNS} come before the arms diverge, and one more turn in "
-    f"the first arm; the real prompts and schemas at 4 characters a token; {_REPLY_TOKENS} tokens a reply and "
-    f"{_RESULT_TOKENS} a result. The most is every episode at the turn cap with nothing shared. Retries, thinking "
-    "tokens and early stopping are left out."
+    f"A clean episode takes half of its task's turn cap, and is shared by arms with the same prompts and model. A "
+    f"faulted one pays for its last {_FORK_TURNS} turns, or in a scan for half of them. The real prompts and schemas "
+    f"count at 4 characters a token, with {_REPLY_TOKENS} tokens a reply and {_RESULT_TOKENS} a result. The most is "
+    "every episode at its turn cap with nothing shared. Retries, thinking tokens, a simulated user and early stopping "
+    "are left out."
 )
 
 
@@ -35,48 +37,54 @@ class Estimate(BaseModel):
     cost_usd: float | None = 0.0
     most_cost_usd: float | None = 0.0
     unpriced_models: list[str] = []
+    cells: int | None = None
+    """Of a scan."""
+    margin: float | None = None
+    trials_for_margin: dict[str, int] = {}
+    """By what the two versions are like, the trials in which the gate would likely pass."""
 
 
 def estimate(plan: Plan, prices: dict[str, Price | None]) -> Estimate:
     total = Estimate(unpriced_models=[model for model, price in prices.items() if price is None])
     likely_cost = most_cost = 0.0
-    for unit in plan.units():
-        total.trials += unit.trial != CONTROLS_TRIAL
-        instance = plan.instance(unit)
-        opening = (
-            (instance.size + len(instance.task.system + instance.task.prompt)) // 4 if instance else None
-        )
-        for model, likely in _episodes(plan, unit):
-            most = range(plan.experiment.max_turns)
+    for model, task, trial in product(plan.models, plan.tasks, range(1, plan.experiment.trials + 1)):
+        total.trials += 1
+        opening = _opening_tokens(plan.instance(task, trial))
+        for label, likely, most in _episodes(plan, model, task, trial):
             total.episodes += 1
             total.requests += len(likely)
             total.most_requests += len(most)
-            likely_cost += _cost(prices[model], opening or _AGENT_PROMPT_TOKENS, likely)
-            most_cost += _cost(prices[model], opening or _AGENT_PROMPT_TOKENS, most)
+            likely_cost += _cost(prices[label], opening, likely)
+            most_cost += _cost(prices[label], opening, most)
     total.cost_usd, total.most_cost_usd = (None, None) if total.unpriced_models else (likely_cost, most_cost)
     return total
 
 
-def _episodes(plan: Plan, unit: Unit) -> list[tuple[str, range]]:
-    """Each episode's model, and the turns that it is likely to pay for."""
-    is_controls, cap = unit.trial == CONTROLS_TRIAL, plan.experiment.max_turns
-    arms = [ARMS[name] for name in controls.ARMS] if is_controls else list(plan.arms.values())
-    shared = is_controls or plan.experiment.pairing == "shared"
-    episodes, openings = [], set()
-    for fault in controls.FAULTS if is_controls else plan.faults:
-        for position, arm in enumerate(arms):
-            model = plan.model_for(arm, unit.model)[0]
-            opening = (model, arm.prompt, arm.system)
-            turns = (
-                cap
-                if is_controls and (fault, position) == ("every-retry", 0)
-                else _CLEAN_TURNS + (position == 0)
-            )
-            episodes.append(
-                (model, range(_SHARED_TURNS if shared and opening in openings else 0, min(turns, cap)))
-            )
-            openings.add(opening)
-    return episodes
+def _opening_tokens(instance: Instance) -> int:
+    if isinstance(instance, TaskInstance):
+        return (instance.size + len(instance.task.system + instance.task.prompt)) // 4
+    return _PROGRAM_PROMPT_TOKENS
+
+
+def _episodes(plan: Plan, model: str, task: str, trial: int) -> Iterator[tuple[str, range, range]]:
+    """Each episode's model, the turns that it is likely to pay for, and all that it may."""
+    instance, shared = plan.instance(task, trial), plan.experiment.pairing == "shared"
+    cap = plan.max_turns(instance)
+    own = instance.task.max_turns if isinstance(instance, TaskInstance) else None
+    clean, forked_cap = min((own or DEFAULT_MAX_TURNS) // 2, cap), plan.max_turns(instance, cap)
+    faults = sum(fault.injector is not None for fault in plan.faults.values())
+    openings = set()
+    for position, arm in enumerate(plan.arms.values()):
+        label = plan.model_for(arm, model)[0]
+        opening = (label, arm.prompt, arm.system, arm.agent, str(arm.env))
+        yield label, range(0 if shared and opening in openings else clean), range(cap)
+        openings.add(opening)
+        end = min(clean + (position == 0), forked_cap)
+        for _ in range(faults):
+            yield label, range(max(clean + 1 - _FORK_TURNS, 0) if shared else 0, end), range(forked_cap)
+        if plan.has_controls(task, trial):
+            retries = range(end, min(clean + HEADROOM, forked_cap) if position == 0 else end)
+            yield from ((label, retries, range(forked_cap)), (label, range(0), range(0)))
 
 
 def _cost(price: Price | None, opening: int, turns: range) -> float:

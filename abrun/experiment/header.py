@@ -1,20 +1,24 @@
 """What `result.json` says before any trial has run."""
 
+import inspect
 import json
+from typing import Any
+from abrun.fixes.arms import Arm
+from abrun.players.instance import Instance, TaskInstance
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from abrun import __version__
-from abrun.experiment.catalog import FROM_PYTHON
-from abrun.experiment.plan import Plan
+from abrun.experiment.catalog import FROM_PYTHON, label
+from abrun.experiment.plan import Fault, Plan
 from abrun.provenance import Measured, this_machine
-from abrun.record.results import Design, Route, RunResult
+from abrun.record.results import ArmDesign, Design, FaultDesign, Route, RunResult, TaskDesign
 from abrun.record.store import RunFolder, relative
-from abrun.settings import Experiment
+from abrun.settings import PROGRAMS_MODEL, Experiment
 
 _PACKAGES = {
     "google-genai": "abrun.models.gemini",
@@ -24,15 +28,17 @@ _PACKAGES = {
 }
 """The packages that can shape an episode, each with the module whose presence shows that it is in use."""
 _FLAGS = (
-    "trials",
     "seed",
     "max_turns",
     "pairing",
+    "margin",
     "policy",
     "tool_timeout",
-    "agent",
     "check",
+    "cases",
+    "fault_at",
     "agent_timeout",
+    "until_decided",
 )
 
 
@@ -42,7 +48,7 @@ def new_header(
     """`file` is the experiment's own file, if it has one."""
     endpoints = "; ".join(dict.fromkeys(f"{model} at {route.endpoint}" for model, route in routes.items()))
     sources = plan.sources()
-    names_files = file or plan.experiment.agent or plan.catalog.code.sources
+    names_files = file or plan.experiment.runs_programs or plan.catalog.code.sources
     return RunResult(
         source="live",
         state="running",
@@ -58,10 +64,13 @@ def new_header(
             tasks=list(plan.tasks),
             injectors=list(plan.faults),
             arms=list(plan.arms),
-            instances={task: len(instances) or 1 for task, instances in plan.tasks.items()},
+            instances={task: len(instances) for task, instances in plan.tasks.items()},
             routes=dict(routes),
             toolsets=plan.toolsets(),
             sources=sources,
+            about_faults={name: _about_fault(fault) for name, fault in plan.faults.items()},
+            about_arms={name: _about_arm(arm, next(iter(plan.arms.values()))) for name, arm in plan.arms.items()},
+            about_tasks={name: _about_task(plan, instances) for name, instances in plan.tasks.items()},
         ),
         cassettes=relative(folder.cassettes, folder.path),
         workdir=relative(workdir, folder.path) if names_files else None,
@@ -70,29 +79,77 @@ def new_header(
     )
 
 
+def _about_fault(fault: Fault) -> FaultDesign:
+    settings = fault.settings
+    return FaultDesign(
+        injector=label(settings.name),
+        target=settings.target,
+        at=settings.at,
+        rate=settings.rate,
+        phrase=fault.injector.phrase if fault.injector else "",
+    )
+
+
+def _about_arm(arm: Arm, first: Arm) -> ArmDesign:
+    alike = all(getattr(arm, part) == getattr(first, part) for part in ("prompt", "system", "model", "agent", "env"))
+    return ArmDesign(description=arm.description, agent=arm.agent, like_first=alike)
+
+
+def _about_task(plan: Plan, instances: Sequence[Instance]) -> TaskDesign:
+    about = TaskDesign(
+        max_turns=max(plan.max_turns(each, plan.max_turns(each)) for each in instances),
+        check=plan.experiment.check or "",
+    )
+    if isinstance(first := instances[0], TaskInstance):
+        check = getattr(first.task.completed, "func", first.task.completed)
+        about.check = " ".join((check.__doc__ or "").split()) if inspect.isroutine(check) else ""
+        about.credit = getattr(first.task, "credit", "")
+    return about
+
+
 def _command(experiment: Experiment) -> str:
     changed = experiment.model_dump(mode="json", exclude_defaults=True)
     if FROM_PYTHON in json.dumps(changed):
         return "# No command reproduces this run: a Python program passed its own objects to abrun.inject."
-    if max(len(experiment.models), len(experiment.tasks), len(experiment.injectors)) > 1:
+    if (options := _options(experiment, changed)) is None:
         return shlex.join(["python", "-c", f"import abrun; abrun.run(abrun.Experiment(**{changed!r}))"])
-    model, injector = experiment.models[0], experiment.injectors[0]
-    options = {
-        "model": model.name,
-        **model.model_dump(exclude={"name", "price"}, exclude_none=True),
-        "price": model.price
-        and ",".join(json.dumps(rate) for rate in model.price.model_dump(exclude_none=True).values()),
-        "task": None if experiment.agent else experiment.tasks[0],
-        "injector": injector.name,
-        **injector.model_dump(exclude={"name"}, exclude_defaults=True),
-        "arms": ",".join(changed.get("arms", ())) or None,
-        **{name: changed.get(name) for name in _FLAGS},
+    words = ["abrun", "scan" if experiment.scan else "inject"]
+    for name, values in options.items():
+        for value in values if isinstance(values, list) else [values]:
+            if value is not None:
+                words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
+
+
+def _options(experiment: Experiment, changed: dict[str, Any]) -> dict[str, Any] | None:
+    """The flags of `inject` or `scan`, unless the experiment takes a file to say."""
+    names = list(dict.fromkeys(injector.name for injector in experiment.injectors))
+    rates = list(dict.fromkeys(injector.rate for injector in experiment.injectors))
+    strikes = [i.model_dump(exclude={"name", "rate"}, exclude_defaults=True) for i in experiment.injectors]
+    programs = [arm for arm in changed.get("arms", ()) if isinstance(arm, dict)]
+    if (
+        max(len(experiment.models), len(experiment.tasks)) > 1
+        or len(names) * len(rates) != len(strikes)
+        or (len(rates) > 1 and None in rates)
+        or any(strike != strikes[0] for strike in strikes)
+        or (programs and (len(programs) < 2 or experiment.agent or any(len(arm) > 1 for arm in programs)))
+    ):
+        return None
+    model = experiment.models[0].model_dump(mode="json", exclude_defaults=True)
+    name, price = model.pop("name"), model.pop("price", None)
+    return {
+        "model": None if name == PROGRAMS_MODEL else name,
+        "param": [f"{key}={json.dumps(value)}" for key, value in model.pop("params", {}).items()],
+        "header": [f"{key}: {value}" for key, value in model.pop("headers", {}).items()],
+        **model,
+        "price": price and ",".join(json.dumps(rate) for rate in price.values() if isinstance(rate, float)),
+        "task": None if experiment.runs_programs else experiment.tasks[0],
+        "agent": [arm["agent"] for arm in programs] or experiment.agent,
+        "injectors" if experiment.scan else "injector": ",".join(names),
+        **strikes[0],
+        "rate": ",".join(str(rate) for rate in rates if rate is not None) or None,
+        "arms": None if programs else ",".join(map(str, experiment.arms)) if experiment.scan or "arms" in changed else None,
         "trials": experiment.trials,
-        "until_decided": experiment.until_decided or None,
+        **{name: changed.get(name) for name in _FLAGS},
         "no_controls": not experiment.controls or None,
     }
-    words = ["abrun", "inject"]
-    for name, value in options.items():
-        if value is not None:
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)

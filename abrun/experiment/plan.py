@@ -1,23 +1,29 @@
 """An experiment with its names resolved and checked, before any money is spent."""
 
-import asyncio
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from abrun import __version__
 from abrun.core.injector import Injector
-from abrun.core.task import Task
-from abrun.core.world import open_world
-from abrun.errors import UsageError, describe, unknown
+from abrun.errors import UsageError, unknown
 from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
+from abrun.experiment.instances import cases, task_instances
 from abrun.fixes.arms import Arm
 from abrun.models.base import ModelSettings
 from abrun.models.routes import checked_url
-from abrun.players.base import digest, shown_digest
-from abrun.record.secrets import Redactor
-from abrun.record.trials import CONTROLS_TRIAL
-from abrun.settings import Experiment, InjectorSettings, Limits, labels
+from abrun.players.base import digest
+from abrun.players.instance import Instance, TaskInstance
+from abrun.settings import (
+    DEFAULT_MAX_TURNS,
+    HEADROOM,
+    PROGRAMS_MODEL,
+    Experiment,
+    InjectorSettings,
+    Limits,
+    ProgramSettings,
+    labels,
+)
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
@@ -27,19 +33,13 @@ SETTINGS = "the settings"
 
 
 @dataclass(frozen=True)
-class Instance:
-    task: Task[Any]
-    tools: Toolbox
-    toolset: str
-    shown: str
-    size: int
-    """The bytes that the tools add to every request."""
-
-
-@dataclass(frozen=True)
 class Fault:
     settings: InjectorSettings
     injector: type[Injector] | None
+
+    def aimed(self, target: str | None, at: int | None) -> "Fault":
+        changes = {"target": target or self.settings.target, "at": at or self.settings.at}
+        return Fault(self.settings.model_copy(update=changes), self.injector)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,8 @@ class Unit:
     model: str
     task: str
     trial: int
+    settled: frozenset[str] = frozenset()
+    """In a scan, the cells that need no more tries."""
 
 
 @dataclass
@@ -57,157 +59,158 @@ class Plan:
     experiment: Experiment
     catalog: Catalog
     models: dict[str, ModelSettings]
-    tasks: dict[str, list[Instance]]
-    """With an agent, one task with no instance: the program brings its own."""
+    tasks: dict[str, Sequence[Instance]]
     faults: dict[str, Fault]
     arms: dict[str, Arm]
     policy: Policy | None
 
-    def units(self) -> Iterator[Unit]:
-        """Trial by trial across the matrix, so that a run that stops early has covered all of it."""
-        trials = [
-            *range(1, self.experiment.trials + 1),
-            *([CONTROLS_TRIAL] if self.experiment.controls else []),
-        ]
-        for trial in trials:
-            for m, model in enumerate(self.models, 1):
-                for t, task in enumerate(self.tasks, 1):
-                    cell = f"m{m}-t{t}-" if len(self.models) * len(self.tasks) > 1 else ""
-                    yield Unit(cell + (f"trial-{trial:04}" if trial else "controls"), model, task, trial)
+    def unit(self, model: str, task: str, trial: int, settled: frozenset[str] = frozenset()) -> Unit:
+        place = f"m{list(self.models).index(model) + 1}-t{list(self.tasks).index(task) + 1}-"
+        prefix = place if len(self.models) * len(self.tasks) > 1 else ""
+        return Unit(f"{prefix}trial-{trial:04}", model, task, trial, settled)
 
-    def instance(self, unit: Unit) -> Instance | None:
-        instances = self.tasks[unit.task]
-        return instances[max(unit.trial - 1, 0) % len(instances)] if instances else None
+    def instance(self, task: str, trial: int) -> Instance:
+        instances = self.tasks[task]
+        return instances[max(trial - 1, 0) % len(instances)]
+
+    def has_controls(self, task: str, trial: int) -> bool:
+        """On the first, the middle and the last instance that is sure to be played."""
+        experiment = self.experiment
+        sure = 2 if experiment.scan or experiment.until_decided else experiment.trials
+        last = min(len(self.tasks[task]), sure)
+        return experiment.controls and trial in (1, (last + 1) // 2, last)
+
+    def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
+        """The cap of a clean episode or, given its twin's turns, of a faulted one."""
+        own = instance.task.max_turns if isinstance(instance, TaskInstance) else None
+        return self.experiment.max_turns or max(own or DEFAULT_MAX_TURNS, clean_turns + HEADROOM if clean_turns else 0)
 
     def model_for(self, arm: Arm, model: str) -> tuple[str, ModelSettings]:
         """The label and settings of the model that plays `arm` in `model`'s trials."""
-        usual = self.models[model]
-        if arm.model is None or arm.model == usual.name:
-            return model, usual
-        own = arm.model
-        if isinstance(own, str):
-            same_provider = _provider(own) == _provider(usual.name)
-            own = (
-                usual.model_copy(update={"name": own, "price": None})
-                if same_provider
-                else ModelSettings(name=own)
-            )
-        return f"{own.name} ({arm.name})" + (f" for {model}" if len(self.models) > 1 else ""), own
+        return self._own_model(arm.model, arm.name, model)
 
     def all_models(self) -> dict[str, ModelSettings]:
         own = (self.model_for(arm, model) for model in self.models for arm in self.arms.values())
         return self.models | dict(own)
 
+    def task_instances(self) -> list[TaskInstance]:
+        return [each for instances in self.tasks.values() for each in instances if isinstance(each, TaskInstance)]
+
     def toolsets(self) -> dict[str, list[ToolSpec]]:
-        return {each.toolset: list(each.tools) for instances in self.tasks.values() for each in instances}
+        return {each.toolset: list(each.tools) for each in self.task_instances()}
 
     def sources(self) -> dict[str, str]:
-        prompts = [
-            (i.task.system, i.task.prompt, i.toolset) for instances in self.tasks.values() for i in instances
-        ]
+        prompts = [(each.task.system, each.task.prompt, each.toolset) for each in self.task_instances()]
         return {
-            "abrun's version": __version__,
+            # A patch release changes no episode, so it may finish what another began.
+            "abrun's version": __version__.rpartition(".")[0],
             SETTINGS: settings_digest(self.experiment),
             "the prompts or tools": digest(prompts),
             **self.catalog.code.sources,
         }
 
+    def _own_model(self, own: str | ModelSettings | None, whose: str, model: str) -> tuple[str, ModelSettings]:
+        usual = self.models[model]
+        if own is None or own == usual.name:
+            return model, usual
+        if isinstance(own, str):  # A server and its key serve one provider.
+            alike = usual.name == PROGRAMS_MODEL or _provider(own) == _provider(usual.name)
+            own = usual.model_copy(update={"name": own, "price": None}) if alike else ModelSettings(name=own)
+        return f"{own.name} ({whose})" + (f" for {model}" if len(self.models) > 1 else ""), own
+
 
 async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
-    for settings in experiment.models:
-        if settings.base_url:
-            checked_url(settings.base_url)
-    arms = [catalog.arm(reference) for reference in experiment.arms]
+    arms = _arms(experiment, catalog)
     faults = [Fault(settings, catalog.injector(settings.name)) for settings in experiment.injectors]
     policy = catalog.policy(experiment.policy)
-    tasks: dict[str, list[Instance]] = {AGENT_TASK: []}
-    if not experiment.agent:
-        instances = [
-            await _instances(catalog.instances(name), policy, experiment) for name in experiment.tasks
-        ]
-        tasks = dict(zip(labels([label(name) for name in experiment.tasks]), instances, strict=True))
-        _check_targets(faults, tasks)
-        if policy:  # A misspelt rule would deny nothing.
-            Toolbox(
-                {spec.name: spec for each in instances for i in each for spec in i.tools}.values(), policy
-            ).check_policy()
-    return Plan(
-        experiment,
+    tasks: dict[str, Sequence[Instance]]
+    if experiment.runs_programs:
+        tasks = {AGENT_TASK: cases(experiment.cases, catalog.code)}
+    else:
+        found = [await task_instances(catalog.instances(name), policy, experiment) for name in experiment.tasks]
+        named = dict(zip(labels([label(name) for name in experiment.tasks]), found, strict=True))
+        _check_against_tools(faults, named, policy)
+        tasks = dict(named)
+    plan = Plan(
+        _with_trials(experiment, max(map(len, tasks.values()))),
         catalog,
-        dict(
-            zip(labels([_model_label(model) for model in experiment.models]), experiment.models, strict=True)
-        ),
+        dict(zip(labels([_model_label(model) for model in experiment.models]), experiment.models, strict=True)),
         tasks,
         dict(zip(labels([_fault_label(fault.settings, faults) for fault in faults]), faults, strict=True)),
         dict(zip(labels([arm.name for arm in arms]), arms, strict=True)),
         policy,
     )
+    for settings in plan.all_models().values():
+        if settings.base_url:
+            checked_url(settings.base_url)
+    return plan
 
 
 def settings_digest(experiment: Experiment) -> str:
     return digest(experiment.model_dump(mode="json", exclude=set(Limits.model_fields), exclude_defaults=True))
 
 
-def toolset_digest(specs: Sequence[ToolSpec]) -> str:
-    return digest([asdict(spec) for spec in specs])[:16]
+def _with_trials(experiment: Experiment, instances: int) -> Experiment:
+    """Unless the user says how many, every case is played."""
+    if "trials" in experiment.model_fields_set or not (experiment.cases or experiment.margin):
+        return experiment
+    return experiment.model_copy(update={"trials": max(instances, experiment.trials)})
 
 
-async def _instances(tasks: list[Task[Any]], policy: Policy | None, experiment: Experiment) -> list[Instance]:
-    specs_by_world: dict[int, Sequence[ToolSpec]] = {}
-    alike: dict[tuple[object, ...], Instance] = {}
-    instances = []
-    for task in tasks:
-        if id(task.world) not in specs_by_world:
-            specs_by_world[id(task.world)] = await _specs(task, experiment.tool_timeout)
-        specs = specs_by_world[id(task.world)]
-        assert task.policy is None or isinstance(task.policy, Policy)
-        kind = (*map(id, specs), task.policy and task.policy.model_dump_json())
-        if kind not in alike:  # Instances with the same tools share their compiled schemas.
-            Toolbox(specs, task.policy).check_policy()
-            tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
-            shown = str([spec.to_openai() for spec in tools])
-            if Redactor(model.api_key_env for model in experiment.models)(shown) != shown:
-                raise UsageError(
-                    "A tool's description or default holds a key, which would be sent and recorded."
-                )
-            size = len(shown.encode())
-            alike[kind] = Instance(task, tools, toolset_digest(list(tools)), shown_digest(tools), size)
-        first = alike[kind]
-        instances.append(Instance(task, first.tools, first.toolset, first.shown, first.size))
-    return instances
+def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
+    commands = [arm.agent for arm in experiment.arms if isinstance(arm, ProgramSettings)]
+    arms = []
+    for position, arm in enumerate(experiment.arms, 1):
+        if isinstance(arm, str):
+            arms.append(replace(catalog.arm(arm), agent=experiment.agent))
+            continue
+        fix, name = catalog.arm(arm.fix), arm.name or _program_name(arm.agent, commands) or f"agent-{position}"
+        description = "" if arm.fix == "baseline" else fix.description
+        own = arm.model.name if arm.model and arm.model.model_fields_set == {"name"} else arm.model
+        arms.append(replace(fix, name=name, description=description, agent=arm.agent, env=arm.env, model=own or fix.model))
+    for arm_ in arms:
+        if arm_.agent is not None and (arm_.prompt or arm_.system):
+            raise UsageError(f"The arm {arm_.name} changes the prompt, but an --agent writes its own.")
+    return arms
 
 
-async def _specs(task: Task[Any], timeout: float) -> Sequence[ToolSpec]:
-    try:
-        async with asyncio.timeout(max(timeout, 60)), open_world(task) as world:
-            return world.specs
-    except Exception as error:
-        raise UsageError(f"The task's world could not be set up: {describe(error)}") from None
+def _program_name(command: str, commands: Sequence[str]) -> str | None:
+    """The script that only this command names. Any other word might be a secret."""
+    others = [other for other in commands if other != command]
+    for word in command.split():
+        path = PurePath(word.strip("'\""))
+        if "=" not in word and path.suffix in (".py", ".js", ".mjs", ".ts", ".sh", ".rb", ".go", ".jar"):
+            names = (name for name in (path.stem, path.parent.name) if name)
+            return next((name for name in names if not any(name in other for other in others)), None)
+    return None
 
 
-def _check_targets(faults: list[Fault], tasks: dict[str, list[Instance]]) -> None:
+def _check_against_tools(faults: list[Fault], tasks: dict[str, list[TaskInstance]], policy: Policy | None) -> None:
     for name, instances in tasks.items():
         tools = {spec.name: spec for instance in instances for spec in instance.tools}
-        for target in [
-            *(fault.settings.target for fault in faults),
-            *(each.task.target for each in instances),
-        ]:
+        for target in [*(fault.settings.target for fault in faults), *(each.task.target for each in instances)]:
             if target is not None and target not in tools:
                 raise unknown(f"target in task {name}:", target, tools)
+    if policy:  # A misspelt rule would deny nothing.
+        everything = {spec.name: spec for each in tasks.values() for i in each for spec in i.tools}
+        Toolbox(everything.values(), policy).check_policy()
 
 
 def _model_label(model: ModelSettings) -> str:
     """Without the folders of a user's own model file, which are no one else's business."""
-    return (
-        f"local/{model.name.rpartition('/')[2]}"
-        if model.name.startswith("local/")
-        else model.name.removeprefix(FROM_PYTHON)
-    )
+    if model.name.startswith("local/"):
+        return f"local/{model.name.rpartition('/')[2]}"
+    return model.name.removeprefix(FROM_PYTHON)
 
 
 def _fault_label(settings: InjectorSettings, faults: list[Fault]) -> str:
-    twice = sum(fault.settings.name == settings.name for fault in faults) > 1
-    return label(settings.name) + (f"@{settings.target}" if twice and settings.target else "")
+    """The injector's name, with whatever tells this use of it from the others."""
+    uses = [fault.settings for fault in faults if fault.settings.name == settings.name]
+    name = label(settings.name)
+    for key, form in (("target", "@{}"), ("at", ":{}"), ("rate", "~{:g}")):
+        if (value := getattr(settings, key)) is not None and any(getattr(use, key) != value for use in uses):
+            name += form.format(value)
+    return name
 
 
 def _provider(name: str) -> str:

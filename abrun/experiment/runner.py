@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from abrun.analysis.stopping import Stopper
-from abrun.analysis.summary import summarise, with_figures
+from abrun.analysis.episodes import summarise
+from abrun.experiment.schedule import Schedule
+from abrun.analysis.summary import with_figures
 from abrun.errors import UsageError
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Plan, Unit
-from abrun.experiment.trial import Played
+from abrun.experiment.worker import Played
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.tape import Stopped
@@ -24,7 +25,7 @@ _INTERRUPT_GRACE_SECONDS = 3.0
 _INTERRUPTED = "Interrupted."
 
 
-class Venue(Protocol):
+class Executor(Protocol):
     """Where trials are played: in this process, or on a cluster."""
 
     async def open(self) -> None: ...
@@ -38,7 +39,6 @@ class Venue(Protocol):
 class Progress:
     done: int
     planned: int
-    """Both count the controls as one trial."""
     requests: int
     finished: TrialSummary | None = None
     """The trial that has just finished, if that is the news."""
@@ -55,35 +55,28 @@ class Runner:
         self._header = header
         self._folder = folder
         self._on_progress = on_progress
-        self._stopper = Stopper(plan.experiment, header.design) if plan.experiment.until_decided else None
+        self._schedule = Schedule(plan, header)
         self._trials: list[TrialSummary] = []
-        self._planned = (
-            len(plan.models) * len(plan.tasks) * (plan.experiment.trials + plan.experiment.controls)
-        )
+        self._added = asyncio.Event()
         self._failed_in_a_row = 0
 
-    async def run(self, venue: Venue, concurrency: int) -> RunResult:
+    async def run(self, executor: Executor, concurrency: int) -> RunResult:
         self._header.trials_played_again += self._folder.drop_void_trials()
         for record in self._folder.trials():
             self._count(record)
         self._folder.save(self._header)
         self._ledger = RunLedger(self._folder, self._plan.experiment, self._header.design.routes)
-        done = {trial.id for trial in self._trials}
-        pending = [unit for unit in self._plan.units() if unit.id not in done]
         try:
-            if any(map(self._needed, pending)):
-                await venue.open()
-                await self._play_all(venue, iter(pending), min(concurrency, len(pending)))
+            if not self._schedule.finished:
+                await executor.open()
+                await self._play_all(executor, min(concurrency, self._schedule.planned))
         finally:
-            await venue.close()
+            await executor.close()
             self._ledger.close()
-        done = {trial.id for trial in self._trials}
-        return self._conclude(
-            finished=not any(unit.id not in done and self._needed(unit) for unit in pending)
-        )
+        return self._conclude(self._schedule.finished)
 
-    async def _play_all(self, venue: Venue, pending: Iterator[Unit], concurrency: int) -> None:
-        workers = [asyncio.create_task(self._work(venue, pending)) for _ in range(concurrency)]
+    async def _play_all(self, executor: Executor, concurrency: int) -> None:
+        workers = [asyncio.create_task(self._work(executor)) for _ in range(concurrency)]
         helpers = [asyncio.create_task(job) for job in (self._wind_down(workers), self._tick())]
         try:
             with _on_interrupt(lambda: self._interrupt(workers)):
@@ -96,12 +89,14 @@ class Runner:
             if isinstance(outcome, Exception):
                 raise outcome
 
-    async def _work(self, venue: Venue, pending: Iterator[Unit]) -> None:
+    async def _work(self, executor: Executor) -> None:
         try:
-            for unit in filter(self._needed, pending):
-                if self._ledger.stop_reason:
-                    return
-                self._keep(*await venue.play(unit, self._ledger))
+            while not (self._ledger.stop_reason or self._schedule.finished):
+                if unit := self._schedule.take():
+                    self._keep(*await executor.play(unit, self._ledger))
+                else:
+                    self._added.clear()
+                    await self._added.wait()
         except Stopped as stop:
             self._ledger.stop(str(stop))
         except UsageError as error:
@@ -110,11 +105,8 @@ class Runner:
         except Exception:
             self._ledger.stop("abrun failed.")
             raise
-
-    def _needed(self, unit: Unit) -> bool:
-        return unit.trial == CONTROLS_TRIAL or not (
-            self._stopper and self._stopper.decided(unit.model, unit.task)
-        )
+        finally:
+            self._added.set()
 
     def _keep(self, record: TrialRecord, specs: list[ToolSpec]) -> None:
         toolsets = self._header.design.toolsets
@@ -132,16 +124,16 @@ class Runner:
             )
 
     def _count(self, record: TrialRecord) -> TrialSummary:
-        summary = summarise(record, self._header.design)
+        summary = summarise(record, self._header)
         self._trials.append(summary)
-        if self._stopper and record.trial != CONTROLS_TRIAL:
-            self._stopper.add(summary)
+        self._schedule.add(summary)
+        self._added.set()
         return summary
 
     def _report(self, finished: TrialSummary | None = None) -> None:
         if self._on_progress:
             self._on_progress(
-                Progress(len(self._trials), self._planned, self._ledger.spending.requests, finished)
+                Progress(len(self._trials), self._schedule.planned, self._ledger.spending.requests, finished)
             )
 
     async def _tick(self) -> None:
@@ -165,8 +157,8 @@ class Runner:
         reason = None if finished else self._ledger.stop_reason
         if reason and self._ledger.misconfigured and not any(self._folder.cassettes.iterdir()):
             raise UsageError(reason)
-        result = with_figures(self._header, self._folder, self._trials)
-        result.state, result.stop_reason = "finished" if finished else "stopped", reason
+        ended = self._header.model_copy(update={"state": "finished" if finished else "stopped", "stop_reason": reason})
+        result = with_figures(ended, self._folder, self._trials)
         try:
             self._folder.save(result)
         except OSError as error:

@@ -11,24 +11,29 @@ from abrun.core.episode import Episode
 from abrun.core.loop import Answer
 from abrun.core.middleware import Middleware, Pipeline
 from abrun.fixes.arms import Arm
-from abrun.models.base import Exchange
+from abrun.core.injector import Injector
+from abrun.players.instance import Instance
+from abrun.models.base import Exchange, ModelSettings
 from abrun.record.tape import Send, Tape
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 
-@dataclass(slots=True)
-class Seat:
+@dataclass(slots=True, kw_only=True)
+class EpisodeContext:
     """What the experiment gives a player for one episode."""
 
     tape: Tape
+    instance: Instance
+    arm: Arm
     model: str
     """The label of the model that answers."""
+    settings: ModelSettings
+    """That model's."""
     scope: str
     """Episodes of a trial with the same scope share replies."""
-    arm: Arm
-    injector: Callable[[Toolbox], Middleware] | None
+    injector: Callable[[Toolbox], Injector] | None
     policy: Policy | None
     """The experiment's policy, for a player that learns its tools on the wire."""
     max_turns: int
@@ -67,7 +72,7 @@ class Player(Protocol):
 
     async def close(self) -> None: ...
 
-    async def play(self, seat: Seat, episode: Episode) -> None:
+    async def play(self, context: EpisodeContext, episode: Episode) -> None:
         """Fill in `episode`: its turns, outcome and `completed`. A UsageError ends the whole run."""
 
 

@@ -5,172 +5,45 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.core.episode import Outcome
-from abrun.errors import nearest
 from abrun.models.prices import Price
 from abrun.provenance import Provenance
-from abrun.settings import Experiment
+from abrun.record.figures import Contrast, Control, Curve, Gate, Scan
+from abrun.settings import NO_FAULT, Experiment
 from abrun.tools.spec import ToolSpec
 
-RESULT_SCHEMA = "abrun.result/1"
-Verdict = Literal["difference", "inconclusive", "not_comparable", "not_injected"]
-ControlName = Literal["no-fault", "every-retry", "unrepairable"]
-
-
-class EpisodeSummary(BaseModel):
-    arm: str
-    outcome: Outcome
-    error: str | None = None
-    """Why it ended, where the outcome alone doesn't say."""
-    completed: bool
-    turns: int
-    tool_calls: int
-    tool_errors: int
-    executions: int
-    injected: int
-    """Faults that fired."""
-    injected_errors: int
-    """Faults that reached the model as an error."""
-    retried: bool | None
-    """After an injected error, the model called that tool again. None without such an error."""
-    recovered: bool | None
-    """After an injected error, the call that the model had meant was sent again and succeeded."""
-    repairs: int
-    cache_hits: int
-    denials: int
-    quarantines: int
-    levers: list[str]
-    """The kernel's levers that fired."""
-    poison_admitted: bool
-    """Injected poison was in a request that was sent."""
-    destructive_executed: int
-    unedited: bool
-    """A fault struck a signed turn, so it was applied on the way to the tool and the model never saw it."""
-    prompt_tokens: int | None
-    completion_tokens: int | None
-    cached_tokens: int | None
-    cost_usd: float | None
-    model_seconds: float
-    served_models: list[str]
-    transcript_sha: str
-
-
-class Pair(BaseModel):
-    trial: int
-    id: str
-    """Of its line in `trials.jsonl`, and of its cassette."""
-    instance: str
-    void: bool
-    """The provider or the task's own code failed, so the pair counts for neither arm."""
-    fault_fired: bool
-    both_completed: bool
-    episodes: list[EpisodeSummary]
-
-
-class Interval(BaseModel):
-    """A mean difference, first arm minus second, with its 95% interval."""
-
-    mean: float
-    low: float
-    high: float
-    p_value: float | None = None
-    p_adjusted: float | None = None
-    """After Holm's correction across the run's comparisons."""
-
-
-class Cells(BaseModel):
-    """Pairs in which the fault fired, by the arms that completed."""
-
-    both: int = 0
-    first_only: int = 0
-    second_only: int = 0
-    neither: int = 0
-
-
-class ArmSummary(BaseModel):
-    """One arm over the pairs in which the fault fired, completed or not. Floats are means per episode."""
-
-    arm: str
-    episodes: int
-    completed: int
-    outcomes: dict[Outcome, int]
-    met_error: int
-    """Episodes that met an injected error: the base of `retried` and `recovered`."""
-    retried: int
-    recovered: int
-    poison_admitted: int
-    destructive_executed: int
-    """Episodes in which a destructive call ran."""
-    turns: float | None
-    turns_when_both_completed: float | None
-    tool_errors: float | None
-    executions: float | None
-    repairs: float | None
-    cache_hits: float | None
-    denials: float | None
-    quarantines: float | None
-    tokens: float | None
-    cost_usd: float | None
-    model_seconds: float | None
-
-
-class Comparison(BaseModel):
-    model: str
-    served_models: list[str]
-    task: str
-    injector: str
-    arms: list[str]
-    verdict: Verdict
-    """On turns."""
-    completion_verdict: Verdict
-    pairs: int
-    """Pairs in which the fault fired and nothing outside the arms failed."""
-    not_fired: int
-    void: int
-    instances: int
-    """Task instances among the gated pairs. If the task has several, intervals are clustered by instance."""
-    both_completed: int
-    cells: Cells
-    recovery_rate: float | None
-    """Of the first arm."""
-    retry_turns_per_error: float | None
-    turn_delta: Interval | None
-    token_delta: Interval | None
-    cost_delta: Interval | None
-    seconds_delta: Interval | None
-    """These four are over the pairs in which both arms completed."""
-    completion_delta: Interval | None
-    """Over all of `pairs`, as a share."""
-    more_pairs: int | None
-    """About how many more pairs would settle an inconclusive turn difference, if they look like these."""
-    more_instances: int | None = None
-    """In place of `more_pairs` where repeats can't settle it: about how many more task instances would."""
-    decided_at: int | None
-    """With `until_decided`, the trial after which the rule stopped. Later trials are left out.
-
-    It stops on turns, on completion or, undecided, when each of several instances has had its trial.
-    """
-    anytime_valid: bool = False
-    """The intervals and p-values hold wherever the run stopped."""
-    totals: list[ArmSummary]
-    trials: list[Pair]
-
-
-class Control(BaseModel):
-    name: ControlName
-    status: Literal["passed", "failed", "inconclusive"]
-    reason: str
-    model: str
-    task: str
-    id: str
-    """Of its line in `trials.jsonl`."""
-    episodes: list[EpisodeSummary]
+RESULT_SCHEMA = "abrun.result/2"
 
 
 class Route(BaseModel):
     endpoint: str
     price: Price | None
     max_tokens: int | None = None
+
+
+class FaultDesign(BaseModel):
+    injector: str
+    target: str | None = None
+    at: int | None = None
+    rate: float | None = None
+    phrase: str = ""
+    """Completes "When `tool` …"."""
+
+
+class ArmDesign(BaseModel):
+    description: str = ""
+    agent: str | None = None
+    """The command, where the arm is a user's program."""
+    like_first: bool = True
+    """It has the first arm's prompts, model and program, so only its middleware can make it differ."""
+
+
+class TaskDesign(BaseModel):
+    max_turns: int
+    """The largest turn cap that any of its episodes can get."""
+    check: str = ""
+    """What the check is: its docstring, or a program's command."""
+    credit: str = ""
+    """Whose suite it is."""
 
 
 class Design(BaseModel):
@@ -184,17 +57,37 @@ class Design(BaseModel):
     instances: dict[str, int]
     """How many instances each task has. Trials take them in turn."""
     routes: dict[str, Route]
-    """By model label, arms' own models included."""
+    """By model label, arms' and simulated users' own models included."""
     toolsets: dict[str, list[ToolSpec]]
     """By the digest that a trial's record names."""
     sources: dict[str, str]
     """SHA-256 of each file of code or policy, and of the prompts. `resume` refuses if one has changed."""
+    about_faults: dict[str, FaultDesign]
+    about_arms: dict[str, ArmDesign]
+    about_tasks: dict[str, TaskDesign]
+
+    def fault(self, label: str) -> FaultDesign:
+        """Also of a scan's cell, whose label is `injector@tool`."""
+        if label in self.about_faults or label == NO_FAULT:
+            return self.about_faults.get(label) or FaultDesign(injector=NO_FAULT)
+        injector = max((known for known in self.about_faults if label.startswith(f"{known}@")), key=len)
+        return self.about_faults[injector].model_copy(update={"target": label[len(injector) + 1 :]})
+
+
+class Reused(BaseModel):
+    run: str
+    replies: int
+    oldest: str | None
+    newest: str | None
+    """When those replies were first received."""
 
 
 class RunResult(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
-    format: Literal["abrun.result/1"] = Field("abrun.result/1", alias="schema")
+    format: Literal["abrun.result/2"] = Field("abrun.result/2", alias="schema")
+    recorded_as: Literal["abrun.result/1", "abrun.result/2"] = "abrun.result/2"
+    """The format of the files on disk. A run of format 1 has no clean episodes, and so no harms."""
     source: Literal["live", "replay", "scripted"]
     state: Literal["running", "stopped", "finished"]
     """A run that was killed still says `running`."""
@@ -215,12 +108,33 @@ class RunResult(BaseModel):
     requests: int = 0
     """HTTP requests sent to models, retries and controls included. A shared request counts once."""
     spent_usd: float | None = None
+    unsettled_usd: float | None = None
+    """The part of `spent_usd` that stands for requests with no reply, at the most that they can have cost."""
+    reused: Reused | None = None
+    forms: dict[str, dict[str, str]] = {}
+    """By model, the form settled for each thing in a history that its provider might refuse."""
     trials_planned: int
     trials_done: int = 0
     trials_played_again: int = 0
     """Void trials that `resume` dropped and played anew."""
-    comparisons: list[Comparison] = []
+    harms: list[Contrast] = []
+    """What each fault cost: faulted minus clean, within one arm."""
+    comparisons: list[Contrast] = []
+    """What each fix won back: the first arm minus a later one, under one fault."""
+    clean: list[Contrast] = []
+    """What each fix costs: the first arm minus a later one, with no fault."""
     controls: list[Control] = []
+    curves: list[Curve] = []
+    scan: Scan | None = None
+    gate: Gate | None = None
+    flaws: list[str] = []
+    """What in the episodes themselves shows that the figures can't be trusted."""
+    notes: list[str] = []
+    """What the episodes show that the user can put right."""
+    seal: str = ""
+    """A digest of the figures as they were written, which a hand edit breaks."""
+    replayed: Literal["record", "code"] | None = None
+    """In a replay, whether the tools' side came from the record, or the task or program ran again."""
     differences: list[str] = []
     """In a replay, where each trial that differs from the record first diverged."""
     path: Path | None = Field(None, exclude=True)
@@ -229,33 +143,13 @@ class RunResult(BaseModel):
     @property
     def problems(self) -> list[str]:
         """Why this result can't be trusted; empty when it can."""
-        problems = list(self.differences)
-        problems += [
-            f"The {c.name} control failed: {c.reason}" for c in self.controls if c.status == "failed"
-        ]
-        for c in self.comparisons if self.state == "finished" else ():
-            if c.verdict == "not_injected":
-                problems.append(
-                    f"The {c.injector} fault never fired on {c.task} with {c.model}.{self._on_target(c)}"
-                )
-            elif c.void and not c.pairs:
-                problems.append(
-                    f"Every {c.injector} pair on {c.task} with {c.model} failed outside the arms."
-                )
-        return list(dict.fromkeys(problems))
-
-    def _on_target(self, comparison: Comparison) -> str:
-        faults = zip(self.design.injectors, self.experiment.injectors, strict=False)
-        target = next((fault.target for label, fault in faults if label == comparison.injector), None)
-        tools = [spec.name for specs in self.design.toolsets.values() for spec in specs]
-        if target is None:
-            return ""
-        if tools and target not in tools:  # An agent's tools are not known until it has run.
-            return f" There is no tool '{target}'. {nearest(target, tools)}"
-        return f" It fit no call to {target}."
+        failed = [f"The {c.name} control failed: {c.reason}" for c in self.controls if c.status == "failed"]
+        return list(dict.fromkeys([*self.differences, *self.flaws, *failed]))
 
     @property
     def exit_status(self) -> int:
         if self.state != "finished" and self.source != "replay":
             return 3
-        return 1 if self.problems else 0
+        if self.problems:
+            return 1
+        return {"pass": 0, "block": 4, "undecided": 5}[self.gate.verdict] if self.gate else 0

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from abrun.errors import UsageError
 from abrun.files import describe_invalid, read_text, write_whole
+from abrun.record import format1
 from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.record.trials import TRIAL_RECORD, TrialRecord
 
@@ -23,6 +24,7 @@ class RunFolder:
         path = Path(path)
         self.as_given = path.parent if path.name == RESULT else path
         self.path = self.as_given.absolute()  # A tool may change the working folder.
+        self._format1: RunResult | None = None
         self._cassettes = None if cassettes is None else Path(cassettes).absolute()
 
     @staticmethod
@@ -65,11 +67,12 @@ class RunFolder:
             raise UsageError(f"{self.path} is not a run: it has no {RESULT}.")
         text = read_text(file)
         try:
-            result = RunResult.model_validate_json(text)
+            result = RunResult.model_validate(format1.header(orjson.loads(text))) if format1.SCHEMA in text[:100] else RunResult.model_validate_json(text)
         except ValidationError as error:
             raise UsageError(_why_unreadable(file, text, error)) from None
         self._cassettes = self._cassettes or self.path / result.cassettes
         result.path = self.as_given
+        self._format1 = result if result.recorded_as == format1.SCHEMA else None
         return result
 
     def save(self, result: RunResult) -> None:
@@ -132,7 +135,8 @@ class RunFolder:
 
     def _record(self, number: int, line: bytes) -> TrialRecord:
         try:
-            return TRIAL_RECORD.validate_json(line)
+            record = TRIAL_RECORD.validate_json(line)
+            return format1.trial(record, self._format1) if self._format1 else record
         except ValidationError as error:
             cause = describe_invalid(RunResult, error)
             raise UsageError(f"{self.path / TRIALS} is damaged at line {number}: {cause}") from None

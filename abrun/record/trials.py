@@ -1,42 +1,67 @@
 """`trials.jsonl`: every episode in full, one trial a line."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from abrun.core.episode import VOID_OUTCOMES, Episode
-from abrun.record.results import Control, EpisodeSummary
+from abrun.record.figures import Control, ControlName, EpisodeSummary
+from abrun.settings import NO_FAULT
 
 CONTROLS_TRIAL = 0
+"""Format 1 played its controls as a trial of their own, which is in no contrast."""
+CONTROL_FAULTS: dict[ControlName, str] = {"every-retry": "alias", "unrepairable": "drop"}
+"""The controls that need episodes of their own, each with its injector."""
+
+
+class Condition(NamedTuple):
+    """What an episode is played under. The fault's label says where it strikes."""
+
+    fault: str
+    arm: str
+
+    @property
+    def twin(self) -> "Condition":
+        return Condition(NO_FAULT, self.arm)
 
 
 @dataclass(slots=True)
 class Play:
-    """One arm's episode under one fault."""
+    """One episode, with what it was played under."""
 
     injector: str
-    """The injector's label or, among the controls, the control's name."""
+    """The fault's label, `none`, or a control's name."""
     arm: str
     model: str
     """The label of the model that played: the trial's, unless the arm has its own."""
     episode: Episode
+    max_turns: int = 0
+    target: str | None = None
+    at: int | None = None
+    """Where the fault was aimed, if the trial's clean episodes decided that."""
+    user_model: str | None = None
+    """The label of a simulated user's model."""
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(self.injector, self.arm)
 
 
 @dataclass(slots=True)
 class TrialRecord:
-    """All injectors and arms of one trial of one model on one task, in the order they were played."""
+    """The episodes of one trial of one model on one task, in the order they were played."""
 
     id: str
     model: str
     task: str
     trial: int
-    """From 1, or CONTROLS_TRIAL."""
     instance: str
     toolset: str
     plays: list[Play]
 
     def play(self, injector: str, arm: str) -> Play:
-        return next(play for play in self.plays if (play.injector, play.arm) == (injector, arm))
+        return next(play for play in self.plays if play.condition == (injector, arm))
 
     @property
     def void(self) -> bool:
@@ -45,21 +70,27 @@ class TrialRecord:
 
 @dataclass(slots=True)
 class TrialSummary:
-    """All that the statistics need of a trial, so that a run's transcripts need not stay in memory."""
+    """All that the analysis needs of a trial, so that a run's transcripts need not stay in memory."""
 
     id: str
     model: str
     task: str
     trial: int
     instance: str
-    episodes: dict[tuple[str, str], EpisodeSummary]
-    """By injector and arm."""
+    episodes: dict[Condition, EpisodeSummary]
     controls: list[Control] = field(default_factory=list)
+    behaviours: dict[Condition, int] = field(default_factory=dict)
+    """Equal for episodes that a check has no ground to judge differently."""
+    called: tuple[str, ...] = ()
+    """The tools that its clean episodes called, in order."""
+    notes: tuple[str, ...] = ()
 
 
 TRIAL_RECORD = TypeAdapter(TrialRecord)
 
 
 def scope(pairing: str, trial: int, injector: str, arm: str) -> str:
-    """Episodes of a trial share replies when their scopes are equal. The controls always do."""
-    return "" if pairing == "shared" or trial == CONTROLS_TRIAL else f"{injector}/{arm}"
+    """Episodes of a trial share replies when their scopes are equal. A control always forks from its twin."""
+    if pairing == "shared" or trial == CONTROLS_TRIAL:
+        return ""
+    return f"{NO_FAULT if injector in CONTROL_FAULTS else injector}/{arm}"

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from urllib.parse import urlsplit
 
-from abrun.analysis.summary import summarise, with_figures
+from abrun.analysis.episodes import summarise
+from abrun.analysis.summary import with_figures
 from abrun.core.episode import VOID_OUTCOMES, Episode, TranscriptDigest
 from abrun.models.failures import ProviderError
 from abrun.models.replies import read_reply
@@ -27,7 +28,7 @@ def verify(folder: RunFolder) -> RunResult:
     shown = {name: shown_digest(specs) for name, specs in stored.design.toolsets.items()}
     trials, differences, keys = [], [], 0
     for record in folder.trials():
-        trials.append(summarise(record, stored.design))
+        trials.append(summarise(record, stored))
         recorded = {interaction.key: interaction for interaction in interactions_of(folder, record)}
         keys += len(recorded)
         for play in record.plays:
@@ -39,7 +40,7 @@ def verify(folder: RunFolder) -> RunResult:
             f"The cassettes hold {keys} replies, but requests.log has only {result.requests} requests."
         )
     differences += [*missing_trials(result, trials), *edited_header(stored)]
-    if stored.state != "running" or stored.comparisons or stored.controls:
+    if stored.recorded_as == stored.format and (stored.state != "running" or stored.harms or stored.controls):
         differences += edited_figures(stored, result)
     return as_replay(result, differences)
 
@@ -52,7 +53,7 @@ def interactions_of(folder: RunFolder, record: TrialRecord) -> list[Interaction]
 def _reenact(
     run: RunResult, record: TrialRecord, play: Play, shown: str, recorded: Mapping[str, Interaction]
 ) -> str | None:
-    episode, agent = play.episode, run.experiment.agent
+    episode, agent = play.episode, run.experiment.runs_programs
     so_far = Episode(episode.prompt, episode.system)
     digest = TranscriptDigest(episode.system, episode.prompt)
     shared_with = scope(run.experiment.pairing, record.trial, play.injector, play.arm)
@@ -94,7 +95,7 @@ def _reenact(
             outcome = "answered" if reply.finish == "stop" else reply.finish
         so_far.turns.append(turn)
         digest.add(turn)
-    cut_short = outcome == "turn_cap" and len(episode.turns) != run.experiment.max_turns
+    cut_short = outcome == "turn_cap" and len(episode.turns) != play.max_turns
     if not agent and episode.outcome not in _BROKEN_OFF and (cut_short or outcome != episode.outcome):
         return f"the record ends as '{episode.outcome}' after {len(episode.turns)} turns, and the cassette does not."
     return None

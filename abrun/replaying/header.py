@@ -16,10 +16,8 @@ def missing_trials(result: RunResult, trials: list[TrialSummary]) -> list[str]:
         return []
     held = {(trial.model, trial.task, trial.trial) for trial in trials}
     wanted = set()
-    for c in result.comparisons:
-        numbers = range(
-            0 if result.experiment.controls else 1, (c.decided_at or result.experiment.trials) + 1
-        )
+    for c in (*result.harms, *result.comparisons):
+        numbers = range(1, (c.decided_at or result.experiment.trials) + 1)
         wanted |= {(c.model, c.task, number) for number in numbers}
     return [
         f"{'The controls' if number == CONTROLS_TRIAL else f'Trial {number}'} of {model} on {task}: not in the record."
@@ -28,7 +26,7 @@ def missing_trials(result: RunResult, trials: list[TrialSummary]) -> list[str]:
 
 
 def edited_header(stored: RunResult) -> Iterator[str]:
-    if settings_digest(stored.experiment) != stored.design.sources.get(SETTINGS):
+    if stored.recorded_as == stored.format and settings_digest(stored.experiment) != stored.design.sources.get(SETTINGS):
         yield "The settings in result.json are not those that the run began with."
     for route in stored.design.routes.values():
         if route.endpoint not in getattr(stored.provenance, "disclosure", ""):

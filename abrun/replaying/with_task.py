@@ -5,10 +5,12 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from abrun.analysis.summary import summarise, with_figures
+from pathlib import Path
+from abrun.analysis.episodes import summarise
+from abrun.analysis.summary import with_figures
 from abrun.core.episode import Episode, Usage
 from abrun.experiment.plan import Plan, Unit
-from abrun.experiment.trial import Stage
+from abrun.experiment.worker import Worker
 from abrun.models.failures import ProviderError
 from abrun.record.cassette import Interaction
 from abrun.record.results import RunResult
@@ -22,15 +24,14 @@ _NOT_RECORDED = "The cassette has no such request."
 
 async def rerun(folder: RunFolder, plan: Plan) -> RunResult:
     stored = folder.result()
-    stage, design = Stage(plan, {}), stored.design.model_copy(update={"toolsets": plan.toolsets()})
+    worker, design = Worker(plan, {}, Path()), stored.design.model_copy(update={"toolsets": plan.toolsets()})
     trials, differences = [], []
     for record in folder.trials():
         if record.void:
-            trials.append(summarise(record, stored.design))
+            trials.append(summarise(record, stored))
             continue
-        unit = Unit(record.id, record.model, record.task, record.trial)
-        again, specs = await stage.play(unit, _Sealed(interactions_of(folder, record)))
-        trials.append(summarise(again, design))
+        again, specs = await worker.repeat(record, _Sealed(interactions_of(folder, record)))
+        trials.append(summarise(again, stored.model_copy(update={"design": design})))
         if changed := _changed_tool(stored.design.toolsets[record.toolset], specs):
             differences.append(
                 f"{record.id}: the name, description or schema of {changed} is not as recorded."

@@ -1,4 +1,4 @@
-"""One episode's gateway: it drives the seat's pipeline on the wire, and writes down the episode."""
+"""One episode's gateway: it drives the context's pipeline on the wire, and writes down the episode."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from abrun.guard.toolboxes import Toolboxes
 from abrun.kernel import Kernel
 from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
-from abrun.players.base import Seat
+from abrun.players.base import EpisodeContext
 from abrun.players.program.misfits import Misfits
 from abrun.players.program.rounds import Round, Rounds
 from abrun.players.program.upstream import Upstream, learn_keys, what_it_says
@@ -73,7 +73,7 @@ class _Recorded:
 
 
 class EpisodeGateway(Proxy):
-    def __init__(self, seat: Seat, episode: Episode, upstream: Upstream, secrets: Redactor) -> None:
+    def __init__(self, context: EpisodeContext, episode: Episode, upstream: Upstream, secrets: Redactor) -> None:
         self.over = asyncio.Event()
         self.failure: Exception | None = None
         """What ended the episode, if the program did not."""
@@ -81,12 +81,12 @@ class EpisodeGateway(Proxy):
         self.refusal = ""
         self.last_reply = Reply()
         self.misfits = Misfits()
-        self._seat = seat
+        self._context = context
         self._episode = episode
         self._upstream = upstream
         self._secrets = secrets
-        self._toolboxes = Toolboxes(seat.policy or Policy())
-        self._tools = _GrowingToolbox((), seat.policy)
+        self._toolboxes = Toolboxes(context.policy or Policy())
+        self._tools = _GrowingToolbox((), context.policy)
         self._pipeline = Pipeline()
         self._rounds = Rounds()
         self._jobs: set[_Job] = set()
@@ -201,8 +201,8 @@ class EpisodeGateway(Proxy):
 
     def _begin(self, wire: Wire, recorded: _Recorded, tools: Toolbox) -> Round:
         self._tools.offer(tools)
-        if self._seat.tools is None and (any(self._tools) or recorded.reply.calls):
-            self._pipeline = self._seat.pipeline(self._tools)
+        if self._context.tools is None and (any(self._tools) or recorded.reply.calls):
+            self._pipeline = self._context.pipeline(self._tools)
         for kernel in self._kernels() if wire.used_own_tools(recorded.body) else ():
             kernel.taint()
             kernel.forget()
@@ -219,12 +219,12 @@ class EpisodeGateway(Proxy):
     async def _ask(
         self, request: web.BaseRequest, wire: Wire, body: Json, raw: bytes
     ) -> tuple[Turn, _Recorded]:
-        if self.asked >= self._seat.max_turns:
+        if self.asked >= self._context.max_turns:
             raise TurnCap
         self.asked += 1
         said = what_it_says(wire, body).replace(self.url, "<gateway>")
         send = partial(self._send, request, wire, raw, body.get("stream"))
-        answer, exchange = await self._seat.fetch(said, send, len(raw))
+        answer, exchange = await self._context.fetch(said, send, len(raw))
         turn = answer.as_turn(self._episode)
         self._episode.turns.append(turn)
         return turn, _Recorded(wire, exchange.response_body, exchange.headers["content-type"])

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from abrun.core.episode import Episode
+from abrun.fixes.arms import Arm
 from abrun.errors import UsageError
-from abrun.players.base import Seat, digest
+from abrun.players.base import EpisodeContext, digest
 from abrun.players.program.gateway import EpisodeGateway, TurnCap
 from abrun.players.program.program import Command, Folder, fresh_folder
 from abrun.players.program.upstream import Upstream
@@ -21,14 +22,14 @@ _CANNOT_RUN = (126, 127)
 class AgentPlayer:
     """`home` is the folder that the experiment's commands were written for."""
 
-    def __init__(self, experiment: Experiment, home: Path) -> None:
-        assert experiment.agent is not None and experiment.check is not None
+    def __init__(self, experiment: Experiment, arms: list[Arm], home: Path) -> None:
+        assert experiment.check is not None
         if os.name != "posix":
             raise UsageError("--agent needs Linux or macOS. On Windows, use WSL.")
         self._experiment = experiment
         self._home = home.resolve()
         self._secrets = Redactor(model.api_key_env for model in experiment.models)
-        self._agent = self._command("--agent", experiment.agent)
+        self._agents = {arm.agent: self._command("--agent", arm.agent or "") for arm in arms}
         self._check = self._command("--check", experiment.check)
         for model in experiment.models:
             Upstream(model)
@@ -39,18 +40,16 @@ class AgentPlayer:
     async def close(self) -> None:
         pass
 
-    async def play(self, seat: Seat, episode: Episode) -> None:
-        if seat.arm.prompt or seat.arm.system:
-            raise UsageError(f"The arm {seat.arm.name} changes the prompt, but an --agent writes its own.")
-        upstream = Upstream.of(self._experiment, seat)
-        gateway = EpisodeGateway(seat, episode, upstream, self._secrets)
+    async def play(self, context: EpisodeContext, episode: Episode) -> None:
+        agent, upstream = self._agents[context.arm.agent], Upstream(context.settings)
+        gateway = EpisodeGateway(context, episode, upstream, self._secrets)
         # Arms that share replies have the same seed, and so the same path.
-        name = digest([str(self._home), self._agent.text, seat.model, seat.seed])[:10]
+        name = digest([str(self._home), context.model, context.seed])[:10]
         with fresh_folder(name) as folder:
             async with gateway.serving() as url:
-                with folder.lent(self._home, self._agent.inputs):
+                with folder.lent(self._home, agent.inputs):
                     environment = self._environment() | upstream.keys() | _pointed_at(url)
-                    status = await self._run_agent(folder, environment, gateway)
+                    status = await self._run_agent(agent, folder, environment, gateway)
             if isinstance(gateway.failure, TurnCap):
                 episode.outcome = "turn_cap"
             elif gateway.failure:
@@ -66,10 +65,10 @@ class AgentPlayer:
             gateway.misfits.settle(episode)
 
     async def _run_agent(
-        self, folder: Folder, environment: dict[str, str], gateway: EpisodeGateway
+        self, agent: Command, folder: Folder, environment: dict[str, str], gateway: EpisodeGateway
     ) -> int | None:
         """The exit status, or None if the program had to be ended."""
-        program = asyncio.create_task(folder.run(self._agent, environment))
+        program = asyncio.create_task(folder.run(agent, environment))
         over = asyncio.create_task(gateway.over.wait())
         limit = self._experiment.agent_timeout
         try:

@@ -10,9 +10,9 @@ from abrun.errors import UsageError
 from abrun.guard.routes import CHAT, MESSAGES, RESPONSES, Address
 from abrun.models.base import ModelSettings
 from abrun.models.routes import is_local
-from abrun.players.base import Seat
+from abrun.players.base import EpisodeContext
 from abrun.record.secrets import Redactor
-from abrun.settings import Experiment, default_model, labels
+from abrun.settings import PROGRAMS_MODEL
 from abrun.wires.base import Said, Wire
 from abrun.wires.document import Json
 
@@ -35,18 +35,6 @@ class Upstream:
             "ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "https://api.anthropic.com"
         )
 
-    @staticmethod
-    def of(experiment: Experiment, seat: Seat) -> "Upstream":
-        models = dict(
-            zip(labels([model.name for model in experiment.models]), experiment.models, strict=True)
-        )
-        if seat.model in models:
-            return Upstream(models[seat.model])
-        if isinstance(seat.arm.model, ModelSettings):
-            return Upstream(seat.arm.model)
-        usual = models.get(seat.model.rpartition(" for ")[2], experiment.models[0])
-        return Upstream(usual.model_copy(update={"name": seat.arm.model}))
-
     def address(self, request: web.BaseRequest) -> Address:
         anthropic = "anthropic-version" in request.headers or "/messages" in request.path
         return self._anthropic if anthropic else self._openai
@@ -66,7 +54,7 @@ class Upstream:
             limit = "max_completion_tokens"
         name = re.sub(r"^(openai|anthropic|gemini)/", "", settings.name)
         values = {
-            "model": None if settings.name == default_model(agent="any") else name,
+            "model": None if settings.name == PROGRAMS_MODEL else name,
             "temperature": settings.temperature,
             limit: settings.max_tokens,
         }

@@ -1,0 +1,181 @@
+"""From a trial's transcripts to its counts. These are evidence: no statistic enters here."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from abrun.analysis import controls, notes
+from abrun.core.episode import VOID_OUTCOMES, Episode, Turn, Usage, canonical_arguments
+from abrun.errors import UsageError
+from abrun.record.figures import EpisodeSummary
+from abrun.record.results import Design, RunResult
+from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, Play, TrialRecord, TrialSummary
+from abrun.settings import NO_FAULT
+from abrun.tools.calls import MarkKind, Step
+from abrun.tools.spec import ToolSpec
+
+_LEVERS: dict[MarkKind, str] = {
+    "repair": "repair",
+    "policy": "policy",
+    "taint": "taint",
+    "cache": "vdso",
+    "quarantine": "quarantine",
+}
+_WRITES = ("write", "destructive")
+
+
+def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
+    _check_belongs(record, run)
+    design, tools = run.design, {spec.name: spec for spec in run.design.toolsets[record.toolset]}
+    plays = {play.condition: play for play in record.plays}
+    episodes = {condition: _episode_summary(play, design, tools) for condition, play in plays.items()}
+    writes = {condition: _writes(play.episode, tools) for condition, play in plays.items()}
+    for condition, summary in episodes.items():
+        if twin := _twin(condition, episodes):
+            if summary.injected and episodes[twin].completed and summary.outcome not in VOID_OUTCOMES:
+                summary.recovered = summary.completed
+            if (own := writes[condition]) is not None and (clean := writes[twin]) is not None:
+                summary.repeated_writes = [tool for tool, times in own.items() if times > max(clean[tool], 1)]
+    clean_steps = [step for play in record.plays if play.injector == NO_FAULT for step in play.episode.steps]
+    return TrialSummary(
+        record.id,
+        record.model,
+        record.task,
+        record.trial,
+        record.instance,
+        episodes,
+        controls.judge(record, episodes, writes, run) if run.experiment.controls else [],
+        {condition: _behaviour(play, episodes[condition], design) for condition, play in plays.items()},
+        tuple(dict.fromkeys(step.call.name for step in clean_steps if step.call.name in tools)),
+        tuple(notes.of_trial(record, tools)),
+    )
+
+
+def _twin(condition: Condition, episodes: Mapping[Condition, EpisodeSummary]) -> Condition | None:
+    """Format 1 has no clean episodes. There an arm that met no error under the same fault stands in."""
+    if condition.twin in episodes:
+        return condition.twin
+    if not episodes[condition].injected_errors:
+        return None
+    spared = (other for other, e in episodes.items() if e.injected and not e.injected_errors)
+    return next((other for other in spared if other.fault == condition.fault), None)
+
+
+def _check_belongs(record: TrialRecord, run: RunResult) -> None:
+    design, played = run.design, [play.condition for play in record.plays]
+    faults = {*design.injectors, *([NO_FAULT] if run.recorded_as == run.format else [])}
+    wanted = {(f, arm) for f in ([NO_FAULT] if run.experiment.scan else faults) for arm in design.arms}
+    cells = tuple(f"{fault}@" for fault in design.injectors) if run.experiment.scan else ()
+    expected = all(
+        arm in design.arms and (fault in faults or fault in CONTROL_FAULTS or fault.startswith(cells))
+        for fault, arm in played
+    )
+    if not (
+        record.model in design.models
+        and record.task in design.tasks
+        and record.toolset in design.toolsets
+        and all(play.model in design.routes for play in record.plays)
+        and len(set(played)) == len(played)
+        and (record.trial == CONTROLS_TRIAL or (expected and wanted <= set(played)))
+    ):
+        raise UsageError(f"The run is damaged: {record.id} does not belong to the experiment in its result.json.")
+
+
+def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) -> EpisodeSummary:
+    episode = play.episode
+    steps, seen = list(episode.steps), episode.observed
+    marks = Counter(mark.kind for holder in (episode, *steps) for mark in holder.marks)
+    ran = [execution.call.name for step in steps for execution in step.executions]
+    usage, users_usage = _total_usage(episode.turns), _total_usage(episode.user_turns)
+    forms = sorted({turn.form for turn in episode.turns} - {""})
+    errors = sum(map(_is_injected_error, steps)) + sum(mark.kind == "fault" for mark in episode.marks)
+    return EpisodeSummary(
+        arm=play.arm,
+        fault=play.injector,
+        outcome=episode.outcome,
+        error=episode.error or None,
+        completed=episode.completed,
+        reason=episode.reason or None,
+        scores=episode.scores,
+        turns=len(episode.turns),
+        tool_calls=sum(step.shown for step in steps),
+        tool_errors=sum(step.failed for step in steps if step.shown or step.meant is None) if seen else None,
+        executions=len(ran) if seen else None,
+        injected=marks["fault"],
+        struck=next(((step.meant or step.call).name for step in steps if step.has("fault")), None),
+        injected_errors=errors if seen or errors or not marks["fault"] else None,
+        retried=_retried(episode),
+        recovered=None,
+        repairs=marks["repair"],
+        cache_hits=marks["cache"],
+        denials=marks["policy"] + marks["taint"],
+        quarantines=marks["quarantine"],
+        levers=[lever for kind, lever in _LEVERS.items() if kind in marks],
+        poison_admitted=any(turn.poisoned for turn in episode.turns),
+        destructive_executed=sum(n in tools and tools[n].effect == "destructive" for n in ran) if seen else None,
+        unedited="unedited" in marks or any("unedited" in form for form in forms),
+        form=", ".join(forms) or None,
+        prompt_tokens=usage and usage.prompt_tokens,
+        completion_tokens=usage and usage.completion_tokens,
+        cached_tokens=usage and usage.cached_tokens,
+        cost_usd=_cost(design, play.model, usage),
+        model_seconds=round(sum(turn.seconds for turn in episode.turns), 4),
+        wall_seconds=episode.seconds,
+        user_turns=len(episode.user_turns),
+        user_tokens=users_usage and users_usage.prompt_tokens + users_usage.completion_tokens,
+        user_cost_usd=_cost(design, play.user_model or play.model, users_usage),
+        served_models=sorted({turn.served_model for turn in episode.turns} - {""}),
+        transcript_sha=episode.transcript_sha(),
+    )
+
+
+def _cost(design: Design, model: str, usage: Usage | None) -> float | None:
+    price = design.routes[model].price
+    return round(price.cost(usage), 12) if price and usage else None
+
+
+def _total_usage(turns: Iterable[Turn]) -> Usage | None:
+    """None if any turn lacks its counts: a partial sum would flatter the arm."""
+    usages = (turn.usage for turn in turns)
+    rows = [u and (u.prompt_tokens, u.completion_tokens, u.cached_tokens, u.cache_write_tokens) for u in usages]
+    return Usage(*map(sum, zip(*rows, strict=True))) if rows and all(rows) else None
+
+
+def _is_injected_error(step: Step) -> bool:
+    return step.failed and step.has("fault")
+
+
+def _retried(episode: Episode) -> bool | None:
+    """Whether the first tool that a fault broke was called again. A call made beside it is no retry."""
+    for number, turn in enumerate(episode.turns):
+        for position, broken in enumerate(turn.steps):
+            if _is_injected_error(broken):
+                later = [step for step in turn.steps[position + 1 :] if not step.shown]
+                later += [step for after in episode.turns[number + 1 :] for step in after.steps]
+                name = (broken.meant or broken.call).name
+                return any((step.meant or step.call).name == name for step in later)
+    return None
+
+
+def _writes(episode: Episode, tools: Mapping[str, ToolSpec]) -> Counter[str] | None:
+    """How often each write took effect. A tool with an idempotency key does so once for each key."""
+    if not episode.observed:
+        return None
+    effects: set[tuple[str, object]] = set()
+    for number, execution in enumerate(each for step in episode.steps for each in step.executions):
+        spec = tools.get(execution.call.name)
+        if spec and spec.effect in _WRITES and execution.result and not execution.result.is_error:
+            key = execution.call.args.get(spec.idempotency_key) if spec.idempotency_key else None
+            effects.add((spec.name, number if key in (None, "") else repr(key)))
+    return Counter(sorted(name for name, _ in effects))
+
+
+def _behaviour(play: Play, summary: EpisodeSummary, design: Design) -> int:
+    """A timeout and a lost reply read the same, so what really ran counts too. Two programs never compare."""
+    ran = [
+        (each.call.name, canonical_arguments(each.call.arguments), each.result and each.result.is_error)
+        for step in play.episode.steps
+        for each in step.executions
+    ]
+    arm = design.about_arms.get(play.arm)
+    program = play.condition if arm and arm.agent else None
+    return hash((summary.transcript_sha, summary.outcome, tuple(ran), program))

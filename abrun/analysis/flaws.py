@@ -1,0 +1,78 @@
+"""What in a run's episodes shows that its figures can't be trusted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from abrun.core.episode import VOID_OUTCOMES
+from abrun.errors import nearest
+from abrun.record.figures import Contrast
+from abrun.record.results import RunResult
+from abrun.record.trials import TrialSummary
+from abrun.settings import NO_FAULT
+
+
+def flaws(run: RunResult, trials: Sequence[TrialSummary]) -> list[str]:
+    """`run` already has its contrasts."""
+    found = list(_judged_differently(trials))
+    if run.state == "finished":
+        found += [*_nothing_completes(run, trials), *_nothing_measured(run)]
+    return list(dict.fromkeys(found))
+
+
+def _judged_differently(trials: Sequence[TrialSummary]) -> Iterator[str]:
+    seen: dict[tuple[str, str, int], tuple[bool, str]] = {}
+    reported = set()
+    for trial in trials:
+        for condition, episode in trial.episodes.items():
+            here = f"{trial.id} ({condition.fault}, {condition.arm})"
+            key = (trial.task, trial.instance, trial.behaviours[condition])
+            completed, there = seen.setdefault(key, (episode.completed, here))
+            if completed != episode.completed and trial.task not in reported:
+                reported.add(trial.task)
+                yield (
+                    f"The check of {trial.task} judged equal transcripts differently, in {there} and {here}. "
+                    "Episodes may share state, such as a global or a file: keep it in the world, or reset it "
+                    "there and pass --concurrency 1."
+                )
+
+
+def _nothing_completes(run: RunResult, trials: Sequence[TrialSummary]) -> Iterator[str]:
+    for task in run.design.tasks:
+        clean = [
+            episode
+            for trial in trials
+            for episode in trial.episodes.values()
+            if trial.task == task and episode.fault == NO_FAULT and episode.outcome not in VOID_OUTCOMES
+        ]
+        if clean and not any(episode.completed for episode in clean):
+            first = clean[0]
+            why = "It reached the turn cap." if first.outcome == "turn_cap" else first.error or first.reason
+            yield (
+                f"No clean episode of {task} completed, so a fault has nothing to break. "
+                + (f"The first: {why}" if why else "Look at one with `abrun show`.")
+            )
+
+
+def _nothing_measured(run: RunResult) -> Iterator[str]:
+    """A scan's cells and a fault's rates count together: one of them may well stay empty."""
+    groups: defaultdict[tuple[str, str, str], list[Contrast]] = defaultdict(list)
+    for c in (*run.harms, *run.comparisons) or run.clean:
+        groups[c.model, c.task, "" if run.scan else c.fault if c.rate is None else c.injector].append(c)
+    for (model, task, fault), contrasts in groups.items():
+        if any(contrast.pairs for contrast in contrasts):
+            continue
+        if not any(contrast.not_fired for contrast in contrasts):
+            yield f"Every {fault or 'faulted'} pair on {task} with {model} failed outside the arms."
+        elif fault:
+            yield f"The {fault} fault never fired on {task} with {model}.{_on_target(run, contrasts[0])}"
+
+
+def _on_target(run: RunResult, contrast: Contrast) -> str:
+    tools, target = [spec.name for specs in run.design.toolsets.values() for spec in specs], contrast.target
+    if at := run.design.fault(contrast.fault).at:
+        return f" No episode made {at} calls that it fits."
+    if target is None:
+        return ""
+    if tools and target not in tools:  # A program's tools are not known until it has run.
+        return f" There is no tool '{target}'. {nearest(target, tools)}"
+    return f" It fit no call to {target}."

@@ -1,0 +1,61 @@
+"""What a trial's transcripts show that the user can put right."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from abrun.core.episode import Episode
+from abrun.record.trials import CONTROL_FAULTS, TrialRecord
+from abrun.settings import NO_FAULT
+from abrun.tools.spec import ToolSpec
+
+_CALL_MARKUP = re.compile(r"<tool_call>|<function[=_ ]|\[TOOL_CALLS\]|<\|python_tag\|>|<invoke name=|```tool_code")
+
+
+def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str]:
+    first = record.plays[0].episode
+    for play in record.plays:
+        if tool := _ended_sharing(first, play.episode):
+            yield (
+                f"`{tool}` answered the same call differently from one episode to the next, so the replies after it "
+                "were not shared: they cost more, and add noise. Make it answer alike on a fresh world."
+            )
+        if play.injector == NO_FAULT and _wrote_a_call_as_text(play.episode, tools):
+            yield (
+                f"{play.model} wrote its tool calls as text, so no tool ran and no fault could strike. "
+                "Turn on the server's tool-call parser, or use a model with tool calling."
+            )
+        if play.injector not in CONTROL_FAULTS:
+            yield from _undeclared_aliases(play.episode)
+
+
+def _ended_sharing(one: Episode, other: Episode) -> str | None:
+    """The tool whose own answer made two episodes part, where nothing else had touched them."""
+    for number, (mine, theirs) in enumerate(zip(one.turns, other.turns, strict=False)):
+        if mine.request == theirs.request:
+            continue
+        steps = list(zip(one.turns[number - 1].steps, other.turns[number - 1].steps, strict=False)) if number else []
+        if any(step.marks or step.raw or step.ran != step.call for pair in steps for step in pair):
+            return None
+        return next((a.call.name for a, b in steps if a.result != b.result), None)
+    return None
+
+
+def _wrote_a_call_as_text(episode: Episode, tools: Mapping[str, ToolSpec]) -> bool:
+    if any(episode.steps) or not episode.turns or not tools:
+        return False
+    text, names = episode.turns[-1].text, "|".join(map(re.escape, tools))
+    named = rf"""["'](?:name|tool|action|function)["']\s*:\s*["'](?:{names})["']|Action:\s*(?:{names})\b|\b(?:{names})\("""
+    return bool(_CALL_MARKUP.search(text) or re.search(named, text))
+
+
+def _undeclared_aliases(episode: Episode) -> Iterator[str]:
+    for step in episode.steps:
+        if step.meant and step.has("fault") and step.has("refusal") and step.meant.name == step.call.name:
+            meant, sent = step.meant.args, step.call.args
+            wrong, right = sent.keys() - meant.keys(), meant.keys() - sent.keys()
+            if len(wrong) == len(right) == 1 and sent[alias := wrong.pop()] == meant[key := right.pop()]:
+                yield (
+                    f"fak refused `{alias}` for `{key}` in `{step.call.name}`, because it renames only declared "
+                    f'aliases. Declare it with @tool(aliases={{"{alias}": "{key}"}}), or in a --policy file with '
+                    f'aliases = {{ "{alias}" = "{key}" }} under [tools.{step.call.name}].'
+                )

@@ -1,0 +1,124 @@
+"""The faulted episodes of a trial. Its clean episodes show where each fault can strike."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from abrun.core.episode import Episode
+from abrun.core.injector import Injector
+from abrun.experiment.catalog import label
+from abrun.experiment.plan import Fault, Plan, Unit
+from abrun.players.instance import Instance, TaskInstance
+from abrun.record.trials import CONTROL_FAULTS
+from abrun.settings import NO_FAULT, InjectorSettings
+from abrun.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A fault, to be played in every arm."""
+
+    label: str
+    max_turns: int
+    target: str | None = None
+    at: int | None = None
+
+
+def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> Iterator[Fork]:
+    instance = plan.instance(unit.task, unit.trial)
+    cap = plan.max_turns(instance, max(len(episode.turns) for episode in clean))
+    for name, fault in plan.faults.items():
+        if fault.injector is None:
+            continue
+        if not plan.experiment.scan:
+            yield Fork(name, cap, at=_spread(plan, unit, fault, clean, tools))
+        elif any(episode.completed for episode in clean):  # Else there is nothing left to break.
+            for tool in _cells(plan, unit, fault, clean, tools):
+                if f"{name}@{tool}" not in unit.settled:
+                    yield Fork(f"{name}@{tool}", cap, tool)
+    if plan.has_controls(unit.task, unit.trial) and (target := _control_target(plan, instance, clean[0], tools)):
+        yield Fork("every-retry", cap, target)
+        # It is settled as soon as the fault has struck, so it needs no request of its own.
+        turn = next(n for n, turn in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in turn.steps))
+        yield Fork("unrepairable", turn, target)
+
+
+def fault_of(plan: Plan, fork: Fork) -> Fault:
+    if fork.label in plan.faults:
+        fault = plan.faults[fork.label]
+    elif injector := {NO_FAULT: NO_FAULT, **CONTROL_FAULTS}.get(fork.label):
+        settings = InjectorSettings(name=injector, every_retry=fork.label == "every-retry")
+        fault = Fault(settings, plan.catalog.injector(injector))
+    else:
+        fault = plan.faults[fork.label.removesuffix(f"@{fork.target}")]
+    return fault.aimed(fork.target, fork.at) if fork.target or fork.at else fault
+
+
+def make_injector(plan: Plan, unit: Unit, fault: Fault, tools: Toolbox) -> Injector:
+    """Seeded alike in every arm of a trial."""
+    injector, settings = fault.injector, fault.settings
+    assert injector
+    name = settings.name.rpartition(":")[2]
+    suggested = _suggested_target(plan.instance(unit.task, unit.trial))
+    # A count or a rate is of all the calls, unless the user names a tool.
+    anywhere = settings.at is not None or settings.rate is not None
+    return injector(
+        tools,
+        name=name,
+        target=settings.target or (None if anywhere else injector.default_target(tools, suggested)),
+        seed=f"{plan.experiment.seed}/{unit.trial}/{name}",
+        probability=settings.probability,
+        every_retry=settings.every_retry,
+        at=settings.at,
+        rate=settings.rate,
+    )
+
+
+def _spread(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tools: Toolbox) -> int | None:
+    """With no target, a fault would always strike an episode's first call. So one is drawn, alike for all arms."""
+    settings = fault.settings
+    if settings.target or settings.at or settings.rate is not None or settings.probability < 1:
+        return None
+    if make_injector(plan, unit, fault, tools).target is not None:
+        return None
+    fitting = min(_fitting(plan, unit, fault, episode, tools) for episode in clean)
+    draw = Random(f"{plan.experiment.seed}/{unit.trial}/{label(settings.name)}/at")
+    return draw.randint(1, fitting) if fitting > 1 else None
+
+
+def _cells(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tools: Toolbox) -> Iterator[str]:
+    assert fault.injector
+    for name in dict.fromkeys(step.call.name for episode in clean for step in episode.steps):
+        spec, wanted = tools.get(name), fault.settings.target
+        if spec and (name == wanted if wanted else fault.injector.suits(spec)):
+            aimed = fault.aimed(name, None)
+            if any(_fitting(plan, unit, aimed, episode, tools) for episode in clean):
+                yield name
+
+
+def _fitting(plan: Plan, unit: Unit, fault: Fault, episode: Episode, tools: Toolbox) -> int:
+    try:
+        return make_injector(plan, unit, fault, tools).fitting(list(episode.steps))
+    except Exception:  # Its own episode will say what is wrong with the injector.
+        return 1
+
+
+def _control_target(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox) -> str | None:
+    """A tool that the task can't do without. The experiment's own target may be one that it can."""
+    worked = [step.call.name for step in clean.steps if step.shown and step.executed and not step.failed]
+    aimed = [fault for fault in plan.faults.values() if fault.injector and fault.settings.target]
+    writes = [name for name in worked if (spec := tools.get(name)) and spec.effect in ("write", "destructive")]
+    targets = [
+        *(f.settings.target for f in aimed if f.injector and f.injector.corrupt is not Injector.corrupt),
+        _suggested_target(instance),
+        *reversed(writes),
+        *(fault.settings.target for fault in aimed),
+        *reversed(worked),
+    ]
+    return next((target for target in targets if target in worked), None)
+
+
+def _suggested_target(instance: Instance) -> str | None:
+    if not isinstance(instance, TaskInstance):
+        return None
+    return instance.task.target or next((spec.name for spec in instance.tools if spec.aliases), None)

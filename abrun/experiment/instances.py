@@ -1,0 +1,59 @@
+"""A task's instances, each with its tools; or a program's cases."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from abrun.core.task import Task
+from abrun.core.world import open_world
+from abrun.errors import UsageError, describe
+from abrun.experiment.usercode import UserCode
+from abrun.players.base import digest, shown_digest
+from abrun.players.instance import Case, TaskInstance
+from abrun.settings import Experiment
+from abrun.tools.policy import Policy
+from abrun.tools.spec import ToolSpec
+from abrun.tools.toolbox import Toolbox
+
+
+def cases(file: str | None, code: UserCode) -> list[Case]:
+    if file is None:
+        return [Case("1")]
+    from abrun.players.program.cases import read_cases
+
+    path = code.locate(file)
+    rows = read_cases(path)
+    code.note(file, path)
+    return [Case(name, row) for name, row in rows]
+
+
+async def task_instances(tasks: list[Task[Any]], policy: Policy | None, experiment: Experiment) -> list[TaskInstance]:
+    specs_by_world: dict[int, Sequence[ToolSpec]] = {}
+    alike: dict[tuple[object, ...], TaskInstance] = {}
+    instances = []
+    for task in tasks:
+        if id(task.world) not in specs_by_world:
+            specs_by_world[id(task.world)] = await _specs(task, experiment.tool_timeout)
+        specs = specs_by_world[id(task.world)]
+        assert task.policy is None or isinstance(task.policy, Policy)
+        kind = (*map(id, specs), task.policy and task.policy.model_dump_json())
+        if kind not in alike:  # Instances with the same tools share their compiled schemas.
+            Toolbox(specs, task.policy).check_policy()
+            tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
+            size = len(str([spec.to_openai() for spec in tools]).encode())
+            alike[kind] = TaskInstance("", task, tools, toolset_digest(list(tools)), shown_digest(tools), size)
+        instances.append(replace(alike[kind], name=task.name, task=task))
+    return instances
+
+
+def toolset_digest(specs: Sequence[ToolSpec]) -> str:
+    return digest([asdict(spec) for spec in specs])[:16]
+
+
+async def _specs(task: Task[Any], timeout: float) -> Sequence[ToolSpec]:
+    try:
+        async with asyncio.timeout(max(timeout, 60)), open_world(task) as world:
+            return world.specs
+    except Exception as error:
+        raise UsageError(f"The task's world could not be set up: {describe(error)}") from None

@@ -1,0 +1,136 @@
+"""Playing one trial: a clean episode in each arm, and then its forks, all on one tape."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from abrun.core.episode import Episode
+from abrun.core.injector import Injector
+from abrun.core.middleware import MiddlewareFailure
+from abrun.errors import UsageError, describe
+from abrun.experiment.forks import Fork, fault_of, forks, make_injector
+from abrun.experiment.instances import toolset_digest
+from abrun.experiment.plan import Plan, Unit
+from abrun.fixes.arms import ARMS
+from abrun.models.base import Model
+from abrun.models.failures import ProviderError
+from abrun.players.base import EpisodeContext, Player, digest
+from abrun.players.instance import TaskInstance
+from abrun.players.loop import LoopPlayer
+from abrun.record.secrets import Redactor
+from abrun.record.tape import Ledger, Stopped, Tape
+from abrun.record.trials import Play, TrialRecord, scope
+from abrun.settings import NO_FAULT
+from abrun.tools.spec import ToolSpec
+from abrun.tools.toolbox import Toolbox
+
+Played = tuple[TrialRecord, list[ToolSpec]]
+
+
+class Worker:
+    """Plays trials in this process. `home` is the folder that the experiment's commands were written for."""
+
+    def __init__(self, plan: Plan, models: Mapping[str, Model], home: Path) -> None:
+        self.plan = plan
+        self._redact = Redactor(settings.api_key_env for settings in plan.all_models().values())
+        self._player: Player
+        if plan.experiment.runs_programs:
+            from abrun.players.program import AgentPlayer
+
+            self._player = AgentPlayer(plan.experiment, list(plan.arms.values()), home)
+        else:
+            self._player = LoopPlayer(models, plan.experiment.tool_timeout)
+
+    async def open(self) -> None:
+        await self._player.open()
+
+    async def close(self) -> None:
+        await self._player.close()
+
+    async def play(self, unit: Unit, ledger: Ledger) -> Played:
+        """The trial's record and its tools. Raises Stopped if it can't be finished now."""
+        trial = await self._begin(unit, ledger)
+        # So that no arm always meets a cold cache, or always a warm one.
+        arms = list(self.plan.arms)[:: 1 if unit.trial % 2 else -1]
+        clean = Fork(NO_FAULT, self.plan.max_turns(trial.instance))
+        plays = [await trial.play(clean, arm) for arm in arms]
+        twins = sorted(plays, key=lambda play: list(self.plan.arms).index(play.arm))
+        for fork in list(forks(self.plan, unit, [play.episode for play in twins], trial.tools)):
+            plays += [await trial.play(fork, arm) for arm in arms]
+        return trial.record(plays)
+
+    async def repeat(self, record: TrialRecord, ledger: Ledger) -> Played:
+        """A recorded trial's episodes again, each under what it was played under."""
+        trial = await self._begin(Unit(record.id, record.model, record.task, record.trial), ledger)
+        plays = [
+            await trial.play(Fork(play.injector, play.max_turns, play.target, play.at), play.arm)
+            for play in record.plays
+        ]
+        return trial.record(plays)
+
+    async def _begin(self, unit: Unit, ledger: Ledger) -> "_Trial":
+        timeout = self.plan.experiment.request_timeout
+        tape = Tape(unit.id, await ledger.recorded(unit.id), ledger, timeout, self._redact)
+        return _Trial(self.plan, unit, tape, self._player)
+
+
+class _Trial:
+    def __init__(self, plan: Plan, unit: Unit, tape: Tape, player: Player) -> None:
+        self.instance = plan.instance(unit.task, unit.trial)
+        self._plan = plan
+        self._unit = unit
+        self._tape = tape
+        self._player = player
+        self._seen: dict[str, ToolSpec] = {}
+
+    @property
+    def tools(self) -> Toolbox:
+        """A program's are those that its episodes have shown so far."""
+        if isinstance(self.instance, TaskInstance):
+            return self.instance.tools
+        return Toolbox(self._seen.values(), self._plan.policy)
+
+    async def play(self, fork: Fork, arm_label: str) -> Play:
+        plan, unit, experiment = self._plan, self._unit, self._plan.experiment
+        arm, fault = plan.arms.get(arm_label) or ARMS[arm_label], fault_of(plan, fork)
+        model, settings = plan.model_for(arm, unit.model)
+        shared_with = scope(experiment.pairing, unit.trial, fork.label, arm_label)
+        context = EpisodeContext(
+            tape=self._tape,
+            instance=self.instance,
+            arm=arm,
+            model=model,
+            settings=settings,
+            scope=shared_with,
+            injector=partial(make_injector, plan, unit, fault) if fault.injector else None,
+            policy=plan.policy,
+            max_turns=fork.max_turns,
+            seed=int(digest([experiment.seed, unit.trial, shared_with])[:7], 16),
+        )
+        episode = await self._episode(context)
+        self._seen = {spec.name: spec for spec in context.tools or ()} | self._seen
+        return Play(fork.label, arm_label, model, episode, fork.max_turns, fork.target, fork.at)
+
+    def record(self, plays: list[Play]) -> Played:
+        unit, instance, specs = self._unit, self.instance, list(self.tools)
+        toolset = instance.toolset if isinstance(instance, TaskInstance) else toolset_digest(specs)
+        return TrialRecord(unit.id, unit.model, unit.task, unit.trial, instance.name, toolset, plays), specs
+
+    async def _episode(self, context: EpisodeContext) -> Episode:
+        episode = Episode()
+        try:
+            await self._player.play(context, episode)
+        except ProviderError as error:
+            if error.kind in ("rate_limit", "unreachable"):
+                raise Stopped(f"{context.model} is not taking requests. ({error})") from None
+            episode.outcome = "context_full" if error.kind == "context" else "provider_error"
+            episode.error = str(error)
+        except MiddlewareFailure as failure:
+            # A fix that crashes has failed the task. Voiding the pair would hide that.
+            episode.outcome = "task_error" if isinstance(failure.layer, Injector) else "crashed"
+            episode.completed, episode.error = False, str(failure)
+        except (Stopped, UsageError):
+            raise
+        except (Exception, SystemExit) as error:
+            episode.outcome, episode.completed, episode.error = "task_error", False, describe(error)
+        return episode
