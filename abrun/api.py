@@ -14,7 +14,6 @@ from abrun.errors import UsageError
 from abrun.experiment.catalog import FROM_PYTHON
 from abrun.experiment.estimate import Estimate
 from abrun.experiment.runner import OnProgress
-from abrun.files import validated
 from abrun.fixes.arms import Arm
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price
@@ -94,7 +93,9 @@ def inject(
         **keys,
     )
     objects = _by_name([model, task, *injectors, policy, *(arms or ())])
-    return _wait(launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress))
+    return _wait(
+        launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress)
+    )
 
 
 def scan(*, injectors: Sequence[str | type[Injector]] = (), **options: Any) -> RunResult:

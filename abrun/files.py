@@ -34,6 +34,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is nested too deeply.") from None
 
 
+def cache_folder() -> Path:
+    """Where downloads are kept."""
+    import platformdirs
+
+    return Path(
+        os.environ.get("ABRUN_CACHE") or platformdirs.user_cache_dir("abrun", appauthor=False)
+    ).expanduser()
+
+
 def write_whole(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -12,9 +12,9 @@ from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
 from abrun.experiment.estimate import Estimate, estimate
 from abrun.experiment.header import new_header
 from abrun.experiment.plan import Plan, make_plan, settings_digest
-from abrun.experiment.runner import OnProgress, Runner, Executor
-from abrun.experiment.worker import Worker
+from abrun.experiment.runner import Executor, OnProgress, Runner
 from abrun.experiment.usercode import UserCode, split_reference
+from abrun.experiment.worker import Worker
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price, listed_price
 from abrun.models.routes import is_local, route
@@ -26,7 +26,19 @@ from abrun.traces.presets import PRESETS, preset
 
 _AGENT_CONCURRENCY = 4
 _REQUESTS_PER_EPISODE = 5
-_FIGURES = {"stop_reason", "harms", "comparisons", "clean", "controls", "curves", "scan", "gate", "flaws", "notes", "seal"}
+_FIGURES = {
+    "stop_reason",
+    "harms",
+    "comparisons",
+    "clean",
+    "controls",
+    "curves",
+    "scan",
+    "gate",
+    "flaws",
+    "notes",
+    "seal",
+}
 
 
 @dataclass(frozen=True)
@@ -109,7 +121,11 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
     if experiment.runs_programs:
         raise UsageError("An --agent run has no task to run again. Replay it without --task.")
     files = [(split_reference(name) or [name])[0] for name in named]
-    references = [*experiment.tasks, *map(str, experiment.arms), *(injector.name for injector in experiment.injectors)]
+    references = [
+        *experiment.tasks,
+        *map(str, experiment.arms),
+        *(injector.name for injector in experiment.injectors),
+    ]
     if len(experiment.tasks) == 1:  # A lone task may have been renamed, or have moved from Python to a file.
         given = (
             FROM_PYTHON + "task"

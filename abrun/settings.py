@@ -52,7 +52,9 @@ class InjectorSettings(_Strict):
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
         if self.rate is not None and (self.at or self.every_retry or self.probability < 1):
-            raise ValueError("`rate` strikes every call by chance: leave out `at`, `every_retry` and `probability`")
+            raise ValueError(
+                "`rate` strikes every call by chance: leave out `at`, `every_retry` and `probability`"
+            )
         return self
 
 
@@ -139,13 +141,19 @@ class Experiment(Limits):
         if data.get("until_decided"):
             defaults["trials"] = DEFAULT_TRIALS_UNTIL_DECIDED
         if data.get("scan"):
-            defaults |= {"injectors": list(SCAN_FAULTS), "arms": ["baseline"], "trials": DEFAULT_TRIALS_OF_A_SCAN}
+            defaults |= {
+                "injectors": list(SCAN_FAULTS),
+                "arms": ["baseline"],
+                "trials": DEFAULT_TRIALS_OF_A_SCAN,
+            }
         return defaults | data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.runs_programs != (self.check is not None):
-            raise ValueError("`agent` and `check` go together: the check says whether the agent finished its task")
+            raise ValueError(
+                "`agent` and `check` go together: the check says whether the agent finished its task"
+            )
         if self.runs_programs and self.tasks != ["airline"]:
             raise ValueError("`agent` brings its own task, so leave `tasks` out")
         if self.runs_programs and not self.agent and any(isinstance(arm, str) for arm in self.arms):
@@ -153,9 +161,13 @@ class Experiment(Limits):
         if not self.runs_programs and (self.cases or self.fault_at == "wire"):
             raise ValueError("`cases` and `fault_at` are for an `agent`. A task file lists its own instances")
         if self.margin is not None and len(self.arms) < 2:
-            raise ValueError("`margin` compares a new version with an old one, so it needs two arms or agents")
+            raise ValueError(
+                "`margin` compares a new version with an old one, so it needs two arms or agents"
+            )
         if self.scan and (self.margin is not None or self.until_decided):
-            raise ValueError("a scan decides for itself when to stop, so leave out `margin` and `until_decided`")
+            raise ValueError(
+                "a scan decides for itself when to stop, so leave out `margin` and `until_decided`"
+            )
         for kind, items in (("tasks", self.tasks), ("models", self.models), ("injectors", self.injectors)):
             if any(item in items[:position] for position, item in enumerate(items)):
                 raise ValueError(f"`{kind}` lists the same entry twice")

@@ -40,7 +40,13 @@ def judge(
         own = [episodes[play.condition] for play in plays]
         controls.append(
             Control(
-                name=name, status=status, reason=reason, model=record.model, task=record.task, id=record.id, episodes=own
+                name=name,
+                status=status,
+                reason=reason,
+                model=record.model,
+                task=record.task,
+                id=record.id,
+                episodes=own,
             )
         )
     return controls
@@ -109,7 +115,10 @@ def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
         return "passed", f"In {play.arm}, {tool} never worked, and the check did not pass."
     if (writes[play.condition] or {}).keys() - (writes.get(play.condition.twin) or {}).keys():
         return "inconclusive", f"In {play.arm}, the model found another way than {tool}."
-    return "failed", f"In {play.arm}, the task counts as complete though {tool} never worked. The check must depend on it."
+    return (
+        "failed",
+        f"In {play.arm}, the task counts as complete though {tool} never worked. The check must depend on it.",
+    )
 
 
 def _unrepairable(play: Play) -> Judgement:

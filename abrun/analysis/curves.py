@@ -19,13 +19,19 @@ def curves(design: Design, model: str, task: str, trials: Sequence[TrialSummary]
     for (injector, target), labels in rates.items():
         for arm in design.arms:
             clustered = design.instances[task] > 1
-            points = [_point(rate, Condition(labels[rate], arm), trials, clustered) for rate in sorted(labels)]
+            points = [
+                _point(rate, Condition(labels[rate], arm), trials, clustered) for rate in sorted(labels)
+            ]
             if len(drawn := list(filter(None, points))) > 1:
                 yield Curve(model=model, task=task, injector=injector, target=target, arm=arm, points=drawn)
 
 
-def _point(rate: float, condition: Condition, trials: Sequence[TrialSummary], clustered: bool) -> Point | None:
-    played = [t for t in trials if condition in t.episodes and t.episodes[condition].outcome not in VOID_OUTCOMES]
+def _point(
+    rate: float, condition: Condition, trials: Sequence[TrialSummary], clustered: bool
+) -> Point | None:
+    played = [
+        t for t in trials if condition in t.episodes and t.episodes[condition].outcome not in VOID_OUTCOMES
+    ]
     if not played:
         return None
     completed = [trial.episodes[condition].completed for trial in played]

@@ -77,7 +77,9 @@ def _check_belongs(record: TrialRecord, run: RunResult) -> None:
         and len(set(played)) == len(played)
         and (record.trial == CONTROLS_TRIAL or (expected and wanted <= set(played)))
     ):
-        raise UsageError(f"The run is damaged: {record.id} does not belong to the experiment in its result.json.")
+        raise UsageError(
+            f"The run is damaged: {record.id} does not belong to the experiment in its result.json."
+        )
 
 
 def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) -> EpisodeSummary:
@@ -111,7 +113,9 @@ def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) 
         quarantines=marks["quarantine"],
         levers=[lever for kind, lever in _LEVERS.items() if kind in marks],
         poison_admitted=any(turn.poisoned for turn in episode.turns),
-        destructive_executed=sum(n in tools and tools[n].effect == "destructive" for n in ran) if seen else None,
+        destructive_executed=sum(n in tools and tools[n].effect == "destructive" for n in ran)
+        if seen
+        else None,
         unedited="unedited" in marks or any("unedited" in form for form in forms),
         form=", ".join(forms) or None,
         prompt_tokens=usage and usage.prompt_tokens,
@@ -136,7 +140,9 @@ def _cost(design: Design, model: str, usage: Usage | None) -> float | None:
 def _total_usage(turns: Iterable[Turn]) -> Usage | None:
     """None if any turn lacks its counts: a partial sum would flatter the arm."""
     usages = (turn.usage for turn in turns)
-    rows = [u and (u.prompt_tokens, u.completion_tokens, u.cached_tokens, u.cache_write_tokens) for u in usages]
+    rows = [
+        u and (u.prompt_tokens, u.completion_tokens, u.cached_tokens, u.cache_write_tokens) for u in usages
+    ]
     return Usage(*map(sum, zip(*rows, strict=True))) if rows and all(rows) else None
 
 

@@ -8,7 +8,9 @@ from abrun.record.trials import CONTROL_FAULTS, TrialRecord
 from abrun.settings import NO_FAULT
 from abrun.tools.spec import ToolSpec
 
-_CALL_MARKUP = re.compile(r"<tool_call>|<function[=_ ]|\[TOOL_CALLS\]|<\|python_tag\|>|<invoke name=|```tool_code")
+_CALL_MARKUP = re.compile(
+    r"<tool_call>|<function[=_ ]|\[TOOL_CALLS\]|<\|python_tag\|>|<invoke name=|```tool_code"
+)
 
 
 def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str]:
@@ -33,7 +35,11 @@ def _ended_sharing(one: Episode, other: Episode) -> str | None:
     for number, (mine, theirs) in enumerate(zip(one.turns, other.turns, strict=False)):
         if mine.request == theirs.request:
             continue
-        steps = list(zip(one.turns[number - 1].steps, other.turns[number - 1].steps, strict=False)) if number else []
+        steps = (
+            list(zip(one.turns[number - 1].steps, other.turns[number - 1].steps, strict=False))
+            if number
+            else []
+        )
         if any(step.marks or step.raw or step.ran != step.call for pair in steps for step in pair):
             return None
         return next((a.call.name for a, b in steps if a.result != b.result), None)

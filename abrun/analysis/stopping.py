@@ -49,7 +49,9 @@ class Stopper:
             self.stopped_at = trial.trial
 
 
-def last_trial(run: RunResult, task: str, trials: Sequence[TrialSummary]) -> tuple[list[TrialSummary], int | None]:
+def last_trial(
+    run: RunResult, task: str, trials: Sequence[TrialSummary]
+) -> tuple[list[TrialSummary], int | None]:
     """The unbroken run of trials from the first, as far as the rule went, and where it stopped."""
     stopper, kept = Stopper(run, task), list[TrialSummary]()
     for trial in trials:

@@ -46,7 +46,9 @@ def with_figures(header: RunResult, folder: RunFolder, trials: Sequence[TrialSum
 def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     """Trials may come in any order."""
     design = header.design
-    groups: dict[tuple[str, str], list[TrialSummary]] = {key: [] for key in product(design.models, design.tasks)}
+    groups: dict[tuple[str, str], list[TrialSummary]] = {
+        key: [] for key in product(design.models, design.tasks)
+    }
     for trial in sorted(trials, key=attrgetter("trial")):
         groups[trial.model, trial.task].append(trial)
     result = header.model_copy(update={"controls": [], "curves": []})

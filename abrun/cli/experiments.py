@@ -8,13 +8,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from abrun.cli.options import AsJson, Cassettes, Cluster, Concurrency, DryRun, MaxCost, MaxRequests, Out, RequestTimeout, limits_of
+from abrun.cli.options import (
+    AsJson,
+    Cassettes,
+    Cluster,
+    Concurrency,
+    DryRun,
+    MaxCost,
+    MaxRequests,
+    Out,
+    RequestTimeout,
+    limits_of,
+)
 from abrun.cli.stdout import reserved_stdout
-from abrun.errors import UsageError
 
 if TYPE_CHECKING:
     from abrun.record.results import RunResult
-    from abrun.settings import Experiment, Limits
+    from abrun.settings import Experiment
+
 
 def run(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The experiment.")],
@@ -118,5 +129,3 @@ def _finish(result: "RunResult", as_json: bool) -> None:
 
         print_result(result)
     raise typer.Exit(result.exit_status)
-
-

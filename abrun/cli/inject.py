@@ -14,9 +14,12 @@ from abrun.errors import UsageError
 def experiment(
     context: typer.Context,
     model: Annotated[
-        str | None, Option(help="local, local/FILE.gguf, gemini-*, openai/NAME or any litellm name. [default: local]")
+        str | None,
+        Option(help="local, local/FILE.gguf, gemini-*, openai/NAME or any litellm name. [default: local]"),
     ] = None,
-    base_url: Annotated[str | None, Option(metavar="URL", help="The server, if not the provider's own.")] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="The server, if not the provider's own.")
+    ] = None,
     task: Annotated[str | None, Option(help="A built-in task, or FILE.py. [default: airline]")] = None,
     injectors: Annotated[
         list[str] | None,
@@ -31,7 +34,8 @@ def experiment(
     target: Annotated[str | None, Option(metavar="TOOL", help="The tool that the fault strikes.")] = None,
     at: Annotated[int | None, Option(metavar="N", help="Strike the Nth call that the fault fits.")] = None,
     rate: Annotated[
-        list[str] | None, Option(metavar="P,Q", help="Strike each call with this chance. Several give a curve.")
+        list[str] | None,
+        Option(metavar="P,Q", help="Strike each call with this chance. Several give a curve."),
     ] = None,
     probability: Annotated[
         float | None, Option(help="The chance that a fault which strikes once takes a call that it could.")
@@ -39,45 +43,68 @@ def experiment(
     every_retry: Annotated[bool, Option("--every-retry", help="Strike every call to the target.")] = False,
     arms: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="Each is compared with the first. [default: baseline,fak; in a scan baseline]"),
+        Option(
+            metavar="A,B", help="Each is compared with the first. [default: baseline,fak; in a scan baseline]"
+        ),
     ] = None,
     trials: Annotated[
         int | None,
         Option(help="[default: 3, or one for each case; at most 100 with --until-decided, and 40 in a scan]"),
     ] = None,
-    until_decided: Annotated[bool, Option("--until-decided", help="Stop once the finding is certain.")] = False,
+    until_decided: Annotated[
+        bool, Option("--until-decided", help="Stop once the finding is certain.")
+    ] = False,
     margin: Annotated[
-        float | None, Option(metavar="SHARE", help="Be a gate: block an arm that completes this much less than the first.")
+        float | None,
+        Option(metavar="SHARE", help="Be a gate: block an arm that completes this much less than the first."),
     ] = None,
     seed: Annotated[int, Option(help="Seeds the faults, and the local model.")] = 0,
     max_turns: Annotated[
-        int | None, Option(help="A hard turn cap. [default: the task's or 12, and 6 past the clean twin under a fault]")
+        int | None,
+        Option(help="A hard turn cap. [default: the task's or 12, and 6 past the clean twin under a fault]"),
     ] = None,
-    pairing: Annotated[str, Option(help="shared: episodes share replies until they diverge. Or independent.")] = "shared",
+    pairing: Annotated[
+        str, Option(help="shared: episodes share replies until they diverge. Or independent.")
+    ] = "shared",
     no_controls: Annotated[bool, Option("--no-controls", help="Skip the three controls.")] = False,
-    policy: Annotated[str | None, Option(metavar="FILE", help="Rules on the tools, and their effects.")] = None,
+    policy: Annotated[
+        str | None, Option(metavar="FILE", help="Rules on the tools, and their effects.")
+    ] = None,
     agent: Annotated[
         list[str] | None, Option(metavar="COMMAND", help="Run your own agent. Given twice, each is an arm.")
     ] = None,
-    check: Annotated[str | None, Option(metavar="COMMAND", help="With --agent: exits 0 if the task was done.")] = None,
-    cases: Annotated[str | None, Option(metavar="FILE", help="With --agent: JSONL or CSV, an instance a row.")] = None,
+    check: Annotated[
+        str | None, Option(metavar="COMMAND", help="With --agent: exits 0 if the task was done.")
+    ] = None,
+    cases: Annotated[
+        str | None, Option(metavar="FILE", help="With --agent: JSONL or CSV, an instance a row.")
+    ] = None,
     fault_at: Annotated[
-        str | None, Option(help="With --agent: tool, inside the program; or wire, for the model alone. [default: tool]")
+        str | None,
+        Option(help="With --agent: tool, inside the program; or wire, for the model alone. [default: tool]"),
     ] = None,
     price: Annotated[
-        str | None, Option(metavar="IN,OUT[,CACHED]", help="US dollars per million tokens, in place of the table's.")
+        str | None,
+        Option(metavar="IN,OUT[,CACHED]", help="US dollars per million tokens, in place of the table's."),
     ] = None,
-    api_key_env: Annotated[str | None, Option(metavar="NAME", help="The variable that holds the key.")] = None,
+    api_key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds the key.")
+    ] = None,
     temperature: Annotated[float | None, Option(help="[default: the provider's]")] = None,
     max_tokens: Annotated[int | None, Option(help="The longest reply. [default: the provider's]")] = None,
-    reasoning_effort: Annotated[str | None, Option(help="Such as low or high. [default: the provider's]")] = None,
+    reasoning_effort: Annotated[
+        str | None, Option(help="Such as low or high. [default: the provider's]")
+    ] = None,
     param: Annotated[
         list[str] | None, Option(metavar="NAME=JSON", help="Another request parameter, such as top_p=0.9.")
     ] = None,
     header: Annotated[
-        list[str] | None, Option(metavar="'NAME: VALUE'", help="A request header. '$VARIABLE' reads a variable.")
+        list[str] | None,
+        Option(metavar="'NAME: VALUE'", help="A request header. '$VARIABLE' reads a variable."),
     ] = None,
-    tool_timeout: Annotated[float | None, Option(metavar="SECONDS", help="For one tool call. [default: 60]")] = None,
+    tool_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For one tool call. [default: 60]")
+    ] = None,
     agent_timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="For one --agent episode. [default: 600]")
     ] = None,
@@ -135,7 +162,9 @@ def experiment(
 
 def register(app: typer.Typer, bench: typer.Typer) -> None:
     app.command("scan", help="Find where an agent breaks: each fault at each tool.")(experiment)
-    app.command("inject", help="Measure what a fault costs, and what a fix or a new version changes.")(experiment)
+    app.command("inject", help="Measure what a fault costs, and what a fix or a new version changes.")(
+        experiment
+    )
 
 
 def _split(groups: list[str] | None) -> list[str]:
@@ -169,5 +198,7 @@ def _price(text: str) -> dict[str, float]:
     except ValueError:
         rates = []
     if not 2 <= len(rates) <= 4:
-        raise UsageError(f"--price '{text}' should be dollars per million tokens in and out, such as 0.30,2.50.")
+        raise UsageError(
+            f"--price '{text}' should be dollars per million tokens in and out, such as 0.30,2.50."
+        )
     return dict(zip(("input", "output", "cached", "cache_write"), rates, strict=False))

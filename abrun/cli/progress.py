@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from abrun.cli.stdout import reserved_stdout
 from abrun.experiment.runner import OnProgress, Progress
 from abrun.record.trials import CONTROL_FAULTS, TrialSummary
-from abrun.settings import NO_FAULT
 from abrun.report.text import printable
+from abrun.settings import NO_FAULT
 
 _MOST_LINES = 40
 _CLEAR_LINE = "\r\x1b[K"
@@ -50,5 +50,7 @@ def _describe(trial: TrialSummary) -> list[str]:
         ending = "completed" if episode.completed else "not completed"
         if episode.outcome != "answered":
             ending += f" ({episode.outcome.replace('_', ' ')})"
-        arms.setdefault("clean" if injector == NO_FAULT else injector, []).append(f"{arm} {episode.turns} turns, {ending}")
+        arms.setdefault("clean" if injector == NO_FAULT else injector, []).append(
+            f"{arm} {episode.turns} turns, {ending}"
+        )
     return [f"{trial.id} {injector}: {' | '.join(results)}" for injector, results in arms.items()]

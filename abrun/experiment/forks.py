@@ -36,10 +36,14 @@ def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> I
             for tool in _cells(plan, unit, fault, clean, tools):
                 if f"{name}@{tool}" not in unit.settled:
                     yield Fork(f"{name}@{tool}", cap, tool)
-    if plan.has_controls(unit.task, unit.trial) and (target := _control_target(plan, instance, clean[0], tools)):
+    if plan.has_controls(unit.task, unit.trial) and (
+        target := _control_target(plan, instance, clean[0], tools)
+    ):
         yield Fork("every-retry", cap, target)
         # It is settled as soon as the fault has struck, so it needs no request of its own.
-        turn = next(n for n, turn in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in turn.steps))
+        turn = next(
+            n for n, turn in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in turn.steps)
+        )
         yield Fork("unrepairable", turn, target)
 
 
@@ -107,7 +111,9 @@ def _control_target(plan: Plan, instance: Instance, clean: Episode, tools: Toolb
     """A tool that the task can't do without. The experiment's own target may be one that it can."""
     worked = [step.call.name for step in clean.steps if step.shown and step.executed and not step.failed]
     aimed = [fault for fault in plan.faults.values() if fault.injector and fault.settings.target]
-    writes = [name for name in worked if (spec := tools.get(name)) and spec.effect in ("write", "destructive")]
+    writes = [
+        name for name in worked if (spec := tools.get(name)) and spec.effect in ("write", "destructive")
+    ]
     targets = [
         *(f.settings.target for f in aimed if f.injector and f.injector.corrupt is not Injector.corrupt),
         _suggested_target(instance),

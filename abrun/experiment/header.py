@@ -2,19 +2,19 @@
 
 import inspect
 import json
-from typing import Any
-from abrun.fixes.arms import Arm
-from abrun.players.instance import Instance, TaskInstance
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from abrun import __version__
 from abrun.experiment.catalog import FROM_PYTHON, label
 from abrun.experiment.plan import Fault, Plan
+from abrun.fixes.arms import Arm
+from abrun.players.instance import Instance, TaskInstance
 from abrun.provenance import Measured, this_machine
 from abrun.record.results import ArmDesign, Design, FaultDesign, Route, RunResult, TaskDesign
 from abrun.record.store import RunFolder, relative
@@ -69,7 +69,9 @@ def new_header(
             toolsets=plan.toolsets(),
             sources=sources,
             about_faults={name: _about_fault(fault) for name, fault in plan.faults.items()},
-            about_arms={name: _about_arm(arm, next(iter(plan.arms.values()))) for name, arm in plan.arms.items()},
+            about_arms={
+                name: _about_arm(arm, next(iter(plan.arms.values()))) for name, arm in plan.arms.items()
+            },
             about_tasks={name: _about_task(plan, instances) for name, instances in plan.tasks.items()},
         ),
         cassettes=relative(folder.cassettes, folder.path),
@@ -91,7 +93,9 @@ def _about_fault(fault: Fault) -> FaultDesign:
 
 
 def _about_arm(arm: Arm, first: Arm) -> ArmDesign:
-    alike = all(getattr(arm, part) == getattr(first, part) for part in ("prompt", "system", "model", "agent", "env"))
+    alike = all(
+        getattr(arm, part) == getattr(first, part) for part in ("prompt", "system", "model", "agent", "env")
+    )
     return ArmDesign(description=arm.description, agent=arm.agent, like_first=alike)
 
 
@@ -148,7 +152,11 @@ def _options(experiment: Experiment, changed: dict[str, Any]) -> dict[str, Any] 
         "injectors" if experiment.scan else "injector": ",".join(names),
         **strikes[0],
         "rate": ",".join(str(rate) for rate in rates if rate is not None) or None,
-        "arms": None if programs else ",".join(map(str, experiment.arms)) if experiment.scan or "arms" in changed else None,
+        "arms": None
+        if programs
+        else ",".join(map(str, experiment.arms))
+        if experiment.scan or "arms" in changed
+        else None,
         "trials": experiment.trials,
         **{name: changed.get(name) for name in _FLAGS},
         "no_controls": not experiment.controls or None,

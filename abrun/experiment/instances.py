@@ -28,7 +28,9 @@ def cases(file: str | None, code: UserCode) -> list[Case]:
     return [Case(name, row) for name, row in rows]
 
 
-async def task_instances(tasks: list[Task[Any]], policy: Policy | None, experiment: Experiment) -> list[TaskInstance]:
+async def task_instances(
+    tasks: list[Task[Any]], policy: Policy | None, experiment: Experiment
+) -> list[TaskInstance]:
     specs_by_world: dict[int, Sequence[ToolSpec]] = {}
     alike: dict[tuple[object, ...], TaskInstance] = {}
     instances = []
@@ -42,7 +44,9 @@ async def task_instances(tasks: list[Task[Any]], policy: Policy | None, experime
             Toolbox(specs, task.policy).check_policy()
             tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
             size = len(str([spec.to_openai() for spec in tools]).encode())
-            alike[kind] = TaskInstance("", task, tools, toolset_digest(list(tools)), shown_digest(tools), size)
+            alike[kind] = TaskInstance(
+                "", task, tools, toolset_digest(list(tools)), shown_digest(tools), size
+            )
         instances.append(replace(alike[kind], name=task.name, task=task))
     return instances
 

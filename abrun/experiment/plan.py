@@ -83,18 +83,25 @@ class Plan:
     def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
         """The cap of a clean episode or, given its twin's turns, of a faulted one."""
         own = instance.task.max_turns if isinstance(instance, TaskInstance) else None
-        return self.experiment.max_turns or max(own or DEFAULT_MAX_TURNS, clean_turns + HEADROOM if clean_turns else 0)
+        return self.experiment.max_turns or max(
+            own or DEFAULT_MAX_TURNS, clean_turns + HEADROOM if clean_turns else 0
+        )
 
     def model_for(self, arm: Arm, model: str) -> tuple[str, ModelSettings]:
         """The label and settings of the model that plays `arm` in `model`'s trials."""
         return self._own_model(arm.model, arm.name, model)
+
+    def user_model(self, instance: Instance, model: str) -> tuple[str, ModelSettings] | None:
+        return None
 
     def all_models(self) -> dict[str, ModelSettings]:
         own = (self.model_for(arm, model) for model in self.models for arm in self.arms.values())
         return self.models | dict(own)
 
     def task_instances(self) -> list[TaskInstance]:
-        return [each for instances in self.tasks.values() for each in instances if isinstance(each, TaskInstance)]
+        return [
+            each for instances in self.tasks.values() for each in instances if isinstance(each, TaskInstance)
+        ]
 
     def toolsets(self) -> dict[str, list[ToolSpec]]:
         return {each.toolset: list(each.tools) for each in self.task_instances()}
@@ -109,7 +116,9 @@ class Plan:
             **self.catalog.code.sources,
         }
 
-    def _own_model(self, own: str | ModelSettings | None, whose: str, model: str) -> tuple[str, ModelSettings]:
+    def _own_model(
+        self, own: str | ModelSettings | None, whose: str, model: str
+    ) -> tuple[str, ModelSettings]:
         usual = self.models[model]
         if own is None or own == usual.name:
             return model, usual
@@ -122,19 +131,29 @@ class Plan:
 async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     arms = _arms(experiment, catalog)
     faults = [Fault(settings, catalog.injector(settings.name)) for settings in experiment.injectors]
+    for fault in faults:
+        if fault.injector and fault.injector.provider_status and not experiment.runs_programs:
+            raise UsageError(
+                f"{fault.settings.name} tests how a program handles its model's failures, so it needs --agent. "
+                "abrun's own loop always retries them."
+            )
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
     if experiment.runs_programs:
         tasks = {AGENT_TASK: cases(experiment.cases, catalog.code)}
     else:
-        found = [await task_instances(catalog.instances(name), policy, experiment) for name in experiment.tasks]
+        found = [
+            await task_instances(catalog.instances(name), policy, experiment) for name in experiment.tasks
+        ]
         named = dict(zip(labels([label(name) for name in experiment.tasks]), found, strict=True))
         _check_against_tools(faults, named, policy)
         tasks = dict(named)
     plan = Plan(
         _with_trials(experiment, max(map(len, tasks.values()))),
         catalog,
-        dict(zip(labels([_model_label(model) for model in experiment.models]), experiment.models, strict=True)),
+        dict(
+            zip(labels([_model_label(model) for model in experiment.models]), experiment.models, strict=True)
+        ),
         tasks,
         dict(zip(labels([_fault_label(fault.settings, faults) for fault in faults]), faults, strict=True)),
         dict(zip(labels([arm.name for arm in arms]), arms, strict=True)),
@@ -164,10 +183,17 @@ def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
         if isinstance(arm, str):
             arms.append(replace(catalog.arm(arm), agent=experiment.agent))
             continue
-        fix, name = catalog.arm(arm.fix), arm.name or _program_name(arm.agent, commands) or f"agent-{position}"
+        fix, name = (
+            catalog.arm(arm.fix),
+            arm.name or _program_name(arm.agent, commands) or f"agent-{position}",
+        )
         description = "" if arm.fix == "baseline" else fix.description
         own = arm.model.name if arm.model and arm.model.model_fields_set == {"name"} else arm.model
-        arms.append(replace(fix, name=name, description=description, agent=arm.agent, env=arm.env, model=own or fix.model))
+        arms.append(
+            replace(
+                fix, name=name, description=description, agent=arm.agent, env=arm.env, model=own or fix.model
+            )
+        )
     for arm_ in arms:
         if arm_.agent is not None and (arm_.prompt or arm_.system):
             raise UsageError(f"The arm {arm_.name} changes the prompt, but an --agent writes its own.")
@@ -185,10 +211,15 @@ def _program_name(command: str, commands: Sequence[str]) -> str | None:
     return None
 
 
-def _check_against_tools(faults: list[Fault], tasks: dict[str, list[TaskInstance]], policy: Policy | None) -> None:
+def _check_against_tools(
+    faults: list[Fault], tasks: dict[str, list[TaskInstance]], policy: Policy | None
+) -> None:
     for name, instances in tasks.items():
         tools = {spec.name: spec for instance in instances for spec in instance.tools}
-        for target in [*(fault.settings.target for fault in faults), *(each.task.target for each in instances)]:
+        for target in [
+            *(fault.settings.target for fault in faults),
+            *(each.task.target for each in instances),
+        ]:
             if target is not None and target not in tools:
                 raise unknown(f"target in task {name}:", target, tools)
     if policy:  # A misspelt rule would deny nothing.

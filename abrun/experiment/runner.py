@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from abrun.analysis.episodes import summarise
-from abrun.experiment.schedule import Schedule
 from abrun.analysis.summary import with_figures
 from abrun.errors import UsageError
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.schedule import Schedule
 from abrun.experiment.worker import Played
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.tape import Stopped
-from abrun.record.trials import CONTROLS_TRIAL, TrialRecord, TrialSummary
+from abrun.record.trials import TrialRecord, TrialSummary
 from abrun.tools.spec import ToolSpec
 
 _FAILED_TRIALS_IN_A_ROW = 8
@@ -157,7 +157,9 @@ class Runner:
         reason = None if finished else self._ledger.stop_reason
         if reason and self._ledger.misconfigured and not any(self._folder.cassettes.iterdir()):
             raise UsageError(reason)
-        ended = self._header.model_copy(update={"state": "finished" if finished else "stopped", "stop_reason": reason})
+        ended = self._header.model_copy(
+            update={"state": "finished" if finished else "stopped", "stop_reason": reason}
+        )
         result = with_figures(ended, self._folder, self._trials)
         try:
             self._folder.save(result)

@@ -95,12 +95,14 @@ class _Trial:
         arm, fault = plan.arms.get(arm_label) or ARMS[arm_label], fault_of(plan, fork)
         model, settings = plan.model_for(arm, unit.model)
         shared_with = scope(experiment.pairing, unit.trial, fork.label, arm_label)
+        user_model = (plan.user_model(self.instance, unit.model) or [None])[0]
         context = EpisodeContext(
             tape=self._tape,
             instance=self.instance,
             arm=arm,
             model=model,
             settings=settings,
+            user_model=user_model,
             scope=shared_with,
             injector=partial(make_injector, plan, unit, fault) if fault.injector else None,
             policy=plan.policy,
@@ -109,7 +111,7 @@ class _Trial:
         )
         episode = await self._episode(context)
         self._seen = {spec.name: spec for spec in context.tools or ()} | self._seen
-        return Play(fork.label, arm_label, model, episode, fork.max_turns, fork.target, fork.at)
+        return Play(fork.label, arm_label, model, episode, fork.max_turns, fork.target, fork.at, user_model)
 
     def record(self, plays: list[Play]) -> Played:
         unit, instance, specs = self._unit, self.instance, list(self.tools)

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from abrun.core.episode import Episode
-from abrun.core.loop import Answer
-from abrun.core.middleware import Middleware, Pipeline
-from abrun.fixes.arms import Arm
 from abrun.core.injector import Injector
-from abrun.players.instance import Instance
+from abrun.core.loop import Answer
+from abrun.core.middleware import Pipeline
+from abrun.fixes.arms import Arm
 from abrun.models.base import Exchange, ModelSettings
+from abrun.players.instance import Instance
 from abrun.record.tape import Send, Tape
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
@@ -31,6 +31,8 @@ class EpisodeContext:
     """The label of the model that answers."""
     settings: ModelSettings
     """That model's."""
+    user_model: str | None = None
+    """The label of a simulated user's model."""
     scope: str
     """Episodes of a trial with the same scope share replies."""
     injector: Callable[[Toolbox], Injector] | None

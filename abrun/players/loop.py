@@ -35,7 +35,9 @@ class LoopPlayer:
 
         async def ask(request: Request) -> loop.Answer:
             send = partial(self._send, context.model, request)
-            answer, _ = await context.fetch(instance.shown + request.transcript, send, instance.size + episode.size)
+            answer, _ = await context.fetch(
+                instance.shown + request.transcript, send, instance.size + episode.size
+            )
             return answer
 
         async with open_world(task) as world:

@@ -22,7 +22,13 @@ def header(old: dict[str, Any]) -> dict[str, Any]:
         "about_arms": {arm: {"agent": experiment["agent"]} for arm in design["arms"]},
         "about_tasks": dict.fromkeys(design["tasks"], task),
     }
-    return old | {"schema": RESULT_SCHEMA, "recorded_as": SCHEMA, "design": design, "comparisons": [], "controls": []}
+    return old | {
+        "schema": RESULT_SCHEMA,
+        "recorded_as": SCHEMA,
+        "design": design,
+        "comparisons": [],
+        "controls": [],
+    }
 
 
 def trial(record: TrialRecord, run: RunResult) -> TrialRecord:

@@ -67,7 +67,11 @@ class RunFolder:
             raise UsageError(f"{self.path} is not a run: it has no {RESULT}.")
         text = read_text(file)
         try:
-            result = RunResult.model_validate(format1.header(orjson.loads(text))) if format1.SCHEMA in text[:100] else RunResult.model_validate_json(text)
+            result = (
+                RunResult.model_validate(format1.header(orjson.loads(text)))
+                if format1.SCHEMA in text[:100]
+                else RunResult.model_validate_json(text)
+            )
         except ValidationError as error:
             raise UsageError(_why_unreadable(file, text, error)) from None
         self._cassettes = self._cassettes or self.path / result.cassettes

@@ -26,7 +26,9 @@ def missing_trials(result: RunResult, trials: list[TrialSummary]) -> list[str]:
 
 
 def edited_header(stored: RunResult) -> Iterator[str]:
-    if stored.recorded_as == stored.format and settings_digest(stored.experiment) != stored.design.sources.get(SETTINGS):
+    if stored.recorded_as == stored.format and settings_digest(
+        stored.experiment
+    ) != stored.design.sources.get(SETTINGS):
         yield "The settings in result.json are not those that the run began with."
     for route in stored.design.routes.values():
         if route.endpoint not in getattr(stored.provenance, "disclosure", ""):

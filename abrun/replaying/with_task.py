@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
-from pathlib import Path
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.core.episode import Episode, Usage
-from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.plan import Plan
 from abrun.experiment.worker import Worker
 from abrun.models.failures import ProviderError
 from abrun.record.cassette import Interaction

@@ -73,7 +73,9 @@ class _Recorded:
 
 
 class EpisodeGateway(Proxy):
-    def __init__(self, context: EpisodeContext, episode: Episode, upstream: Upstream, secrets: Redactor) -> None:
+    def __init__(
+        self, context: EpisodeContext, episode: Episode, upstream: Upstream, secrets: Redactor
+    ) -> None:
         self.over = asyncio.Event()
         self.failure: Exception | None = None
         """What ended the episode, if the program did not."""

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from abrun.core.episode import Episode
-from abrun.fixes.arms import Arm
 from abrun.errors import UsageError
+from abrun.fixes.arms import Arm
 from abrun.players.base import EpisodeContext, digest
 from abrun.players.program.gateway import EpisodeGateway, TurnCap
 from abrun.players.program.program import Command, Folder, fresh_folder

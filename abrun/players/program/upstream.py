@@ -10,7 +10,6 @@ from abrun.errors import UsageError
 from abrun.guard.routes import CHAT, MESSAGES, RESPONSES, Address
 from abrun.models.base import ModelSettings
 from abrun.models.routes import is_local
-from abrun.players.base import EpisodeContext
 from abrun.record.secrets import Redactor
 from abrun.settings import PROGRAMS_MODEL
 from abrun.wires.base import Said, Wire
