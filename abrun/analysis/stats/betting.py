@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from abrun.analysis.stats.levels import ALPHA, edge, unseen_p_value, unseen_share
-from abrun.record.results import Interval
+from abrun.record.figures import Interval
 
 _MOST_AT_RISK = 0.95
 _MOST_PAIRS = 1_000_000

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from abrun.analysis.stats.levels import ALPHA, edge
 from abrun.analysis.stats.means import Clusters
-from abrun.record.results import Interval
+from abrun.record.figures import Interval
 
 _NODES = 200
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from abrun.analysis.stats.levels import ALPHA, edge, unseen_p_value, unseen_share
-from abrun.record.results import Interval
+from abrun.record.figures import Interval
 
 # A reach this many times the mean makes six agreeing pairs the fewest for a finding, as in the sign test.
 _REACH_PER_MEAN = 2.25

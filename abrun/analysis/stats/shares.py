@@ -8,7 +8,7 @@ from statistics import NormalDist
 from abrun.analysis.stats.levels import ALPHA, unseen_share
 from abrun.analysis.stats.special import beta_quantile, t_critical
 from abrun.analysis.stats.units import Clusters, Units
-from abrun.record.results import Interval
+from abrun.record.figures import Interval
 
 _MOST_K = 8
 
