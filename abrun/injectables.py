@@ -1,0 +1,284 @@
+"""`@abrun.injectable`: lets a fault happen inside a tool of the user's own program.
+
+This runs in that program, so it imports only the standard library, and little of that outside a run.
+"""
+
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Literal, TypeVar, overload
+
+ADDRESS_VARIABLE = "ABRUN_TOOLS"
+Tool = TypeVar("Tool")
+Raises = Callable[[str], BaseException]
+_Effect = Literal["read", "write", "destructive"]
+# Where LangChain's and smolagents' tool objects keep the user's function.
+_FUNCTION_ATTRIBUTES = ("func", "coroutine", "forward")
+# The methods by which a tool class is run. The tool's name is then the object's.
+_RUN_METHODS = ("forward", "_run", "_arun", "run", "__call__")
+
+
+@overload
+def injectable(tool: Tool, /) -> Tool: ...
+@overload
+def injectable(
+    *, name: str | None = None, effect: _Effect | None = None, raises: Raises | None = None
+) -> Callable[[Tool], Tool]: ...
+def injectable(
+    tool: Any = None, /, *, name: str | None = None, effect: str | None = None, raises: Raises | None = None
+) -> Any:
+    """Let abrun inject faults into this tool, and see each time that it runs. Outside a run it does nothing.
+
+    `name` is the tool's name for the model, if not the function's. A tool without an `effect` counts as a
+    write. `raises` makes an injected failure's exception from its message, in place of the built-in ones.
+    """
+    if effect not in (None, "read", "write", "destructive"):
+        raise ValueError(f"effect must be 'read', 'write' or 'destructive', not {effect!r}.")
+    if isinstance(tool, str):
+        raise TypeError(f"Give the name by keyword: @abrun.injectable(name={tool!r}).")
+    again = functools.partial(injectable, name=name, effect=effect, raises=raises)
+    if tool is None:
+        return again
+    if not (address := os.environ.get(ADDRESS_VARIABLE)):
+        return tool
+    import inspect
+
+    if isinstance(tool, staticmethod | classmethod):
+        return type(tool)(again(tool.__func__))
+    if not inspect.isroutine(tool):
+        for attribute in _FUNCTION_ATTRIBUTES:
+            if hasattr(tool, "name") and inspect.isroutine(function := getattr(tool, attribute, None)):
+                setattr(tool, attribute, again(function, name=name or tool.name))
+        return tool
+    # A generator's work happens after the call, where no fault could stand in for it.
+    if inspect.isgeneratorfunction(tool) or inspect.isasyncgenfunction(tool):
+        return tool
+    if hasattr(tool, "_abrun_injectable"):
+        return tool
+    announce(
+        address, [{"name": name or tool.__name__, "description": inspect.getdoc(tool), "effect": effect}]
+    )
+    return _wrap(tool, address, name, raises or _usual_exception)
+
+
+def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:
+    import inspect
+
+    signature = inspect.signature(function)
+    is_async = inspect.iscoroutinefunction(function)
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple["Attempts", Callable[..., Any]]:
+        bound = signature.bind(*args, **kwargs)
+        arguments = _arguments(bound)
+        owner = getattr(args[0], "name", None) if args and function.__name__ in _RUN_METHODS else None
+
+        def run(changes: dict[str, Any]) -> Any:
+            known = {key: value for key, value in changes.items() if key in signature.parameters}
+            if not known:
+                return function(*args, **kwargs)
+            bound.arguments.update(known)
+            return function(*bound.args, **bound.kwargs)
+
+        def run_late(changes: dict[str, Any]) -> Any:
+            import asyncio
+
+            return asyncio.run(run(changes)) if is_async else run(changes)
+
+        own_name = owner if isinstance(owner, str) else function.__name__
+        return Attempts(address, name or own_name, arguments, run_late), run
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        attempts, run = begin(args, kwargs)
+        attempts.run_all(run)
+        return _outcome(attempts, raises)
+
+    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+        attempts, run = begin(args, kwargs)
+        for changes in attempts:
+            with attempts:
+                attempts.value = await run(changes)
+        return _outcome(attempts, raises)
+
+    wrapped: Any = functools.wraps(function)(async_wrapper if is_async else wrapper)
+    wrapped._abrun_injectable = True
+    return wrapped
+
+
+class _Connection:
+    """Lines of JSON, to and from the episode. It answers at once, so even async code may wait for it."""
+
+    def __init__(self, address: str) -> None:
+        import socket
+
+        with socket.socket() as plug:
+            plug.connect(("127.0.0.1", int(address.rpartition(":")[2])))
+            self._file = plug.makefile("rwb")
+
+    def ask(self, **message: Any) -> dict[str, Any]:
+        self._file.write(json.dumps(message).encode() + b"\n")
+        self._file.flush()
+        return self.read()
+
+    def read(self) -> dict[str, Any]:
+        """Empty once the episode has no more to say."""
+        return dict(json.loads(self._file.readline() or "{}"))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+
+def announce(address: str, tools: list[dict[str, Any]]) -> None:
+    """Tell the episode of tools that faults can reach."""
+    _tell(address, tools=tools)
+
+
+def land_late_writes(address: str) -> None:
+    with suppress(OSError):
+        _tell(address, ending=True)
+
+
+def _tell(address: str, **message: Any) -> None:
+    connection = _Connection(address)
+    try:
+        connection.ask(**message)
+    finally:
+        connection.close()
+
+
+class Attempts:
+    """One call of a tool. The episode says how often it runs, if at all, and what its caller gets.
+
+    Iterating gives the arguments to change for each attempt, and `with` reports the attempt.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        name: str,
+        arguments: dict[str, Any],
+        run_late: Callable[[dict[str, Any]], Any],
+        read: Callable[[Any], tuple[str, bool | None]] = lambda value: (_text(value), None),
+    ) -> None:
+        """`read` gives a returned value's text, and whether it is a failure, if the value says."""
+        self.value: Any = None
+        self.error: Exception | None = None
+        self._address = address
+        self._run_late = run_late
+        self._read = read
+        self._connection = _Connection(address)
+        self._order = self._connection.ask(call=name, arguments=arguments)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        while "run" in self._order:
+            self.value = self.error = None
+            yield self._order["run"]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is not None and not isinstance(error, Exception):
+            self._connection.close()
+            return False
+        self.error = error
+        text, failed = self._read(self.value) if error is None else (f"{type(error).__name__}: {error}", True)
+        self._order = self._connection.ask(text=text, failed=failed, raised=error is not None)
+        return True
+
+    def run_all(self, run: Callable[[dict[str, Any]], Any]) -> None:
+        for changes in self:
+            with self:
+                self.value = run(changes)
+
+    def substitute(self) -> tuple[str, bool] | None:
+        """The text that stands in for the last attempt's outcome, and whether it is a failure. Call it once."""
+        order = self._order
+        if order.get("late"):
+            import atexit
+            import copy
+            import threading
+
+            threading.Thread(target=copy.copy(self)._land, daemon=True).start()
+            atexit.register(land_late_writes, self._address)
+        else:
+            self._connection.close()
+        if not order:
+            raise SystemExit("abrun has ended the episode.")
+        return (order["give"], order["failed"]) if "give" in order else None
+
+    def _land(self) -> None:
+        with suppress(OSError):
+            self._order = self._connection.read()
+            self.run_all(self._run_late)
+        self._connection.close()
+
+
+def _outcome(attempts: Attempts, raises: Raises) -> Any:
+    substitute, error = attempts.substitute(), attempts.error
+    if substitute is None:
+        if error is not None:
+            raise error
+        return attempts.value
+    text, failed = substitute
+    if not failed:
+        return _like(attempts.value, text)
+    if error is None:
+        raise raises(text)
+    # A fix has reworded a real failure. The program's handlers must still know it.
+    error.args = (text.removeprefix(f"{type(error).__name__}: "),)
+    raise error
+
+
+def _usual_exception(message: str) -> Exception:
+    timed_out = "timed out" in message or " Timeout" in message
+    return TimeoutError(message) if timed_out else ConnectionError(message)
+
+
+def _arguments(bound: Any) -> dict[str, Any]:
+    """Those that a model could have written: not `self`, nor a framework's context."""
+    arguments = {}
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        for key, item in value.items() if parameter.kind is parameter.VAR_KEYWORD else [(name, value)]:
+            if key not in ("self", "cls") and not type(item).__name__.endswith(("Context", "Runtime")):
+                with suppress(TypeError, ValueError, RecursionError):
+                    arguments[key] = json.loads(json.dumps(item, default=_plain))
+    return arguments
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if type(value).__module__.partition(".")[0] in ("datetime", "decimal", "pathlib", "uuid"):
+        return str(value)
+    raise TypeError
+
+
+def _text(value: Any) -> str:
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_plain)
+    except (TypeError, ValueError, RecursionError):
+        return str(value)
+
+
+def _like(value: Any, text: str) -> Any:
+    """A changed result in the type that the tool returned, as far as it still fits."""
+    if isinstance(value, str):
+        return text
+    try:
+        data = json.loads(text)
+    except ValueError:
+        return text
+    with suppress(TypeError, ValueError):
+        if hasattr(value, "model_validate"):
+            return value.model_validate(data)
+        if hasattr(value, "__dataclass_fields__"):
+            return type(value)(**data)
+        if type(value) is tuple:
+            return tuple(data)
+    return data

@@ -1,0 +1,98 @@
+"""`--cases`: a JSONL or CSV file with one instance in each row."""
+
+import csv
+import io
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from abrun.errors import UsageError
+from abrun.files import read_text
+
+Row = dict[str, Any]
+MAX_FILE_BYTES = 100_000_000
+MAX_ROW_BYTES = 120_000  # Linux passes no longer a variable than 128 KiB.
+_NAME_COLUMNS = ("id", "case", "name")
+_DELIMITERS = ",;\t"
+
+
+def read_cases(path: Path) -> list[tuple[str, Row]]:
+    """Each row under its name: its `id`, `case` or `name` if that tells the rows apart, or else its number."""
+    text = read_text(path, MAX_FILE_BYTES)
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{")
+    rows = []
+    for line, row in _json_rows(path, text) if is_json else _csv_rows(path, text):
+        if len(as_variable(row).encode()) > MAX_ROW_BYTES:
+            raise UsageError(
+                f"{path}, line {line}: the case is larger than the limit of {MAX_ROW_BYTES:,} bytes."
+                " Keep long text in a file, and name that in the row."
+            )
+        rows.append(row)
+    if not rows:
+        raise UsageError(
+            f"{path} has no cases. It needs a JSON object on each line, or a CSV header and rows."
+        )
+    return list(zip(_names(rows), rows, strict=True))
+
+
+def as_variable(row: Row) -> str:
+    """The value of ABRUN_CASE. Half a surrogate pair stays an escape, since UTF-8 can't hold one."""
+    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Row]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            problem = error.msg if isinstance(error, json.JSONDecodeError) else "too long or deep a value"
+            raise UsageError(
+                f"{path}, line {number}: not valid JSON ({problem}). Put one whole object on each line."
+            ) from None
+        if not isinstance(row, dict):
+            raise UsageError(f'{path}, line {number}: a case must be a JSON object, such as {{"id": "a"}}.')
+        yield number, row
+
+
+def _csv_rows(path: Path, text: str) -> Iterator[tuple[int, Row]]:
+    records = _records(path, text)
+    first, header = next(records, (0, []))
+    header = [name.strip() for name in header]
+    for name, times in Counter(filter(None, header)).items():
+        if times > 1:
+            raise UsageError(f"{path}, line {first}: the header has two columns named '{name}'.")
+    for number, cells in records:
+        cells += [""] * (len(header) - len(cells))
+        for position, cell in enumerate(cells):
+            if cell.strip() and not (position < len(header) and header[position]):
+                raise UsageError(
+                    f"{path}, line {number}: column {position + 1} has no name in the header, on line {first}."
+                    " The header must be the first row, and a cell that holds the separator needs quotes."
+                )
+        yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _records(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with its line."""
+    opening = text.lstrip().partition("\n")[0]
+    reader = csv.reader(io.StringIO(text), delimiter=max(_DELIMITERS, key=opening.count), strict=True)
+    try:
+        for cells in reader:
+            is_excels_hint = reader.line_num == 1 and opening[:-1].lower() == "sep="
+            if any(map(str.strip, cells)) and not is_excels_hint:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {reader.line_num}: not valid CSV ({error}).") from None
+
+
+def _names(rows: list[Row]) -> list[str]:
+    for wanted in _NAME_COLUMNS:
+        values = [next((row[key] for key in row if key.lower() == wanted), None) for row in rows]
+        names = [str(value).strip() for value in values if isinstance(value, str | int)]
+        if all(name and name.isprintable() for name in names) and len(set(names)) == len(rows):
+            return names
+    return [str(number) for number in range(1, len(rows) + 1)]

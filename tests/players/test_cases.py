@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from abrun.errors import UsageError
+from abrun.players.program.cases import as_variable, read_cases
+
+ROWS = [{"id": "007", "text": 'Pay $(rm x), "now"; 1.10'}, {"id": "b", "text": "Zoë\nagain"}]
+CSV = 'id,text\n007,"Pay $(rm x), ""now""; 1.10"\nb,"Zoë\nagain"\n'
+JSONL = "".join(f"{json.dumps(row)}\n" for row in ROWS)
+
+
+def read(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    return read_cases(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("cases.csv", CSV),
+        ("CASES.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
+        ("cases.csv", "\n" + CSV.replace("id,text", " id , text ,,") + ",,\n\n"),
+        ("cases.csv", 'sep=;\nid;text\n007;"Pay $(rm x), ""now""; 1.10"\nb;"Zoë\nagain"'),
+        ("cases.tsv", 'id\ttext\n007\tPay $(rm x), "now"; 1.10\nb\t"Zoë\nagain"'),
+        ("cases.jsonl", JSONL),
+        ("cases.txt", "\ufeff\r\n" + JSONL.replace("\n", "\r\n\r\n")),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_text(tmp_path, name, text):
+    assert read(tmp_path, name, text) == [("007", ROWS[0]), ("b", ROWS[1])]
+
+
+def test_rows_that_no_column_tells_apart_are_numbered(tmp_path):
+    assert [name for name, _ in read(tmp_path, "cases.csv", "id,x\na,1\na,2")] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("cases.csv", "id,text\n", "has no cases"),
+        ("cases.csv", "id,id\na,b", "two columns named 'id'"),
+        ("cases.csv", "My cases,\nid,text\na,b", "line 2: column 2 has no name"),
+        ("cases.csv", 'id,text\na,"open\nb,c', "not valid CSV"),
+        ("cases.jsonl", '{"id": 1}\n{"id": ', "line 2: not valid JSON"),
+        ("cases.jsonl", "[1]", "must be a JSON object"),
+        ("cases.jsonl", json.dumps({"text": "x" * 130_000}), "larger than the limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_is_refused_with_its_line(tmp_path, name, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, name, text)
+
+
+def test_any_row_fits_in_a_variable():
+    row = {"text": "a\0b \ud83d é"}
+    assert json.loads(as_variable(row).encode()) == row and "\0" not in as_variable(row)
