@@ -1,166 +1,199 @@
 """The kernel for one request: its state comes from that request's history, and from nothing else."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from abrun.core.messages import Reply
-from abrun.core.middleware import Pipeline
-from abrun.guard.metrics import Verdict
-from abrun.guard.toolboxes import Toolboxes
+from abrun.core.middleware import Middleware, Pipeline
+from abrun.guard import scripts
+from abrun.guard.metrics import Decision
+from abrun.guard.proxy import Refusal
+from abrun.guard.rounds import WireStep, open_steps
+from abrun.guard.screening import Harmless, Screening
+from abrun.guard.toolboxes import Offer
 from abrun.kernel import FRESH, LEVERS, Kernel
+from abrun.schema.arguments import folded
 from abrun.tools.calls import Call, Result, Step
-from abrun.tools.spec import ToolSpec
-from abrun.wires.base import Edit, Heard, Returned, Said, Wire
-from abrun.wires.document import Json
-from abrun.wires.results import OpenCalls, hints_at_trouble, result_of
+from abrun.tools.toolbox import Toolbox
+from abrun.wires.base import Wire, as_object
+from abrun.wires.document import Json, dump
+from abrun.wires.history import History, Message
 
-_CUT_OFF = "The reply was cut off before the call was known to be whole."
+_CUT_OFF = Result.error("The reply was cut off before the call was known to be whole.").marked("refusal")
 _WITHOUT_VDSO = tuple(lever for lever in LEVERS if lever != "vdso")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_DECISIONS: dict[str, Decision] = {
+    "policy": "policy",
+    "taint": "taint",
+    "refusal": "refusal",
+    "cache": "served",
+    "invalid": "invalid",
+    "repair": "repair",
+}
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
-    call: Call
-    verdict: Verdict
-    passed: Call | None = None
-    """The call that the client gets."""
-    answer: Result | None = None
-    """What stands in for the tool's result when it gets none."""
+class Judge(Middleware):
+    """Screens the request's results in place, then rules on the calls of each reply to it."""
 
-
-class Judge:
-    """Screens the request's results in place, then rules on the calls of its reply."""
-
-    def __init__(self, wire: Wire, request: Json, toolboxes: Toolboxes, serve_inline: bool) -> None:
+    def __init__(
+        self, wire: Wire, history: History, offer: Offer, harmless: Harmless, serve_inline: bool
+    ) -> None:
+        super().__init__(offer.tools)
         self._wire = wire
-        self._toolboxes = toolboxes
-        self._history = wire.history(request)
-        self._tools = toolboxes.of(wire, self._history)
-        self._serving = serve_inline
-        self._kernel = Kernel(self._tools, LEVERS if serve_inline else _WITHOUT_VDSO)
+        self._offer = offer
+        self._kernel = Kernel(self.tools, LEVERS if serve_inline else _WITHOUT_VDSO)
         self._released: Sequence[Call] = ()
-        self.rewrote = False
-        self.quarantined: list[str] = []
-        """The tools whose results were withheld since the model's last turn."""
-        self._read_history()
-
-    @property
-    def signs(self) -> bool:
-        """Whether the next turn may be signed, and so bound to everything before it."""
-        return False
+        self._to_release = 0
+        self._cut_off = False
+        self.problems: list[str] = []
+        """What the operator must be told of the policy. They hold no argument's value."""
+        self.screening = Screening(wire, offer, self._kernel, harmless)
+        self.screening.read(history)
+        self._check_reach(history)
 
     def release(self, body: Json) -> bool:
         """Whether the calls so far need no change, and so may go to the client ahead of the rest."""
         calls = self._wire.replies(body)[0].calls
         tainted = self._kernel.tainted or self._wire.used_own_tools(body)
-        kernel = Kernel(self._tools, _WITHOUT_VDSO, tainted=tainted)
-        if any(self._ruling(kernel, call).passed != call for call in calls[len(self._released) :]):
-            return False
+        kernel = Kernel(self.tools, _WITHOUT_VDSO, tainted=tainted)
+        for call in calls[len(self._released) :]:
+            passed = self._decide(kernel, call)
+            if not isinstance(passed, Call) or replace(passed, marks=()) != call:
+                return False
         self._check_released(calls)
         self._released = calls
         return True
 
-    def rule(self, body: Json, *, may_serve_all: bool) -> list[list[Ruling]]:
-        """For each choice, a ruling on each call."""
-        replies = self._wire.replies(body)
+    def rule(self, body: Json, replies: list[Reply], *, may_serve: bool) -> list[list[list[WireStep]]]:
+        """For each choice, the steps of each call."""
         if self._wire.used_own_tools(body):
-            self._meet_unseen()
-        if len(replies) > 1 or any(reply.signed or reply.finish != "stop" for reply in replies):
+            self.screening.meet_unknown()
+        if len(replies) > 1 or not may_serve:
             self._kernel.forget()
-        return [self._rule(reply, may_serve_all and not reply.text.strip()) for reply in replies]
+        choices = []
+        for reply in replies:
+            self._check_released(reply.calls)
+            self._to_release, self._cut_off = len(self._released), reply.finish != "stop"
+            whole = replace(reply, finish="stop") if self._cut_off else reply
+            choices.append(open_steps(self._wire, whole, Pipeline(self)))
+            for each in (each for group in choices[-1] for each in group):
+                each.opened.passed.clear()  # A remembered round must not keep its request alive.
+                if each.step.ran != each.own and not reply.signed:
+                    each.step.call = self._acceptable(each.step)
+        return choices
 
-    def edit(self, rulings: list[Ruling]) -> Edit:
-        notes = [self._note(ruling, ruling.answer) for ruling in rulings if ruling.answer]
-        return Edit([[ruling.passed] if ruling.passed else [] for ruling in rulings], "\n\n".join(notes))
+    def before(self, call: Call) -> Call | Result:
+        if self._to_release:
+            self._to_release -= 1
+            self._kernel.admit(call)
+            return call
+        return _CUT_OFF if self._cut_off else self._decide(self._kernel, call)
 
-    def _read_history(self) -> None:
-        waiting = OpenCalls()
-        for entry in self._history.entries:
-            if isinstance(entry, Said):
-                waiting.begin_turn(map(self._kernel.admit, entry.calls))
-                self.quarantined.clear()
-            elif isinstance(entry, Returned):
-                self._screen(entry, waiting.close(entry.call_id))
-            elif isinstance(entry, Heard):
-                self._kernel.forget()
-            else:
-                self._meet_unseen()
+    def note(self, step: Step, answer: Result) -> str:
+        """What the client's copy of a reply says in place of a call."""
+        name = step.call.name[:100]
+        if not step.has("cache"):
+            return f"[fak] {name} was not run. {answer.message}"
+        # Outside text must not come back in the model's own voice.
+        untrusted = self._offer.is_untrusted(step.call.name)
+        result = "Its earlier result stands." if untrusted else f"Its result:\n{answer.content}"
+        return (
+            f"[fak] {name} {step.call.arguments[:200]} was not run again, since nothing was written after it"
+            f' last ran. To run it anyway, add "{FRESH}": true. {result}'
+        )
 
-    def _screen(self, returned: Returned, call: Call | None) -> None:
-        if call is None:
-            self._meet_unseen()
-            call = Call("", "")
-        elif self._tools.open or self._tools.get(call.name) is None:
-            unlisted = self._toolboxes.policy.declare(self._toolboxes.wary(ToolSpec(call.name)))
-            if unlisted.untrusted:
-                self._kernel.taint()
-        result = result_of(returned)
-        if self._serving and (not returned.only_text or hints_at_trouble(result.content)):
-            result = Result(result.content, is_error=True)  # Only so that it is never served.
-        screened = self._kernel.after(call, result)
-        if screened.content != result.content:
-            self._wire.set_result(returned.holder, screened)
-            self.rewrote = True
-            self.quarantined.append(call.name)
+    def _decide(self, kernel: Kernel, call: Call) -> Call | Result:
+        outcome = kernel.before(call)
+        if isinstance(outcome, Result) and outcome.marks[-1].kind == "refusal":
+            denial = None if call.name in self._offer.names else _denial(self._offer.unlisted, call, kernel)
+            if denial or _denial(self.tools, call, kernel):
+                return denial or outcome
+            # No rule concerns it, so it is the client's to run or to reject, as it would be without a guard.
+            kernel.admit(call)
+            outcome = call.marked("invalid")
+        if isinstance(outcome, Result) or not self._offer.restricts_any(kernel.tainted):
+            return outcome
+        tools = self.tools if outcome.name in self._offer.names else self._offer.unlisted
+        return self._unverified(tools, outcome) or self._script_denial(outcome, kernel) or outcome
 
-    def _meet_unseen(self) -> None:
-        self._kernel.taint()
-        self._kernel.forget()
+    def _unverified(self, tools: Toolbox, call: Call) -> Result | None:
+        """Without a schema, a rule whose argument is absent can't be told from one that is misspelt."""
+        entry = tools.entry(call.name)
+        if entry is None or entry.spec.parameters is not None:
+            return None
+        for rule in entry.rules:
+            named = call.name.casefold() in map(str.casefold, rule.tool)
+            if named and rule.path[-1] not in _keys(call.args):
+                return self._unenforceable(
+                    f"a rule on {call.name} needs its argument '{rule.argument}', which this call lacks,"
+                    " and the request gives no schema for the tool."
+                )
+        return None
+
+    def _script_denial(self, call: Call, kernel: Kernel) -> Result | None:
+        script = call.args.get("input") if call.name == scripts.EXEC else None
+        if not isinstance(script, str):
+            return None
+        inner = scripts.calls_in(script)
+        if inner is None:
+            return self._unenforceable(
+                f"its rules can't be checked on this script, so none of it ran. {scripts.HOW_TO_WRITE}"
+            )
+        tools = self._offer.unlisted
+        denials = (_denial(tools, each, kernel) or self._unverified(tools, each) for each in inner)
+        return next(filter(None, denials), None)
+
+    def _unenforceable(self, why: str) -> Result:
+        self.problems.append(f"The policy can't be enforced: {why}")
+        return Result.error(f"Denied by policy: {why}").marked("policy")
+
+    def _check_reach(self, history: History) -> None:
+        """Refuse a request in which a tool that the policy restricts could run with no call to judge."""
+        offer = self._offer
+        beyond = [(name, "the provider runs it. Take it out of the request") for name in offer.hosted]
+        if not offer.names and offer.restricts_any(tainted=True):
+            system = "\n".join(e.text for e in history.entries if isinstance(e, Message) and e.system)
+            why = "the agent calls it from code. Offer it as a tool"
+            beyond += [(name, why) for name in offer.called_from_code(system)]
+        for name, why in beyond:
+            if offer.restricts(name, tainted=True):
+                raise Unenforceable(
+                    f"The policy on {name[:100]} can't be enforced, since {why}, or drop the rule."
+                )
+
+    def _acceptable(self, step: Step) -> Call:
+        """The model's own call, unless providers refuse a history that holds it."""
+        name, arguments = step.call.name, step.call.arguments
+        if name not in self._offer.names:
+            name = _NOT_IN_A_NAME.sub("_", name) or "_"
+        if "INVALID_JSON" in (shown := as_object(arguments)):
+            arguments = step.ran.arguments if step.ran else dump(shown)
+        return Call(name, arguments, step.call.id)
 
     def _check_released(self, calls: Sequence[Call]) -> None:
-        if list(calls[: len(self._released)]) != list(self._released):
+        if self._released and list(calls[: len(self._released)]) != list(self._released):
             raise ValueError("it changes a call that was already whole")
 
-    def _rule(self, reply: Reply, may_serve_all: bool) -> list[Ruling]:
-        self._check_released(reply.calls)
-        rulings = []
-        for call in self._released:
-            rulings.append(Ruling(call, "allow", call))
-            self._kernel.admit(call)
-        rulings += [self._ruling(self._kernel, call) for call in reply.calls[len(rulings) :]]
-        if reply.finish != "stop" and len(rulings) > len(self._released):
-            rulings[-1] = Ruling(rulings[-1].call, "refusal", answer=Result.error(_CUT_OFF))
-        served = [number for number, ruling in enumerate(rulings) if ruling.verdict == "served"]
-        wholly = may_serve_all and len(served) == len(rulings)
-        if served and not wholly and not any(ruling.passed for ruling in rulings):
-            # A reply without a call would end the agent's turn, so the client runs one after all.
-            self._kernel.forget()
-            rulings[served[-1]] = self._ruling(self._kernel, rulings[served[-1]].call)
-        return rulings
 
-    def _ruling(self, kernel: Kernel, call: Call) -> Ruling:
-        opened = Pipeline(kernel).begin(Step(call), call)
-        if opened.answer is None:
-            return Ruling(call, "repair" if opened.step.has("repair") else "allow", opened.step.ran)
-        verdict: Verdict = _VERDICTS[opened.answer.marks[-1].kind]
-        if verdict == "refusal" and self._concerns_no_rule(call, kernel.tainted):
-            # The client's own error lets the model try again, where a note would end the agent's turn.
-            kernel.admit(call)
-            return Ruling(call, "invalid", call)
-        return Ruling(call, verdict, answer=opened.answer)
-
-    def _concerns_no_rule(self, call: Call, tainted: bool) -> bool:
-        strict = Pipeline(Kernel(self._tools, ("policy", "taint"), tainted=tainted))
-        return self._tools.get(call.name) is not None and strict.begin(Step(call), call).answer is None
-
-    def _note(self, ruling: Ruling, answer: Result) -> str:
-        call = f"{ruling.call.name[:100]} {ruling.call.arguments[:200]}"
-        if ruling.verdict != "served":
-            return f"[fak] {ruling.call.name[:100]} was not run. {answer.message}"
-        spec = self._tools.get(ruling.call.name)
-        # Outside text must not come back in the model's own voice.
-        result = (
-            "Its earlier result stands." if not spec or spec.untrusted else f"Its result:\n{answer.content}"
-        )
-        return (
-            f"[fak] {call} was not run again, since nothing was written after it last ran."
-            f' To run it anyway, add "{FRESH}": true. {result}'
-        )
+class Unenforceable(Refusal):
+    def __init__(self, message: str) -> None:
+        super().__init__(400, message)
 
 
-_VERDICTS: dict[str, Verdict] = {
-    "cache": "served",
-    "refusal": "refusal",
-    "policy": "policy",
-    "taint": "taint",
-}
+def decision_on(step: Step) -> Decision:
+    kinds = {mark.kind for mark in step.marks}
+    return next((decision for kind, decision in _DECISIONS.items() if kind in kinds), "allow")
+
+
+def _denial(tools: Toolbox, call: Call, kernel: Kernel) -> Result | None:
+    outcome = Kernel(tools, ("policy", "taint"), tainted=kernel.tainted).before(call)
+    return outcome if isinstance(outcome, Result) else None
+
+
+def _keys(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from map(folded, value)
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _keys(item)

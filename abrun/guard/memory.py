@@ -52,7 +52,7 @@ class Memory:
         if self._shared:
             self.displace(place, ModelTurn([], _client_calls(round_), round_.text))
         keys: list[Hashable] = [place, *(each.id for each in round_.sent if self._is_unique(each.id))]
-        keys.append(("response", str(round_.shown.get("id"))))
+        keys.append(("response", str(round_.response_id)))
         if not self._shared:
             keys.append(None)
         for key in keys:
@@ -121,11 +121,13 @@ def finish(found: list[Found], pipeline: Pipeline, read: Callable[[ToolResult], 
 
 def retell(wire: Wire, request: Json, found: list[Found]) -> bool:
     """Turn the client's history into the model's, and say whether they differ."""
-    items, swaps, lead = wire.items(request), _Swaps(), []
+    items, swaps, lead, renamed = wire.items(request), _Swaps(), [], False
     for each in found:
         round_, turn, results = each.round, each.turn, each.results
         if turn is None:
             round_.as_stored()
+            if request.get("previous_response_id") == round_.response_id != round_.shown.get("id"):
+                request["previous_response_id"], renamed = round_.shown.get("id"), True
             lead += wire.result_items(round_.holders({})) if round_.answered else []
         elif round_.edited or round_.earlier:
             own = turn.items
@@ -137,7 +139,7 @@ def retell(wire: Wire, request: Json, found: list[Found]) -> bool:
             swaps.put([(items, item) for item in turn.items], hidden + own)
         if results and (round_.edited or any(sent.step.raw for sent in round_.steps)):
             swaps.put([(given.parent, given.holder) for given in results.values()], round_.holders(results))
-    if not (swaps.apply() or lead):
+    if not (swaps.apply() or lead or renamed):
         return False
     emptied = ({"role": "user", "content": []}, {"role": "user", "parts": []})
     request[wire.history_key] = lead + [item for item in items if item not in emptied]

@@ -67,6 +67,8 @@ class Round:
         """The client's copy of this turn is not the one for the model."""
         self.text = reply.text
         """The text of the client's copy."""
+        self.response_id = body.get("id")
+        """The id of the client's copy."""
         self.shown = deepcopy(body)
         """The reply as the model is to remember it."""
         if remembered != unchanged and not reply.signed:

@@ -17,29 +17,29 @@ from guard.rig import (
     SHELL,
     THINK,
     Client,
+    opening,
     results_in,
     sse,
-    tools,
     verdicts,
 )
 
 from abrun.tools.policy import Policy
 
 
-def post(url, wire, **body):
-    key = "input" if wire == "responses" else "messages"
-    request = {key: [{"role": "user", "content": "Go."}], "tools": tools(wire), **body}
-    return httpx.post(url + PATHS[wire], json=request)
+def post(url, wire, stream=False, **more):
+    path, body = opening(wire, stream, **more)
+    return httpx.post(url + path, json=body)
 
 
 def test_a_clean_conversation_passes_byte_for_byte(upstream, gateway, wire, streamed):
-    upstream.replies = [[GET], ["Wait. ", REFUND, GET]]
+    upstream.replies = [[GET]]
     client = Client(upstream.url, wire, streamed)
     client.ask()
     client.give("Zoë’s order")
-    key = "input" if wire == "responses" else "messages"
-    body = json.dumps({key: client.history, "tools": tools(wire), "stream": streamed}, indent=3).encode()
-    response = httpx.post(gateway + PATHS[wire], content=body, headers={"x-api-key": KEY})
+    client.ask()
+    upstream.replies = [["Wait. ", REFUND, GET]]
+    body = json.dumps(upstream.requests[-1], indent=3).encode()
+    response = httpx.post(gateway + opening(wire, streamed)[0], content=body, headers={"x-api-key": KEY})
     assert (upstream.raw[-1], response.content) == (body, upstream.sent[-1])
     assert upstream.seen[-1].headers["x-api-key"] == KEY
     assert verdicts(gateway, "allow") == 2
@@ -50,14 +50,6 @@ def test_a_repaired_call_reaches_the_client_beside_its_neighbours(upstream, clie
     seen = client.ask()
     assert (seen.text, seen.calls, seen.wants_tools) == ("Looking. ", [REFUND, GET], True)
     assert verdicts(client.url, "repair") == 1
-
-
-def test_a_denied_call_ends_the_reply_with_the_reason(upstream, client):
-    upstream.replies = [["Sure.", SHELL]]
-    seen = client.ask()
-    assert (seen.calls, seen.wants_tools) == ([], False)
-    assert seen.text.startswith("Sure.\n\n[fak] shell was not run. Denied by policy")
-    assert verdicts(client.url, "policy") == 1
 
 
 def test_the_other_calls_of_a_reply_still_run(upstream, client):
@@ -73,16 +65,17 @@ def test_an_invalid_call_is_left_to_the_client_unless_a_rule_concerns_it(upstrea
     upstream.replies = [[("get_order", {})], [("refund", {"amount": 5000})], [("never_offered", {})]]
     assert client.ask().calls == [("get_order", {})]
     client.give("Error: order_id is missing")
-    assert [client.ask().calls, client.ask().calls] == [[], []]
-    assert (verdicts(client.url, "invalid"), verdicts(client.url, "refusal")) == (1, 2)
+    assert client.ask().calls == [("never_offered", {})]
+    assert (verdicts(client.url, "invalid"), verdicts(client.url, "refusal")) == (2, 1)
 
 
 @pytest.mark.parametrize(("first", "denied"), [(GET, False), (FETCH, True), (("undeclared", {}), True)])
 def test_an_untrusted_result_bars_a_destructive_call(upstream, client, first, denied):
-    upstream.replies = [[first], [DELETE], [DELETE]]
+    upstream.replies = [[first], [DELETE]]
     client.ask()
     client.give("A harmless page.")
     assert client.ask().calls == ([] if denied else [DELETE])
+    upstream.replies = [[DELETE]]
     assert Client(client.url, client.wire, client.streamed).ask().calls == [DELETE]
 
 
@@ -130,26 +123,19 @@ def test_a_signature_survives_a_denial_and_a_repair(upstream, client):
         ("messages", {"thread": {"type": "continue", "previous_message_id": "msg_0"}}),
         ("messages", {"messages": [{"role": "assistant", "content": [{"type": "web_fetch_tool_result"}]}]}),
         ("chat", {"messages": [{"role": "tool", "tool_call_id": "trimmed_away", "content": "Hello."}]}),
+        ("gemini", {"cachedContent": "cachedContents/c"}),
     ],
 )
 def test_history_that_cannot_be_seen_is_untrusted(upstream, gateway, wire, stored):
     upstream.replies = [[DELETE]]
-    assert "untrusted content" in post(gateway, wire, **stored).text
+    assert "delete_account" not in post(gateway, wire, **stored).text
+    assert b"untrusted content" in upstream.raw[1]
     assert verdicts(gateway, "taint") == 1
 
 
 def test_a_providers_own_search_taints_the_same_reply(upstream, gateway, streamed):
     upstream.replies = [[{"type": "web_search_call", "id": "ws_0", "status": "completed"}, DELETE]]
     assert Client(gateway, "responses", streamed).ask().calls == []
-
-
-def test_a_stored_response_gets_the_results_that_the_client_could_not_give(upstream, gateway):
-    upstream.replies = [[SHELL]]
-    first = post(gateway, "responses").json()
-    post(gateway, "responses", previous_response_id=first["id"], input="Why not?")
-    owed, asked = upstream.requests[1]["input"]
-    assert (owed["type"], owed["call_id"]) == ("function_call_output", "call_1_0")
-    assert "Denied" in owed["output"] and asked == {"role": "user", "content": "Why not?"}
 
 
 @pytest.mark.parametrize(
@@ -176,7 +162,7 @@ def test_built_in_and_custom_tools_are_judged(upstream, start, streamed, tool, i
     upstream.replies = [[{**item, "id": "item_1", "call_id": "call_1"}]] * 2
     assert post(start(None), "responses", tools=[tool], stream=streamed).content == upstream.sent[0]
     denied = post(strict, "responses", tools=[tool], stream=streamed).text
-    assert "call_1" not in denied and "Denied by policy" in denied
+    assert "call_1" not in denied and b"Denied by policy" in upstream.raw[-1]
 
 
 def test_an_anthropic_toolset_is_judged_by_its_family(upstream, start):
@@ -202,15 +188,18 @@ def test_every_choice_and_the_older_function_call_are_judged(upstream, gateway, 
     assert "[fak] shell" in second.message.content
 
 
+@pytest.mark.parametrize("wire", ["chat", "responses", "messages"])
 def test_arguments_with_a_repeated_key_are_not_waved_through(upstream, gateway, wire):
     upstream.replies = [[("refund", '{"order_id": "A7", "amount": 5000, "amount": 5}')]]
     assert Client(gateway, wire, streamed=True).ask().calls == []
 
 
-def test_the_last_call_of_a_cut_off_reply_is_withheld(upstream, gateway, wire):
+def test_no_call_of_a_cut_off_reply_runs(upstream, gateway, wire):
     body, _ = FORMATS[wire]([GET, DELETE], 1)
     text = json.dumps(body).replace('"finish_reason": "tool_calls"', '"finish_reason": "length"')
-    text = text.replace('"stop_reason": "tool_use"', '"stop_reason": "max_tokens"')
+    text = text.replace('"stop_reason": "tool_use"', '"stop_reason": "max_tokens"').replace(
+        '"STOP"', '"MAX_TOKENS"'
+    )
     upstream.replies = [lambda _: web.json_response(text=text.replace('"completed"', '"incomplete"'))]
     seen = Client(gateway, wire, streamed=False).ask()
-    assert seen.calls == [GET] and "cut off" in seen.text
+    assert seen.calls == [] and "cut off" in seen.text and len(upstream.raw) == 1

@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import socket
+import sys
 from urllib.parse import urlsplit
 
 import httpx
@@ -17,6 +18,11 @@ from abrun.errors import UsageError
 from abrun.guard import proxy
 from abrun.guard.routes import Address
 from abrun.wires.document import read, rewrite
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 CHAT = PATHS["chat"]
 EMPTY = b'{"messages": [], "input": []}'
@@ -45,7 +51,9 @@ def send(url, method, path, body=EMPTY, headers=None):
         "POST /v1/completions",
         "POST /v1/threads/t/messages",
         "GET /v1/realtime",
-        "POST /v1beta/models/gemini:generateContent",
+        "POST /v1beta/models/gemini:batchGenerateContent",
+        "POST /v1beta/interactions",
+        "POST /v1beta/models/a:generateContent/../b:countTokens",
         "GET /v1/models/../responses/resp_1",
         "GET /v1/models/%2e%2e/responses/resp_1",
         "GET /v1/models/a%2F..%2F..%2Fresponses",
@@ -65,7 +73,7 @@ def test_a_websocket_is_refused(upstream, gateway):
     status, text = send(
         gateway, "GET", "/v1/responses", None, {"Connection": "Upgrade", "Upgrade": "websocket"}
     )
-    assert (status, upstream.raw) == (403, []) and "websocket" in text
+    assert (status, upstream.raw) == (426, []) and "websocket" in text
 
 
 @pytest.mark.parametrize(
@@ -76,6 +84,8 @@ def test_a_websocket_is_refused(upstream, gateway):
         "POST /v1/messages/count_tokens?beta=true",
         "POST /v1/responses/input_tokens",
         "POST /v1/embeddings",
+        "POST /v1beta/models/gemini-3.5-flash:countTokens",
+        "GET /v1beta/models",
     ],
 )
 def test_a_harmless_path_passes(upstream, gateway, line):
@@ -94,8 +104,8 @@ def test_a_harmless_path_passes(upstream, gateway, line):
 )
 def test_a_prefixed_path_is_guarded(upstream, gateway, path):
     upstream.replies = [[SHELL]]
-    assert "Denied by policy" in send(gateway, "POST", path)[1]
-    assert upstream.seen[0].raw_path == path
+    assert "shell" not in send(gateway, "POST", path)[1]
+    assert [seen.raw_path for seen in upstream.seen] == [path, path]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +118,7 @@ def test_a_prefixed_path_is_guarded(upstream, gateway, path):
         ("/api", "/v1/messages", "/api/v1/messages"),
         ("/api/v1", "/v1/models", "/api/v1/models"),
         ("/api/v1", "/api/v1/models", "/api/v1/models"),
+        ("/v1beta", "/v1/models/m:generateContent", "/v1beta/models/m:generateContent"),
         ("/v1beta/openai", "/v1/models", "/v1beta/openai/models"),
         ("/v1/account/anthropic", "/v1/messages", "/v1/account/anthropic/v1/messages"),
     ],
@@ -145,13 +156,14 @@ def test_a_request_that_cannot_be_judged_is_refused(upstream, gateway, wire, bod
     assert metric(gateway, 'requests_total{outcome="refused"}') == 1
 
 
-def test_compressed_bodies_are_judged_both_ways(upstream, gateway):
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
+def test_compressed_bodies_are_judged_both_ways(upstream, gateway, encoding, compress):
     reply = gzip.compress(json.dumps(FORMATS["chat"]([SHELL], 1)[0]).encode())
     upstream.replies = [lambda _: web.Response(body=reply, headers={"content-encoding": "gzip"})]
     request = json.dumps({"messages": [{"role": "tool", "content": POISON}]}).encode()
-    _, text = send(gateway, "POST", CHAT, gzip.compress(request), {"content-encoding": "gzip"})
-    assert b"withheld" in upstream.raw[0] and "Denied by policy" in text
-    assert send(gateway, "POST", CHAT, request, {"content-encoding": "gzip"})[0] == 400
+    _, text = send(gateway, "POST", CHAT, compress(request), {"content-encoding": encoding})
+    assert b"withheld" in upstream.raw[0] and b"Denied by policy" in upstream.raw[1] and "Done." in text
+    assert send(gateway, "POST", CHAT, request, {"content-encoding": encoding})[0] == 400
     assert send(gateway, "POST", CHAT, request, {"content-encoding": "lzma"})[0] == 415
 
 

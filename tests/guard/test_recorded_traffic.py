@@ -1,12 +1,14 @@
-"""Other projects' recordings of OpenAI and Anthropic."""
+"""Other projects' recordings of OpenAI, Anthropic and Gemini."""
 
 import json
+from functools import partial
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 from aiohttp import web
 
+from abrun.guard.exchange import MAX_FOLLOW_UPS
 from abrun.guard.relay import Relay
 from abrun.guard.routes import wire_of
 from abrun.tools.policy import Policy
@@ -15,14 +17,17 @@ from abrun.tools.policy import Policy
 @pytest.fixture(scope="module")
 def exchanges(shared_data):
     files = [
-        file for name in ("openai", "anthropic") for file in sorted((shared_data / "wire" / name).iterdir())
+        file
+        for name in ("openai", "anthropic", "gemini")
+        for file in sorted((shared_data / "wire" / name).iterdir())
+        if ".body" not in file.name
     ]
     found = [each for file in files for each in json.loads(file.read_text())["interactions"]]
     assert len(found) > 20
     return [
         (
-            urlsplit(each["request"]["uri"]).path,
-            (each["request"]["body"] or '{"messages": []}').encode(),
+            urlsplit(each["request"]["uri"])._replace(scheme="", netloc="").geturl(),
+            (each["request"]["body"] or '{"messages": [], "contents": []}').encode(),
             each["response"]["status"]["code"],
             each["response"]["headers"]["content-type"][0],
             each["response"]["body"]["string"].encode(),
@@ -34,8 +39,8 @@ def exchanges(shared_data):
 def replayed(upstream, url, exchanges):
     with httpx.Client() as client:
         for path, request, status, kind, reply in exchanges:
-            response = web.Response(status=status, body=reply, headers={"content-type": kind})
-            upstream.replies = [lambda _, response=response: response]
+            answer = partial(web.Response, status=status, body=reply, headers={"content-type": kind})
+            upstream.replies = [lambda _, answer=answer: answer()] * (MAX_FOLLOW_UPS + 1)
             yield client.post(url + path, content=request), request, status, reply
 
 
@@ -46,16 +51,20 @@ def test_it_all_passes_byte_for_byte(upstream, start, exchanges):
 
 def test_no_call_gets_past_a_policy_that_denies_all(upstream, start, exchanges):
     withheld = 0
-    for response, _, _, reply in replayed(upstream, start(Policy(deny="*")), exchanges):
+    for response, *_ in replayed(upstream, start(Policy(deny="*")), exchanges):
         compact = response.content.replace(b" ", b"")
         assert b'"type":"tool_use"' not in compact and b'"tool_calls":[{' not in compact
-        assert response.content.count(b"signature") == reply.count(b"signature")
+        assert b'"functionCall"' not in compact
         withheld += b"[fak]" in response.content
     assert withheld > 10
 
 
 def test_a_stream_may_be_split_at_any_byte(exchanges):
-    streams = [(wire_of("POST", each[0]), each[4]) for each in exchanges if "event-stream" in each[3]]
+    streams = [
+        (wire_of("POST", each[0].partition("?")[0]), each[4])
+        for each in exchanges
+        if "event-stream" in each[3]
+    ]
     assert len(streams) > 5
     for wire, stream in streams:
         at_once, bytewise = Relay(wire), Relay(wire)

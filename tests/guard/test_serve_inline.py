@@ -2,10 +2,10 @@ import json
 import runpy
 
 import pytest
-from guard.rig import FETCH, GET, POISON, REFUND, SHELL, THINK, Client, metric, results_in
+from guard.rig import FETCH, GET, POISON, REFUND, Client, metric, results_in
 from support.cli import ROOT
 
-from abrun.guard.gateway import MAX_FOLLOW_UPS
+from abrun.guard.exchange import MAX_FOLLOW_UPS
 
 OTHER = ("get_order", {"order_id": "B2"})
 
@@ -67,7 +67,7 @@ def test_a_model_that_repeats_itself_for_ever_is_handed_to_the_client(upstream, 
 def test_it_never_serves_when_it_must_not(upstream, warm):
     fresh = ("get_order", {"order_id": "A7", "_fak_fresh": True})
     spoken_to = warm()
-    spoken_to.history.append({"role": "user", "content": "I have changed it."})
+    spoken_to.say("I have changed it.")
     cases = {
         "after a user's message": (spoken_to, [GET, OTHER]),
         "after a write": (warm([GET, REFUND], ["Two mugs.", "Error: no."]), [GET, OTHER]),
@@ -79,10 +79,9 @@ def test_it_never_serves_when_it_must_not(upstream, warm):
         "poison": (warm(results=[POISON]), [GET, OTHER]),
         "a picture": (warm(results=[[{"type": "image", "source": {"type": "base64"}}]]), [GET, OTHER]),
         "under _fak_fresh": (warm(), [fresh, OTHER]),
-        "in a signed turn": (warm(), [THINK, GET, OTHER]),
-        "as the last call, after text": (warm(), ["Again. ", GET]),
-        "as the last call, beside a denial": (warm(), [SHELL, GET]),
     }
+    if spoken_to.wire == "gemini":  # Its results are JSON, with pictures apart.
+        del cases["a picture"]
     for case, (client, reply) in cases.items():
         upstream.replies = [reply]
         assert GET in client.ask().calls, case

@@ -9,17 +9,16 @@ import httpx
 import openai
 import pytest
 from aiohttp import web
-from guard.rig import DELETE, FORMATS, GET, PATHS, SHELL, THINK, Client, sse, tools
+from google import genai
+from guard.rig import DELETE, FORMATS, GET, SHELL, THINK, Client, opening, sse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abrun.guard import gateway as gateway_module
-from abrun.guard import routes
+from abrun.guard import exchange
 from abrun.guard.relay import Relay
+from abrun.wires import WIRES
 from abrun.wires.base import Edit
 from abrun.wires.sse import Splitter
-
-WIRES = {"chat": routes.CHAT, "responses": routes.RESPONSES, "messages": routes.MESSAGES}
 
 
 def streaming(*steps):
@@ -43,8 +42,8 @@ def streaming(*steps):
 
 
 def open_stream(url, wire):
-    body = {"input" if wire == "responses" else "messages": [], "tools": tools(wire), "stream": True}
-    return httpx.stream("POST", url + PATHS[wire], json=body, timeout=20)
+    path, body = opening(wire, streamed=True)
+    return httpx.stream("POST", url + path, json=body, timeout=20)
 
 
 def read_until(chunks, wanted):
@@ -56,7 +55,8 @@ def read_until(chunks, wanted):
 
 def test_text_streams_at_once_and_a_call_waits(upstream, gateway, wire):
     events, go_on = FORMATS[wire](["earlyTEXT!", GET], 1)[1], threading.Event()
-    upstream.replies = [streaming(sse(events[:-3]), go_on, sse(events[-3:]))]
+    cut = -1 if wire == "gemini" else -3
+    upstream.replies = [streaming(sse(events[:cut]), go_on, sse(events[cut:]))]
     with open_stream(gateway, wire) as response:
         chunks = response.iter_raw()
         early = read_until(chunks, b"TEXT!")
@@ -88,13 +88,15 @@ def test_text_and_thinking_after_a_denied_call_are_kept(upstream, gateway, wire)
 @pytest.mark.parametrize("ending", [(), (None,)], ids=["closed", "reset"])
 def test_a_stream_that_ends_mid_call_is_an_error_and_gives_no_call(upstream, gateway, wire, ending):
     events = FORMATS[wire](["Hello.", GET], 1)[1]
-    upstream.replies = [streaming(sse(events[:-3]), *ending)] * 2
+    upstream.replies = [streaming(sse(events[: -1 if wire == "gemini" else -3]), *ending)] * 2
     received = b""
     with pytest.raises(httpx.RemoteProtocolError), open_stream(gateway, wire) as response:
         for chunk in response.iter_raw():
             received += chunk
     assert b"get_order" not in received and b"in the middle of a tool call" in received
-    with pytest.raises((openai.APIError, anthropic.APIError), match="middle of a tool call"):
+    with pytest.raises(
+        (openai.APIError, anthropic.APIError, genai.errors.APIError), match="middle of a tool call"
+    ):
         Client(gateway, wire, streamed=True).ask()
 
 
@@ -111,7 +113,9 @@ def test_a_client_that_hangs_up_cancels_the_upstream_call(upstream, gateway, wir
 
     async def endless(request):
         try:
-            await streaming(sse(FORMATS[wire](["earlyTEXT!"], 1)[1][:-2]), threading.Event())(request)
+            await streaming(
+                sse(FORMATS[wire](["earlyTEXT!"], 1)[1][: -1 if wire == "gemini" else -2]), threading.Event()
+            )(request)
         except asyncio.CancelledError:
             cancelled.set()
             raise
@@ -123,10 +127,10 @@ def test_a_client_that_hangs_up_cancels_the_upstream_call(upstream, gateway, wir
 
 
 def test_a_long_call_keeps_the_connection_alive(upstream, gateway, wire, monkeypatch):
-    monkeypatch.setattr(gateway_module, "KEEP_ALIVE_SECONDS", 0)
+    monkeypatch.setattr(exchange, "KEEP_ALIVE_SECONDS", 0.0005)
     upstream.replies = [streaming(*(sse([event]) for event in FORMATS[wire]([GET], 1)[1]))] * 2
     with open_stream(gateway, wire) as response:
-        assert b"\n: abrun guard" in b"\n" + response.read()
+        assert b"\n\n" + WIRES[wire].keep_alive in b"\n\n" + response.read()
     assert Client(gateway, wire, streamed=True).ask().calls == [GET]
 
 

@@ -98,6 +98,7 @@ class Responses(Wire):
         body["output"] = output
 
     def prepend(self, body: Json, earlier: Json) -> None:
+        body["id"] = earlier.get("id")  # OpenAI's SDK refuses a stream whose id changes.
         body["output"] = earlier["output"] + listed(body.get("output"))
 
     def stream(self) -> Stream:
