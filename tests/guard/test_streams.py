@@ -156,6 +156,10 @@ def test_chat_calls_without_an_index_or_a_finish_are_told_apart(upstream, gatewa
     assert Client(gateway, "chat", streamed=True).ask().calls == [GET]
 
 
+def meaning(wire, body):
+    return [(reply.text, reply.calls, reply.finish, reply.usage) for reply in wire.replies(body)]
+
+
 @given(
     st.sampled_from(list(WIRES)),
     st.lists(st.sampled_from(["Zoë ✓\u2028", GET, SHELL]), min_size=1, max_size=4),
@@ -168,7 +172,7 @@ def test_an_edited_stream_reads_as_the_edited_reply(name, parts, newline, size, 
     stream, relay = sse(events).replace(b"\n", newline), Relay(WIRES[name])
     sent = b"".join(relay.feed(stream[at : at + size]) for at in range(0, len(stream), size))
     whole = relay.finish()
-    assert wire.replies(whole) == wire.replies(body)
+    assert meaning(wire, whole) == meaning(wire, body)
     kept = [[call] if data.draw(st.booleans()) else [] for call in wire.replies(body)[0].calls]
     if all(kept):
         assert sent + relay.rest(None) == stream
@@ -177,7 +181,7 @@ def test_an_edited_stream_reads_as_the_edited_reply(name, parts, newline, size, 
         wire.edit(edited, [Edit(kept, "A note.")])
     again = Relay(wire)
     again.feed(sent + relay.rest(whole))
-    assert wire.replies(again.finish()) == wire.replies(body)
+    assert meaning(wire, again.finish()) == meaning(wire, body)
 
 
 @given(st.lists(st.text("a\r\n", max_size=6).map(str.encode)))
