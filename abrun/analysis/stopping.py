@@ -2,20 +2,47 @@
 
 from collections.abc import Sequence
 
-from abrun.analysis.metrics import COMPLETION, Metric
-from abrun.analysis.pairs import completion_evidence, pair_of, pairings
+from abrun.analysis.gate import Check, judged
+from abrun.analysis.metrics import Metric
+from abrun.analysis.pairs import Pairing, completion_evidence, pair_of, pairings
 from abrun.analysis.stats import ALPHA
-from abrun.analysis.stats.betting import Wealth
+from abrun.analysis.stats.betting import Wealth, reach
+from abrun.record.figures import Pair
 from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
 
 # Either question can stop a contrast, so they share the error rate. Completion needs far fewer pairs.
 TURNS_SHARE = 0.8
 COMPLETION_SHARE = 0.2
+_NEARLY_DECIDED = 0.25
 
 
 def share_of(metric: Metric) -> float:
-    return COMPLETION_SHARE if metric is COMPLETION else TURNS_SHARE
+    return COMPLETION_SHARE if metric.binary else TURNS_SHARE
+
+
+class _Bets:
+    """One contrast's p-values as the analysis will find them, kept up a pair at a time."""
+
+    def __init__(self, max_turns: int) -> None:
+        self._turns = Wealth(reach(max(max_turns - 1, 1), 1), TURNS_SHARE)
+        self._completion, self._uncapped, self._writes = (Wealth(1, COMPLETION_SHARE) for _ in range(3))
+
+    def add(self, pair: Pair) -> None:
+        if not pair.counts:
+            return
+        first, second = pair.episodes
+        self._completion.add(first.completed - second.completed)
+        self._uncapped.add(completion_evidence(pair))
+        if pair.both_completed:
+            self._turns.add(first.turns - second.turns)
+        if first.repeated_writes is not None and second.repeated_writes is not None:
+            self._writes.add(bool(first.repeated_writes) - bool(second.repeated_writes))
+
+    @property
+    def p_value(self) -> float:
+        completion = max(self._completion.p_value, self._uncapped.p_value)
+        return min(self._turns.p_value, completion, self._writes.p_value)
 
 
 class Stopper:
@@ -23,30 +50,44 @@ class Stopper:
 
     def __init__(self, run: RunResult, task: str) -> None:
         self.stopped_at: int | None = None
-        design = run.design
-        kind = "comparisons" if len(design.arms) > 1 else "harms"
-        bound = max(design.about_tasks[task].max_turns - 1, 1)
-        self._open = {
-            pairing: (Wealth(bound, TURNS_SHARE), Wealth(1, COMPLETION_SHARE))
-            for pairing in pairings(design.injectors, design.arms)
-            if pairing.kind == kind
-        }
-        self._alpha = ALPHA / max(len(design.models) * len(design.tasks) * len(self._open), 1)
+        self._design = design = run.design
         self._instances = design.instances[task]
+        self._checks: dict[Pairing, Check] = {}
+        self._bets: dict[Pairing, _Bets] = {}
+        if (margin := run.experiment.margin) is not None:
+            self._checks = {pairing: Check(run, task, margin) for pairing in judged(design)}
+        else:
+            contrasts = [p for p in pairings(design.injectors, design.arms) if p.kind != "clean"]
+            self._bets = {pairing: _Bets(design.about_tasks[task].max_turns) for pairing in contrasts}
 
     def add(self, trial: TrialSummary) -> None:
         if self.stopped_at is not None:
             return
-        for pairing, (turns, completion) in list(self._open.items()):
-            if (pair := pair_of(trial, pairing)) and pair.counts:
-                completion.add(completion_evidence(pair))
-                if pair.both_completed:
-                    turns.add(pair.episodes[0].turns - pair.episodes[1].turns)
-            if min(turns.p_value, completion.p_value) < self._alpha:
-                del self._open[pairing]
+        for followed in (self._checks, self._bets):
+            for pairing, evidence in followed.items():
+                if pair := pair_of(trial, pairing):
+                    evidence.add(pair)
+        decided = self._gate_decided() if self._checks else self._contrasts_decided()
         # A repeat of an instance is no fresh evidence, so after one round nothing more can decide.
-        if not self._open or 1 < self._instances <= trial.trial:
+        if decided or 1 < self._instances <= trial.trial:
             self.stopped_at = trial.trial
+
+    def _gate_decided(self) -> bool:
+        verdicts = {check.verdict for check in self._checks.values()}
+        return "block" in verdicts or verdicts == {"pass"}
+
+    def _contrasts_decided(self) -> bool:
+        """Every comparison, or with one arm every harm. A fix's harm may be nil, so it is waited for only if near."""
+        harms, comparisons = (self._undecided(kind) for kind in ("harms", "comparisons"))
+        if len(self._design.arms) == 1:
+            return bool(self._bets) and not harms
+        return not comparisons and all(p_value > _NEARLY_DECIDED for p_value in harms)
+
+    def _undecided(self, kind: str) -> list[float]:
+        """The p-values that Holm's correction might not let through, whatever the other models and tasks show."""
+        p_values = [bets.p_value for pairing, bets in self._bets.items() if pairing.kind == kind]
+        family = len(p_values) * len(self._design.models) * len(self._design.tasks)
+        return [p_value for p_value in p_values if p_value * family >= ALPHA]
 
 
 def last_trial(

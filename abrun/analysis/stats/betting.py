@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from abrun.analysis.stats.levels import ALPHA, edge, unseen_p_value, unseen_share
-from abrun.record.figures import Interval
 
 _MOST_AT_RISK = 0.95
-_MOST_PAIRS = 1_000_000
 _MOST_STEPS = 11
 
 
@@ -22,7 +20,7 @@ def reach(bound: float | None, step: float) -> float:
     The pairs needed grow in step with it, so a generous turn cap must not set it. Between equal arms the game
     is fair whatever it is, since each sign is as likely as the other.
     """
-    return step if bound is None else min(bound, _MOST_STEPS * step)
+    return min(bound or math.inf, _MOST_STEPS * step)
 
 
 @dataclass(slots=True)
@@ -63,61 +61,34 @@ class Wealth:
         return min(1.0, p_value / self.share)
 
 
-@dataclass(frozen=True)
-class BettingTest:
-    differences: Sequence[float]
-    """In their own order."""
-    bound: float
-    share: float
-    step: float = 1
+def anytime(
+    differences: Sequence[float], bound: float, share: float, step: float
+) -> tuple[float, float, float]:
+    """The lowest and highest mean that the gambler, betting against each, has not refuted; and the p-value."""
+    import numpy as np
 
-    def interval(self) -> Interval:
-        low, high, p_value = self.result()
-        return Interval(mean=sum(self.differences) / self.units, low=low, high=high, p_value=p_value)
+    wealth, alpha = Wealth(bound, share, step), ALPHA * share
+    for difference in differences:
+        wealth.add(difference)
+    values = np.array(differences, dtype=float)
+    bounds = np.maximum.accumulate(np.maximum(np.abs(values), bound))
 
-    def result(self) -> tuple[float, float, float]:
-        """The lowest and highest mean that the gambler, betting against each, has not refuted; and the p-value."""
-        import numpy as np
+    def rejects(mean: float) -> bool:
+        gains = values - mean
+        below, above = np.maximum(bounds + mean, 1e-9), np.maximum(bounds - mean, 1e-9)
+        kelly = (np.cumsum(gains) - gains) / (np.cumsum(gains**2) - gains**2 + step**2)
+        stakes = np.clip(kelly, -_MOST_AT_RISK / above, _MOST_AT_RISK / below)
+        return bool(np.log1p(stakes * gains).sum() > -math.log(alpha))
 
-        wealth, alpha = self._wealth(), ALPHA * self.share
-        values = np.array(self.differences, dtype=float)
-        bounds = np.maximum.accumulate(np.maximum(np.abs(values), self.bound))
+    mean = wealth.total / wealth.count
+    least = wealth.bound * unseen_share(wealth.count, alpha)
 
-        def rejects(mean: float) -> bool:
-            gains = values - mean
-            below, above = np.maximum(bounds + mean, 1e-9), np.maximum(bounds - mean, 1e-9)
-            kelly = (np.cumsum(gains) - gains) / (np.cumsum(gains**2) - gains**2 + self.step**2)
-            stakes = np.clip(kelly, -_MOST_AT_RISK / above, _MOST_AT_RISK / below)
-            return bool(np.log1p(stakes * gains).sum() > -math.log(alpha))
+    def limit(side: int) -> float:
+        inside, outside = mean + side * least, side * wealth.bound
+        if side * mean < 0 and wealth.p_value < ALPHA:
+            outside = 0.0
+        elif side * inside < 0:
+            inside = 0.0
+        return edge(rejects, inside, outside, 24) if side * inside < side * outside else outside
 
-        mean = wealth.total / wealth.count
-        least = wealth.bound * unseen_share(wealth.count, alpha)
-
-        def limit(side: int) -> float:
-            inside, outside = mean + side * least, side * wealth.bound
-            if side * mean < 0 and wealth.p_value < ALPHA:
-                outside = 0.0
-            elif side * inside < 0:
-                inside = 0.0
-            return edge(rejects, inside, outside, 24) if side * inside < side * outside else outside
-
-        return limit(-1), limit(1), wealth.p_value
-
-    def units_needed(self, alpha: float) -> int | None:
-        """How many differences like these, in all, give a p-value under `alpha`."""
-        wealth = self._wealth()
-        growth = math.fsum(math.log1p(wealth.stake * value) for value in self.differences) / wealth.count
-        missing = -math.log(alpha * self.share) - wealth.log
-        if growth <= 0 or missing > growth * _MOST_PAIRS:
-            return None
-        return wealth.count + max(1, math.ceil(missing / growth))
-
-    @property
-    def units(self) -> int:
-        return len(self.differences)
-
-    def _wealth(self) -> Wealth:
-        wealth = Wealth(self.bound, self.share, self.step)
-        for difference in self.differences:
-            wealth.add(difference)
-        return wealth
+    return limit(-1), limit(1), wealth.p_value

@@ -6,11 +6,12 @@ is not, the chance that their pooled wealth ever grows by 1/alpha is at most alp
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 
 from abrun.analysis.stats.levels import edge
 from abrun.analysis.stats.units import Units
 
-Tally = Counter[tuple[float, int]]
+Tally = Mapping[tuple[float, int], float]
 """How many units have each sum and size."""
 
 # Each gambler's part at risk, and share of the pool. Pairs mostly agree, which suits the boldest.

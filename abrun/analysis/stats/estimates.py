@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from abrun.analysis.stats import signflip
-from abrun.analysis.stats.betting import BettingTest, reach
+from abrun.analysis.stats.betting import anytime, reach
 from abrun.analysis.stats.bounded import worst_case
 from abrun.analysis.stats.levels import ALPHA, unseen_share
 from abrun.analysis.stats.special import t_critical
@@ -51,7 +51,7 @@ def paired(
         if p_value >= ALPHA:  # On a few units t is bolder than the test, which has the last word.
             low, high = min(low, 0.0), max(high, 0.0)
     else:
-        low, high, p_value = _bet(units, bound, step, share).result()
+        low, high, p_value = anytime(units.means, reach(bound, step or 1), share, step or 1)
     low, high = min(low, units.mean), max(high, units.mean)
     worst_low = worst_high = None
     if bound is not None:
@@ -62,24 +62,9 @@ def paired(
     return Estimate(units.mean, low, high, p_value, worst_low, worst_high, unlike)
 
 
-def units_needed(
-    differences: Sequence[float],
-    clusters: Clusters,
-    alpha: float,
-    *,
-    bound: float | None = None,
-    step: float | None = None,
-    share: float | None = None,
-) -> int | None:
-    """About how many units in all would settle it, if they look like these. The keywords are `paired`'s."""
-    units = Units.of(differences, clusters)
-    if share is None:
-        return signflip.units_needed(units.sums, alpha)
-    return _bet(units, bound, step, share).units_needed(alpha)
-
-
-def _bet(units: Units, bound: float | None, step: float | None, share: float) -> BettingTest:
-    return BettingTest(units.means, reach(bound, step or 1), share, step or 1)
+def units_needed(differences: Sequence[float], clusters: Clusters, alpha: float) -> int | None:
+    """About how many units in all would settle it in a run of fixed size, if they look like these."""
+    return signflip.units_needed(Units.of(differences, clusters).sums, alpha)
 
 
 def _interval(units: Units, bound: float | None, step: float) -> tuple[float, float]:

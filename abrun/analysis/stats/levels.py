@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 ALPHA = 0.05
+MOST_UNITS = 1_000_000
+"""A sample larger than this is past all reason."""
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import NormalDist
 
+from abrun.analysis.stats.levels import MOST_UNITS
 from abrun.analysis.stats.special import beta_cdf
 
 # Counting takes time in proportion to units² × total weight. This much is a few milliseconds.
 _MOST_WORK = 50_000_000
 _MOST_ROUNDED = 200
 _DIVISIBLE = 720_720  # By 1 to 16, so that scores in thirds or tenths keep their ties.
-_MOST_UNITS = 1_000_000
 
 
 def p_value(sums: Sequence[float]) -> float:
@@ -52,7 +52,7 @@ def units_needed(sums: Sequence[float], alpha: float) -> int | None:
     needed = math.ceil(round(times * len(sums), 6))
     if needed <= len(sums) and p_value(sums) >= alpha:
         needed = len(sums) + 1
-    return needed if needed <= _MOST_UNITS else None
+    return needed if needed <= MOST_UNITS else None
 
 
 def _whole(sums: Sequence[float]) -> list[int]:
