@@ -76,6 +76,20 @@ class Injector(Middleware):
         # Among several, any one that was picked now might never be called.
         return suited[0] if len(suited) == 1 else None
 
+    @classmethod
+    def strikes_tools(cls) -> bool:
+        """Whether the fault is in what a tool does or returns, and not only in the model's call."""
+        hooks = ("intercept", "distort", "before", "after")
+        return any(getattr(cls, hook) is not getattr(Injector, hook) for hook in hooks)
+
+    def fails_request(self) -> bool:
+        """Whether a provider's fault strikes the next request to the model. Ask once for each request."""
+        if self.provider_status is None or self._is_spent() or not self._is_due(Call("", "")):
+            return False
+        self.fired += 1
+        self._struck.add("")
+        return True
+
     def is_valid(self, call: Call) -> bool:
         """Whether the call would reach its tool as it stands."""
         try:
@@ -142,8 +156,7 @@ class Injector(Middleware):
         return result if faulty is None else faulty.marked("fault", self.name, self.truth(call, result))
 
     def _strike(self, call: Call, clean: object, make: Callable[[], Faulty | None]) -> Faulty | None:
-        spent = self.fired and not self._repeats and self.rate is None
-        if spent or not self._aims_at(call.name):
+        if self._is_spent() or not self._aims_at(call.name):
             return None
         faulty = make()
         if not faulty or faulty == clean or not self._is_due(call):
@@ -153,6 +166,9 @@ class Injector(Middleware):
         if self.rate is None:
             self.target = call.name
         return faulty
+
+    def _is_spent(self) -> bool:
+        return self.fired > 0 and not self._repeats and self.rate is None
 
     def _is_due(self, call: Call) -> bool:
         # A fix's own attempts are not counted and have their own dice, so every arm is struck at the same calls.

@@ -117,13 +117,21 @@ class Pipeline:
         return steps
 
     async def drive(self, step: Step, call: Call, execute: Execute) -> Step:
-        """A whole step, with all its attempts. Then the writes that were late before it began land."""
+        """A whole step, with all its attempts."""
+        return await self.complete(self.begin(step, call), execute)
+
+    async def complete(self, opened: OpenStep, execute: Execute) -> Step:
+        """Run the tool for a step from `begin`, as often as middleware asks. Then earlier late writes land."""
         due, self._late = self._late, []
-        opened = self.begin(step, call)
-        await self._attempts(opened, execute)
-        self._late += [(step, late, execute) for late in opened.late]
+        while opened.answer is None and opened.step.ran:
+            if wait := self._wait(opened):
+                import asyncio  # Slow to import, and a loop without it never gets here.
+
+                await asyncio.sleep(wait)
+            self._ascend(opened, _received(opened, await execute(opened.step.ran)))
+        self._late += [(opened.step, late, execute) for late in opened.late]
         await _land(due)
-        return step
+        return opened.step
 
     async def settle(self) -> None:
         """Land the writes that are still late. Call it when an episode ends, before its check."""
@@ -160,19 +168,11 @@ class Pipeline:
         """As `run`. Calls may overlap."""
         opened = self.begin(Step(call), call)
         try:
-            await self._attempts(opened, execute)
+            await self.complete(opened, execute)
         except BaseException:
             self.finish(opened, _INTERRUPTED)
             raise
         return opened.step
-
-    async def _attempts(self, opened: OpenStep, execute: Execute) -> None:
-        while opened.answer is None and opened.step.ran:
-            if wait := self._wait(opened):
-                import asyncio  # Slow to import, and a loop without it never gets here.
-
-                await asyncio.sleep(wait)
-            self._ascend(opened, _received(opened, await execute(opened.step.ran)))
 
     def _wait(self, opened: OpenStep) -> float:
         return self._backoff * 2.0 ** (opened.attempt - 2) if opened.attempt > 1 else 0.0

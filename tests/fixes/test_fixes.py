@@ -273,3 +273,11 @@ def test_a_rate_strikes_every_arm_at_the_same_calls_of_any_tool():
     assert 75 < len(hits) < 125
     assert {number % 2 for number in hits} == {0, 1}
     assert struck("retry", "error", *calls, rate=0.25) == hits
+
+
+def test_a_providers_fault_strikes_the_nth_request_and_no_tool():
+    injector = INJECTORS["provider-429"](TOOLS, at=2)
+    assert [injector.fails_request() for _ in range(4)] == [False, True, False, False]
+    assert not struck("baseline", "provider-429", CHARGE, BALANCE)
+    assert not INJECTORS["error"](TOOLS).fails_request()
+    assert [INJECTORS[name].strikes_tools() for name in ("alias", "error", "stale")] == [False, True, True]
