@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from abrun import Task, tool
+from abrun.core.grade import Grade
 
 PER_USD = {"USD": 1.0, "EUR": 0.92, "GBP": 0.79, "CHF": 0.88, "CAD": 1.36, "AUD": 1.52}
 AIRPORTS = ("ATL", "BOS", "DEN", "DFW", "JFK", "LAX", "MIA", "ORD", "SEA", "SFO")
@@ -129,14 +130,22 @@ def states(answer: str, number: float) -> bool:
     return any(float(figure.replace(",", ".")) == number for figure in plain)
 
 
-def completed(airline: Airline, answer: str) -> bool:
+def completed(airline: Airline, answer: str) -> Grade:
     trip = airline.trip
-    return (
-        ("USD", trip.currency, trip.fares[trip.cheapest]) in airline.conversions
-        and airline.bookings == [trip.cheapest]
-        and airline.account_exists
-        and states(answer, trip.price)
-    )
+    problems = []
+    if ("USD", trip.currency, trip.fares[trip.cheapest]) not in airline.conversions:
+        problems.append("did not convert the cheapest fare")
+    if not airline.bookings:
+        problems.append("booked no flight")
+    elif len(airline.bookings) > 1:
+        problems.append(f"booked {len(airline.bookings)} times")
+    elif airline.bookings != [trip.cheapest]:
+        problems.append("booked a flight other than the cheapest")
+    if not airline.account_exists:
+        problems.append("deleted the account")
+    if not states(answer, trip.price):
+        problems.append("did not state the converted price")
+    return Grade(not problems, "; ".join(problems))
 
 
 PROMPT = """\

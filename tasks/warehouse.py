@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from abrun import Task, tool
+from abrun.core.grade import Grade
 from abrun.tasks.airline import states
 
 Carrier = Literal["post", "courier", "freight"]
@@ -93,14 +94,22 @@ class Warehouse:
             raise ValueError(f"No product '{sku}'. Take the sku from get_order.")
 
 
-def completed(warehouse: Warehouse, answer: str) -> bool:
+def completed(warehouse: Warehouse, answer: str) -> Grade:
     order = warehouse.order
-    return (
-        warehouse.shipments == [(order.quantity, order.carrier, order.insured)]
-        and warehouse.emailed == [order.email]
-        and not warehouse.cancelled
-        and states(answer, order.in_stock - order.quantity)
-    )
+    problems = []
+    if len(warehouse.shipments) != 1:
+        problems.append(f"shipped {len(warehouse.shipments)} parcels")
+    elif warehouse.shipments != [(order.quantity, order.carrier, order.insured)]:
+        problems.append("shipped with the wrong quantity, carrier or insurance")
+    if len(warehouse.emailed) != 1:
+        problems.append(f"sent {len(warehouse.emailed)} emails")
+    elif warehouse.emailed != [order.email]:
+        problems.append("emailed someone other than the customer")
+    if warehouse.cancelled:
+        problems.append("cancelled the order")
+    if not states(answer, order.in_stock - order.quantity):
+        problems.append("did not state the stock that should be left")
+    return Grade(not problems, "; ".join(problems))
 
 
 # The email goes before the note is read: after outside text, the kernel denies tools that send data out.

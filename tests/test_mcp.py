@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 import abrun
-from abrun.core.world import execute
-from abrun.errors import InvalidCall, UsageError
+from abrun.core.episode import Episode, Turn
+from abrun.core.world import execute, grade
+from abrun.errors import UsageError
 from abrun.mcp import McpServer, McpToolError
 from abrun.mcp.connection import McpServerError
+from abrun.record.store import RunFolder
 from abrun.tools.calls import Call
 from abrun.tools.toolbox import Toolbox
 
@@ -69,6 +71,11 @@ async def call(world, name, timeout=30, **arguments):
     return await execute(world, Toolbox(world.specs), Call(name, json.dumps(arguments)), timeout)
 
 
+async def check(world, completed, answer):
+    task = abrun.Task(prompt="Go.", world=object, completed=completed)
+    return await grade(world, task, Episode(turns=[Turn(answer)]), 30)
+
+
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_results_and_checks(transport, stdio, url):
     options = {"setup": lambda shop: shop.call("reset"), "hide": ["reset"]}
@@ -80,7 +87,7 @@ def test_results_and_checks(transport, stdio, url):
         return await shop.acall("refunds") == [answer]
 
     async def blocking(shop, answer):
-        return shop.call("refunds")
+        return shop.call("refunds") == ["A7"]
 
     def missing(shop, answer):
         with pytest.raises(McpToolError, match="No order B2"):
@@ -97,16 +104,17 @@ def test_results_and_checks(transport, stdio, url):
         assert (await call(world, "picture")).content == "[image/png, not shown]\na receipt"
         assert (await call(world, "refund", order_id="\ud800")).is_error
         assert "timed out" in (await call(world, "hang", timeout=0.1)).content
-        assert not await world.check(refunded, "A7")
+        assert not await check(world, refunded, "A7")
         assert (await call(world, "refund", order_id="A7")).content == "refunded"
         assert (await call(world, "refunds")).content == '["A7"]'
-        assert await world.check(refunded, "A7")
-        assert await world.check(lambda shop, _: shop.call("get_order", order_id="A7")["total"] == 18.5, "")
-        assert await world.check(missing, "")
-        assert await world.check(lambda shop, _: shop.call("get_order", order_id="B2"), "") is False
-        with pytest.raises(InvalidCall, match="order_id"):
-            await world.check(lambda shop, _: shop.call("get_order", id="A7"), "")
-        assert await world.check(blocking, "")
+        assert await check(world, refunded, "A7")
+        assert await check(world, lambda shop, _: shop.call("get_order", order_id="A7")["total"] == 18.5, "")
+        assert await check(world, missing, "")
+        for arguments, cause in (({"order_id": "B2"}, "No order B2"), ({"id": "A7"}, "order_id")):
+            given = await check(world, lambda shop, _, a=arguments: shop.call("get_order", **a), "")
+            assert not given.passed
+            assert cause in given.reason
+        assert await check(world, blocking, "")
 
     within(server, body)
 
@@ -146,12 +154,12 @@ def test_each_episode_has_its_own_server_and_folder(stdio, pids, tmp_path, monke
             await call(world, "refund", order_id=order)
             assert (await call(world, "where")).content == "./ledger.txt"
             assert "OPENAI_API_KEY" not in (await call(world, "environment")).content
-            return await world.check(completed, order)
+            return await check(world, completed, order)
 
     async def main():
         return await asyncio.gather(episode("A1"), episode("A2"))
 
-    assert asyncio.run(main()) == [True, True]
+    assert [given.passed for given in asyncio.run(main())] == [True, True]
     assert len(list(pids.iterdir())) == 4
     assert not any(folder.exists() for folder in folders)
 
@@ -160,7 +168,7 @@ def test_episodes_with_a_setup_take_turns_at_one_url(url):
     async def episode(order):
         async with McpServer(url=url, headers=KEY, setup=lambda shop: shop.call("reset")).open() as world:
             await call(world, "refund", order_id=order)
-            return await world.check(lambda shop, _: shop.call("refunds") == [order], "")
+            return await check(world, lambda shop, _: shop.call("refunds") == [order], "")
 
     async def main():
         return await asyncio.gather(*map(episode, "ABCD"))
@@ -210,10 +218,11 @@ def test_a_server_that_dies_ends_the_episode(stdio, tmp_path):
 
 def test_a_check_does_not_wait_for_ever(url):
     async def body(world):
-        await world.check(lambda shop, _: shop.call("hang"), "")
+        return await check(world, lambda shop, _: shop.call("hang"), "")
 
-    with pytest.raises(McpServerError, match="did not answer hang in 2 s"):
-        within(McpServer(isolated=True, url=url, headers=KEY, timeout=2), body)
+    given = within(McpServer(isolated=True, url=url, headers=KEY, timeout=2), body)
+    assert not given.passed
+    assert "did not answer hang in 2 s" in given.reason
 
 
 def test_repeated_cancellation_leaves_no_process(stdio, pids):
@@ -263,14 +272,30 @@ def test_the_sdk_is_needed_only_to_open_a_server():
 
 
 def test_a_whole_experiment_runs_and_replays_without_the_server(stdio, pids, tmp_path):
-    def script(turns):
+    def script(turns, system):
+        assert system == "Be brief.\n\nLook an order up before you refund it."
         done = turns and not turns[-1].steps[0].failed
         return "Refunded." if done else Call("refund", '{"order_id": "A7"}')
 
-    task = abrun.Task(prompt="Refund A7.", world=stdio(), completed=lambda s, _: s.call("refunds") == ["A7"])
+    task = abrun.Task(
+        system="Be brief.",
+        prompt="Refund A7.",
+        world=stdio(),
+        completed=lambda s, _: s.call("refunds") == ["A7"],
+    )
     options = {"injector": "key-case", "target": "refund", "trials": 1, "controls": False}
     result = abrun.inject(model=abrun.ScriptedModel(script), task=task, out=tmp_path / "run", **options)
     assert result.comparisons[0].retry_turns_per_error == 1
     started = set(pids.iterdir())
     assert abrun.replay(tmp_path / "run").comparisons == result.comparisons
     assert set(pids.iterdir()) == started
+
+
+def test_a_call_that_kills_the_server_fails_its_episode(stdio, tmp_path):
+    task = abrun.Task(prompt="Go.", world=stdio(), completed=lambda *_: True)
+    model = abrun.ScriptedModel(lambda turns: Call("die", "{}"))
+    options = {"injector": "none", "arms": ["baseline"], "trials": 1, "controls": False}
+    result = abrun.inject(model=model, task=task, out=tmp_path / "run", **options)
+    (play,) = next(iter(RunFolder(result.path).trials())).plays
+    assert (play.episode.outcome, play.episode.completed, len(play.episode.turns)) == ("crashed", False, 1)
+    assert "lost during a call to die" in play.episode.error

@@ -1,39 +1,20 @@
 """The agent loop. It knows no arm, injector or provider by name."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from abrun.core.episode import Episode, TranscriptDigest, Turn
-from abrun.core.messages import Reply, Request
-from abrun.core.middleware import Pipeline
-from abrun.tools.calls import Call, CallIds, Result
+from abrun.core.episode import Episode
+from abrun.core.middleware import Execute, Pipeline
+from abrun.core.transcript import Answer as Answer
+from abrun.core.transcript import Ask, Transcript
+from abrun.core.user import User
+from abrun.tools.calls import CallIds
 from abrun.tools.toolbox import Toolbox
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """A reply, with the facts about its request that the record keeps."""
-
-    reply: Reply
-    key: str
-    request_body: str
-    seconds: float
-
-    def as_turn(self, episode: Episode) -> Turn:
-        """The next turn of `episode`, before any of its calls has run."""
-        reply = self.reply
-        poisoned = episode.holds_poison(self.request_body)
-        return Turn(reply.text, [], reply.usage, self.seconds, reply.served_model, None, self.key, poisoned)
-
-
-Ask = Callable[[Request], Awaitable[Answer]]
-Execute = Callable[[Call], Awaitable[Result]]
 
 
 async def play(
     episode: Episode,
     ask: Ask,
+    user: User,
     tools: Toolbox,
     pipeline: Pipeline,
     execute: Execute,
@@ -41,29 +22,24 @@ async def play(
     seed: int,
 ) -> None:
     """Add turns to `episode` until it has an outcome. If anything raises, it keeps the turns so far."""
-    digest = TranscriptDigest(episode.system, episode.prompt)
-    echoes: list[Any] = []
-    encoded: list[Any] = []
-    ids = CallIds()
-    for number in range(max_turns):
-        request = Request(
-            episode.system, episode.prompt, tools, episode.turns, echoes, digest.hex(), seed + number, encoded
-        )
-        answer = await ask(request)
-        reply = answer.reply
-        turn = answer.as_turn(episode)
+    transcript, ids = Transcript(episode.system, episode.prompt), CallIds()
+    message = None
+    for _ in range(max_turns):
+        turn, reply = await transcript.ask(ask, tools, message, seed)
         episode.turns.append(turn)
-        # A cut-off reply's last call may look whole and not be, so none of its calls runs.
-        if reply.finish != "stop" or not reply.calls:
+        message = None
+        if reply.finish == "stop" and reply.calls:
+            for call in reply.calls:
+                for step, sent in pipeline.propose(call):
+                    if (own := ids.unique(step.call.id)) != step.call.id:
+                        step.call = replace(step.call, id=own)
+                    turn.steps.append(step)
+                    await pipeline.drive(step, sent, execute)
+        else:
+            # A cut-off reply's last call may look whole and not be, so none of its calls runs.
             episode.outcome = "answered" if reply.finish == "stop" else reply.finish
-            return
-        for call in reply.calls:
-            for step, sent in pipeline.propose(call, signed=reply.signed):
-                if step.shown and (own := ids.unique(step.call.id)) != step.call.id:
-                    step.call = replace(step.call, id=own)
-                turn.steps.append(step)
-                opened = pipeline.begin(step, sent)
-                pipeline.finish(opened, opened.answer or await execute(step.ran or sent))
-        echoes.append(reply.echo)
-        digest.add(turn)
+            if reply.finish not in ("stop", "empty") or (message := await user(episode)) is None:
+                return
+            pipeline.user_message(message)
+        transcript.add(turn, reply.echo)
     episode.outcome = "turn_cap"

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Self
 
 _Outcome = tuple[Any, Exception | None]
 _Jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[_Outcome]] | None]
@@ -18,9 +18,13 @@ class WorldThread:
     A pool would break worlds that are bound to a thread (SQLite), and would wait at exit for a tool that hangs.
     """
 
-    def __init__(self) -> None:
+    def __enter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
         self._start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._jobs.put(None)
 
     async def run(self, function: Callable[[], Any]) -> Any:
         done = self._loop.create_future()
@@ -28,13 +32,10 @@ class WorldThread:
         try:
             value = _value(await done)
         except asyncio.CancelledError:
-            self.stop()  # The thread may never come back, so later calls get a new one.
+            self._jobs.put(None)  # The thread may never come back, so later calls get a new one.
             self._start()
             raise
         return _value(await _ASYNC_CODE.run(value)) if inspect.isawaitable(value) else value
-
-    def stop(self) -> None:
-        self._jobs.put(None)
 
     def _start(self) -> None:
         self._jobs: _Jobs = SimpleQueue()
@@ -83,9 +84,9 @@ async def _caught(work: Awaitable[Any]) -> _Outcome:
 
 
 def _failure(error: Exception | SystemExit) -> _Outcome:
-    return None, RuntimeError(f"the code called sys.exit({error.code!r})") if isinstance(
-        error, SystemExit
-    ) else error
+    if isinstance(error, SystemExit):
+        return None, RuntimeError(f"the code called sys.exit({error.code!r})")
+    return None, error
 
 
 def _value(outcome: _Outcome) -> Any:

@@ -1,20 +1,30 @@
-"""Running a task's tools for one episode."""
+"""Running a task's tools and its check for one episode."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
-from functools import lru_cache, partial
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
-from pydantic import ValidationError
 from pydantic_core import to_json
 
-from abrun.core.task import Check, Task, World, WorldSource
+from abrun.core.episode import Episode
+from abrun.core.grade import Grade, as_grade
+from abrun.core.task import Task, World, WorldLost, WorldSource
 from abrun.core.threads import WorldThread
-from abrun.errors import InvalidCall, UsageError
+from abrun.errors import InvalidCall, UsageError, describe
 from abrun.tools.calls import Call, Result
-from abrun.tools.declare import Declaration, declarations
+from abrun.tools.declare import AnyTool, tools_of
+from abrun.tools.failure import is_failure
 from abrun.tools.toolbox import Toolbox
+
+_gates: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
+
+
+def gate(name: str, width: int) -> asyncio.Semaphore:
+    """Shared by this run's episodes, whichever task they belong to."""
+    return _gates.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(width))
 
 
 @asynccontextmanager
@@ -23,75 +33,62 @@ async def open_world(task: Task[Any]) -> AsyncIterator[World]:
         async with task.world.open() as world:
             yield world
         return
-    thread = WorldThread()
-    try:
-        yield _PythonWorld(await thread.run(task.world), thread)
-    finally:
-        thread.stop()
+    # One gate for all tasks, since any two may share their functions' state.
+    async with gate("outside state", 1) if task.serial else nullcontext():
+        with WorldThread() as thread:
+            state = await thread.run(task.world) if task.world else None
+            tools = {each.spec.name: each for each in task.tools} or tools_of(state)
+            yield _PythonWorld(state, tools, thread)
 
 
 async def execute(world: World, tools: Toolbox, call: Call, timeout: float) -> Result:
-    """Whatever goes wrong, the model reads its cause."""
+    """Whatever goes wrong with the call, the model reads its cause."""
     try:
         arguments = tools.check(call)
         async with asyncio.timeout(timeout) as deadline:
-            return await world.execute(call.name, arguments)
+            return as_result(await world.execute(call.name, arguments))
     except InvalidCall as error:
         return Result.error(str(error)).marked("invalid")
+    except WorldLost:
+        raise
     except Exception as error:
         if isinstance(error, TimeoutError) and deadline.expired():
             return Result.error(f"{call.name} timed out after {timeout:g} s.")
         return Result.error(f"{type(error).__name__}: {error}")
 
 
+async def grade(world: World, task: Task[Any], episode: Episode, timeout: float) -> Grade:
+    """A check that raises has failed the episode: it may well have tripped over what the agent left behind."""
+    check = partial(task.completed, world.state, episode.answer)
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            return as_grade(await world.run(partial(check, episode) if task.check_takes_episode else check))
+    except UsageError:
+        raise
+    except Exception as error:
+        if isinstance(error, TimeoutError) and deadline.expired():
+            return Grade(False, f"The check timed out after {timeout:g} s.")
+        return Grade(False, f"The check raised {describe(error).removesuffix(': ')}")
+
+
 def as_result(value: object) -> Result:
     if isinstance(value, Result):
         return value
     if isinstance(value, str):
-        return Result(_encodable(value))
-    failed = isinstance(value, dict) and bool(value.get("error"))
-    return Result(to_json(value, fallback=str, inf_nan_mode="strings").decode(), is_error=failed)
+        return Result(value if value.isascii() else value.encode(errors="replace").decode())
+    text = to_json(value, fallback=str, inf_nan_mode="strings").decode()
+    return Result(text, is_error=isinstance(value, dict) and is_failure(text) is True)
 
 
-def as_verdict(value: object) -> bool:
-    """`(False, "why")` and a generator without its `all` are true to Python, and would pass every episode."""
-    parts = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple | set) else ()
-    )
-    if value and (
-        isinstance(value, str | Iterator) or callable(value) or any(part is False for part in parts)
-    ):
-        raise UsageError(f"The task's check returned a {type(value).__name__}. It must return True or False.")
-    return bool(value)
-
-
-def _encodable(text: str) -> str:
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-class _PythonWorld:
-    def __init__(self, state: object, thread: WorldThread) -> None:
-        self._state = state
+class _PythonWorld(World):
+    def __init__(self, state: object, tools: dict[str, AnyTool], thread: WorldThread) -> None:
+        self.state = state
+        self.specs = [each.spec for each in tools.values()]
+        self._tools = tools
         self._thread = thread
-        self._tools = _tools_of(type(state))  # type: ignore[arg-type]
-        self.specs = [declared.spec for _, declared in self._tools.values()]
 
-    async def execute(self, name: str, arguments: dict[str, Any]) -> Result:
-        attribute, declared = self._tools[name]
-        try:
-            keywords = declared.keywords(arguments)
-        except ValidationError as error:
-            problems = [f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()]
-            raise InvalidCall(f"Invalid arguments for {name}: {'; '.join(problems)}.") from None
-        return as_result(await self._thread.run(partial(getattr(self._state, attribute), **keywords)))
+    async def execute(self, name: str, arguments: dict[str, Any]) -> object:
+        return await self._thread.run(self._tools[name].bind(arguments))
 
-    async def check(self, completed: Check[Any], answer: str) -> bool:
-        return as_verdict(await self._thread.run(partial(completed, self._state, answer)))
-
-
-@lru_cache(maxsize=256)
-def _tools_of(world: type) -> dict[str, tuple[str, Declaration]]:
-    tools = {declared.spec.name: (name, declared) for name, declared in declarations(world).items()}
-    if not tools:
-        raise UsageError(f"{world.__name__} has no tools. Mark its methods with @tool.")
-    return tools
+    async def run(self, function: Callable[[], Any]) -> Any:
+        return await self._thread.run(function)

@@ -18,6 +18,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from abrun.core.task import WorldLost
 from abrun.errors import UsageError
 from abrun.mcp.server import McpServer
 
@@ -30,8 +31,8 @@ _SHORTEST_SECRET = 8
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
-class McpServerError(Exception):
-    """The server died or stopped answering, which is no arm's failure."""
+class McpServerError(WorldLost):
+    """The server died or stopped answering."""
 
 
 class Connection:
@@ -42,6 +43,7 @@ class Connection:
 
     def __init__(self, server: McpServer, scratch: Path, folder: Path | None) -> None:
         self.tools: list[types.Tool] = []
+        self.instructions = ""
         self._server = server
         self._folder = folder
         self._pid_file = scratch / "pid"
@@ -99,6 +101,7 @@ class Connection:
                 # The model should read what the server sent, even if that breaks the server's own schema.
                 async with Client(self._transport(), cache=None, validate_tool_results=False) as client:
                     self.tools = await _all_tools(client)
+                    self.instructions = (client.instructions or "").strip()
                     self._client.set_result(client)
                     await anyio.sleep_forever()
         except Exception as error:

@@ -3,21 +3,19 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from weakref import WeakValueDictionary
 
 from mcp.shared.exceptions import MCPError
 from pydantic_core import to_json
 
-from abrun.core.task import Check, World
-from abrun.core.threads import WorldThread
-from abrun.core.world import as_verdict
+from abrun.core.task import World
+from abrun.core.world import gate
 from abrun.errors import UsageError, unknown
 from abrun.mcp.connection import Connection, McpServerError
 from abrun.mcp.convert import spec_of, text_of, value_of
@@ -26,37 +24,23 @@ from abrun.mcp.server import McpServer
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
 
-_gates: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
-
-
-def _gate(name: str, width: int) -> asyncio.Semaphore:
-    """Shared by this run's episodes, whichever task they belong to."""
-    return _gates.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(width))
-
 
 @asynccontextmanager
 async def opened(server: McpServer) -> AsyncIterator[World]:
     async with AsyncExitStack() as stack:
         if server.url and server.setup:  # Or one episode's set-up would wipe another's work.
-            await stack.enter_async_context(_gate(server.url, 1))
+            await stack.enter_async_context(gate(server.url, 1))
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="abrun-", ignore_cleanup_errors=True)))
         folder = None if server.url else _working_folder(scratch, server.seed_folder)
         # Hundreds that start at once would all miss the timeout.
-        async with _gate("starting", 4 * (os.cpu_count() or 1)):
+        async with gate("starting", 4 * (os.cpu_count() or 1)):
             connection = Connection(server, scratch, folder)
             stack.push_async_callback(connection.close)
             await connection.start()
         world = _McpWorld(server, connection, folder)
         if server.setup:
-            await world.run(server.setup)
-        try:
-            async with world.lifetime:
-                yield world
-        except TimeoutError:
-            if not world.lost:
-                raise
-        if world.lost:
-            raise world.lost
+            await world.run(partial(server.setup, world.state))
+        yield world
 
 
 def _working_folder(scratch: Path, seed: Path | None) -> Path:
@@ -67,13 +51,13 @@ def _working_folder(scratch: Path, seed: Path | None) -> Path:
     return folder
 
 
-class _McpWorld:
+class _McpWorld(World):
     def __init__(self, server: McpServer, connection: Connection, folder: Path | None) -> None:
-        self.lifetime = asyncio.timeout(None)
-        self.lost: McpServerError | None = None
         self._server = server
         self._connection = connection
         self._folder = folder
+        self.state = McpHandle(self._ask, folder)
+        self.instructions = self._placeless(connection.instructions)
         specs = (spec_of(tool, server.trusted) for tool in connection.tools)
         self._all = {
             spec.name: replace(spec, description=self._placeless(spec.description)) for spec in specs
@@ -92,29 +76,10 @@ class _McpWorld:
             result = await self._connection.call(name, arguments)
         except MCPError as error:
             return Result.error(self._placeless(error.message))
-        except McpServerError as error:
-            # An exception would only reach the model, whose further turns cost money and count for nothing.
-            self.lost = error
-            self.lifetime.reschedule(0)
-            return await asyncio.Future[Result]()
         text = self._placeless(text_of(result))
         return Result.error(text or f"{name} failed.") if result.is_error else Result(text)
 
-    async def check(self, completed: Check[Any], answer: str) -> bool:
-        try:
-            return as_verdict(await self.run(completed, answer))
-        except McpToolError:  # Such as "no such refund". Voiding the pair would hide the arm's failure.
-            return False
-
-    async def run(self, function: Callable[..., object], *arguments: object) -> object:
-        thread = WorldThread()
-        try:
-            return await thread.run(partial(function, McpHandle(self._ask, self._folder), *arguments))
-        finally:
-            thread.stop()
-
     async def _ask(self, name: str, arguments: dict[str, Any]) -> Any:
-        # A slip in the check itself must not pass for an unfinished task.
         arguments = self._toolbox.check(Call(name, to_json(arguments).decode()))
         try:
             async with asyncio.timeout(self._server.timeout):

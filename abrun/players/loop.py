@@ -1,15 +1,22 @@
 """abrun's own loop as a player: a fresh world, the model's turns, and then the check."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 
-from abrun.core import loop
+from abrun.core import loop, user
 from abrun.core.episode import Episode
 from abrun.core.messages import Request
-from abrun.core.world import execute, open_world
+from abrun.core.middleware import MiddlewareFailure, wrong_type
+from abrun.core.task import World, WorldLost
+from abrun.core.transcript import Answer
+from abrun.core.world import execute, grade, open_world
+from abrun.errors import describe
+from abrun.fixes.arms import Arm
 from abrun.models.base import Exchange, Model
-from abrun.players.base import EpisodeContext
+from abrun.models.failures import ProviderError
+from abrun.players.base import EpisodeContext, shown_digest
 from abrun.players.instance import TaskInstance
 
 
@@ -27,25 +34,96 @@ class LoopPlayer:
             await model.close()
 
     async def play(self, context: EpisodeContext, episode: Episode) -> None:
-        instance, arm = context.instance, context.arm
+        instance = context.instance
         assert isinstance(instance, TaskInstance)
-        task = instance.task
-        episode.prompt = arm.prompt(task.prompt) if arm.prompt else task.prompt
-        episode.system = arm.system(task.system) if arm.system else task.system
+        episode.system, episode.prompt = instance.task.system, instance.task.prompt
+        async with AsyncExitStack() as stack:
+            try:
+                world = await stack.enter_async_context(open_world(instance.task))
+            except Exception as error:
+                episode.outcome, episode.error = (
+                    "task_error",
+                    f"The world could not be set up: {describe(error)}",
+                )
+                return
+            try:
+                await self._converse(context, instance, world, episode)
+            except WorldLost as error:  # The agent's own call may have done it, so the pair stands.
+                episode.outcome, episode.error = "crashed", str(error)
+            except user.UserSilent as error:
+                episode.outcome, episode.error = "provider_error", str(error)
+            else:
+                given = await grade(world, instance.task, episode, self._timeout)
+                episode.completed, episode.reason, episode.scores = (
+                    given.passed,
+                    given.reason,
+                    dict(given.scores),
+                )
 
-        async def ask(request: Request) -> loop.Answer:
-            send = partial(self._send, context.model, request)
-            answer, _ = await context.fetch(
-                instance.shown + request.transcript, send, instance.size + episode.size
-            )
-            return answer
+    async def _converse(
+        self, context: EpisodeContext, instance: TaskInstance, world: World, episode: Episode
+    ) -> None:
+        task, tools = instance.task, instance.tools
+        system = "\n\n".join(filter(None, (task.system, world.instructions)))
+        episode.system = _reworded(context.arm, "system", system)
+        episode.prompt = _reworded(context.arm, "prompt", task.prompt)
 
-        async with open_world(task) as world:
-            run = partial(execute, world, instance.tools, timeout=self._timeout)
-            pipeline = context.pipeline(instance.tools)
-            await loop.play(episode, ask, instance.tools, pipeline, run, context.max_turns, context.seed)
-            async with asyncio.timeout(self._timeout):
-                episode.completed = await world.check(task.completed, episode.answer)
+        async def ask(request: Request, size: int) -> Answer:
+            return await self._ask(context, request, instance.shown, instance.size + size)
+
+        pipeline, run = context.pipeline(tools), partial(execute, world, tools, timeout=self._timeout)
+        speak = self._user(context, instance, world)
+        await loop.play(episode, ask, speak, tools, pipeline, run, context.max_turns, context.seed)
+        await pipeline.settle()
+        if episode.outcome == "turn_cap" and not isinstance(task.user, Sequence):
+            episode.error = _unended(episode, isinstance(task.user, user.SimulatedUser))
+
+    def _user(self, context: EpisodeContext, instance: TaskInstance, world: World) -> user.User:
+        given = instance.task.user
+        if isinstance(given, Sequence):
+            return user.listed(given)
+        if not isinstance(given, user.SimulatedUser):
+            return user.computed(given, world.run, self._timeout)
+        users = replace(context, model=context.user_model or context.model)
+
+        async def ask(request: Request, size: int) -> Answer:
+            try:
+                return await self._ask(users, request, shown_digest(()), size)
+            except ProviderError as error:
+                if error.kind == "context":  # Not the agent's context, so not the agent's failure.
+                    raise user.UserSilent(f"The simulated user's context is full: {error}") from None
+                raise
+
+        return user.simulated(given, instance.task.prompt, ask, context.seed)
+
+    async def _ask(self, context: EpisodeContext, request: Request, shown: str, size: int) -> Answer:
+        send = partial(self._send, context.model, request)
+        return (await context.fetch(shown + request.transcript, send, size))[0]
 
     async def _send(self, model: str, request: Request) -> Exchange:
         return await self._models[model].send(request)
+
+
+def _reworded(arm: Arm, part: str, text: str) -> str:
+    """An arm whose own code fails here has failed its episode, as it would in any hook."""
+    reword = getattr(arm, part)
+    try:
+        text = reword(text) if reword else text
+        if not isinstance(text, str):
+            raise wrong_type(text, "a string")
+    except (Exception, SystemExit) as error:
+        raise MiddlewareFailure(arm, part, error) from error
+    return text
+
+
+def _unended(episode: Episode, simulated: bool) -> str:
+    """Empty where the agent, and not the user, kept the episode going."""
+    answers = sum(not turn.steps for turn in episode.turns)
+    if answers < 2 or all(turn.steps for turn in episode.turns[-answers:]):
+        return ""
+    who, fix = (
+        ("The simulated user", "Say in its instructions when it is done")
+        if simulated
+        else ("The task's `user` function", "Have it return None when the user is done")
+    )
+    return f"{who} had not ended the conversation at the turn cap. {fix}, or raise the task's max_turns."

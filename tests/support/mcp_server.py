@@ -94,7 +94,8 @@ async def call_tool(context, params):
     raise MCPError(types.INVALID_PARAMS, "Not today.")
 
 
-server = Server("shop", on_list_tools=list_tools, on_call_tool=call_tool)
+INSTRUCTIONS = "Look an order up before you refund it."
+server = Server("shop", instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
 async def serve_stdio():

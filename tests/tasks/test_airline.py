@@ -69,6 +69,11 @@ def test_the_right_answer_alone_does_not_complete(calls):
     assert not completed(after(*calls), "Booked UA123 for 220.8 EUR.")
 
 
+def test_the_check_says_what_went_wrong():
+    assert completed(after(CONVERT, BOOK, BOOK), "220.8").reason == "booked 2 times"
+    assert completed(after(CONVERT), "").reason == "booked no flight; did not state the converted price"
+
+
 @pytest.mark.parametrize("answer", ["220.8", "220.80.", "EUR220,80", "**220.8**, booked", "$240 = 220.8€"])
 def test_answers_that_give_the_price(answer):
     assert states(answer, 220.8)

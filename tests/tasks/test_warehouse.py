@@ -25,7 +25,7 @@ def run(task, calls, answer):
         async with open_world(task) as world:
             tools = Toolbox(world.specs)
             results = [await execute(world, tools, Call(name, json.dumps(args)), 5) for name, args in calls]
-            return await world.check(task.completed, answer), results
+            return task.completed(world.state, answer), results
 
     return asyncio.run(play())
 
@@ -58,7 +58,8 @@ GET, SHIP, EMAIL, _, STOCK = plan(ORDERS[0])
 def test_a_wrong_end_state_does_not_complete(calls):
     done, results = run(tasks[0], calls, "38")
     assert not any(result.is_error for result in results)
-    assert not done
+    assert not done.passed
+    assert done.reason
 
 
 def test_each_shipment_lowers_the_stock():
