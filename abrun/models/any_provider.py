@@ -2,129 +2,174 @@
 
 import json
 import os
-from contextvars import ContextVar
+import re
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
-from functools import wraps
 from typing import Any
 
 # Without these, importing litellm fetches prices from the network and loads any .env file in reach.
 os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
-import httpx
-import httpx2
 import litellm
-from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
+from litellm.llms.azure.common_utils import BaseAzureLLM, default_azure_api_version
+from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+from openai import AsyncOpenAI
 
 from abrun.core.messages import Request
 from abrun.errors import UsageError, nearest
 from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.compatible import chat_parameters
 from abrun.models.failures import ProviderError
-from abrun.models.replies import read_body, unreadable
+from abrun.models.keys import ISSUERS, PLACEHOLDER, Issuer, Key, key_for
+from abrun.models.prices import listing
+from abrun.models.recording_client import Attempt, RecordingClient
+from abrun.models.replies import read_body, unreadable, with_own_names
 from abrun.wires.chat import request as chat_request
 
 _TAKES_ANY_ARGUMENTS = ("openai", "azure")
-_NEEDS_MAX_TOKENS = {
-    "anthropic": 8192
-}  # Else litellm asks for the model's most, which counts against rate limits.
-_heard: ContextVar[list[Exchange | Exception] | None] = ContextVar("heard", default=None)
+# A cloud's own SDK finds credentials in more places than variables, and says when there are none.
+_CLOUDS = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
+# These have no one server: a base URL is how users name their own, and the provider's key is for that one.
+_DEPLOYED = (*_CLOUDS, "databricks", "watsonx", "hosted_vllm", "litellm_proxy", "lm_studio", "llamafile")
+_NO_TIME_LIMIT = 86_400  # The caller's own limit is the one that counts.
+_WANTS_SDK = re.compile("AsyncHTTPHandler|not an instance of AsyncAzureOpenAI")
 
 
 class AnyProviderModel(Model):
-    def __init__(self, settings: ModelSettings, key: str | None) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         litellm.suppress_debug_info = True
         try:
-            self._provider = litellm.get_llm_provider(settings.name)[1]
+            _, self._provider, found_key, usual_url = litellm.get_llm_provider(settings.name)
         except Exception:
             hint = nearest(settings.name, ["local", "gemini-2.5-flash", *litellm.model_cost])
             raise UsageError(
                 f"Unknown model '{settings.name}'. {hint if hint.startswith('Did') else ''} Name it as "
                 "PROVIDER/NAME, or as openai/NAME with --base-url for your own server."
             ) from None
-        needs = litellm.validate_environment(settings.name, api_key=key, api_base=settings.base_url)
-        if missing := [name for name in needs["missing_keys"] if not name.endswith("_API_BASE")]:
-            raise UsageError(
-                f"{settings.name} needs a key. Set {' and '.join(missing)}, or use --model local."
-            )
+        prefix = self._provider.upper()
+        issuer = ISSUERS.get(self._provider) or Issuer((f"{prefix}_API_KEY",), usual_url, (f"{prefix}_API_BASE",))
+        self._settings = settings
+        self._url = settings.base_url or issuer.server
+        self._key = self._find_key(issuer, found_key)
         self.endpoint = settings.base_url or f"{self._provider}, through litellm"
+        self._caches = "claude" in settings.name and bool(
+            self._provider == "anthropic" or listing(settings.name).get("supports_prompt_caching")
+        )
         self._options = {
+            **chat_parameters(settings),
             "model": settings.name,
             "api_base": settings.base_url,
-            "api_key": key,
-            "temperature": settings.temperature,
-            "max_tokens": settings.max_tokens or _NEEDS_MAX_TOKENS.get(self._provider),
+            "api_key": self._key.value,
+            "extra_headers": settings.header_values() or None,
             "max_retries": 0,
             "num_retries": 0,
-            "timeout": 86_400,  # The caller's own time limit is the one that counts.
+            "timeout": _NO_TIME_LIMIT,
         }
+        self._http: RecordingClient | None = None
+
+    def _find_key(self, issuer: Issuer, found: str | None) -> Key:
+        """With no value, litellm finds the provider's credentials by itself."""
+        settings = self._settings
+        if settings.api_key_env:
+            return key_for(settings, issuer)
+        if self._provider in _CLOUDS:
+            return Key(None)
+        if self._provider not in _DEPLOYED and (advice := key_for(settings, issuer).advice):
+            return Key(PLACEHOLDER, advice)
+        needs = litellm.validate_environment(settings.name, api_key=found, api_base=settings.base_url)
+        if missing := [name for name in needs["missing_keys"] if not name.endswith("_API_BASE")]:
+            raise UsageError(f"{settings.name} needs a key. Set {' and '.join(missing)}, or use --model local.")
+        if self._provider in ("openai", *litellm.openai_compatible_providers):
+            # Given none, litellm would send OpenAI's key to any of these.
+            return Key(found or key_for(settings.model_copy(update={"base_url": None}), issuer).value or PLACEHOLDER)
+        return Key(found)
+
+    async def open(self) -> None:
+        self._http = RecordingClient(timeout=_NO_TIME_LIMIT)
+        self._client: Any = AsyncHTTPHandler(client=self._http)
 
     async def close(self) -> None:
-        await close_litellm_async_clients()
+        if self._http:
+            await self._http.aclose()
+
+    def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
+        forms = chat_request.forms(request)
+        if self._provider not in _TAKES_ANY_ARGUMENTS:
+            forms.pop("arguments", None)
+        return forms
 
     async def send(self, request: Request) -> Exchange:
-        # litellm would mend truncated arguments, and so hide the fault from the model.
-        messages = chat_request.messages(request, objects_only=self._provider not in _TAKES_ANY_ARGUMENTS)
-        heard: list[Exchange | Exception] = []
-        token = _heard.set(heard)
         try:
-            tools = json.loads(json.dumps(chat_request.tool_list(request.tools)))  # Some providers edit them.
-            response = await litellm.acompletion(messages=messages, tools=tools, **self._options)
+            exchange = await self._attempt(request)
+        except ProviderError as error:
+            # litellm reaches some models through OpenAI's SDK, and says which only by refusing the other client.
+            if error.status or not _WANTS_SDK.search(error.message):
+                raise
+            if isinstance(self._client, AsyncHTTPHandler):
+                self._client = self._sdk_client()
+            exchange = await self._attempt(request)
+        return with_own_names(self._key.check(exchange), request.tools)
+
+    async def _attempt(self, request: Request) -> Exchange:
+        failed = {step.call.id for turn in request.turns for step in turn.steps if step.failed}
+        with Attempt(failed if self._provider == "anthropic" else set()) as attempt:
+            try:
+                response = await litellm.acompletion(client=self._client, **self._options, **self._body(request))
+            except Exception as error:
+                if attempt.exchange and attempt.exchange.status != 200:
+                    return attempt.exchange
+                raise _failure(error, attempt) from None
+        if attempt.exchange is None:
+            raise ProviderError("model", f"abrun can't record litellm's requests to {self._provider}.")
+        return _readable(attempt.exchange, response)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        if self._provider not in _TAKES_ANY_ARGUMENTS:
+            # litellm would mend truncated arguments, and so hide the fault from the model.
+            request = replace(request, forms={**request.forms, "arguments": "wrapped"})
+        # Copies, since litellm edits what it is given.
+        messages, tools = deepcopy((chat_request.messages(request), chat_request.tool_list(request.tools)))
+        if self._caches:
+            # The last message serves this episode and its forks, and the first serves other trials.
+            for marked in (messages[-1], *(messages[:1] if request.system else tools[-1:])):
+                marked["cache_control"] = {"type": "ephemeral"}
+        limit = self._settings.reply_limit(request.max_tokens)
+        return {"messages": messages, "tools": tools or None, "max_tokens": limit}
+
+    def _sdk_client(self) -> AsyncOpenAI:
+        if self._provider != "azure":
+            key = self._key.value or PLACEHOLDER
+            return AsyncOpenAI(api_key=key, base_url=self._url, http_client=self._http, max_retries=0)
+        key = self._key.value or os.environ.get("AZURE_OPENAI_API_KEY") or os.environ.get("AZURE_API_KEY") or ""
+        version = self._options.get("api_version") or default_azure_api_version(
+            self._url, os.environ.get("AZURE_API_VERSION")
+        )
+        try:
+            client = BaseAzureLLM().get_azure_openai_client(key or None, self._url, version, _is_async=True)
         except Exception as error:
-            if heard and isinstance(heard[-1], Exchange) and heard[-1].status != 200:
-                return heard[-1]
-            raise _failure(error, heard) from None
-        finally:
-            _heard.reset(token)
-        if not heard or not isinstance(heard[-1], Exchange):
-            raise ProviderError(
-                "model", f"litellm does not reach {self._provider} over HTTP, so it can't be recorded."
-            )
-        return replace(heard[-1], translation=_translation(response, heard[-1]))
+            raise ProviderError("key", f"Set AZURE_API_KEY, and --base-url or AZURE_API_BASE. ({error})") from None
+        assert isinstance(client, AsyncOpenAI)
+        return client.with_options(http_client=self._http, max_retries=0)
 
 
-def _translation(response: Any, exchange: Exchange) -> dict[str, Any]:
+def _readable(exchange: Exchange, response: Any) -> Exchange:
+    """A chat completion is read as it came, since litellm moves or renames reasoning that must go back."""
+    body = chat_request.as_object(exchange.response_body)
+    if "choices" in body:
+        return replace(exchange, wire="openai")
     fields = response.model_dump(include={"model", "choices", "usage"}, exclude_none=True, warnings=False)
     # For some providers litellm reports the name that was asked for, not the one that answered.
-    fields["model"] = chat_request.as_object(exchange.response_body).get("model") or fields.get("model")
-    translation: dict[str, Any] = read_body(json.dumps(fields, default=str))
-    return translation
+    fields["model"] = body.get("model") or fields.get("model")
+    return replace(exchange, translation=read_body(json.dumps(fields, default=str)))
 
 
-def _failure(error: Exception, heard: list[Exchange | Exception]) -> ProviderError:
-    if heard and isinstance(heard[-1], Exchange):
-        return unreadable(heard[-1])
-    message = " ".join(str(error).split())[:400]
-    if heard:
-        refused = "Connect" in type(heard[-1]).__name__
-        return ProviderError("unreachable" if refused else "transient", f"The connection failed: {heard[-1]}")
-    return ProviderError("key" if getattr(error, "status_code", None) == 401 else "rejected", message)
-
-
-def _listen_to(client: Any) -> None:
-    """litellm builds its own clients, differently for each provider, so the one place to listen is their base.
-
-    Requests made outside `AnyProviderModel.send` pass untouched.
-    """
-    send = client.send
-
-    @wraps(send)
-    async def listening(self: Any, request: Any, **options: Any) -> Any:
-        heard = _heard.get()
-        if heard is None:
-            return await send(self, request, **options)
-        if heard and isinstance(heard[-1], Exception):
-            raise heard[-1]  # litellm's own second try on a dropped connection would escape the caps.
-        try:
-            response = await send(self, request, **options)
-            received = (await response.aread()).decode(errors="replace")
-        except Exception as error:
-            heard.append(error)
-            raise
-        sent, headers = request.content.decode(errors="replace"), dict(response.headers)
-        heard.append(Exchange("translated", str(request.url), sent, response.status_code, received, headers))
-        return response
-
-    client.send = listening
-
-
-_listen_to(httpx.AsyncClient)
-_listen_to(httpx2.AsyncClient)
+def _failure(error: Exception, attempt: Attempt) -> ProviderError:
+    if attempt.exchange:
+        return unreadable(attempt.exchange)
+    if attempt.failure:
+        refused = "Connect" in type(attempt.failure).__name__
+        return ProviderError("unreachable" if refused else "transient", f"The connection failed: {attempt.failure}")
+    message = " ".join(str(error).partition("Traceback")[0].split())[:400]
+    keyless = getattr(error, "status_code", None) == 401 or "credentials" in message.lower()
+    return ProviderError("key" if keyless else "rejected", message)

@@ -1,65 +1,14 @@
 """What the loop and a model route say to each other."""
 
-import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer
-
 from abrun.core.messages import Request
-from abrun.errors import UsageError
-from abrun.models.prices import Price
+from abrun.models.settings import ModelSettings as ModelSettings
 
 Wire = Literal["openai", "gemini", "local", "translated"]
-WITHHELD = "<not stored>"
-_REFERENCE = re.compile(r"(?P<scheme>(?i:Bearer|Basic|Token) )?\$\{?(?P<name>[A-Za-z_]\w*)\}?")
-
-
-class ModelSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    name: str = Field(min_length=1)
-    base_url: str | None = None
-    api_key_env: str | None = None
-    """The environment variable that holds the key, where it is not the provider's usual one."""
-    price: Price | None = None
-    temperature: float | None = Field(None, ge=0)
-    max_tokens: int | None = Field(None, gt=0)
-    reasoning_effort: str | None = Field(None, min_length=1)
-    """The provider's own word for how hard to think, such as `low` or `high`."""
-    params: dict[str, Any] = Field(default_factory=dict)
-    """Other request parameters, by the provider's names."""
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    """Added to each request. `$NAME` or `Bearer $NAME` reads a variable. No other value is ever stored."""
-
-    def __hash__(self) -> int:
-        return hash((self.name, self.base_url))
-
-    @field_serializer("headers", when_used="json")
-    def _without_secrets(self, headers: dict[str, str]) -> dict[str, str]:
-        return {name: value if _REFERENCE.fullmatch(value) else WITHHELD for name, value in headers.items()}
-
-    def header_values(self) -> dict[str, str]:
-        """The headers as they are sent, with their variables read."""
-        return {name.lower(): _header_value(name, value) for name, value in self.headers.items()}
-
-
-def _header_value(name: str, value: str) -> str:
-    if value == WITHHELD:
-        raise UsageError(
-            f"The value of the header {name} was not stored, since it may be a secret. "
-            f"To be able to resume a run, name a variable in its place: '{name}: $VARIABLE'."
-        )
-    if found := _REFERENCE.fullmatch(value):
-        if not (secret := os.environ.get(found["name"], "").strip()):
-            raise UsageError(f"The header {name} reads the variable {found['name']}, which is not set.")
-        value = (found["scheme"] or "") + secret
-    if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
-        raise UsageError(f"The header {name!r} holds characters that HTTP doesn't allow.")
-    return value.strip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +23,7 @@ class Exchange:
     headers: dict[str, str] = field(default_factory=dict)
     """Of the response, in lower case."""
     translation: dict[str, Any] | None = None
-    """On the `translated` wire, the response as an OpenAI chat completion."""
+    """What to read in the response's place: another format as a chat completion, or tools by their own names."""
 
 
 class Model(ABC):

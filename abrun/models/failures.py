@@ -1,6 +1,7 @@
 """What a failed request means for the run."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
@@ -22,18 +23,34 @@ Kind = Literal[
     "rejected",  # this request alone is at fault
 ]
 _CONTEXT = re.compile(
-    r"context.{0,12}(length|size|window)|prompt is too long|exceeds the maximum number of tokens",
+    r"context.{0,12}(length|size|window)|(prompt|input) is too long|exceeds the maximum number of tokens",
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)")
 _NO_CREDIT = re.compile(
     r"PerDay|per day|insufficient_quota|credit balance is too low|API usage limits", re.IGNORECASE
 )
+# How Groq, Ollama, llama.cpp, Cohere and Bedrock say that they could not read the call that the model wrote.
+_MALFORMED_CALL = re.compile(
+    r"tool_use_failed|output_parse_failed|error parsing tool call|Failed to parse input at pos"
+    r"|model produced (output that does not match|invalid sequence)|invalid.tool.generation",
+    re.IGNORECASE,
+)
+# What a refusal speaks of, for each of the questions in `Model.forms`.
+_REFUSALS = {
+    "signed": re.compile(r"signature|thinking|thought|reasoning|encrypted", re.IGNORECASE),
+    "arguments": re.compile(
+        r"(call|function|invalid).{0,20}arguments|arguments.{0,30}JSON|JSONDecodeError|json\.exception|Unterminated string"
+        r"|Expecting (value|property|'.' delimiter)|Extra data|item pairs from a mapping",
+        re.IGNORECASE,
+    ),
+}
 
 
 class ProviderError(Exception):
-    def __init__(self, kind: Kind, message: str, delay: float | None = None) -> None:
-        super().__init__(kind, message, delay)
+    def __init__(self, kind: Kind, message: str, delay: float | None = None, status: int | None = None) -> None:
+        super().__init__(kind, message, delay, status)
+        self.status = status
         self.kind = kind
         self.message = message
         self.delay = delay
@@ -47,9 +64,23 @@ class ProviderError(Exception):
         return self.kind in ("unreachable", "transient", "timeout", "unreadable", "rate_limit")
 
 
+def refused_form(error: ProviderError, questions: Iterable[str]) -> str | None:
+    """Which of `Model.forms`' questions this failure answers with a no, if any."""
+    if error.kind != "rejected":
+        return None
+    asked = list(questions)
+    named = [question for question in asked if _REFUSALS[question].search(error.message)]
+    return next(iter(named or asked), None)
+
+
+def reports_malformed_call(exchange: Exchange) -> bool:
+    """Such a response has an error's status, but it is the model's reply, and the arm's failure."""
+    return exchange.status in (400, 422, 424, 500) and bool(_MALFORMED_CALL.search(exchange.response_body))
+
+
 def raise_for_status(exchange: Exchange) -> None:
     status, body = exchange.status, exchange.response_body
-    if status == 200:
+    if status == 200 or reports_malformed_call(exchange):
         return
     kind: Kind
     if status == 402 or (status in (400, 429) and _NO_CREDIT.search(body)):
@@ -60,17 +91,24 @@ def raise_for_status(exchange: Exchange) -> None:
         kind = "key"
     elif status in (404, 405) or status < 400:
         kind = "model"
-    elif status == 408 or status >= 500:
+    elif status in (408, 424) or (status >= 500 and not _is_refusal(exchange)):
         kind = "transient"
     else:
         kind = "context" if _CONTEXT.search(body) else "rejected"
-    raise ProviderError(kind, f"HTTP {status}: {_message(body)}", _delay(exchange))
+    raise ProviderError(kind, f"HTTP {status}: {_message(body)}", _delay(exchange), status)
+
+
+def _is_refusal(exchange: Exchange) -> bool:
+    """llama.cpp and vLLM answer past arguments that they can't parse with a 500, which no retry will change."""
+    return exchange.status == 500 and bool(_REFUSALS["arguments"].search(_message(exchange.response_body)))
 
 
 def _message(body: str) -> str:
     try:
         error: Any = orjson.loads(body)["error"]
         text = str(error["message"] if isinstance(error, dict) else error)
+        if isinstance(error, dict) and "raw" in (error.get("metadata") or ()):  # OpenRouter's own provider.
+            text += f": {error['metadata']['raw']}"
     except (ValueError, LookupError, TypeError):
         text = body
     return " ".join(text.split())[:400]

@@ -6,6 +6,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from abrun.models.base import Exchange, Wire
 from abrun.models.failures import ProviderError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -20,6 +21,21 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
         proxy=proxy_for(url),
         **options,
     )
+
+
+async def post(session: aiohttp.ClientSession, url: URL, body: bytes) -> Exchange:
+    """A redirect is not followed, since the key and the user's headers would go with it."""
+    try:
+        async with session.post(url, data=body, allow_redirects=False) as response:
+            return await exchange("openai", body.decode(), response)
+    except aiohttp.ClientError as error:
+        raise connection_failure(error) from None
+
+
+async def exchange(wire: Wire, sent: str, response: aiohttp.ClientResponse) -> Exchange:
+    received = (await response.read()).decode(errors="replace")
+    headers = {name.lower(): value for name, value in response.headers.items()}
+    return Exchange(wire, str(response.url), sent, response.status, received, headers)
 
 
 def proxy_for(url: URL) -> str | None:

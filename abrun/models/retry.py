@@ -1,5 +1,6 @@
 """The only retry layer."""
 
+from asyncio import sleep
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -8,10 +9,12 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exp
 from abrun.models.failures import ProviderError
 
 Value = TypeVar("Value")
-ATTEMPTS = 5
-RATE_LIMIT_ATTEMPTS = 12
+ATTEMPTS = 16
+"""With the waits between them, they span two and a half minutes."""
+BILLED_ATTEMPTS = 5
+"""For failures that may each have been paid for."""
 LONGEST_WAIT = 120.0
-_backoff = wait_exponential_jitter(0.25, max=30, jitter=0.25)
+_backoff = wait_exponential_jitter(0.25, max=15, jitter=0.25)
 
 
 def _error(state: RetryCallState) -> ProviderError:
@@ -22,16 +25,19 @@ def _error(state: RetryCallState) -> ProviderError:
 
 def _give_up(state: RetryCallState) -> bool:
     error = _error(state)
-    attempts = RATE_LIMIT_ATTEMPTS if error.kind == "rate_limit" else ATTEMPTS
-    return state.attempt_number >= attempts or (error.delay or 0) > LONGEST_WAIT
+    attempts = BILLED_ATTEMPTS if error.kind in ("timeout", "unreadable") else ATTEMPTS
+    # A rate limit's delays end in a turn for each request. An overload's may go on for hours.
+    overloaded = error.kind != "rate_limit" and state.idle_for > 1.5 * LONGEST_WAIT
+    return state.attempt_number >= attempts or overloaded or (error.delay or 0) > LONGEST_WAIT
 
 
 def _wait(state: RetryCallState) -> float:
-    delay = _error(state).delay
-    return _backoff(state) if delay is None else delay
+    """Never less than the backoff: Gemini rounds its delay down, to 0 if need be."""
+    return max(_backoff(state), _error(state).delay or 0)
 
 
 async def with_retries(attempt: Callable[[], Awaitable[Value]]) -> Value:
+    """Raises the last failure once there is no point in waiting."""
     # tenacity takes over at the first failure: on a request that succeeds it would be a fifth of abrun's CPU.
     try:
         return await attempt()
@@ -44,4 +50,4 @@ async def with_retries(attempt: Callable[[], Awaitable[Value]]) -> Value:
         return await attempt()
 
     retryable = retry_if_exception(lambda error: isinstance(error, ProviderError) and error.retryable)
-    return await AsyncRetrying(retry=retryable, stop=_give_up, wait=_wait, reraise=True)(next_attempt)
+    return await AsyncRetrying(sleep, retry=retryable, stop=_give_up, wait=_wait, reraise=True)(next_attempt)

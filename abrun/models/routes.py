@@ -1,16 +1,11 @@
 """A model's name picks its route. Each route is imported only when it is picked."""
 
-import os
 from urllib.parse import urlsplit
 
 from abrun.errors import UsageError
 from abrun.models.base import Model, ModelSettings
-
-_GEMINI_URL = "https://generativelanguage.googleapis.com"
-
-
-def is_local(name: str) -> bool:
-    return name == "local" or name.startswith("local/")
+from abrun.models.keys import ISSUERS, key_for
+from abrun.models.settings import is_local as is_local
 
 
 def route(settings: ModelSettings) -> Model:
@@ -23,22 +18,22 @@ def route(settings: ModelSettings) -> Model:
 
         return LocalModel(settings)
     if name.startswith(("gemini-", "gemini/")):
-        key = _key(settings, "GOOGLE_API_KEY", "GEMINI_API_KEY")
-        if not key:
+        key = key_for(settings, ISSUERS["gemini"])
+        if not (key.value or key.advice):
             raise UsageError(
                 f"{name} needs a key. Set GEMINI_API_KEY, or use --model local, which needs none."
             )
         from abrun.models.gemini import GeminiModel
 
-        url = base_url or checked_url(os.environ.get("GOOGLE_GEMINI_BASE_URL") or _GEMINI_URL)
+        url = base_url or checked_url(ISSUERS["gemini"].server or "")
         return GeminiModel(settings, url.rstrip("/").removesuffix("/v1beta"), key)
     if name.startswith("openai/") and base_url:
         from abrun.models.compatible import CompatibleModel
 
-        return CompatibleModel(settings, base_url, _key(settings, "OPENAI_API_KEY"))
+        return CompatibleModel(settings, base_url, key_for(settings, ISSUERS["openai"]))
     from abrun.models.any_provider import AnyProviderModel
 
-    return AnyProviderModel(settings, _key(settings))
+    return AnyProviderModel(settings)
 
 
 def checked_url(url: str) -> str:
@@ -53,14 +48,3 @@ def checked_url(url: str) -> str:
     if not valid:
         raise UsageError(f"'{url}' is not a base URL. It should look like http://localhost:8000/v1.")
     return url
-
-
-def _key(settings: ModelSettings, *usual: str) -> str | None:
-    for variable in [settings.api_key_env] if settings.api_key_env else usual:
-        if key := os.environ.get(variable, "").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise UsageError(f"{variable} holds characters that no key has. Set it again.")
-            return key
-    if settings.api_key_env:
-        raise UsageError(f"The variable that api_key_env names for {settings.name} is not set.")
-    return None

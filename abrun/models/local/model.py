@@ -1,68 +1,189 @@
-"""The `local` route."""
+"""The `local` route: an OpenAI chat request in, a chat completion out."""
 
+import asyncio
+import zlib
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import aiohttp
+import orjson
 from yarl import URL
 
+from abrun.core.episode import Usage
 from abrun.core.messages import Request
-from abrun.errors import UsageError
-from abrun.models.base import Exchange, ModelSettings, Wire
-from abrun.models.compatible import CompatibleModel
-from abrun.models.local.prompt import messages
-from abrun.models.local.schema import reply_schema
-from abrun.models.local.server import Source, serve, served_name
-from abrun.models.local.weights import SMOLLM2
+from abrun.errors import UsageError, describe
+from abrun.models import http
+from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.compatible import chat_body, chat_parameters
+from abrun.models.local.prompt import END_OF_CALL, Json, Prompt, prompt_for
+from abrun.models.local.server import CONTEXT_TOKENS, Source, serve, served_name
+from abrun.models.local.weights import SMOLLM3, Checkpoint, say
+from abrun.models.replies import read_body, with_own_names
+from abrun.tools.toolbox import Toolbox
+from abrun.wires.chat import request as chat_request
+from abrun.wires.chat.reply import completion
+from abrun.wires.chat.stream import as_events
 
 TEMPERATURE = 0.3
-MAX_TOKENS = 256
+MAX_TOKENS = 512
+_EPISODE_TOKENS = 3072
+"""Room to start with for what follows a task's opening."""
+_MOST_BYTES_IN_A_TOKEN = 6
+_CHAT_ONLY = ("messages", "tools", "tool_choice", "response_format", "stop")
 _RECORDED_URL = "http://localhost/v1/chat/completions"
 
 
-class LocalModel(CompatibleModel):
-    wire: Wire = "local"
+class LocalModel(Model):
     concurrency = 1
 
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings, _RECORDED_URL, None)
+        self._settings = settings
         self._source = _source(settings.name)
-        self._server = AsyncExitStack()
-        self.endpoint = f"{served_name(self._source)} on llama.cpp (xllamacpp {version('xllamacpp')})"
+        self._name = served_name(self._source)
+        self.endpoint = f"{self._name} on llama.cpp (xllamacpp {version('xllamacpp')})"
+        self._reply_tokens = settings.max_tokens or MAX_TOKENS
+        self._opening = ""
+        self._context = CONTEXT_TOKENS
+        self._most_context = self._source.context_tokens if isinstance(self._source, Checkpoint) else None
+        self._running = AsyncExitStack()
+        self._session: aiohttp.ClientSession | None = None
+        self._turn = asyncio.Lock()
+
+    def fit(self, system: str, prompt: str, tools: Toolbox) -> None:
+        """Call it for each task before `open`, which sizes the context. Either refuses a task that can't fit."""
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+        opening = prompt_for({"messages": messages, "tools": chat_request.tool_list(tools)}).text
+        self._opening = max(self._opening, opening, key=len)
+        self._require_room(len(opening) // _MOST_BYTES_IN_A_TOKEN)
 
     async def open(self) -> None:
-        self._url = URL(await self._server.enter_async_context(serve(self._source))) / "chat/completions"
-        await super().open()
+        await self._start()
+        counted = await self._post("tokenize", {"content": self._opening})
+        tokens = len(read_body(counted.response_body)["tokens"])
+        self._require_room(tokens)
+        await self._grow(tokens + _EPISODE_TOKENS)
 
     async def close(self) -> None:
-        async with self._server:
-            await super().close()
+        self._session = None
+        await self._running.aclose()
 
-    def body(self, request: Request) -> dict[str, Any]:
-        temperature = self.settings.temperature
-        # Given a one-line task, the model often says that it is done before it has called anything.
-        schema = reply_schema(request.tools, may_answer=bool(request.turns))
-        return {
-            "model": served_name(self._source),
-            "messages": messages(request),
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"schema": schema},
-            },
-            "temperature": TEMPERATURE if temperature is None else temperature,
-            "max_tokens": self.settings.max_tokens or MAX_TOKENS,
-            "seed": request.seed % (2**32 - 1),  # llama.cpp takes 32 bits, and all ones means random.
-        }
+    def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
+        return {} if isinstance(self._source, Checkpoint) else chat_request.forms(request)
 
     async def send(self, request: Request) -> Exchange:
-        return replace(await super().send(request), uri=_RECORDED_URL)
+        fixed = {
+            "model": self._name,
+            "temperature": TEMPERATURE,
+            "max_tokens": min(self._reply_tokens, request.max_tokens or self._reply_tokens),
+            "seed": request.seed,
+            **chat_parameters(self._settings),
+        }
+        exchange = await self.chat(orjson.dumps(chat_body(request, fixed)))
+        return with_own_names(exchange, request.tools)
+
+    async def chat(self, request: bytes, seed: int = 0) -> Exchange:
+        """Answers any OpenAI chat request, streamed or not. `seed` serves a request that has none."""
+        sent = request.decode(errors="replace")
+        try:
+            body = read_body(sent)
+            prompt = prompt_for(body) if isinstance(self._source, Checkpoint) else None
+            options = self._options(body, seed)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            problem = {"error": {"message": f"The local model can't read this request: {describe(error)}"}}
+            return Exchange("openai", _RECORDED_URL, sent, 400, orjson.dumps(problem).decode())
+        async with self._turn:
+            if self._session is None:  # A restart was cancelled.
+                await self._start()
+            while True:
+                exchange = await self._generate(options, prompt)
+                if not await self._grow(self._tokens_wanted(exchange)):
+                    break
+        text, kind = exchange.response_body, "application/json"
+        if exchange.status == 200 and body.get("stream"):
+            text, kind = as_events(read_body(text)).decode(), "text/event-stream"
+        return Exchange("openai", _RECORDED_URL, sent, exchange.status, text, {"content-type": kind})
+
+    def _options(self, body: Json, seed: int) -> Json:
+        given = {name: value for name, value in body.items() if value is not None}
+        limit = given.pop("max_completion_tokens", given.get("max_tokens", self._reply_tokens))
+        given.pop("stream_options", None)
+        # llama.cpp takes 32 bits, and all ones means random.
+        seed = int(given.get("seed", seed)) % (2**32 - 1)
+        return {"temperature": TEMPERATURE, **given, "max_tokens": limit, "seed": seed, "stream": False}
+
+    async def _generate(self, options: Json, prompt: Prompt | None) -> Exchange:
+        if prompt is None:
+            return await self._post("v1/chat/completions", options)
+        stops = options.get("stop", [])
+        job = {name: value for name, value in options.items() if name not in _CHAT_ONLY}
+        job |= {"prompt": prompt.text, "stop": stops if prompt.begun is None else [END_OF_CALL]}
+        if prompt.schema and prompt.begun is None:
+            job["json_schema"] = prompt.schema
+        exchange = await self._post("completion", job)
+        if exchange.status != 200:
+            return exchange
+        answer = self._completion(prompt, read_body(exchange.response_body), options["seed"])
+        return replace(exchange, response_body=orjson.dumps(answer).decode())
+
+    def _completion(self, prompt: Prompt, result: Json, seed: int) -> Json:
+        reply = prompt.read(result["content"])
+        name = f"{zlib.crc32(prompt.text.encode(), seed):08x}"
+        reply.calls = [replace(call, id=f"call_{name}") for call in reply.calls]
+        reply.finish = "cut_off" if result["stop_type"] == "limit" else "stop"
+        reply.served_model = self._name
+        reply.usage = Usage(result["tokens_evaluated"], result["tokens_predicted"], result["timings"]["cache_n"])
+        return {"id": f"chatcmpl-{name}", "created": 0, **completion(reply), "timings": result["timings"]}
+
+    def _tokens_wanted(self, exchange: Exchange) -> int:
+        """0 unless the context was too small for the prompt, or for the reply."""
+        body = chat_request.as_object(exchange.response_body)
+        used = body.get("usage", {}).get("total_tokens") or body.get("error", {}).get("n_prompt_tokens", 0)
+        return used + self._reply_tokens if used >= self._context - 1 else 0
+
+    async def _grow(self, tokens: int) -> bool:
+        """A context takes its memory whether it is used or not, so the server starts again when it needs more."""
+        wanted = min(1 << tokens.bit_length(), self._most_context or self._context)
+        if tokens <= self._context or wanted <= self._context:
+            return False
+        self._context = wanted
+        await self.close()
+        await self._start()
+        return True
+
+    async def _start(self) -> None:
+        self._url = URL(await self._running.enter_async_context(serve(self._source, self._context))).origin()
+        session = await self._running.enter_async_context(http.session(self._url))
+        if self._most_context is None:
+            self._most_context = (await _get(session, self._url / "v1/models"))["data"][0]["meta"]["n_ctx_train"]
+            self._context = min(self._context, self._most_context)
+            if not (await _get(session, self._url / "props"))["chat_template_caps"]["supports_tool_calls"]:
+                say(f"The chat template of {self._name} has no place for tool calls, so expect none.")
+        self._session = session
+
+    async def _post(self, path: str, body: Json) -> Exchange:
+        assert self._session
+        return await http.post(self._session, self._url / path, orjson.dumps(body))
+
+    def _require_room(self, tokens: int) -> None:
+        if self._most_context and tokens + min(self._reply_tokens, MAX_TOKENS) > self._most_context:
+            raise UsageError(
+                f"A task's prompt and tools take at least {tokens:,} tokens, which leaves no room for a reply "
+                f"in the context of {self._name}, {self._most_context:,} tokens. Shorten them, or use another model."
+            )
+
+
+async def _get(session: aiohttp.ClientSession, url: URL) -> Any:
+    async with session.get(url) as response:
+        return await response.json()
 
 
 def _source(name: str) -> Source:
     if name == "local":
-        return SMOLLM2
+        return SMOLLM3
     path = Path(name.removeprefix("local/")).expanduser()
     try:
         with path.open("rb") as file:

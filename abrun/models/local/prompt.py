@@ -1,91 +1,140 @@
-"""An episode as chat messages that a small model can follow."""
+"""SmolLM3's own format for tools, to and from OpenAI's chat format.
 
+Its chat template can't be used as it is: it drops past calls, and it prints today's date.
+"""
+
+import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
+from typing import Any
 
-import orjson
+from abrun.core.messages import Reply
+from abrun.tools.calls import Call
+from abrun.wires.chat.reply import text_of
 
-from abrun.core.messages import Request
-from abrun.models.local.schema import signature
-from abrun.tools.calls import Call, Result
-from abrun.tools.toolbox import Toolbox
+Json = dict[str, Any]
+ANSWER = "final_answer"
+END_OF_CALL = "</tool_call>"
+_START_OF_CALL = '<tool_call>\n{"name": "'
+_START_OF_REPLY = "<|im_start|>assistant\n<think>\n\n</think>\n"
+_HEADER = """\
+## Metadata
 
-Message = dict[str, str]
+Knowledge Cutoff Date: June 2025
+Today Date: 08 July 2025
+Reasoning Mode: /no_think
 
-_RULES = """\
-You carry out the user's task with tools, one step per reply, in order. Never repeat a step that succeeded. \
-If a call fails, correct it and try again. When every step is done, give the answer."""
+## Custom Instructions
 
-_ANSWER_TOOL = "answer(text: string): Answer the user and finish."
-
-_EXAMPLE_TOOLS = """\
-list_printers(floor: integer): List the printers on a floor.
-estimate_wait(pages: integer): Estimate the wait for a queue.
-print_file(file: string, printer: string): Print a file."""
-_EXAMPLE_TASK = """\
-1. List the printers on floor 3.
-2. Estimate the wait for the shortest queue.
-3. Print plan.pdf on that printer.
-4. Answer with the estimated amount."""
-_EXAMPLE_STEPS = (
-    (
-        "1. list printers",
-        Call("list_printers", '{"floor":3}'),
-        '{"printers":[{"id":"P4","queue":90},{"id":"P7","queue":25}]}',
-    ),
-    ("2. estimate wait", Call("estimate_wait", '{"pages":25}'), '{"estimated":4.5}'),
-    ("3. print file", Call("print_file", '{"file":"plan.pdf","printer":"P7"}'), '{"status":"printed"}'),
+"""
+_PLAIN_RULES = "You are a helpful AI assistant named SmolLM, trained by Hugging Face."
+_TOOL_RULES = (
+    "Use the tools to do what the user asks. Make one call at a time. "
+    "Don't guess a value that a tool can give you."
 )
-_EXAMPLE_ANSWER = {"step": "4. answer", "name": "answer", "text": "The estimated amount is 4.5 minutes."}
+_ANSWER_RULE = f" When all is done, or to ask the user something, call {ANSWER}."
+_TOOLS = """\
+### Tools
+
+You may call one or more functions to assist with the user query.
+You are provided with function signatures within <tools></tools> XML tags:
+
+<tools>
+{}
+</tools>
+
+For each function call, return a json object with function name and arguments within \
+<tool_call></tool_call> XML tags:
+<tool_call>
+{{"name": <function-name>, "arguments": <args-json-object>}}
+</tool_call>
+
+"""
+_TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+_MARKUP = re.compile(r"<(?=\|\w+\|>|/?(tool_call|tool_response|think)>)")
 
 
-def messages(request: Request) -> list[Message]:
-    # The task comes last, so that the server computes all before it once for a whole file of tasks.
-    rules = f"{_RULES}\n\n{request.system}".rstrip()
-    history = [_message("system", rules), *_example(), _task(_listing(request.tools), request.prompt)]
-    for turn in request.turns:
-        for step in turn.steps:
-            if step.shown and step.result:
-                history += _exchange(turn.text, step.call, step.result)
-    return history
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """With tools, every reply is begun as a call: left free, the model stops early to talk."""
+
+    text: str
+    begun: str | None
+    """What has been written of the tool's name. None where the reply is prose."""
+    answers_by_call: bool
+    schema: Json | None
+    """What the caller wants the answer to fit."""
+
+    def read(self, written: str) -> Reply:
+        if self.begun is None:
+            return Reply(written.strip())
+        call = _call(self.begun + written)
+        if not (self.answers_by_call and call.name == ANSWER):
+            return Reply(calls=[call])
+        text = call.arguments if self.schema else call.args.get("text", call.arguments)
+        return Reply(text if isinstance(text, str) else _json(text))
 
 
-@lru_cache(maxsize=64)
-def _listing(tools: Toolbox) -> str:
-    return "\n".join(map(signature, tools))
+def prompt_for(body: Json) -> Prompt:
+    choice = body.get("tool_choice") or "auto"
+    tools = [] if choice == "none" else [tool["function"] for tool in body.get("tools") or ()]
+    schema = ((body.get("response_format") or {}).get("json_schema") or {}).get("schema")
+    answers = bool(tools) and choice == "auto" and all(tool["name"] != ANSWER for tool in tools)
+    rules = []
+    if answers:
+        tools.append({"name": ANSWER, "description": "Reply to the user.", "parameters": schema or _TEXT})
+    if tools:
+        rules.append(_TOOL_RULES + _ANSWER_RULE if answers else _TOOL_RULES)
+    turns = []
+    for message in body["messages"]:
+        text = _MARKUP.sub("< ", text_of(message.get("content")))  # Text must not pass for the format's own tags.
+        match message["role"]:
+            case "system" | "developer":
+                rules.append(text)
+            case "assistant":
+                turns.append(f"{_START_OF_REPLY}{_said(text, message, answers)}<|im_end|>\n")
+            case "tool":
+                turns.append(_turn("user", f"<tool_response>\n{text}\n</tool_response>"))
+            case _:
+                turns.append(_turn("user", text))
+    system = _HEADER + "\n\n".join(rules or [_PLAIN_RULES]) + "\n\n"
+    begun = None
+    if tools:
+        listed = (_json({key: tool[key] for key in ("name", "description", "parameters") if key in tool}) for tool in tools)
+        system += _TOOLS.format(_MARKUP.sub("< ", "\n".join(listed)))
+        begun = f'{choice["function"]["name"]}",' if isinstance(choice, dict) else ""
+    opening = "" if begun is None else _START_OF_CALL + begun
+    return Prompt("".join([_turn("system", system), *turns, _START_OF_REPLY, opening]), begun, answers, schema)
 
 
-def _task(listing: str, prompt: str) -> Message:
-    return _message("user", f"Tools:\n{listing}\n{_ANSWER_TOOL}\n\nTask:\n{prompt}")
+def _turn(role: str, text: str) -> str:
+    return f"<|im_start|>{role}\n{text}<|im_end|>\n"
 
 
-def _example() -> Iterator[Message]:
-    yield _task(_EXAMPLE_TOOLS, _EXAMPLE_TASK)
-    for text, call, content in _EXAMPLE_STEPS:
-        yield from _exchange(text, call, Result(content))
-    yield _message("assistant", _json(_EXAMPLE_ANSWER))
+def _said(text: str, message: Json, answers_by_call: bool) -> str:
+    calls = [(call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls") or ()]
+    if answers_by_call and not calls:
+        text, calls = "", [(ANSWER, _json({"text": text}))]
+    return "\n".join(filter(None, [text, *(_written(name, arguments) for name, arguments in calls)]))
 
 
-def _exchange(text: str, call: Call, result: Result) -> Iterator[Message]:
-    arguments = call.arguments
-    # A corrupted call is spaced like the model's own. One that is not JSON is shown as it is.
-    with suppress(ValueError, TypeError):
-        arguments = _json(orjson.loads(arguments))
-    yield _message("assistant", f'{{"step":{_json(text)},"name":{_json(call.name)},"arguments":{arguments}}}')
-    number = text.partition(".")[0]
-    if result.is_error:
-        advice = f"If you can, fix it and do step {number} again."
-        yield _message("user", f"Step {number} failed: {result.content}\n{advice}")
-    else:
-        yield _message("user", f"Step {number} done: {result.content}")
+def _written(name: str, arguments: str) -> str:
+    # Spaced as the model writes it, so that the server's cache still holds it. Broken JSON is shown as it is.
+    with suppress(ValueError, RecursionError):
+        arguments = _json(json.loads(arguments))
+    call = _MARKUP.sub("< ", f'{name}", "arguments": {arguments}}}')
+    return f"{_START_OF_CALL}{call}\n{END_OF_CALL}"
+
+
+def _call(written: str) -> Call:
+    """A call that is not valid JSON is still the model's call, and the tool's validation will answer it."""
+    with suppress(ValueError, RecursionError):
+        call, _ = json.JSONDecoder(strict=False).raw_decode('{"name": "' + written)
+        return Call(str(call.pop("name")), _json(call.get("arguments", call)))
+    name, _, rest = written.partition('"')
+    return Call(name.strip(), rest.partition(":")[2].strip().removesuffix("}"))
 
 
 def _json(value: object) -> str:
-    return orjson.dumps(value).decode()
-
-
-def _message(role: str, content: str) -> Message:
-    # The server would read `<|im_end|>` in a result as the end of the message.
-    return {"role": role, "content": re.sub(r"<\|(?=\w+\|>)", "< |", content)}
+    return json.dumps(value, ensure_ascii=False)

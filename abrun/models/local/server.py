@@ -10,9 +10,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.models.local.weights import QUANTISATION, SMOLLM2, Checkpoint
+from abrun.models.local.weights import QUANTISATION, SMOLLM3, Checkpoint
 
 Source = Checkpoint | Path
+CONTEXT_TOKENS = 8192
 
 
 def served_name(source: Source) -> str:
@@ -20,13 +21,14 @@ def served_name(source: Source) -> str:
 
 
 @asynccontextmanager
-async def serve(source: Source = SMOLLM2) -> AsyncIterator[str]:
+async def serve(source: Source = SMOLLM3, context_tokens: int = CONTEXT_TOKENS) -> AsyncIterator[str]:
     """Yields the OpenAI-compatible base URL, ending in `/v1`. The built-in model is fetched on first use."""
     job = {
         "gguf": str(source) if isinstance(source, Path) else None,
         "checkpoint": None if isinstance(source, Path) else asdict(source),
         "alias": served_name(source),
         "threads": _threads(),
+        "context": context_tokens,
     }
     # Threads that spin while they wait run many times slower as soon as another process wants a core.
     environment = {"GOMP_SPINCOUNT": "1000", **os.environ}
@@ -44,7 +46,7 @@ async def serve(source: Source = SMOLLM2) -> AsyncIterator[str]:
         if not line:
             raise UsageError(
                 f"The local model's server ended with status {await worker.wait()} as it started. "
-                "The built-in model needs about 3 GB of memory and, on x86, a CPU with AVX2."
+                "The built-in model needs about 5 GB of memory and, on x86, a CPU with AVX2."
             )
         answer = json.loads(line)
         if "error" in answer:

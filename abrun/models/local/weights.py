@@ -19,6 +19,12 @@ class Checkpoint:
     revision: str
     download_bytes: int
     gguf_bytes: int
+    context_tokens: int
+    shards: tuple[str, ...] = ("model.safetensors",)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return ("config.json", "tokenizer.json", "tokenizer_config.json", *self.shards)
 
     @property
     def name(self) -> str:
@@ -30,11 +36,13 @@ class Checkpoint:
         return Path(cache).expanduser() / f"{self.name}-{self.revision[:8]}-{QUANTISATION}.gguf"
 
 
-SMOLLM2 = Checkpoint(
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    "31b70e2e869a7173562077fd711b654946d38674",
-    download_bytes=3_425_000_000,
-    gguf_bytes=1_016_000_000,
+SMOLLM3 = Checkpoint(
+    "HuggingFaceTB/SmolLM3-3B",
+    "fcdab600285a1a9288ed2b08a38e2499bb9cca79",
+    download_bytes=6_168_000_000,
+    gguf_bytes=1_870_000_000,
+    context_tokens=65_536,
+    shards=("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
 )
 
 
@@ -74,38 +82,38 @@ def _build(checkpoint: Checkpoint, target: Path) -> None:
     partial = target.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     _require_space(target.parent, checkpoint.gguf_bytes, "ABRUN_CACHE")
-    folder = _download(checkpoint)
+    files = _download(checkpoint)
     say(f"Converting {checkpoint.name}, once, to {target} ({_size(checkpoint.gguf_bytes)}).")
     try:
-        convert(folder, partial)
+        convert(files, partial)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(target)
     except (ValueError, KeyError) as error:
-        raise UsageError(f"The download in {folder} is damaged ({error}). Delete it and run again.") from None
+        raise UsageError(f"The download in {files[0].parent} is damaged ({error}). Delete it and run again.") from None
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _download(checkpoint: Checkpoint) -> Path:
+def _download(checkpoint: Checkpoint) -> list[Path]:
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
-    from abrun.models.local.convert import FILES
-
-    repository, revision = checkpoint.repository, checkpoint.revision
-    if not all(isinstance(try_to_load_from_cache(repository, n, revision=revision), str) for n in FILES):
+    repository, revision, files = checkpoint.repository, checkpoint.revision, checkpoint.files
+    if not all(isinstance(try_to_load_from_cache(repository, n, revision=revision), str) for n in files):
         cache = Path(constants.HF_HUB_CACHE)
-        say(f"Downloading {repository} ({_size(checkpoint.download_bytes)}, Apache-2.0), once, to {cache}.")
+        say(
+            f"Downloading {repository} ({_size(checkpoint.download_bytes)}, Apache-2.0), once, to {cache}. "
+            f"It will then be converted to a file of {_size(checkpoint.gguf_bytes)}. Ctrl-C stops this."
+        )
         _require_space(cache, checkpoint.download_bytes + checkpoint.gguf_bytes, "HF_HOME")
     try:
-        paths = [hf_hub_download(repository, name, revision=revision) for name in FILES]
+        return [Path(hf_hub_download(repository, name, revision=revision)) for name in files]
     except Exception as error:  # The client raises OSErrors, its HTTP library's errors and its downloader's.
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise UsageError(
             f"Can't download {repository}: {cause}. Check the network and run again, "
             "or use a model that you have: --model local/PATH.gguf."
         ) from None
-    return Path(paths[0]).parent
 
 
 def _require_space(folder: Path, needed: int, variable: str) -> None:

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from abrun.errors import UsageError
+from abrun.models.local import cores
 from abrun.models.local.weights import Checkpoint, prepare, say
 
-CONTEXT_TOKENS = 4096
+# For conversations that take turns, such as an agent's and its simulated user's.
+_PROMPT_CACHE_MIB = 2048
 
 
 def main() -> None:
@@ -36,7 +38,9 @@ def _work(job: dict[str, Any]) -> None:
     try:
         path = Path(job["gguf"]) if job["gguf"] else prepare(Checkpoint(**job["checkpoint"]))
         say(f"Starting {job['alias']} on this machine.")
-        server = _serve(path, job["alias"], job["threads"])
+        server = _serve(path, job["alias"], job["threads"] or cores.threads(), job["context"])
+        if not job["threads"]:
+            threading.Thread(target=cores.follow_load, daemon=True).start()
         said = {"url": server.listening_address}
     except UsageError as error:
         said = {"error": str(error)}
@@ -56,7 +60,7 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _serve(path: Path, alias: str, threads: int | None) -> Any:
+def _serve(path: Path, alias: str, threads: int, context: int) -> Any:
     try:
         import xllamacpp
     except ImportError as error:
@@ -67,11 +71,10 @@ def _serve(path: Path, alias: str, threads: int | None) -> Any:
     params.model.path = str(path)
     params.model_alias = {alias}  # Otherwise responses carry the file's path.
     params.hostnames, params.port = ["127.0.0.1"], 0
-    params.n_ctx, params.n_parallel, params.cache_ram_mib = CONTEXT_TOKENS, 1, 0
+    params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, _PROMPT_CACHE_MIB
     params.ui = params.endpoint_slots = params.warmup = params.fit_params = False
     params.verbosity = 0
-    if threads:
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     try:
         return xllamacpp.Server(params)
     except RuntimeError:

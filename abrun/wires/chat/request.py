@@ -1,54 +1,161 @@
 """An episode so far, as a chat request's messages."""
 
 import json
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from abrun.core.episode import Turn
 from abrun.core.messages import Request
+from abrun.tools.calls import Call, Step
 from abrun.tools.toolbox import Toolbox
 
-
-def messages(request: Request, *, objects_only: bool = False) -> list[dict[str, Any]]:
-    """`objects_only` is for a server that parses past calls' arguments, and refuses broken ones."""
-    history: list[dict[str, Any]] = [{"role": "system", "content": request.system}] if request.system else []
-    history.append({"role": "user", "content": request.prompt})
-    for turn, echo in zip(request.turns, request.echoes, strict=True):
-        history += _turn_messages(turn, echo)
-    for message in history if objects_only else ():
-        for function in (call["function"] for call in message.get("tool_calls", ())):
-            function["arguments"] = json.dumps(as_object(function["arguments"]))
-    return history
+Message = dict[str, Any]
+FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
+"""What a provider may refuse in a history, with the ways to write it, the most faithful first."""
+NO_SIGNATURE = "skip_thought_signature_validator"
+"""What Google documents as the signature of a call that the model did not write."""
+_REASONING = ("reasoning", "reasoning_content")
+_SIGNED_REASONING = ("thinking_blocks", "reasoning_details", "reasoning_items")
+_CALL_SIGNATURES = ("extra_content", "provider_specific_fields")
+_SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 
-def _turn_messages(turn: Turn, echo: dict[str, Any] | None) -> list[dict[str, Any]]:
-    steps = [step for step in turn.steps if step.shown]
-    echo = echo or {}
-    sent = echo.get("tool_calls") or [{}] * len(steps)
-    calls = [
-        {
-            **own,
-            "id": s.call.id,
-            "type": "function",
-            "function": {"name": s.call.name, "arguments": s.call.arguments},
-        }
-        for s, own in zip(steps, sent, strict=True)
-    ]
+def messages(request: Request, encode: Callable[[Message], Any] | None = None) -> list[Any]:
+    """Each turn's messages are built, and passed through `encode`, only once. Don't edit them."""
+
+    def write(turn: Turn, echo: Message | None) -> list[Any]:
+        written = _turn_messages(turn, echo or {}, request.tools, request.forms)
+        return list(map(encode, written)) if encode else written
+
+    turns = request.each_turn((encode, *request.forms.items()), write)
+    history = request.conversation(turns, lambda text: {"role": "user", "content": text})
+    return [{"role": "system", "content": request.system}, *history] if request.system else history
+
+
+def forms(request: Request) -> dict[str, tuple[str, ...]]:
+    """Those of `FORMS` that this history raises."""
+    return {question: FORMS[question] for raised in request.each_turn(forms, _raised) for question in raised}
+
+
+def _raised(turn: Turn, echo: Message | None) -> list[str]:
+    raised = [] if all(_is_object(step.call.arguments) for step in turn.steps) else ["arguments"]
+    if echo and is_edited(turn, len(echo.get("tool_calls") or ())) and _is_signed(echo):
+        raised.append("signed")
+    return raised
+
+
+def _turn_messages(turn: Turn, echo: Message, tools: Toolbox, chosen: Mapping[str, str]) -> list[Message]:
+    form = chosen.get("signed") if "signed" in chosen and "signed" in _raised(turn, echo) else None
+    steps = unedited(turn) if form == "unedited" else turn.steps
+    reasoning = {key: echo[key] for key in (*_REASONING, *_SIGNED_REASONING) if echo.get(key) is not None}
+    # A signature belongs to a place: Gemini signs only the first of a turn's calls.
+    signatures = [_signature(call) for call in echo.get("tool_calls") or ()]
+    if form == "unsigned":
+        reasoning = {key: value for key, value in reasoning.items() if key in _REASONING}
+        signatures = [_waived(signature) for signature in signatures]
+    calls = [_tool_call(step.call, tools, chosen.get("arguments") == "wrapped") for step in steps]
+    for call, signature in zip(calls, signatures, strict=False):
+        call |= signature
+    said = {"role": "assistant", "content": turn.text or None, **reasoning}
     results = [
         {"role": "tool", "tool_call_id": s.call.id, "content": s.result.content} for s in steps if s.result
     ]
-    return [{**echo, "role": "assistant", "content": turn.text or None, "tool_calls": calls}, *results]
+    return [said | {"tool_calls": calls} if calls else said, *results]
+
+
+def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Message:
+    arguments = call.arguments
+    if wrapped and not _is_object(arguments):
+        arguments = json.dumps(as_object(arguments))
+    function = {"name": offered_name(call.name, tools), "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _signature(call: Message) -> Message:
+    return {key: call[key] for key in _CALL_SIGNATURES if call.get(key)}
+
+
+def _waived(signature: Message) -> Message:
+    return {
+        key: _waived(value) if isinstance(value, dict) else NO_SIGNATURE if "signature" in key else value
+        for key, value in signature.items()
+    }
+
+
+def _is_signed(echo: Message) -> bool:
+    return any(map(echo.get, _SIGNED_REASONING)) or any(map(_signature, echo.get("tool_calls") or ()))
+
+
+def is_edited(turn: Turn, calls_made: int) -> bool:
+    """Whether the turn shows other calls than the model made."""
+    return bool(turn.steps) and (
+        len(turn.steps) != calls_made
+        or any(
+            step.meant and (step.meant.name, step.meant.arguments) != (step.call.name, step.call.arguments)
+            for step in turn.steps
+        )
+    )
+
+
+def unedited(turn: Turn) -> list[Step]:
+    """The model's own calls, each with the result of the last call that a fault made of it."""
+    steps: list[Step] = []
+    for step in turn.steps:
+        call_id = steps.pop().call.id if steps and step.meant and step.meant is steps[-1].meant else step.call.id
+        steps.append(replace(step, call=replace(step.meant or step.call, id=call_id)))
+    return steps
 
 
 @lru_cache(maxsize=64)
-def tool_list(tools: Toolbox) -> list[dict[str, Any]]:
-    return [spec.to_openai() for spec in tools]
+def tool_list(tools: Toolbox) -> list[Message]:
+    offered = (
+        replace(
+            spec,
+            name=offered_name(spec.name, tools),
+            parameters=spec.parameters or {"type": "object", "properties": {}},
+        )
+        for spec in tools
+    )
+    return [spec.to_openai() for spec in offered]
+
+
+def offered_name(name: str, tools: Toolbox) -> str:
+    """A name that every provider takes. They check the names in a history too, so this is for any call's."""
+    if _SAFE_NAME.fullmatch(name):
+        return name
+    plain = _plain(name)
+    if _SAFE_NAME.fullmatch(plain) and all(_plain(s.name) != plain for s in tools if s.name != name):
+        return plain
+    return f"_{plain[:54]}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+
+
+@lru_cache(maxsize=64)
+def own_names(tools: Toolbox) -> dict[str, str]:
+    """For each tool that is offered under another name, its own."""
+    return {offered: spec.name for spec in tools if (offered := offered_name(spec.name, tools)) != spec.name}
 
 
 def as_object(arguments: str) -> dict[str, Any]:
     """For providers whose history holds arguments as an object: broken ones stay visibly broken."""
-    try:
-        value = json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
-        value = None
+    value = _parsed(arguments or "{}")
     return value if isinstance(value, dict) else {"INVALID_JSON": arguments}
+
+
+def _is_object(arguments: str) -> bool:
+    return isinstance(_parsed(arguments), dict)
+
+
+def _parsed(arguments: str) -> object:
+    try:
+        return json.loads(arguments)
+    except (ValueError, RecursionError):
+        return None

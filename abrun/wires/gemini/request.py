@@ -1,30 +1,61 @@
 """An episode so far, as a Gemini request's contents."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from abrun.core.episode import Turn
-from abrun.tools.calls import Call, Step
-from abrun.wires.chat.request import as_object
-from abrun.wires.gemini.reply import is_signed
+from abrun.core.messages import Request
+from abrun.tools.calls import Step
+from abrun.tools.toolbox import Toolbox
+from abrun.wires.chat.request import FORMS, NO_SIGNATURE, as_object, is_edited, offered_name, unedited
+
+Part = dict[str, Any]
+Content = TypeVar("Content")
 
 
-def turn_contents(turn: Turn, parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The model's turn and its results. `parts` is the reply's echo."""
-    steps = [step for step in turn.steps if step.shown]
-    if not is_signed(parts):
-        has_ids = any(part.get("functionCall", {}).get("id") for part in parts)
-        parts = [part for part in parts if "functionCall" not in part]
-        parts += [{"functionCall": _function_call(step.call, has_ids)} for step in steps]
-    calls = [part["functionCall"] for part in parts if "functionCall" in part]
-    responses = [{"functionResponse": _function_response(*pair)} for pair in zip(calls, steps, strict=True)]
-    return [{"role": "model", "parts": parts}, {"role": "user", "parts": responses}]
+def contents(request: Request, encode: Callable[[str, list[Part]], Content]) -> list[Content]:
+    """`encode` makes a content of a role and its parts. It is called only once for a turn."""
+    form = request.forms.get("signed")
+
+    def write(turn: Turn, parts: list[Part] | None) -> list[Content]:
+        said, results = _turn_parts(turn, parts or [], request.tools, form)
+        return [encode("model", said), encode("user", results)] if results else [encode("model", said)]
+
+    turns = request.each_turn((encode, form), write)
+    return request.conversation(turns, lambda text: encode("user", [{"text": text}]))
 
 
-def _function_call(call: Call, with_id: bool) -> dict[str, Any]:
-    return {"name": call.name, "args": as_object(call.arguments), **({"id": call.id} if with_id else {})}
+def forms(request: Request) -> dict[str, tuple[str, ...]]:
+    return {"signed": FORMS["signed"]} if any(request.each_turn(forms, _edited_under_signature)) else {}
 
 
-def _function_response(call: dict[str, Any], step: Step) -> dict[str, Any]:
-    assert step.result
-    response = {"error": step.result.message} if step.result.is_error else {"output": step.result.content}
-    return {key: call[key] for key in ("name", "id") if key in call} | {"response": response}
+def _edited_under_signature(turn: Turn, parts: list[Part] | None) -> bool:
+    signed = any(part.get("thoughtSignature") for part in parts or ())
+    return signed and is_edited(turn, sum("functionCall" in part for part in parts or ()))
+
+
+def _turn_parts(
+    turn: Turn, parts: list[Part], tools: Toolbox, form: str | None
+) -> tuple[list[Part], list[Part]]:
+    """The model's parts, with the turn's calls in the places of its own, and the parts that answer them."""
+    form = form if _edited_under_signature(turn, parts) else None
+    steps = unedited(turn) if form == "unedited" else turn.steps
+    has_ids = any(part.get("functionCall", {}).get("id") for part in parts)
+
+    def naming(step: Step) -> Part:
+        return {"name": offered_name(step.call.name, tools)} | ({"id": step.call.id} if has_ids else {})
+
+    calls = iter([{"functionCall": naming(s) | {"args": as_object(s.call.arguments)}} for s in steps])
+    said = []
+    for part in parts or ([{"text": turn.text}] if turn.text else []):
+        if "functionCall" not in part:
+            said.append(part)
+        elif call := next(calls, None):
+            waived = form == "unsigned" and part.get("thoughtSignature")
+            said.append(part | call | ({"thoughtSignature": NO_SIGNATURE} if waived else {}))
+    results = [
+        {"functionResponse": naming(s) | {"response": {"error" if s.failed else "output": s.result.content}}}
+        for s in steps
+        if s.result
+    ]
+    return [*said, *calls], results

@@ -1,6 +1,6 @@
-"""The local model's replies: `{"step", "name", "arguments"}` or `{"step", "name": "answer", "text"}`.
+"""Replies on the `local` wire, which only runs of `abrun.result/1` hold.
 
-Stored cassettes are read by this module, so it must go on reading every form that it ever read.
+Each is `{"step", "name", "arguments"}` or `{"step", "name": "answer", "text"}`.
 """
 
 import json

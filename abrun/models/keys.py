@@ -1,0 +1,90 @@
+"""Which key a server may be sent."""
+
+import os
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from abrun.errors import UsageError
+from abrun.models.base import Exchange, ModelSettings
+from abrun.models.failures import ProviderError, raise_for_status
+
+PLACEHOLDER = "EMPTY"
+"""For an SDK that wants a key, or would look for one by itself, when there is none to send."""
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """A provider, as far as its keys go."""
+
+    variables: tuple[str, ...]
+    url: str | None
+    url_variables: tuple[str, ...]
+
+    @property
+    def server(self) -> str | None:
+        """Where requests go when the user gives no base URL."""
+        return next(filter(None, map(os.environ.get, self.url_variables)), self.url)
+
+    def owns(self, url: str) -> bool:
+        homes = [self.url, *map(os.environ.get, self.url_variables)]
+        return _origin(url) in {_origin(home) for home in homes if home}
+
+
+ISSUERS = {
+    "openai": Issuer(("OPENAI_API_KEY",), "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
+    "anthropic": Issuer(
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
+    ),
+    "gemini": Issuer(
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "https://generativelanguage.googleapis.com",
+        ("GOOGLE_GEMINI_BASE_URL",),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    value: str | None
+    advice: str = ""
+    """Set where the provider's usual key is kept from the server: what to say if the server wants one."""
+
+    def check(self, exchange: Exchange) -> Exchange:
+        if self.advice and exchange.status != 200:
+            try:
+                raise_for_status(exchange)
+            except ProviderError as error:
+                if error.kind == "key":
+                    raise ProviderError("key", f"{error} {self.advice}", status=error.status) from None
+        return exchange
+
+
+def key_for(settings: ModelSettings, issuer: Issuer) -> Key:
+    """The key that the user named, or else the issuer's usual one, which goes only to the issuer's server."""
+    if settings.api_key_env:
+        if key := _read(settings.api_key_env):
+            return Key(key)
+        raise UsageError(f"The variable that api_key_env names for {settings.name} is not set.")
+    if not settings.base_url or issuer.owns(settings.base_url):
+        return Key(next(filter(None, map(_read, issuer.variables)), None))
+    variable = next(filter(os.environ.get, issuer.variables), issuer.variables[0])
+    return Key(
+        None,
+        f"abrun sent no key: {variable} goes only to its own provider, or to the server in "
+        f"{issuer.url_variables[0]}. Name this server's key with --api-key-env, as in --api-key-env {variable}.",
+    )
+
+
+def _read(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"{variable} holds characters that no key has. Set it again.")
+    return key
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url.strip().lower())
+    server = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
+    return parts.scheme, "api.openai.com" if server.endswith(".api.openai.com") else server  # Its regions.

@@ -1,0 +1,122 @@
+"""A model, and how the user wants it asked."""
+
+import os
+import re
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
+
+from abrun.errors import UsageError
+from abrun.models.prices import Price, listed_price, listing
+
+WITHHELD = "<not stored>"
+_REFERENCE = re.compile(r"(?P<scheme>(?i:Bearer|Basic|Token) )?\$\{?(?P<name>[A-Za-z_]\w*)\}?")
+_GROUPS = ("extra_body", "generationConfig", "generation_config")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+_RESERVED = {
+    "abrun writes that part of a request": ("model", "messages", "contents", "tools", "stream"),
+    "abrun reads one reply to a request": ("n", "candidate_count", "candidateCount"),
+    "it would be stored with the run. Use api_key_env, base_url or headers": (
+        *("api_key", "api_base", "base_url", "headers", "extra_headers", "http_options"),
+        *("azure_ad_token", "aws_secret_access_key", "aws_session_token", "client_secret"),
+    ),
+}
+# Claude requires a limit. Left to itself, litellm asks for the model's most, which counts against rate limits.
+_CLAUDE_REPLY_TOKENS = 8192
+THINKING_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16384}
+"""Tokens for each reasoning effort, for models that take a number. They are litellm's for Claude."""
+
+
+def is_local(name: str) -> bool:
+    return name == "local" or name.startswith("local/")
+
+
+class ModelSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    name: str = Field(min_length=1)
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """The environment variable that holds the key, where it is not the provider's usual one."""
+    price: Price | None = None
+    temperature: float | None = Field(None, ge=0)
+    max_tokens: int | None = Field(None, gt=0)
+    reasoning_effort: str | None = Field(None, min_length=1)
+    """The provider's own word for how hard to think, such as `low` or `high`."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Other request parameters, by the provider's names."""
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Added to each request. `$NAME` or `Bearer $NAME` reads a variable. No other value is ever stored."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sort_params(cls, given: Any) -> Any:
+        """A parameter that abrun has a setting for becomes that setting, so that none can override a cap."""
+        if not isinstance(given, dict) or not isinstance(given.get("params"), dict):
+            return given
+        given, params = dict(given), dict(given["params"])
+        for group in _GROUPS:
+            if isinstance(params.get(group), dict):
+                params |= params.pop(group)
+        for name in list(params):
+            setting = "max_tokens" if name in _LIMITS else name
+            if setting in ("max_tokens", "temperature", "reasoning_effort"):
+                given[setting] = params.pop(name)
+            for reason, names in _RESERVED.items():
+                if name in names:
+                    raise ValueError(f"The parameter '{name}' can't be set: {reason}")
+        return given | {"params": params}
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.base_url))
+
+    @field_serializer("headers", when_used="json")
+    def _without_secrets(self, headers: dict[str, str]) -> dict[str, str]:
+        return {name: value if _REFERENCE.fullmatch(value) else WITHHELD for name, value in headers.items()}
+
+    def header_values(self) -> dict[str, str]:
+        """The headers as they are sent, with their variables read."""
+        return {name.lower(): _header_value(name, value) for name, value in self.headers.items()}
+
+    def known_price(self) -> Price | None:
+        if self.price or is_local(self.name):
+            return self.price
+        return listed_price(self.name, self.params.get("service_tier"))
+
+    def reply_limit(self, affordable: int | None = None) -> int | None:
+        """The limit to send with a request, thinking included. None leaves it to the provider."""
+        own = self.max_tokens
+        if own is None and "claude" in self.name and not self.name.startswith("openai/"):
+            own = _CLAUDE_REPLY_TOKENS + self._thinking_budget()
+            own = min(own, listing(self.name).get("max_output_tokens", own))
+        return min(filter(None, (own, affordable)), default=None)
+
+    def longest_reply(self) -> int | None:
+        """In tokens. None where nothing is known to bound it."""
+        return self.reply_limit() or listing(self.name).get("max_output_tokens")
+
+    def shortest_limit(self) -> int:
+        """Under a lower limit the model would think less than it was asked to."""
+        least = self._thinking_budget() + 1
+        return min(least, self.max_tokens or least)
+
+    def _thinking_budget(self) -> int:
+        thinking = self.params.get("thinking")
+        if isinstance(thinking, dict) and isinstance(thinking.get("budget_tokens"), int):
+            return int(thinking["budget_tokens"])
+        return THINKING_BUDGETS.get(self.reasoning_effort or "", 0) if "claude" in self.name else 0
+
+
+def _header_value(name: str, value: str) -> str:
+    if value == WITHHELD:
+        raise UsageError(
+            f"The value of the header {name} was not stored, since it may be a secret. "
+            f"To be able to resume a run, name a variable in its place: '{name}: $VARIABLE'."
+        )
+    if found := _REFERENCE.fullmatch(value):
+        if not (secret := os.environ.get(found["name"], "").strip()):
+            raise UsageError(f"The header {name} reads the variable {found['name']}, which is not set.")
+        value = (found["scheme"] or "") + secret
+    if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+        raise UsageError(f"The header {name!r} holds characters that HTTP doesn't allow.")
+    return value.strip()
