@@ -48,7 +48,9 @@ class AnyProviderModel(Model):
                 "PROVIDER/NAME, or as openai/NAME with --base-url for your own server."
             ) from None
         prefix = self._provider.upper()
-        issuer = ISSUERS.get(self._provider) or Issuer((f"{prefix}_API_KEY",), usual_url, (f"{prefix}_API_BASE",))
+        issuer = ISSUERS.get(self._provider) or Issuer(
+            (f"{prefix}_API_KEY",), usual_url, (f"{prefix}_API_BASE",)
+        )
         self._settings = settings
         self._url = settings.base_url or issuer.server
         self._key = self._find_key(issuer, found_key)
@@ -79,10 +81,14 @@ class AnyProviderModel(Model):
             return Key(PLACEHOLDER, advice)
         needs = litellm.validate_environment(settings.name, api_key=found, api_base=settings.base_url)
         if missing := [name for name in needs["missing_keys"] if not name.endswith("_API_BASE")]:
-            raise UsageError(f"{settings.name} needs a key. Set {' and '.join(missing)}, or use --model local.")
+            raise UsageError(
+                f"{settings.name} needs a key. Set {' and '.join(missing)}, or use --model local."
+            )
         if self._provider in ("openai", *litellm.openai_compatible_providers):
             # Given none, litellm would send OpenAI's key to any of these.
-            return Key(found or key_for(settings.model_copy(update={"base_url": None}), issuer).value or PLACEHOLDER)
+            return Key(
+                found or key_for(settings.model_copy(update={"base_url": None}), issuer).value or PLACEHOLDER
+            )
         return Key(found)
 
     async def open(self) -> None:
@@ -115,7 +121,9 @@ class AnyProviderModel(Model):
         failed = {step.call.id for turn in request.turns for step in turn.steps if step.failed}
         with Attempt(failed if self._provider == "anthropic" else set()) as attempt:
             try:
-                response = await litellm.acompletion(client=self._client, **self._options, **self._body(request))
+                response = await litellm.acompletion(
+                    client=self._client, **self._options, **self._body(request)
+                )
             except Exception as error:
                 if attempt.exchange and attempt.exchange.status != 200:
                     return attempt.exchange
@@ -141,14 +149,18 @@ class AnyProviderModel(Model):
         if self._provider != "azure":
             key = self._key.value or PLACEHOLDER
             return AsyncOpenAI(api_key=key, base_url=self._url, http_client=self._http, max_retries=0)
-        key = self._key.value or os.environ.get("AZURE_OPENAI_API_KEY") or os.environ.get("AZURE_API_KEY") or ""
+        key = (
+            self._key.value or os.environ.get("AZURE_OPENAI_API_KEY") or os.environ.get("AZURE_API_KEY") or ""
+        )
         version = self._options.get("api_version") or default_azure_api_version(
             self._url, os.environ.get("AZURE_API_VERSION")
         )
         try:
             client = BaseAzureLLM().get_azure_openai_client(key or None, self._url, version, _is_async=True)
         except Exception as error:
-            raise ProviderError("key", f"Set AZURE_API_KEY, and --base-url or AZURE_API_BASE. ({error})") from None
+            raise ProviderError(
+                "key", f"Set AZURE_API_KEY, and --base-url or AZURE_API_BASE. ({error})"
+            ) from None
         assert isinstance(client, AsyncOpenAI)
         return client.with_options(http_client=self._http, max_retries=0)
 
@@ -169,7 +181,9 @@ def _failure(error: Exception, attempt: Attempt) -> ProviderError:
         return unreadable(attempt.exchange)
     if attempt.failure:
         refused = "Connect" in type(attempt.failure).__name__
-        return ProviderError("unreachable" if refused else "transient", f"The connection failed: {attempt.failure}")
+        return ProviderError(
+            "unreachable" if refused else "transient", f"The connection failed: {attempt.failure}"
+        )
     message = " ".join(str(error).partition("Traceback")[0].split())[:400]
     keyless = getattr(error, "status_code", None) == 401 or "credentials" in message.lower()
     return ProviderError("key" if keyless else "rejected", message)

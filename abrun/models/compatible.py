@@ -56,14 +56,20 @@ class CompatibleModel(Model):
         if limit := self._settings.reply_limit(request.max_tokens):
             body[self._limit] = limit
         exchange = await http.post(self._session, self._url, orjson.dumps(body))
-        if exchange.status == 400 and "max_tokens" in body and _WANTS_NEWER_LIMIT.search(exchange.response_body):
+        if (
+            exchange.status == 400
+            and "max_tokens" in body
+            and _WANTS_NEWER_LIMIT.search(exchange.response_body)
+        ):
             self._limit = _NEWER_LIMIT
             raise ProviderError("transient", f"The server takes a limit only as {_NEWER_LIMIT}.")
         return with_own_names(self._key.check(exchange), request.tools)
 
 
 def chat_parameters(settings: ModelSettings) -> dict[str, Any]:
-    return settings.model_dump(include={"temperature", "reasoning_effort"}, exclude_none=True) | settings.params
+    return (
+        settings.model_dump(include={"temperature", "reasoning_effort"}, exclude_none=True) | settings.params
+    )
 
 
 def chat_body(request: Request, fixed: dict[str, Any]) -> dict[str, Any]:

@@ -40,15 +40,17 @@ _MALFORMED_CALL = re.compile(
 _REFUSALS = {
     "signed": re.compile(r"signature|thinking|thought|reasoning|encrypted", re.IGNORECASE),
     "arguments": re.compile(
-        r"(call|function|invalid).{0,20}arguments|arguments.{0,30}JSON|JSONDecodeError|json\.exception|Unterminated string"
-        r"|Expecting (value|property|'.' delimiter)|Extra data|item pairs from a mapping",
+        r"(call|function|invalid).{0,20}arguments|arguments.{0,30}JSON|JSONDecodeError|json\.exception"
+        r"|Unterminated string|Expecting (value|property|'.' delimiter)|Extra data|item pairs from a mapping",
         re.IGNORECASE,
     ),
 }
 
 
 class ProviderError(Exception):
-    def __init__(self, kind: Kind, message: str, delay: float | None = None, status: int | None = None) -> None:
+    def __init__(
+        self, kind: Kind, message: str, delay: float | None = None, status: int | None = None
+    ) -> None:
         super().__init__(kind, message, delay, status)
         self.status = status
         self.kind = kind

@@ -31,7 +31,9 @@ class Issuer:
 
 
 ISSUERS = {
-    "openai": Issuer(("OPENAI_API_KEY",), "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
+    "openai": Issuer(
+        ("OPENAI_API_KEY",), "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+    ),
     "anthropic": Issuer(
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "https://api.anthropic.com",

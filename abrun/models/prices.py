@@ -55,7 +55,10 @@ class Price(Rates):
 
     def most(self, prompt_tokens: int, reply_tokens: int) -> float:
         """What a request of at most this size can cost, however the provider's cache treats it."""
-        fresh, written = Usage(prompt_tokens, reply_tokens), Usage(prompt_tokens, reply_tokens, 0, prompt_tokens)
+        fresh, written = (
+            Usage(prompt_tokens, reply_tokens),
+            Usage(prompt_tokens, reply_tokens, 0, prompt_tokens),
+        )
         return max(self.cost(fresh), self.cost(written))
 
     def _rates(self, prompt_tokens: int) -> Rates:
@@ -93,7 +96,11 @@ def listing(model: str) -> dict[str, Any]:
     """The table's row for a model, or an empty one."""
     table = _table()
     # Bare Gemini names are Vertex's prices in the table.
-    name = f"gemini/{model}" if model.startswith("gemini-") else re.sub("/(converse|invoke|responses)/", "/", model)
+    name = (
+        f"gemini/{model}"
+        if model.startswith("gemini-")
+        else re.sub("/(converse|invoke|responses)/", "/", model)
+    )
     provider, _, bare = name.partition("/")
     # Some rows have no prefix, and name a part of their provider, such as `bedrock_converse`.
     if name not in table and table.get(bare, {}).get("litellm_provider", "").startswith(provider):

@@ -45,7 +45,9 @@ class RecordingClient(httpx.AsyncClient):
             attempt.failure = error
             raise
         sent, headers = request.content.decode(errors="replace"), dict(response.headers)
-        attempt.exchange = Exchange("translated", str(request.url), sent, response.status_code, received, headers)
+        attempt.exchange = Exchange(
+            "translated", str(request.url), sent, response.status_code, received, headers
+        )
         return response
 
 

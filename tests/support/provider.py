@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import pytest
 from aiohttp import web
 
 KEY = "made-up-key-0123456789"
@@ -33,6 +34,18 @@ def follower(calls=AIRLINE, answer="UA123 is booked, for 220.8 EUR."):
     return script
 
 
+@pytest.fixture
+def no_waits(monkeypatch):
+    """Retries come at once. Gives the seconds that they would have waited."""
+    waits = []
+
+    async def note(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr("abrun.models.retry.sleep", note)
+    return waits
+
+
 @dataclass
 class Provider:
     script: object = field(default_factory=follower)
@@ -41,6 +54,8 @@ class Provider:
     intercept: object = None
     """Given the request's number, from 1, may return a web.Response to send instead. May be async."""
     requests: list = field(default_factory=list)
+    body: dict | None = None
+    """The request that the script is answering, for a script that wants more of it than its failures."""
     headers: list = field(default_factory=list)
     in_flight: int = 0
     most_in_flight: int = 0
@@ -76,6 +91,7 @@ class Provider:
             if "messages" in request.path
             else _openai
         )
+        self.body = body
         private = {"set-cookie": "session=cookie-value", "openai-organization": "org-account-name"}
         return web.json_response(wire(self, body, number), headers=private)
 

@@ -69,7 +69,9 @@ def _add_tokenizer(
     writer.add_add_bos_token(False)
 
 
-def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], architecture: gguf.MODEL_ARCH, shards: Sequence[Path]) -> None:
+def _add_tensors(
+    writer: gguf.GGUFWriter, config: dict[str, Any], architecture: gguf.MODEL_ARCH, shards: Sequence[Path]
+) -> None:
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     tensors = [tensor for shard in shards for tensor in _bfloat16_tensors(shard)]

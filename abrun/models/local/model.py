@@ -135,7 +135,9 @@ class LocalModel(Model):
         reply.calls = [replace(call, id=f"call_{name}") for call in reply.calls]
         reply.finish = "cut_off" if result["stop_type"] == "limit" else "stop"
         reply.served_model = self._name
-        reply.usage = Usage(result["tokens_evaluated"], result["tokens_predicted"], result["timings"]["cache_n"])
+        reply.usage = Usage(
+            result["tokens_evaluated"], result["tokens_predicted"], result["timings"]["cache_n"]
+        )
         return {"id": f"chatcmpl-{name}", "created": 0, **completion(reply), "timings": result["timings"]}
 
     def _tokens_wanted(self, exchange: Exchange) -> int:
@@ -158,7 +160,9 @@ class LocalModel(Model):
         self._url = URL(await self._running.enter_async_context(serve(self._source, self._context))).origin()
         session = await self._running.enter_async_context(http.session(self._url))
         if self._most_context is None:
-            self._most_context = (await _get(session, self._url / "v1/models"))["data"][0]["meta"]["n_ctx_train"]
+            self._most_context = (await _get(session, self._url / "v1/models"))["data"][0]["meta"][
+                "n_ctx_train"
+            ]
             self._context = min(self._context, self._most_context)
             if not (await _get(session, self._url / "props"))["chat_template_caps"]["supports_tool_calls"]:
                 say(f"The chat template of {self._name} has no place for tool calls, so expect none.")

@@ -88,7 +88,9 @@ def prompt_for(body: Json) -> Prompt:
         rules.append(_TOOL_RULES + _ANSWER_RULE if answers else _TOOL_RULES)
     turns = []
     for message in body["messages"]:
-        text = _MARKUP.sub("< ", text_of(message.get("content")))  # Text must not pass for the format's own tags.
+        text = _MARKUP.sub(
+            "< ", text_of(message.get("content"))
+        )  # Text must not pass for the format's own tags.
         match message["role"]:
             case "system" | "developer":
                 rules.append(text)
@@ -101,11 +103,16 @@ def prompt_for(body: Json) -> Prompt:
     system = _HEADER + "\n\n".join(rules or [_PLAIN_RULES]) + "\n\n"
     begun = None
     if tools:
-        listed = (_json({key: tool[key] for key in ("name", "description", "parameters") if key in tool}) for tool in tools)
+        listed = (
+            _json({key: tool[key] for key in ("name", "description", "parameters") if key in tool})
+            for tool in tools
+        )
         system += _TOOLS.format(_MARKUP.sub("< ", "\n".join(listed)))
         begun = f'{choice["function"]["name"]}",' if isinstance(choice, dict) else ""
     opening = "" if begun is None else _START_OF_CALL + begun
-    return Prompt("".join([_turn("system", system), *turns, _START_OF_REPLY, opening]), begun, answers, schema)
+    return Prompt(
+        "".join([_turn("system", system), *turns, _START_OF_REPLY, opening]), begun, answers, schema
+    )
 
 
 def _turn(role: str, text: str) -> str:
@@ -113,7 +120,9 @@ def _turn(role: str, text: str) -> str:
 
 
 def _said(text: str, message: Json, answers_by_call: bool) -> str:
-    calls = [(call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls") or ()]
+    calls = [
+        (call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls") or ()
+    ]
     if answers_by_call and not calls:
         text, calls = "", [(ANSWER, _json({"text": text}))]
     return "\n".join(filter(None, [text, *(_written(name, arguments) for name, arguments in calls)]))

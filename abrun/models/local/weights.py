@@ -90,7 +90,9 @@ def _build(checkpoint: Checkpoint, target: Path) -> None:
             os.fsync(file.fileno())
         partial.replace(target)
     except (ValueError, KeyError) as error:
-        raise UsageError(f"The download in {files[0].parent} is damaged ({error}). Delete it and run again.") from None
+        raise UsageError(
+            f"The download in {files[0].parent} is damaged ({error}). Delete it and run again."
+        ) from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -28,10 +28,8 @@ def parse(body: dict[str, Any]) -> Reply:
     signed = any(map(message.get, SIGNATURES)) or any(
         raw.get(k) for raw in raw_calls for k in CALL_SIGNATURES
     )
-    # Servers with a thinking mode refuse a tool turn that comes back without its reasoning.
-    reasoning = {key: message[key] for key in ("reasoning_content",) if message.get(key)}
-    echo = {key: value for key, value in message.items() if value is not None} if signed else reasoning
-    return Reply(text, calls, finish, usage_of(body.get("usage")), str(body.get("model") or ""), signed, echo)
+    served = str(body.get("model") or "")
+    return Reply(text, calls, finish, usage_of(body.get("usage")), served, signed, message)
 
 
 def calls_in(message: dict[str, Any]) -> list[Call]:

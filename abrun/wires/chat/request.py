@@ -12,6 +12,7 @@ from abrun.core.episode import Turn
 from abrun.core.messages import Request
 from abrun.tools.calls import Call, Step
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES
 
 Message = dict[str, Any]
 FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
@@ -19,8 +20,6 @@ FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "
 NO_SIGNATURE = "skip_thought_signature_validator"
 """What Google documents as the signature of a call that the model did not write."""
 _REASONING = ("reasoning", "reasoning_content")
-_SIGNED_REASONING = ("thinking_blocks", "reasoning_details", "reasoning_items")
-_CALL_SIGNATURES = ("extra_content", "provider_specific_fields")
 _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 
@@ -51,7 +50,7 @@ def _raised(turn: Turn, echo: Message | None) -> list[str]:
 def _turn_messages(turn: Turn, echo: Message, tools: Toolbox, chosen: Mapping[str, str]) -> list[Message]:
     form = chosen.get("signed") if "signed" in chosen and "signed" in _raised(turn, echo) else None
     steps = unedited(turn) if form == "unedited" else turn.steps
-    reasoning = {key: echo[key] for key in (*_REASONING, *_SIGNED_REASONING) if echo.get(key) is not None}
+    reasoning = {key: echo[key] for key in (*_REASONING, *SIGNATURES) if echo.get(key) is not None}
     # A signature belongs to a place: Gemini signs only the first of a turn's calls.
     signatures = [_signature(call) for call in echo.get("tool_calls") or ()]
     if form == "unsigned":
@@ -76,7 +75,7 @@ def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Message:
 
 
 def _signature(call: Message) -> Message:
-    return {key: call[key] for key in _CALL_SIGNATURES if call.get(key)}
+    return {key: call[key] for key in CALL_SIGNATURES if call.get(key)}
 
 
 def _waived(signature: Message) -> Message:
@@ -87,7 +86,7 @@ def _waived(signature: Message) -> Message:
 
 
 def _is_signed(echo: Message) -> bool:
-    return any(map(echo.get, _SIGNED_REASONING)) or any(map(_signature, echo.get("tool_calls") or ()))
+    return any(map(echo.get, SIGNATURES)) or any(map(_signature, echo.get("tool_calls") or ()))
 
 
 def is_edited(turn: Turn, calls_made: int) -> bool:
@@ -105,7 +104,9 @@ def unedited(turn: Turn) -> list[Step]:
     """The model's own calls, each with the result of the last call that a fault made of it."""
     steps: list[Step] = []
     for step in turn.steps:
-        call_id = steps.pop().call.id if steps and step.meant and step.meant is steps[-1].meant else step.call.id
+        call_id = (
+            steps.pop().call.id if steps and step.meant and step.meant is steps[-1].meant else step.call.id
+        )
         steps.append(replace(step, call=replace(step.meant or step.call, id=call_id)))
     return steps
 
