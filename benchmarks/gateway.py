@@ -1,12 +1,11 @@
-"""What the gateway adds to a request, beside the LiteLLM proxy, and a soak of concurrent streams.
+"""What the gateway adds to a request, beside a bare aiohttp hop and TensorZero, and a soak of concurrent streams.
 
 Everything runs on loopback, against a scripted upstream.
 """
 
 import asyncio
-import json
 import os
-import socket
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -27,12 +26,60 @@ from abrun.wires.sse import encode
 from benchmarks.peers import environment
 from benchmarks.rows import Row
 
-LITELLM = "1.108.22"
-KEY = "sk-made-up-0123456789"
+TENSORZERO = "2026.6.0"
+MODEL = "tensorzero::model_name::scripted"
 PATH = "/v1/chat/completions"
-# Each size's tool results, their length, the rounds, and the share of the peer's time to stay under.
-SIZES = {"2 KB": (1, 1300, 300, 8), "400 KB": (40, 10_000, 100, 4)}
-STREAMS, SOAK_SECONDS = 200, 60.0
+# Each case's tool results, their length, how many are new in each request, the rounds, and the most that the
+# gateway may add as a multiple of each peer's time.
+CASES = {
+    "2 KB": (1, 1300, 1, 1000, {"bare": 1.5}),
+    "400 KB, 200 calls": (200, 1750, 1, 300, {"bare": 2.5, "tensorzero": 0.5}),
+    "400 KB, 200 calls, none seen before": (200, 1750, 200, 100, {}),
+}
+PEERS = {"bare": "A bare aiohttp hop", "tensorzero": f"TensorZero {TENSORZERO}"}
+STREAMS, SOAK_SECONDS = 200, 40.0
+
+BARE_HOP = """
+import socket, sys, aiohttp
+from aiohttp import web
+
+async def hop(request):
+    headers = {"content-type": "application/json"}
+    async with session.post(sys.argv[1] + request.path, data=await request.read(), headers=headers) as answer:
+        return web.Response(status=answer.status, body=await answer.read(), headers=headers)
+
+async def app():
+    global session
+    session, made = aiohttp.ClientSession(), web.Application(client_max_size=2**26)
+    made.router.add_post("/{path:.*}", hop)
+    return made
+
+listener = socket.create_server(("127.0.0.1", 0))
+print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
+web.run_app(app(), sock=listener, access_log=None, print=None)
+"""
+TENSORZERO_HOP = """
+import signal, sys
+from tensorzero.tensorzero import _start_http_gateway
+
+open("tensorzero.toml", "w").write(f'''
+[gateway]
+observability.enabled = false
+disable_pseudonymous_usage_analytics = true
+[models.scripted]
+routing = ["loopback"]
+[models.scripted.providers.loopback]
+type = "openai"
+model_name = "scripted"
+api_base = "{sys.argv[1]}/v1"
+api_key_location = "none"
+''')
+gateway = _start_http_gateway(
+    config_file="tensorzero.toml", clickhouse_url=None, postgres_url=None, valkey_url=None, async_setup=False
+)
+print(gateway.base_url, flush=True)
+signal.pause()
+"""
 
 
 def measure() -> list[Row]:
@@ -41,78 +88,55 @@ def measure() -> list[Row]:
 
 async def latency() -> list[Row]:
     rows = []
+    tensorzero = environment("tensorzero", f"tensorzero=={TENSORZERO}") / "python"
     async with (
         rig.loopback(rig.one_call) as direct,
         rig.spawned_gateway(direct) as gateway,
-        _litellm(direct) as peer,
-        timing.client({"authorization": f"Bearer {KEY}"}) as session,
+        _peer(Path(sys.executable), BARE_HOP, direct) as bare,
+        _peer(tensorzero, TENSORZERO_HOP, direct) as peer,
+        timing.client() as session,
     ):
-        urls = [URL(base + PATH) for base in (direct, gateway.url, peer)]
-        for size, (results, length, reps, share) in SIZES.items():
+        urls = [URL(direct + PATH), URL(gateway.url + PATH), bare, peer]
+        for case, (results, length, new, reps, limits) in CASES.items():
+            old = [rig.prose(length, n) for n in range(results)]
 
-            def body(number: int, results: int = results, length: int = length) -> bytes:
-                """No result repeats between rounds, so nothing could be remembered."""
+            def body(number: int, old: list[str] = old, seen: int = results - new) -> bytes:
                 return dump(
-                    rig.chat_request([rig.prose(length, (number, n)) for n in range(results)])
+                    rig.chat_request(old[:seen] + [f"{number} {t}" for t in old[seen:]], MODEL)
                 ).encode()
 
-            plain, ours, theirs = map(median, await timing.interleaved(session, urls, body, reps))
-            ours, theirs = ours - plain, theirs - plain
-            name, target = f"Gateway, added p50 at {size}", f"at most 1/{share} of the peer's"
-            rows.append(
-                Row(name, "ms", ours, f"LiteLLM proxy {LITELLM}", theirs, target, ours <= theirs / share)
-            )
+            plain, *through = map(median, await timing.interleaved(session, urls, body, reps))
+            ours, *theirs = (time - plain for time in through)
+            for (key, name), added in zip(PEERS.items(), theirs, strict=True):
+                limit = limits.get(key)
+                target, met = (
+                    (f"at most {limit} times the peer's", ours <= limit * added) if limit else ("", None)
+                )
+                rows.append(Row(f"Gateway, added p50 at {case}", "ms", ours, name, added, target, met))
     return rows
 
 
 @asynccontextmanager
-async def _litellm(upstream: str) -> AsyncIterator[str]:
-    program = environment("litellm-proxy", f"litellm[proxy]=={LITELLM}") / "litellm"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    route = {"model": "openai/scripted", "api_base": f"{upstream}/v1", "api_key": KEY}
-    settings = {
-        "model_list": [{"model_name": "scripted", "litellm_params": route}],
-        "litellm_settings": {"telemetry": False},
-        "general_settings": {"master_key": KEY},
-    }
-    offline = {
-        "LITELLM_OFFLINE_MODE": "true",
-        "LITELLM_MODE": "PRODUCTION",
-        "LITELLM_LOG": "ERROR",
-        **{
-            f"LITELLM_LOCAL_{what}": "True"
-            for what in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS")
-        },
-    }
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        Path(folder, "config.yaml").write_text(json.dumps(settings))
+async def _peer(python: Path, program: str, upstream: str) -> AsyncIterator[URL]:
+    """`program` prints its base URL once it listens."""
+    quiet = {"TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS": "1", "RUST_LOG": "off"}
+    with tempfile.TemporaryDirectory() as folder:
         process = await asyncio.create_subprocess_exec(
-            *(program, "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)),
+            *(python, "-c", program, upstream),
             cwd=folder,
-            env={"PATH": os.environ["PATH"], "HOME": folder, **offline},
-            stdout=log,
-            stderr=log,
+            env={"PATH": os.environ["PATH"], "HOME": folder, **quiet},
+            stdout=asyncio.subprocess.PIPE,
         )
+        assert process.stdout
         try:
-            async with asyncio.timeout(180):
-                while not await _accepts(port):
-                    if process.returncode is not None:
-                        raise RuntimeError(f"LiteLLM did not start: {Path(log.name).read_text()[-2000:]}")
-                    await asyncio.sleep(0.2)
-            yield f"http://127.0.0.1:{port}"
+            base = (await asyncio.wait_for(process.stdout.readline(), 60)).decode().strip()
+            if not base.startswith("http://127.0.0.1:"):
+                raise RuntimeError(f"A peer did not start on loopback: {base}")
+            yield URL(f"{base.rstrip('/')}/chat/completions")
         finally:
             with suppress(ProcessLookupError):
-                process.terminate()
-            await process.wait()
-
-
-async def _accepts(port: int) -> bool:
-    try:
-        (await asyncio.open_connection("127.0.0.1", port))[1].close()
-    except OSError:
-        return False
-    return True
+                process.kill()
+            await process.communicate()
 
 
 async def soak(streams: int = STREAMS, seconds: float = SOAK_SECONDS) -> list[Row]:

@@ -23,7 +23,7 @@ _TROUBLE = re.compile(
     rf"error(?!s?[\"']\s*:\s*{_NOTHING.lower()})|exception|traceback|fail|invalid|denied|not found|no such"
     r"|timed? ?out|unavailable|unable|could not|cannot|can't|try again|rate limit|too many requests|sorry|oops"
     r"|went wrong|did(?: not|n't) work|couldn't|refused|forbidden|unauthori[sz]ed|bad (?:request|gateway)"
-    r"|(?:http|status|code)\W{0,4}[45]\d\d\b"
+    r"|(?:http|status|code)\W{0,4}[45]\d\d\b|exit_code\W{1,3}[1-9]"
 )
 
 
@@ -37,8 +37,8 @@ def is_failure(text: str, flag: bool | None = None) -> bool | None:
     head = text[:_HEAD].lstrip()
     if _FAILURE.match(head) or text.endswith(_RETRY_PROMPT) or (head[:1] == "{" and _object_fails(text)):
         return True
-    # Indented JSON says nothing on its first line.
-    opening = head if head.startswith(("{", "[")) else head.partition("\n")[0]
+    # Indented JSON says nothing on its first line, and nor does Codex's report on a script.
+    opening = head if head.startswith(("{", "[", "Script completed")) else head.partition("\n")[0]
     return None if _TROUBLE.search(opening.lower()) else False
 
 

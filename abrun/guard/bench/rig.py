@@ -10,6 +10,7 @@ from random import Random
 
 from aiohttp import web
 
+from abrun.core.episode import Usage
 from abrun.core.messages import Reply
 from abrun.errors import UsageError
 from abrun.guard.proxy import MAX_REQUEST_BYTES
@@ -52,7 +53,7 @@ async def loopback(handler: Handler) -> AsyncIterator[str]:
 async def one_call(request: web.Request) -> web.Response:
     """Answers at once, with a call for the gateway to judge."""
     await request.read()
-    completion = chat_reply.completion(Reply(calls=[NEXT_CALL], served_model=SCRIPTED))
+    completion = chat_reply.completion(Reply(calls=[NEXT_CALL], usage=Usage(1, 1), served_model=SCRIPTED))
     return web.json_response({"id": "chatcmpl-1", "created": 1, **completion})
 
 
