@@ -11,7 +11,6 @@ from abrun.core.injector import Injector
 from abrun.core.middleware import Middleware
 from abrun.core.task import Task
 from abrun.errors import UsageError
-from abrun.experiment.catalog import FROM_PYTHON
 from abrun.experiment.estimate import Estimate
 from abrun.experiment.runner import OnProgress
 from abrun.fixes.arms import Arm
@@ -20,6 +19,7 @@ from abrun.models.prices import Price
 from abrun.record.bundled import bundled_run
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
+from abrun.references import FROM_PYTHON
 from abrun.replaying import verify
 from abrun.settings import Experiment, Limits, from_options, given
 from abrun.tools.policy import Policy

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from abrun.errors import UsageError
 from abrun.files import read_toml, validated
 from abrun.models.base import ModelSettings
+from abrun.references import label
 
 NO_FAULT = "none"
 PROGRAMS_MODEL = "agent"
@@ -21,6 +22,9 @@ DEFAULT_MAX_TURNS = 12
 HEADROOM = 6
 """The turns that a faulted episode may run past its clean twin."""
 SCAN_FAULTS = ("error", "lost-reply", "empty", "stale", "alias")
+FIXES = ("fak", "retry", "retry-all", "once", "advice", "loop-breaker")
+PROVIDER = "the provider"
+"""In a scan, the row of the faults that strike no tool."""
 
 
 def _listed(value: object) -> object:
@@ -48,6 +52,10 @@ class InjectorSettings(_Strict):
     """Strike the Nth call that the fault fits."""
     rate: float | None = Field(None, ge=0, le=1)
     """Strike each call that the fault fits, with this chance."""
+
+    @property
+    def label(self) -> str:
+        return label(self.name)
 
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
@@ -144,7 +152,6 @@ class Experiment(Limits):
             defaults |= {
                 "injectors": list(SCAN_FAULTS),
                 "arms": ["baseline"],
-                "trials": DEFAULT_TRIALS_OF_A_SCAN,
             }
         return defaults | data
 

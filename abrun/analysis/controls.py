@@ -58,6 +58,14 @@ def merged(trials: Iterable[TrialSummary]) -> list[Control]:
     for trial in trials:
         for control in trial.controls:
             by_name[control.name].append(control)
+    if clean := by_name.get("no-fault"):
+        unplayed = {
+            "status": "inconclusive",
+            "reason": "No clean episode got a tool to work.",
+            "episodes": [],
+        }
+        for name in _NAMES:
+            by_name.setdefault(name, [clean[0].model_copy(update={"name": name, **unplayed})])
     return [_deciding(by_name[name]) for name in _NAMES if name in by_name]
 
 

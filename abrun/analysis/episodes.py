@@ -35,6 +35,7 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
                 summary.recovered = summary.completed
             if (own := writes[condition]) is not None and (clean := writes[twin]) is not None:
                 summary.repeated_writes = [tool for tool, times in own.items() if times > max(clean[tool], 1)]
+                summary.spared_a_write = any(times > max(own[tool], 1) for tool, times in clean.items())
     clean_steps = [step for play in record.plays if play.injector == NO_FAULT for step in play.episode.steps]
     return TrialSummary(
         record.id,
@@ -42,6 +43,7 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
         record.task,
         record.trial,
         record.instance,
+        record.toolset,
         episodes,
         controls.judge(record, episodes, writes, run) if run.experiment.controls else [],
         {condition: _behaviour(play, episodes[condition], design) for condition, play in plays.items()},

@@ -55,6 +55,8 @@ def _nothing_completes(run: RunResult, trials: Sequence[TrialSummary]) -> Iterat
 
 def _nothing_measured(run: RunResult) -> Iterator[str]:
     """A scan's cells and a fault's rates count together: one of them may well stay empty."""
+    if run.scan and not any(harm.pairs or harm.void for harm in run.harms):
+        return
     groups: defaultdict[tuple[str, str, str], list[Contrast]] = defaultdict(list)
     for c in (*run.harms, *run.comparisons) or run.clean:
         groups[c.model, c.task, "" if run.scan else c.fault if c.rate is None else c.injector].append(c)

@@ -10,7 +10,9 @@ from abrun.analysis.contrasts import Sample, family
 from abrun.analysis.curves import curves
 from abrun.analysis.episodes import summarise
 from abrun.analysis.flaws import flaws
+from abrun.analysis.gate import gate
 from abrun.analysis.pairs import Kind, pairings, pairs_of
+from abrun.analysis.scan import Grid, scan_of
 from abrun.analysis.stopping import last_trial
 from abrun.errors import UsageError
 from abrun.models.scripted import SCRIPTED
@@ -54,6 +56,7 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     result = header.model_copy(update={"controls": [], "curves": []})
     samples: defaultdict[Kind, list[Sample]] = defaultdict(list)
     stops: dict[tuple[str, str], int | None] = {}
+    grids: dict[tuple[str, str], Grid] = {}
     counted: list[TrialSummary] = []
     for (model, task), own in groups.items():
         result.controls += controls.merged(own)
@@ -61,9 +64,15 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
         if header.experiment.until_decided:
             own, stops[model, task] = last_trial(header, task, own)
         counted += own
-        result.curves += curves(design, model, task, own)
-        for pairing in pairings(design.injectors, design.arms):
-            pairs = pairs_of(own, pairing)
+        if header.experiment.scan:
+            grids[model, task] = Grid(header, model, task, own)
+            paired = list(grids[model, task].samples())
+        else:
+            result.curves += curves(design, model, task, own)
+            paired = [
+                (pairing, pairs_of(own, pairing)) for pairing in pairings(design.injectors, design.arms)
+            ]
+        for pairing, pairs in paired:
             if pairs or header.recorded_as == header.format or pairing.kind == "comparisons":
                 samples[pairing.kind].append(Sample(header, model, task, pairing, pairs))
     result.harms, result.comparisons, result.clean = (
@@ -72,6 +81,11 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     for contrast in (*result.harms, *result.comparisons, *result.clean):
         contrast.decided_at = stops.get((contrast.model, contrast.task))
     _against_own_twins(result)
+    if grids:
+        for harm in result.harms:
+            grids[harm.model, harm.task].judge(harm)
+        result.scan = scan_of(list(grids.values()), design.arms[0])
+    result.gate = None if header.experiment.margin is None else gate(result)
     result.trials_done = sum(trial.trial != CONTROLS_TRIAL for trial in trials)
     result.flaws = flaws(result, counted)
     result.notes = list(dict.fromkeys(note for trial in counted for note in trial.notes))[:_MOST_NOTES]

@@ -22,9 +22,9 @@ bench = typer.Typer(help="Measure the kernel's and the gateway's overhead.", no_
 
 def main() -> None:
     _spare_idle_work()
-    from abrun.cli import audit, experiments, guard, inject, reports, turntax
+    from abrun.cli import audit, experiments, guard, inject, relay, reports, turntax
 
-    for commands in (inject, experiments, reports, turntax, audit, guard):
+    for commands in (inject, experiments, reports, turntax, audit, guard, relay):
         commands.register(app, bench)
     app.add_typer(bench, name="bench")
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,16 @@ from abrun.core.injector import Injector
 from abrun.core.middleware import Middleware
 from abrun.core.task import Task
 from abrun.errors import UsageError, unknown
-from abrun.experiment.usercode import UserCode, split_reference
+from abrun.experiment.usercode import UserCode
 from abrun.fixes.arms import ARMS, Arm
 from abrun.players.base import digest
+from abrun.references import FROM_PYTHON as FROM_PYTHON
+from abrun.references import label as label
+from abrun.references import plain, split_reference
 from abrun.settings import NO_FAULT
 from abrun.tools.policy import Policy
 
-FROM_PYTHON = "python:"
-TASKS = ("airline", "airline-varied", "warehouse")
+TASKS = ("airline", "airline-varied", "warehouse", "support", "bfcl")
 
 
 def built_in_injectors() -> Mapping[str, type[Injector]]:
@@ -36,30 +39,30 @@ def listing() -> dict[str, dict[str, str]]:
         for kind, items in described.items()
     }
     lines["injectors"][NO_FAULT] = "No fault: compare the arms on clean runs."
+    lines["injectors"]["all"] = "Every built-in fault."
     return lines | {"arms": {name: arm.description for name, arm in ARMS.items()}}
-
-
-def label(reference: str) -> str:
-    """The short name under which results show it."""
-    if found := split_reference(reference):
-        return found[1] or Path(found[0]).stem
-    return reference.removeprefix(FROM_PYTHON) if reference.startswith(FROM_PYTHON) else _plain(reference)
 
 
 class Catalog:
     def __init__(self, code: UserCode, objects: Mapping[str, object]) -> None:
         """`objects` holds what the Python API was given, by references that start with FROM_PYTHON."""
         self.code = code
-        self._objects = objects
+        self._objects = dict(objects)
         self._policies: dict[str, Policy] = {}
 
     def instances(self, reference: str) -> list[Task[Any]]:
         value = self.own(reference, "task", "tasks")
         if value is None:
-            if _plain(reference) not in TASKS:
+            name, _, part = reference.partition(":")
+            if plain(name) not in TASKS:
                 raise unknown("task", reference, [*TASKS, "FILE.py"])
-            module = _task_module(_plain(reference))
-            value = getattr(module, "tasks", None) or module.task
+            module = _task_module(plain(name))
+            if hasattr(module, "suite"):
+                value = module.suite(part.strip() or "base")
+            elif part:
+                raise unknown("task", reference, TASKS)
+            else:
+                value = getattr(module, "tasks", None) or module.task
         instances: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
         if not instances or not all(isinstance(instance, Task) for instance in instances):
             raise UsageError(f"{reference} must give a Task, or a list of them.")
@@ -76,9 +79,9 @@ class Catalog:
         value = self.own(reference, "injector")
         if value is None:
             known = {**built_in_injectors(), NO_FAULT: None}
-            if _plain(reference) not in known:
+            if plain(reference) not in known:
                 raise unknown("injector", reference, [*known, "FILE.py:NAME"])
-            return known[_plain(reference)]
+            return known[plain(reference)]
         if not (isinstance(value, type) and issubclass(value, Injector)):
             raise UsageError(f"{reference} must be a subclass of abrun.Injector.")
         return value
@@ -86,9 +89,9 @@ class Catalog:
     def arm(self, reference: str) -> Arm:
         value = self.own(reference, "arm")
         if value is None:
-            if _plain(reference) not in ARMS:
+            if plain(reference) not in ARMS:
                 raise unknown("arm", reference, [*ARMS, "FILE.py:NAME"])
-            return ARMS[_plain(reference)]
+            return ARMS[plain(reference)]
         if isinstance(value, type) and issubclass(value, Middleware):
             value = Arm(middleware=[value])
         if not isinstance(value, Arm):
@@ -108,6 +111,14 @@ class Catalog:
             self.code.note(file, path)
         return self._policies[file]
 
+    def keep(self, value: object) -> str:
+        """A reference for an object that a task brings with it."""
+        for number in count(1):
+            name = f"{FROM_PYTHON}{type(value).__name__}-{number}"
+            if self._objects.setdefault(name, value) is value:
+                break
+        return name
+
     def own(self, reference: str, *default_names: str) -> object:
         """The user's own object, or None for a built-in name."""
         if reference.startswith(FROM_PYTHON):
@@ -119,10 +130,6 @@ class Catalog:
             return self._objects[reference]
         found = split_reference(reference)
         return found and self.code.value(found[0], *([found[1]] if found[1] else default_names))
-
-
-def _plain(name: str) -> str:
-    return name.strip().lower().replace("_", "-")
 
 
 def _task_module(name: str) -> Any:

@@ -6,11 +6,10 @@ from random import Random
 
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
-from abrun.experiment.catalog import label
 from abrun.experiment.plan import Fault, Plan, Unit
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.trials import CONTROL_FAULTS
-from abrun.settings import NO_FAULT, InjectorSettings
+from abrun.settings import NO_FAULT, PROVIDER, InjectorSettings
 from abrun.tools.toolbox import Toolbox
 
 
@@ -32,7 +31,7 @@ def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> I
             continue
         if not plan.experiment.scan:
             yield Fork(name, cap, at=_spread(plan, unit, fault, clean, tools))
-        elif any(episode.completed for episode in clean):  # Else there is nothing left to break.
+        else:
             for tool in _cells(plan, unit, fault, clean, tools):
                 if f"{name}@{tool}" not in unit.settled:
                     yield Fork(f"{name}@{tool}", cap, tool)
@@ -86,12 +85,15 @@ def _spread(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tool
     if make_injector(plan, unit, fault, tools).target is not None:
         return None
     fitting = min(_fitting(plan, unit, fault, episode, tools) for episode in clean)
-    draw = Random(f"{plan.experiment.seed}/{unit.trial}/{label(settings.name)}/at")
+    draw = Random(f"{plan.experiment.seed}/{unit.trial}/{settings.label}/at")
     return draw.randint(1, fitting) if fitting > 1 else None
 
 
 def _cells(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tools: Toolbox) -> Iterator[str]:
     assert fault.injector
+    if fault.injector.provider_status:
+        yield PROVIDER
+        return
     for name in dict.fromkeys(step.call.name for episode in clean for step in episode.steps):
         spec, wanted = tools.get(name), fault.settings.target
         if spec and (name == wanted if wanted else fault.injector.suits(spec)):

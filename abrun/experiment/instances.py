@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from abrun.core.task import Task
@@ -31,15 +31,16 @@ def cases(file: str | None, code: UserCode) -> list[Case]:
 async def task_instances(
     tasks: list[Task[Any]], policy: Policy | None, experiment: Experiment
 ) -> list[TaskInstance]:
-    specs_by_world: dict[int, Sequence[ToolSpec]] = {}
-    alike: dict[tuple[object, ...], TaskInstance] = {}
+    specs_by_world: dict[tuple[int, int], tuple[str, Sequence[ToolSpec]]] = {}
+    alike: dict[tuple[str, str | None], TaskInstance] = {}
     instances = []
     for task in tasks:
-        if id(task.world) not in specs_by_world:
-            specs_by_world[id(task.world)] = await _specs(task, experiment.tool_timeout)
-        specs = specs_by_world[id(task.world)]
+        if (source := (id(task.world), id(task.tools))) not in specs_by_world:
+            specs = await _specs(task, experiment.tool_timeout)
+            specs_by_world[source] = toolset_digest(specs), specs
+        toolset, specs = specs_by_world[source]
         assert task.policy is None or isinstance(task.policy, Policy)
-        kind = (*map(id, specs), task.policy and task.policy.model_dump_json())
+        kind = (toolset, task.policy and task.policy.model_dump_json())
         if kind not in alike:  # Instances with the same tools share their compiled schemas.
             Toolbox(specs, task.policy).check_policy()
             tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
@@ -52,7 +53,7 @@ async def task_instances(
 
 
 def toolset_digest(specs: Sequence[ToolSpec]) -> str:
-    return digest([asdict(spec) for spec in specs])[:16]
+    return digest([vars(spec) for spec in specs])[:16]
 
 
 async def _specs(task: Task[Any], timeout: float) -> Sequence[ToolSpec]:

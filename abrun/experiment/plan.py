@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from abrun import __version__
+from abrun.analysis.gate import trials_needed
 from abrun.core.injector import Injector
+from abrun.core.user import SimulatedUser
 from abrun.errors import UsageError, unknown
-from abrun.experiment.catalog import FROM_PYTHON, Catalog, label
+from abrun.experiment.catalog import Catalog, built_in_injectors
 from abrun.experiment.instances import cases, task_instances
 from abrun.fixes.arms import Arm
 from abrun.models.base import ModelSettings
 from abrun.models.routes import checked_url
 from abrun.players.base import digest
 from abrun.players.instance import Instance, TaskInstance
+from abrun.references import FROM_PYTHON, label
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
+    DEFAULT_TRIALS_OF_A_SCAN,
     HEADROOM,
     PROGRAMS_MODEL,
     Experiment,
@@ -82,21 +86,33 @@ class Plan:
 
     def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
         """The cap of a clean episode or, given its twin's turns, of a faulted one."""
-        own = instance.task.max_turns if isinstance(instance, TaskInstance) else None
-        return self.experiment.max_turns or max(
-            own or DEFAULT_MAX_TURNS, clean_turns + HEADROOM if clean_turns else 0
+        usual = (
+            instance.task.turn_cap(DEFAULT_MAX_TURNS)
+            if isinstance(instance, TaskInstance)
+            else DEFAULT_MAX_TURNS
         )
+        return self.experiment.max_turns or max(usual, clean_turns + HEADROOM if clean_turns else 0)
 
     def model_for(self, arm: Arm, model: str) -> tuple[str, ModelSettings]:
         """The label and settings of the model that plays `arm` in `model`'s trials."""
         return self._own_model(arm.model, arm.name, model)
 
     def user_model(self, instance: Instance, model: str) -> tuple[str, ModelSettings] | None:
-        return None
+        """A simulated user's. It is the same in every arm, whatever model the arm has."""
+        user = instance.task.user if isinstance(instance, TaskInstance) else None
+        if not isinstance(user, SimulatedUser):
+            return None
+        if user.model is None or isinstance(user.model, str | ModelSettings):
+            return self._own_model(user.model, "user", model)
+        name = self.catalog.keep(user.model)
+        return f"{label(name)} (user)", ModelSettings(name=name)
 
     def all_models(self) -> dict[str, ModelSettings]:
-        own = (self.model_for(arm, model) for model in self.models for arm in self.arms.values())
-        return self.models | dict(own)
+        arms = (self.model_for(arm, model) for model in self.models for arm in self.arms.values())
+        users = (
+            self.user_model(instance, model) for model in self.models for instance in self.task_instances()
+        )
+        return self.models | dict(arms) | dict(filter(None, users))
 
     def task_instances(self) -> list[TaskInstance]:
         return [
@@ -107,7 +123,7 @@ class Plan:
         return {each.toolset: list(each.tools) for each in self.task_instances()}
 
     def sources(self) -> dict[str, str]:
-        prompts = [(each.task.system, each.task.prompt, each.toolset) for each in self.task_instances()]
+        prompts = [(each.task.fingerprint, each.toolset) for each in self.task_instances()]
         return {
             # A patch release changes no episode, so it may finish what another began.
             "abrun's version": __version__.rpartition(".")[0],
@@ -130,13 +146,7 @@ class Plan:
 
 async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     arms = _arms(experiment, catalog)
-    faults = [Fault(settings, catalog.injector(settings.name)) for settings in experiment.injectors]
-    for fault in faults:
-        if fault.injector and fault.injector.provider_status and not experiment.runs_programs:
-            raise UsageError(
-                f"{fault.settings.name} tests how a program handles its model's failures, so it needs --agent. "
-                "abrun's own loop always retries them."
-            )
+    faults = _faults(experiment, catalog)
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
     if experiment.runs_programs:
@@ -170,10 +180,41 @@ def settings_digest(experiment: Experiment) -> str:
 
 
 def _with_trials(experiment: Experiment, instances: int) -> Experiment:
-    """Unless the user says how many, every case is played."""
-    if "trials" in experiment.model_fields_set or not (experiment.cases or experiment.margin):
+    """Unless the user says how many, a gate or a scan may reach every instance, and every case is played."""
+    if "trials" in experiment.model_fields_set:
         return experiment
-    return experiment.model_copy(update={"trials": max(instances, experiment.trials)})
+    trials = experiment.trials
+    if experiment.scan:
+        trials = max(instances, DEFAULT_TRIALS_OF_A_SCAN)
+    elif instances > 1 and (experiment.cases or experiment.margin):
+        trials = instances
+    elif experiment.margin and not experiment.until_decided:
+        trials = min(trials_needed(experiment.margin, len(experiment.injectors) + 1).values(), default=trials)
+    return experiment.model_copy(update={"trials": trials})
+
+
+def _faults(experiment: Experiment, catalog: Catalog) -> list[Fault]:
+    def possible(injector: type[Injector]) -> bool:
+        if injector.provider_status:
+            return experiment.runs_programs
+        return not (injector.late and experiment.fault_at == "wire")
+
+    faults = []
+    for settings in experiment.injectors:
+        if settings.label == "all":
+            every = {name: injector for name, injector in built_in_injectors().items() if possible(injector)}
+            faults += [Fault(settings.model_copy(update={"name": name}), every[name]) for name in every]
+            continue
+        injector = catalog.injector(settings.name)
+        if injector and injector.provider_status and not possible(injector):
+            raise UsageError(
+                f"{settings.name} tests how a program handles its model's failures, so it needs --agent. "
+                "abrun's own loop always retries them."
+            )
+        if injector is None and experiment.scan:
+            raise UsageError("A scan plays clean episodes anyway. Name faults in --injectors, not `none`.")
+        faults.append(Fault(settings, injector))
+    return faults
 
 
 def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
@@ -237,7 +278,7 @@ def _model_label(model: ModelSettings) -> str:
 def _fault_label(settings: InjectorSettings, faults: list[Fault]) -> str:
     """The injector's name, with whatever tells this use of it from the others."""
     uses = [fault.settings for fault in faults if fault.settings.name == settings.name]
-    name = label(settings.name)
+    name = settings.label
     for key, form in (("target", "@{}"), ("at", ":{}"), ("rate", "~{:g}")):
         if (value := getattr(settings, key)) is not None and any(getattr(use, key) != value for use in uses):
             name += form.format(value)

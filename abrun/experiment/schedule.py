@@ -1,21 +1,31 @@
 """Which trial to play next."""
 
+from abrun.analysis.scan import Search
+from abrun.analysis.stats.search import MEASURED_TRIES, finished, standings
 from abrun.analysis.stopping import Stopper
 from abrun.experiment.plan import Plan, Unit
+from abrun.players.instance import TaskInstance
 from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
+from abrun.settings import NO_FAULT
+
+_FIRST_ROUND = 2
+_PATIENCE = 8
+"""The trials that a scan waits for a first clean episode to complete, or for another tool to be called."""
 
 
 class Series:
     """The trials of one model on one task."""
 
-    def __init__(self, plan: Plan, run: RunResult, model: str, task: str) -> None:
+    def __init__(self, plan: Plan, model: str, task: str) -> None:
         self.last = plan.experiment.trials
         """The last trial that may be needed."""
         self.taken = 0
         self.done: set[int] = set()
         self._plan, self._model, self._task = plan, model, task
-        self._stopper = Stopper(run, task) if plan.experiment.until_decided else None
+        self._released = self.last
+        """The last trial that may start now."""
+        self._settled: frozenset[str] = frozenset()
         self._unbroken = 0
         self._early: dict[int, TrialSummary] = {}
 
@@ -27,25 +37,85 @@ class Series:
         """A trial waits for all before it: short episodes finish first, and are no fair sample."""
         self.done.add(trial.trial)
         self._early[trial.trial] = trial
-        while following := self._early.pop(self._unbroken + 1, None):
+        while not self.finished and (following := self._early.pop(self._unbroken + 1, None)):
             self._unbroken += 1
-            if self._stopper:
-                self._stopper.add(following)
-                self.last = self._stopper.stopped_at or self.last
+            self._follow(following)
 
     def take(self) -> Unit | None:
-        while self.taken < self.last:
+        while self.taken < min(self._released, self.last):
             self.taken += 1
             if self.taken not in self.done:
-                return self._plan.unit(self._model, self._task, self.taken)
+                return self._plan.unit(self._model, self._task, self.taken, self._settled)
         return None
+
+    def _follow(self, trial: TrialSummary) -> None:
+        """Given trials 1, 2, 3… with none left out."""
+
+
+class _UntilDecided(Series):
+    def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
+        super().__init__(plan, model, task)
+        self._stopper = Stopper(run, task)
+
+    def _follow(self, trial: TrialSummary) -> None:
+        self._stopper.add(trial)
+        self.last = self._stopper.stopped_at or self.last
+
+
+class _Scan(Series):
+    """It goes in rounds, each planned from all trials before it, so that timing decides nothing."""
+
+    def __init__(self, plan: Plan, model: str, task: str) -> None:
+        super().__init__(plan, model, task)
+        self._released = _FIRST_ROUND
+        self._search = Search()
+        self._completes = False
+        self._called: set[str] = set()
+        instances = plan.tasks[task]
+        toolsets = {
+            each.toolset: n
+            for n, each in reversed([*enumerate(instances, 1)])
+            if isinstance(each, TaskInstance)
+        }
+        self._explore_until = max(toolsets.values(), default=0)
+        """Other instances may call other tools."""
+
+    def _follow(self, trial: TrialSummary) -> None:
+        self._search.add(trial)
+        self._completes |= any(e.completed for e in trial.episodes.values() if e.fault == NO_FAULT)
+        instances = len(self._plan.tasks[self._task])
+        if not self._called.issuperset(trial.called):
+            self._called.update(trial.called)
+            self._explore_until = max(self._explore_until, min(instances, trial.trial + _PATIENCE - 1))
+        if trial.trial == self._released:
+            self._plan_round(trial.trial, instances)
+
+    def _plan_round(self, played: int, instances: int) -> None:
+        tries, cells = self._search.tries, {cell.fault for cell in self._search.pairs}
+        active = {cell: standing for cell, standing in standings(tries).items() if standing.active}
+        broken = {cell: own for cell, own in tries.items() if any(each.broke for each in own)}
+        if not self._completes:  # There may be nothing to break, so only clean episodes are paid for.
+            over, active = played >= _PATIENCE, {}
+        else:
+            # A cell that has broken is worth waiting a whole round of the instances for.
+            over = (
+                played >= self._explore_until
+                and finished(tries, played, 1)
+                and finished(broken, played, instances)
+            )
+        if over:
+            self.last = played
+        self._settled = frozenset(cells - {cell.fault for cell in active})
+        # As many trials as every active cell is sure to need can run side by side.
+        needs = [MEASURED_TRIES - len(s.measured) if s.state == "confirming" else 1 for s in active.values()]
+        self._released = played + max(1, min(needs, default=1))
 
 
 class Schedule:
     """Goes trial by trial across the matrix, so that a run that stops early has covered all of it."""
 
     def __init__(self, plan: Plan, run: RunResult) -> None:
-        self._series = {(m, t): Series(plan, run, m, t) for m in plan.models for t in plan.tasks}
+        self._series = {(m, t): _series(plan, m, t, run) for m in plan.models for t in plan.tasks}
 
     @property
     def finished(self) -> bool:
@@ -64,3 +134,11 @@ class Schedule:
             if unit := series.take():
                 return unit
         return None
+
+
+def _series(plan: Plan, model: str, task: str, run: RunResult) -> Series:
+    if plan.experiment.scan:
+        return _Scan(plan, model, task)
+    return (
+        _UntilDecided(plan, model, task, run) if plan.experiment.until_decided else Series(plan, model, task)
+    )

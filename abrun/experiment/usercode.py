@@ -12,17 +12,10 @@ from pathlib import Path
 from types import ModuleType
 
 from abrun.errors import UsageError, describe, nearest
+from abrun.references import split_reference as split_reference
 
 _imported_neighbours: set[str] = set()
 """Of any earlier experiment in this process. The next one reads them afresh, as it does its own files."""
-
-
-def split_reference(reference: str) -> tuple[str, str] | None:
-    """The file and the name in it, or None where `reference` names no file."""
-    file, _, name = reference.rpartition(":")
-    if file.lower().endswith(".py"):
-        return file, name
-    return (reference, "") if reference.lower().endswith(".py") else None
 
 
 class UserCode:

@@ -39,6 +39,8 @@ class EpisodeSummary(BaseModel):
     """It completed despite the fault. None unless the fault fired and the clean twin completed."""
     repeated_writes: list[str] | None = None
     """The writes that took effect more often than in the clean twin."""
+    spared_a_write: bool = False
+    """The clean twin repeated a write and this episode did not, as chance alone would have it as often."""
     repairs: int
     cache_hits: int
     denials: int
@@ -270,6 +272,7 @@ class Cell(BaseModel):
     """Confirmed; broke, but chance could explain it; never broke in `tries`, which is not safe; no clean twin
     completed; the fault does not fit this tool; no clean episode called the tool."""
     tries: int = 0
+    """Those whose clean twin completed."""
     broke: int = 0
     """Episodes that failed, or repeated a write, where their clean twin completed."""
     failed: int = 0
@@ -284,6 +287,9 @@ class Cell(BaseModel):
     example: int | None = None
     """A trial in which it broke."""
     remedies: list[Remedy] = []
+    """On the first arm's cell, where that or a later arm's is a weak spot."""
+    fix_command: str | None = None
+    """Tries the ready-made fixes on a weak spot. None where no command can."""
 
 
 class Scan(BaseModel):

@@ -77,6 +77,7 @@ class TrialSummary:
     task: str
     trial: int
     instance: str
+    toolset: str
     episodes: dict[Condition, EpisodeSummary]
     controls: list[Control] = field(default_factory=list)
     behaviours: dict[Condition, int] = field(default_factory=dict)
