@@ -96,9 +96,15 @@ class Exchange:
             turn = ModelTurn([], list(replies[0].calls), replies[0].text)
             self._gateway.memory.displace(place_after(self._history.entries), turn)
         if self._stream is None:
-            return whole(answer, rewrite(raw, body) if changed else raw)
+            return await self._send(whole(answer, rewrite(raw, body) if changed else raw))
         await self._stream.response.write(self._stream.relay.rest(body if changed else None))
         return self._stream.response
+
+    async def _send(self, response: web.Response) -> web.Response:
+        """Now, so that the client does not wait while a large request is freed."""
+        await response.prepare(self._request)
+        await response.write_eof()
+        return response
 
     def _report(self, steps: list[WireStep]) -> None:
         while self._judge.problems:

@@ -159,7 +159,7 @@ def _places(entries: list[Entry]) -> Iterator[int]:
         yield place
         if type(entry) is ModelTurn:
             place = hash((place, entry.text, *[(call.name, call.arguments) for call in entry.calls]))
-        elif isinstance(entry, Message | ToolResult):
+        elif isinstance(entry, (Message, ToolResult)):
             place = hash((place, entry.text))
     yield place
 

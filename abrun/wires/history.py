@@ -38,7 +38,8 @@ class ToolResult:
 
     @property
     def text(self) -> str:
-        return prose(self.content)
+        content = self.content
+        return content if type(content) is str else prose(content)
 
     @property
     def failed(self) -> bool | None:

@@ -34,7 +34,7 @@ def parse(body: dict[str, Any]) -> Reply:
 
 def calls_in(message: dict[str, Any]) -> list[Call]:
     """With the older `function_call`, which abrun's own requests never ask for."""
-    calls = [call_in(raw) for raw in listed(message.get("tool_calls"))]
+    calls = list(map(call_in, listed(message.get("tool_calls"))))
     if legacy := message.get("function_call"):
         calls.append(call_in(legacy))
     return calls
@@ -50,7 +50,7 @@ def call_in(raw: dict[str, Any]) -> Call:
     if function is None:
         function = {"name": raw["name"], "arguments": raw.get("arguments")}
     arguments = function.get("arguments")
-    if not isinstance(arguments, str | None):
+    if arguments is not None and not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)  # Stored runs depend on this spacing.
     return call_of(function.get("name") or "", arguments, raw.get("id"))
 
