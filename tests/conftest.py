@@ -10,6 +10,7 @@ for name in list(os.environ):
         del os.environ[name]
 
 from hypothesis import settings  # noqa: E402
+from support.provider import no_waits  # noqa: E402, F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

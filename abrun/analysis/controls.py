@@ -91,7 +91,7 @@ def _no_fault(first: Play, other: Play, run: RunResult) -> Judgement:
 
 def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
     for mine, theirs in zip(plain.steps, fixed.steps, strict=False):
-        if mine.call.name != theirs.call.name or not _touched(theirs) or mine.result == theirs.result:
+        if mine.call.name != theirs.call.name or not is_touched(theirs) or mine.result == theirs.result:
             continue
         tool, marks = mine.call.name, [mark.kind for mark in theirs.marks if mark.kind != "invalid"]
         if mine.failed or mine.call.args != theirs.call.args or not plain.completed:
@@ -105,7 +105,7 @@ def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
     return "passed", f"With no fault, {arm} changed no result."
 
 
-def _touched(step: Step) -> bool:
+def is_touched(step: Step) -> bool:
     """Whether middleware answered the call, or changed it or its result."""
     return step.raw is not None or step.ran is None or step.ran.args != step.call.args
 

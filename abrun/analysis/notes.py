@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from abrun.analysis.controls import is_touched
 from abrun.core.episode import Episode
 from abrun.record.trials import CONTROL_FAULTS, TrialRecord
 from abrun.settings import NO_FAULT
@@ -40,7 +41,7 @@ def _ended_sharing(one: Episode, other: Episode) -> str | None:
             if number
             else []
         )
-        if any(step.marks or step.raw or step.ran != step.call for pair in steps for step in pair):
+        if any(step.marks or is_touched(step) for pair in steps for step in pair):
             return None
         return next((a.call.name for a, b in steps if a.result != b.result), None)
     return None

@@ -46,6 +46,8 @@ class Estimate(BaseModel):
     margin: float | None = None
     trials_for_margin: dict[str, int] = {}
     """By what the two versions are like, the trials in which the gate would likely pass."""
+    instances: int | None = None
+    """Where a gate has several cases, how many. Each trial that it needs must then be of a different one."""
 
 
 def estimate(plan: Plan, prices: dict[str, Price | None]) -> Estimate:
@@ -67,11 +69,11 @@ def estimate(plan: Plan, prices: dict[str, Price | None]) -> Estimate:
     if experiment.scan:
         total.cells = sum(_cells(plan, plan.instance(task, 1))[1] for task in plan.tasks)
     if experiment.margin is not None:
-        conditions = (len(plan.faults) + (NO_FAULT not in plan.faults)) * (len(plan.arms) - 1)
-        total.margin, total.trials_for_margin = (
-            experiment.margin,
-            trials_needed(experiment.margin, conditions),
-        )
+        faults = len(plan.faults) + (NO_FAULT not in plan.faults)
+        conditions = len(plan.models) * len(plan.tasks) * faults * (len(plan.arms) - 1)
+        total.margin = experiment.margin
+        total.trials_for_margin = trials_needed(experiment.margin, conditions, experiment.until_decided)
+        total.instances = fewest if (fewest := min(map(len, plan.tasks.values()))) > 1 else None
     return total
 
 

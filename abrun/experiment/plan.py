@@ -188,8 +188,9 @@ def _with_trials(experiment: Experiment, instances: int) -> Experiment:
         trials = max(instances, DEFAULT_TRIALS_OF_A_SCAN)
     elif instances > 1 and (experiment.cases or experiment.margin):
         trials = instances
-    elif experiment.margin and not experiment.until_decided:
-        trials = min(trials_needed(experiment.margin, len(experiment.injectors) + 1).values(), default=trials)
+    elif experiment.margin:
+        needed = trials_needed(experiment.margin, 2, experiment.until_decided).values()
+        trials = max(trials, *needed) if experiment.until_decided else min(needed)
     return experiment.model_copy(update={"trials": trials})
 
 

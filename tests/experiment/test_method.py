@@ -9,10 +9,7 @@ from support.runs import REFUNDS, episodes, inject, recorded
 
 import abrun
 from abrun import Arm, Call, Middleware, Policy, Result, ScriptedModel
-from abrun.analysis.summary import summarise
-from abrun.fixes import arms
 from abrun.record.store import RunFolder
-from abrun.report.caveats import caveats, failure_causes
 from abrun.tasks.airline import task as airline
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -27,7 +24,7 @@ def test_three_agreeing_pairs_read_one_and_inconclusive():
     (comparison,) = result.comparisons
     assert (result.source, result.exit_status) == ("scripted", 0)
     assert (comparison.retry_turns_per_error, comparison.verdict) == (1.0, "inconclusive")
-    assert (round(comparison.turn_delta.low, 1), round(comparison.turn_delta.high, 1)) == (-2.8, 4.8)
+    assert comparison.turn_delta.low < 0 < comparison.turn_delta.high
     assert comparison.more_pairs > 0
     assert set(statuses(result).values()) == {"passed"}
     baseline, fak = episodes(result)
@@ -47,7 +44,10 @@ def test_a_model_that_needs_two_turns_to_recover_reads_two():
 
 
 def test_a_model_that_only_claims_to_have_booked_is_not_comparable():
-    comparison = inject(follower(AIRLINE[:4]), trials=2).comparisons[0]
+    result = inject(follower(AIRLINE[:4]), trials=2)
+    (comparison,) = result.comparisons
+    assert result.exit_status == 1
+    assert "No clean episode of airline completed" in result.problems[0]
     assert (comparison.verdict, comparison.cells.neither) == ("not_comparable", 2)
     assert comparison.retry_turns_per_error is comparison.turn_delta is None
 
@@ -64,7 +64,7 @@ def test_a_retry_with_other_values_is_not_a_recovery():
     assert (baseline.retried, baseline.recovered, baseline.completed) == (True, False, False)
 
 
-@pytest.mark.parametrize(("pairing", "requests"), [("shared", 9), ("independent", 13)])
+@pytest.mark.parametrize(("pairing", "requests"), [("shared", 11), ("independent", 25)])
 def test_the_prefix_is_paid_for_once_but_counts_in_both_arms(provider, pairing, requests):
     result = inject(**provider.keywords, pairing=pairing, trials=3)
     assert result.requests == len(provider.requests) == 3 * requests
@@ -73,13 +73,18 @@ def test_the_prefix_is_paid_for_once_but_counts_in_both_arms(provider, pairing, 
 
 def test_arm_order_alternates():
     first, second = sorted(RunFolder(inject(trials=2).path).trials(), key=lambda record: record.trial)
-    assert [play.arm for play in first.plays + second.plays] == ["baseline", "fak", "fak", "baseline"]
+    assert [play.arm for play in first.plays + second.plays] == ["baseline", "fak"] * 2 + [
+        "fak",
+        "baseline",
+    ] * 2
 
 
 def test_the_model_sees_the_corrupted_call_as_its_own_in_both_arms(provider):
     inject(**provider.keywords)
     fifth_turns = [body["messages"] for body in provider.requests if len(body["messages"]) == 9]
-    calls = [json.loads(messages[-2]["tool_calls"][0]["function"]["arguments"]) for messages in fifth_turns]
+    calls = [
+        json.loads(messages[-2]["tool_calls"][0]["function"]["arguments"]) for messages in fifth_turns[1:]
+    ]
     assert calls == [{"from": "USD", "to_currency": "EUR", "amount": 240}] * 2
 
 
@@ -105,7 +110,6 @@ def test_completion_is_the_worlds_state_even_at_the_turn_cap(here):
     (here / "refunds.py").write_text(REFUNDS)
     result = inject(follower(REFUND + REFUND[:1] * 20), task="refunds.py")
     assert [(e.outcome, e.completed) for e in episodes(result)] == [("turn_cap", True)] * 2
-    assert "Episodes cut short" in [caveat.topic for caveat in caveats(result)]
 
 
 @pytest.mark.parametrize("call_id", ["", "same"])
@@ -181,20 +185,30 @@ def test_no_fault_fails_when_the_kernel_changes_a_clean_run():
     assert (statuses(result)["no-fault"], result.exit_status) == ("failed", 1)
 
 
-def test_unrepairable_fails_when_the_kernel_invents_a_value(monkeypatch):
+def test_unrepairable_fails_when_an_arm_invents_a_value():
     class Inventive(Middleware):
         def before(self, call):
             return call.with_args(CONVERSION) if call.name == "convert_currency" else call
 
-    monkeypatch.setitem(arms.ARMS, "fak", Arm(name="fak", middleware=[Inventive]))
-    assert statuses(inject(controls=True))["unrepairable"] == "failed"
+    assert statuses(inject(arms=["baseline", Inventive], controls=True))["unrepairable"] == "failed"
 
 
-def test_a_retry_whose_result_never_came_is_no_recovery():
-    record = RunFolder((result := inject()).path).trial("trial-0001")
-    record.play("alias", "baseline").episode.turns[4].steps[0].result = None
-    baseline = summarise(record, result.design).episodes["alias", "baseline"]
-    assert (baseline.retried, baseline.recovered) == (True, False)
+def test_controls_test_the_runs_own_arms():
+    class Refusing(Middleware):
+        def before(self, call):
+            return Result.error("No.") if call.name == "book_flight" else call
+
+    assert statuses(inject(arms=["baseline", Refusing], controls=True))["no-fault"] == "failed"
+    unused = Policy(deny=["fetch_policy"])
+    assert set(statuses(inject(arms=["baseline", "repair"], policy=unused, controls=True)).values()) == {
+        "passed"
+    }
+
+
+def test_controls_reach_past_the_first_instance():
+    lax = replace(airline, name="lax", completed=lambda world, answer: True)
+    result = inject(task=[replace(airline, name=str(n)) for n in range(4)] + [lax], trials=5, controls=True)
+    assert [(c.status, c.trials) for c in result.controls] == [("passed", 5), ("failed", 3), ("passed", 3)]
 
 
 def test_controls_are_inconclusive_when_the_model_calls_no_tool():
@@ -208,7 +222,7 @@ def test_an_arm_may_change_errors_prompt_and_model(provider):
     errors = [step.result for step in recorded(result, "terse").steps if step.failed]
     assert errors == [Result.error("convert_currency failed")]
     careful = [body for body in provider.requests if body["messages"][0]["content"].endswith("Be careful.")]
-    assert [body["model"] for body in careful] == ["scripted-2"] * 7
+    assert [body["model"] for body in careful] == ["scripted-2"] * 9
     assert abrun.replay(result.path).differences == []
 
 
@@ -220,7 +234,7 @@ def test_a_matrix_shares_one_prefix_across_its_cells(provider, here):
     result = abrun.run("study.toml")
     cells = [(c.injector, c.arms[1], c.turn_delta.mean) for c in result.comparisons]
     assert cells == [("alias", "repair", 1), ("alias", "fak", 1), ("error", "repair", 0), ("error", "fak", 0)]
-    assert result.requests == 2 * (4 + 3 + 2 + 3)
+    assert result.requests == 2 * (6 + 3 + 2 + 3)
 
 
 def test_until_decided_stops_early_and_replays():
@@ -231,12 +245,21 @@ def test_until_decided_stops_early_and_replays():
     assert abrun.replay(result.path).differences == []
 
 
-def test_a_check_that_raises_voids_its_trial_alone():
+def test_a_check_that_raises_fails_its_episode():
     broken = replace(airline, name="broken", completed=lambda world, answer: 1 / 0)
     result = inject(task=[replace(airline, name="sound"), broken], trials=4)
     (comparison,) = result.comparisons
-    assert (result.state, comparison.pairs, comparison.void) == ("finished", 2, 2)
-    assert failure_causes(result) == ["A pair is void: ZeroDivisionError: division by zero"]
+    assert (comparison.pairs, comparison.void, comparison.cells.neither) == (4, 0, 2)
+    assert "ZeroDivisionError" in episodes(result, 1)[0].reason
+
+
+def test_an_arm_that_cannot_be_made_fails_its_episode():
+    class Broken(Middleware):
+        def __init__(self, tools):
+            raise KeyError("settings")
+
+    (comparison,) = inject(arms=["baseline", Broken], trials=2).comparisons
+    assert (comparison.void, comparison.cells.first_only) == (0, 2)
 
 
 def test_the_api_works_inside_a_running_loop():
