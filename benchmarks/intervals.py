@@ -1,172 +1,160 @@
-"""How often the intervals cover the truth, and how often early stopping finds what isn't there.
+"""False findings, power and coverage of the paired statistics.
 
 Seeded, so every machine gets the same figures. `python -m benchmarks.intervals` prints them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy import stats
 
-from abrun.analysis.contrasts import comparisons
-from abrun.analysis.stats import clustered_share
-from abrun.analysis.stopping import Stopper
-from abrun.record.results import Comparison, EpisodeSummary, Interval
-from abrun.settings import Experiment
-from benchmarks import simulated
+from abrun.analysis.stats import ALPHA, clustered_share, paired, signflip
+from abrun.analysis.stats.betting import Wealth, reach
+from abrun.analysis.stats.units import Units
+from abrun.analysis.stopping import COMPLETION_SHARE, TURNS_SHARE
 from benchmarks.rows import Row
 
 SIZES = (3, 10, 30, 100)
-Pairs = list[tuple[EpisodeSummary, EpisodeSummary]]
-Draw = Callable[[np.random.Generator, int], Sequence[int]]
+Draw = Callable[[np.random.Generator, int, int], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Source:
-    """Differences with a known mean. With several instances, each study draws its own."""
+    """Differences with a known mean. Trials take the instances in turn, and each study draws its own."""
 
     name: str
     mean: float
     draw: Draw
+    """A row of differences for each study."""
     instances: int = 1
-    completion: bool = False
-    """The differences are in completion, not in turns."""
-    kept: Callable[[np.random.Generator, int], np.ndarray] | None = None
-    """For each instance, the chance that the fault fires."""
+    bound: int = 11
+    unequal: bool = False
+    """Each instance has its own chance that the fault fires."""
 
-    def pairs(self, rng: np.random.Generator, n: int) -> Pairs:
-        fired = np.ones(n, bool)
-        if self.kept:
-            fired = rng.random(n) < np.resize(self.kept(rng, self.instances), n)
-        drawn = zip(self.draw(rng, n), fired, strict=True)
-        return [_pair(int(difference), bool(fires), self.completion) for difference, fires in drawn]
-
-    def delta(self, comparison: Comparison) -> Interval | None:
-        return comparison.completion_delta if self.completion else comparison.turn_delta
+    def studies(self, n: int, runs: int) -> Iterator[tuple[list[float], list[int] | None]]:
+        rng = np.random.default_rng([n, *self.name.encode()])
+        instance = np.arange(n) % self.instances
+        chances = rng.beta(0.5, 0.5, (runs, self.instances))[:, instance] if self.unequal else 1
+        for values, fired in zip(self.draw(rng, runs, n), rng.random((runs, n)) < chances, strict=True):
+            if fired.any():
+                yield values[fired].tolist(), instance[fired].tolist() if self.instances > 1 else None
 
 
-@cache
-def _pair(difference: int, fired: bool, completion: bool) -> tuple[EpisodeSummary, EpisodeSummary]:
-    """Six turns against more, or the nearest that fits under the cap of twelve."""
-    if completion:
-        return simulated.episode(6, completed=difference >= 0), simulated.episode(
-            6, completed=difference <= 0
-        )
-    shorter = min(6, 12 - abs(difference))
-    first, second = shorter + max(difference, 0), shorter + max(-difference, 0)
-    return simulated.episode(first, injected=int(fired)), simulated.episode(second, injected=int(fired))
+def _in_turn(by_instance: np.ndarray, n: int) -> np.ndarray:
+    return by_instance[:, np.arange(n) % by_instance.shape[1]]
 
 
-def discrete(name: str, chances: dict[int, float], instances: int = 1, completion: bool = False) -> Source:
+def discrete(name: str, chances: dict[int, float], instances: int = 1, bound: int = 11) -> Source:
     """Each pair takes one of these values. With several instances, an instance's pairs all agree."""
 
-    def draw(rng: np.random.Generator, n: int) -> Sequence[int]:
-        values = rng.choice(list(chances), n if instances == 1 else instances, p=list(chances.values()))
-        return np.resize(values, n).tolist()
+    def draw(rng: np.random.Generator, runs: int, n: int) -> np.ndarray:
+        shape = runs, n if instances == 1 else instances
+        return _in_turn(rng.choice(list(chances), shape, p=list(chances.values())), n)
 
-    mean = sum(value * chance for value, chance in chances.items())
-    return Source(name, mean, draw, instances, completion)
+    return Source(name, sum(value * chance for value, chance in chances.items()), draw, instances, bound)
 
 
-def noisy(
-    name: str, mean: int, within: float, between: float = 0, instances: int = 1, **more: object
-) -> Source:
-    """Rounded normal noise: `within` for each pair, `between` for each instance."""
+def noisy(name: str, mean: float, within: float, between: float = 0, instances: int = 1, **more) -> Source:
+    """Normal noise, `within` for each pair and `between` for each instance, rounded to whole turns."""
 
-    def draw(rng: np.random.Generator, n: int) -> Sequence[int]:
-        noise = rng.normal(0, within, n) + np.resize(rng.normal(0, between, instances), n)
-        return (mean + np.clip(np.rint(noise), -10, 10)).astype(int).tolist()
+    def draw(rng: np.random.Generator, runs: int, n: int) -> np.ndarray:
+        noise = rng.normal(0, within, (runs, n)) + _in_turn(rng.normal(0, between, (runs, instances)), n)
+        return np.rint(mean + np.clip(noise, -10, 10)).astype(int)
 
     return Source(name, mean, draw, instances, **more)
 
 
-def _varied_completion(instances: int) -> Source:
-    def draw(rng: np.random.Generator, n: int) -> Sequence[int]:
-        first, second = (rng.random(n) < np.resize(rng.beta(a, 0.5, instances), n) for a in (0.5, 1.5))
-        return (first.astype(int) - second).tolist()
+def completion(name: str, first: float, second: float, instances: int, alike: bool = False) -> Source:
+    """Each instance has a chance of completing in each arm. If `alike`, they differ only by a factor."""
 
-    return Source(
-        f"completion 50% against 75%, varying over {instances} instances", -0.25, draw, instances, True
-    )
+    def draw(rng: np.random.Generator, runs: int, n: int) -> np.ndarray:
+        ours, theirs = (rng.beta(2 * rate, 2 - 2 * rate, (runs, instances)) for rate in (first, second))
+        chances = ours, ours * second / first if alike else theirs
+        done = [(rng.random((runs, n)) < _in_turn(chance, n)).astype(int) for chance in chances]
+        return done[0] - done[1]
+
+    return Source(name, first - second, draw, instances, bound=1)
 
 
-NOISY = [noisy("1 with noise, sd 1", 1, 1), noisy("1 with noise, sd 2", 1, 2)]
-COVERAGE = [
+def _tokens(rng: np.random.Generator, runs: int, n: int) -> np.ndarray:
+    return np.rint(rng.lognormal(8, 1, (runs, n)) - rng.lognormal(8, 1, (runs, n)))
+
+
+NOISY = [
+    noisy("1 with noise, sd 1", 1, 1),
+    noisy("1 with noise, sd 2", 1, 2),
+    noisy("2 instances, sd 2 between and 1 within", 1, 1, 2, 2),
+    noisy("10 instances, sd 2 between and 1 within", 1, 1, 2, 10),
+    noisy("the same, with unequal sizes", 1, 1, 2, 10, unequal=True),
+    discrete("completion: −1 in 25%, +1 in 5%", {-1: 0.25, 0: 0.7, 1: 0.05}, bound=1),
+    discrete("completion: −1 in 10%", {-1: 0.1, 0: 0.9}, bound=1),
+    completion("completion 50% against 75%, over 10 instances", 0.5, 0.75, 10),
+]
+RARE = [
     discrete("1, or 3 in 10%", {1: 0.9, 3: 0.1}),
     discrete("1, or 6 in 5%", {1: 0.95, 6: 0.05}),
     discrete("1, or −5 in 5%", {1: 0.95, -5: 0.05}),
-    *NOISY,
-    noisy("2 instances, sd 2 between and 1 within", 1, 1, 2, 2),
-    noisy("10 instances, sd 2 between and 1 within", 1, 1, 2, 10),
-    noisy("the same, with unequal sizes", 1, 1, 2, 10, kept=lambda rng, k: rng.beta(0.5, 0.5, k)),
-    discrete("20 instances at 1, or 6 in 10% of instances", {1: 0.9, 6: 0.1}, 20),
-    discrete("completion: −1 in 25%, +1 in 5%", {-1: 0.25, 0: 0.7, 1: 0.05}, completion=True),
-    _varied_completion(10),
-]
-BEYOND_REACH = discrete("1, or −9 in 10%", {1: 0.9, -9: 0.1})
-NULLS = [
-    noisy("0 with noise, sd 2", 0, 2),
-    BEYOND_REACH,
+    discrete("1, or −9 in 10%", {1: 0.9, -9: 0.1}),
     discrete("1, or −11 in one of 12", {1: 11 / 12, -11: 1 / 12}),
+    discrete("20 instances at 1, or 6 in 10% of them", {1: 0.9, 6: 0.1}, 20),
+]
+EQUAL = [
+    noisy("noise, sd 2", 0, 2),
     discrete("±6", {6: 0.5, -6: 0.5}),
-    discrete("completion ±1 in 30% each", {1: 0.3, 0: 0.4, -1: 0.3}, completion=True),
-    noisy("5 instances, sd 2 between and 1 within", 0, 1, 2, 5),
-    discrete("60 instances at 1, or −9 in 10% of instances", {1: 0.9, -9: 0.1}, 60),
+    discrete("±1, or ±9 in 4%", {1: 0.48, -1: 0.48, 9: 0.02, -9: 0.02}),
+    Source("tokens, with a long tail", 0, _tokens),
+    discrete("completion ±1 in 30% each", {1: 0.3, 0: 0.4, -1: 0.3}, bound=1),
+    noisy("10 instances, sd 2 between and 1 within", 0, 1, 2, 10),
+    noisy("30 instances of unequal sizes", 0, 1, 2, 30, unequal=True),
+    completion("completion over 50 instances", 0.6, 0.6, 50),
+]
+_FALL = completion("completion falls 10 points", 0.6, 0.5, 50, alike=True)
+# The length of an episode plays no part in the test, only in the bound.
+POWER = [
+    *((f"{_FALL.name}, 50 instances × {repeats}", _FALL, 50 * repeats) for repeats in (1, 4, 8, 32)),
+    *((f"0.5 turn, sd 1, 50 pairs of {n} turns", noisy(f"{n}", 0.5, 0.96, bound=2 * n), 50) for n in (6, 20)),
 ]
 EFFECTS = [
-    discrete("always 1", {1: 1}),
-    discrete("always 2", {2: 1}),
+    discrete("always 1 turn", {1: 1}),
+    discrete("always 2 turns", {2: 1}),
     NOISY[1],
-    discrete("the first arm never completes", {-1: 1}, completion=True),
+    discrete("one side never completes", {-1: 1}, bound=1),
 ]
 
 
-def _studies(source: Source, n: int, runs: int) -> Iterator[Pairs]:
-    rng = np.random.default_rng([n, *source.name.encode()])
-    return (source.pairs(rng, n) for _ in range(runs))
+def coverage(source: Source, n: int, runs: int) -> tuple[float, float]:
+    """How often the interval holds the true mean, and how often the worst case does."""
+    found = [paired(*study, bound=source.bound, step=1) for study in source.studies(n, runs)]
+    ends = np.array([[(e.low, e.high), (e.worst_low, e.worst_high)] for e in found])
+    usual, worst = ((ends[..., 0] <= source.mean) & (source.mean <= ends[..., 1])).mean(axis=0)
+    return float(usual), float(worst)
 
 
-def _t_interval(pairs: Pairs, completion: bool) -> tuple[float, float]:
-    values = np.array(
-        [a.completed - b.completed if completion else a.turns - b.turns for a, b in pairs if a.injected]
-    )
-    half = _t_factor(len(values)) * values.std(ddof=1) if len(values) > 1 else 0
-    return values.mean() - half, values.mean() + half
+def findings(source: Source, n: int, runs: int) -> float:
+    return float(np.mean([signflip.p_value(Units.of(*study).sums) < ALPHA for study in source.studies(n, runs)]))
 
 
-@cache
-def _t_factor(n: int) -> float:
-    return float(stats.t.ppf(0.975, n - 1) / n**0.5)
+def peers_power(source: Source, n: int, runs: int) -> tuple[float, float]:
+    """Of SciPy's t test, and of 2,000 random sign flips, on the same studies' instances."""
+    sums = np.array([Units.of(*study).sums for study in source.studies(n, runs)])
+    flipped = sums @ np.random.default_rng(0).choice([-1.0, 1.0], (sums.shape[1], 2000))
+    flips = (abs(flipped) >= abs(sums.sum(axis=1, keepdims=True))).mean(axis=1)
+    return float((stats.ttest_1samp(sums, 0, axis=1).pvalue < ALPHA).mean()), float((flips < ALPHA).mean())
 
 
-def coverage(source: Source, n: int, runs: int) -> tuple[float, float, float]:
-    """The coverage of abrun's interval and of the plain t interval, and the ratio of their mean widths."""
-    found = []
-    for pairs in _studies(source, n, runs):
-        if ours := source.delta(simulated.compare(pairs, source.instances)):
-            found.append([(ours.low, ours.high), _t_interval(pairs, source.completion)])
-    low, high = np.array(found).T
-    covered, width = ((low <= source.mean) & (source.mean <= high)).mean(axis=1), (high - low).mean(axis=1)
-    return float(covered[0]), float(covered[1]), float(width[0] / width[1])
+def stops(source: Source, limit: int, runs: int) -> list[int | None]:
+    """The trial at which `--until-decided` would stop each study, with the whole error rate on this metric."""
 
+    def stop(differences: list[float]) -> int | None:
+        wealth = Wealth(reach(source.bound, 1), COMPLETION_SHARE if source.bound == 1 else TURNS_SHARE)
+        for difference in differences[: limit if source.instances == 1 else source.instances]:
+            wealth.add(difference)
+            if wealth.p_value < ALPHA:
+                return wealth.count
+        return None
 
-def stopped(source: Source, limit: int, runs: int) -> Iterator[Comparison]:
-    """Studies that go on until the real stopper says that they are decided."""
-    experiment, design = Experiment(until_decided=True, trials=limit), simulated.design(source.instances)
-    for pairs in _studies(source, limit, runs):
-        stopper, paid = Stopper(experiment, design), []
-        for trial in simulated.trials(pairs, source.instances):
-            paid.append(trial)
-            stopper.add(trial)
-            if stopper.decided(trial.model, trial.task):
-                break
-        yield comparisons(experiment, design, paid)[0]
-
-
-def false_findings(source: Source, limit: int, runs: int) -> float:
-    return sum("difference" in (c.verdict, c.completion_verdict) for c in stopped(source, limit, runs)) / runs
+    return [stop(differences) for differences, _ in source.studies(limit, runs)]
 
 
 def share_coverage(episodes: int, runs: int, share: float = 0.05) -> float:
@@ -180,40 +168,47 @@ def share_coverage(episodes: int, runs: int, share: float = 0.05) -> float:
     return covered / runs
 
 
+def at_least(name: str, share: float, target: float) -> Row:
+    return Row(name, "share", share, target=f"≥ {target}", met=share >= target)
+
+
+def at_most(name: str, share: float, target: float) -> Row:
+    return Row(name, "share", share, target=f"≤ {target}", met=share <= target)
+
+
 def measure(runs: int = 1000) -> list[Row]:
     rows = []
-    for source in COVERAGE:
+    for source in EQUAL:
+        for n in (6, 10, 30, 100, 400):
+            # The larger sample keeps the error of a true 5% under 0.25 points.
+            rate = findings(source, n, runs * (8 if n < 100 else 4))
+            rows.append(at_most(f"False findings, {source.name}, n = {n}", rate, 0.055))
+    for name, source, n in POWER:
+        ours, (t, flips) = findings(source, n, 2 * runs), peers_power(source, n, 2 * runs)
+        peer, best = ("t", t) if t > flips else ("sign flips", flips)
+        rows.append(Row(f"Power, {name}", "share", ours, peer, best, "within 0.05", ours >= best - 0.05))
+    for source in (*NOISY, *RARE):
         for n in SIZES:
-            ours, theirs, width = coverage(source, n, runs)
-            rows.append(
-                Row(f"Coverage, {source.name}, n = {n}", "share", ours, "t", theirs, "≥ 0.93", ours >= 0.93)
-            )
-            if n == 100 and source in NOISY:
-                rows.append(
-                    Row(f"Width, {source.name}, n = 100", "× t", width, target="≤ 1.25", met=width <= 1.25)
-                )
-    for n in (3, 10, 20, 30, 100):  # At 20, agreeing pairs have just become a finding.
-        ours, theirs, _ = coverage(BEYOND_REACH, n, runs)
-        rows.append(
-            Row(f"Coverage beyond the reach, {BEYOND_REACH.name}, n = {n}", "share", ours, "t", theirs)
-        )
-    for n in SIZES:
-        ours = share_coverage(n, runs)
-        rows.append(
-            Row(f"Coverage of a share, {n} episodes", "share", ours, target="≥ 0.93", met=ours >= 0.93)
-        )
-    for source in NULLS:
-        rate = false_findings(source, 100, runs)
-        rows.append(Row(f"False findings, {source.name}", "share", rate, target="≤ 0.05", met=rate <= 0.05))
+            (usual, worst), where = coverage(source, n, runs), f"{source.name}, n = {n}"
+            name = f"Coverage, {where}"
+            rows.append(at_least(name, usual, 0.93) if source in NOISY else Row(name, "share", usual))
+            rows.append(at_least(f"Worst case's coverage, {where}", worst, 0.95))
+    rows += [at_least(f"Coverage of a share, {n} episodes", share_coverage(n, runs // 2), 0.93) for n in SIZES]
+    for source in (*EQUAL, *RARE[3:5]):
+        rate = float(np.mean([stop is not None for stop in stops(source, 100, runs)]))
+        rows.append(at_most(f"False findings when stopping early, {source.name}", rate, 0.05))
     for source in EFFECTS:
-        studies = list(stopped(source, 100, runs // 5))
-        trials = float(np.median([len(study.trials) for study in studies]))
-        covered = float(np.mean([i.low <= source.mean <= i.high for i in map(source.delta, studies)]))
+        trials = float(np.median([stop or 100 for stop in stops(source, 100, runs // 5)]))
         rows.append(Row(f"Trials until decided, {source.name}", "median", trials))
-        rows.append(Row(f"Coverage at the stop, {source.name}", "share", covered))
     return rows
 
 
+def show(rows: list[Row]) -> None:
+    for row in rows:
+        peer = f" ({row.peer}: {row.theirs:.3f})" if row.peer else ""
+        missed = f"  MISSED {row.target}" if row.met is False else ""
+        print(f"{row.name}: {row.ours:.3f}{peer}{missed}")
+
+
 if __name__ == "__main__":
-    for row in measure():
-        print(f"{row.name}: {row.ours:.3f}" + (f" ({row.peer}: {row.theirs:.3f})" if row.peer else ""))
+    show(measure())

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
-from abrun.analysis.contrasts import comparisons
-from abrun.record.results import Comparison, Design, EpisodeSummary
-from abrun.record.trials import TrialSummary
-from abrun.settings import Experiment
+from abrun.analysis.summary import analysed
+from abrun.provenance import Measured
+from abrun.record.figures import Contrast, EpisodeSummary
+from abrun.record.results import Design, RunResult
+from abrun.record.trials import Condition, TrialSummary
+from abrun.settings import NO_FAULT, Experiment
 
 MODEL, TASK, INJECTOR, ARMS = "scripted", "task", "alias", ("baseline", "fak")
+Episodes = tuple[EpisodeSummary, EpisodeSummary]
 
 
 def episode(turns: int, **changes: object) -> EpisodeSummary:
@@ -20,9 +23,11 @@ def episode(turns: int, **changes: object) -> EpisodeSummary:
         **dict.fromkeys(("poison_admitted", "unedited"), False),
         **dict.fromkeys(("tool_calls", "executions"), turns - 1),
         "arm": "",
+        "fault": INJECTOR,
         "outcome": "answered",
         "turns": turns,
         "levers": [],
+        "repeated_writes": [],
         "prompt_tokens": 900 * turns,
         "completion_tokens": 100 * turns,
         "cost_usd": 0.001 * turns,
@@ -33,22 +38,47 @@ def episode(turns: int, **changes: object) -> EpisodeSummary:
     return EpisodeSummary.model_validate(fields | changes)
 
 
-def trials(pairs: Iterable[tuple[EpisodeSummary, EpisodeSummary]], instances: int = 1) -> list[TrialSummary]:
-    """Trials 1, 2, 3…, which take the task's instances in turn."""
-    keys = [(INJECTOR, arm) for arm in ARMS]
-    return [
-        TrialSummary(f"t{n + 1}", MODEL, TASK, n + 1, str(n % instances), dict(zip(keys, pair, strict=True)))
-        for n, pair in enumerate(pairs)
-    ]
+def clean_episode(turns: int = 6, **changes: object) -> EpisodeSummary:
+    unharmed = dict.fromkeys(("tool_errors", "injected", "injected_errors"), 0)
+    return episode(turns, **{**unharmed, "fault": NO_FAULT, "retried": None, "recovered": None, **changes})
 
 
-def design(instances: int = 1, **changes: object) -> Design:
+def trials(
+    pairs: Iterable[Episodes], instances: int = 1, clean: Iterable[Episodes] = ()
+) -> list[TrialSummary]:
+    """Trials 1, 2, 3…, which take the task's instances in turn. Clean episodes not given take six turns."""
+    keys = [Condition(fault, arm) for fault in (INJECTOR, NO_FAULT) for arm in ARMS]
+    twins, usual = iter(clean), (clean_episode(), clean_episode())
+    played = (dict(zip(keys, (*pair, *next(twins, usual)), strict=True)) for pair in pairs)
+    return [TrialSummary(f"t{n + 1}", MODEL, TASK, n + 1, str(n % instances), p) for n, p in enumerate(played)]
+
+
+def design(instances: int = 1, max_turns: int = 12, **changes: object) -> Design:
     fields = {"models": [MODEL], "tasks": [TASK], "injectors": [INJECTOR], "arms": ARMS}
+    about = {
+        "about_faults": {INJECTOR: {"injector": INJECTOR}},
+        "about_arms": {arm: {} for arm in ARMS},
+        "about_tasks": {TASK: {"max_turns": max_turns}},
+    }
     rest = {"instances": {TASK: instances}, "routes": {}, "toolsets": {}, "sources": {}}
-    return Design.model_validate(fields | rest | changes)
+    return Design.model_validate(fields | about | rest | changes)
 
 
-def compare(
-    pairs: Iterable[tuple[EpisodeSummary, EpisodeSummary]], instances: int = 1, **settings: object
-) -> Comparison:
-    return comparisons(Experiment.model_validate(settings), design(instances), trials(pairs, instances))[0]
+def header(matrix: Design | None = None, **settings: object) -> RunResult:
+    """A run's result before any figure is counted."""
+    return RunResult(
+        source="scripted",
+        state="finished",
+        started="",
+        command="",
+        provenance=Measured(disclosure="Made-up trials."),
+        versions={},
+        experiment=Experiment.model_validate(settings),
+        design=matrix or design(),
+        cassettes="",
+        trials_planned=0,
+    )
+
+
+def compare(pairs: Iterable[Episodes], instances: int = 1, **settings: object) -> Contrast:
+    return analysed(header(design(instances), **settings), trials(pairs, instances)).comparisons[0]
