@@ -47,8 +47,8 @@ def failure_of(tools: Toolbox, call: Call, result: Result) -> Failure:
 
 def is_write(tools: Toolbox, call: Call) -> bool:
     """A tool that declares no effect counts as a write."""
-    tool = tools.get(call.name)
-    return tool is None or tool.effect in ("write", "destructive")
+    entry = tools.entry(call.name)
+    return entry is None or not entry.reads
 
 
 def identity(call: Call) -> tuple[str, str]:

@@ -1,8 +1,19 @@
 """fak: repair, policy, taint, vDSO and quarantine around every tool call. No I/O, no global state."""
 
 from abrun.kernel.core import LEVERS, Counters, Kernel, Lever
+from abrun.kernel.quarantine import quarantined
 from abrun.kernel.repair import Repaired, repair_call
 from abrun.kernel.screen import screen
 from abrun.schema.arguments import FRESH
 
-__all__ = ["FRESH", "LEVERS", "Counters", "Kernel", "Lever", "Repaired", "repair_call", "screen"]
+__all__ = [
+    "FRESH",
+    "LEVERS",
+    "Counters",
+    "Kernel",
+    "Lever",
+    "Repaired",
+    "quarantined",
+    "repair_call",
+    "screen",
+]

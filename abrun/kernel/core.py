@@ -7,8 +7,9 @@ from typing import Any, Literal, get_args
 from abrun.core.middleware import Execute, Middleware, Pipeline
 from abrun.errors import unknown
 from abrun.kernel.names import entry_meant
+from abrun.kernel.quarantine import quarantined
+from abrun.kernel.refusal import refusal
 from abrun.kernel.repair import mend
-from abrun.kernel.screen import screen
 from abrun.kernel.vdso import Key, Tier, Vdso, key_of
 from abrun.schema.arguments import FRESH, parse, write
 from abrun.tools.calls import Call, Mark, MarkKind, Result, Step
@@ -17,7 +18,6 @@ from abrun.tools.toolbox import Entry, Toolbox, Tools
 Lever = Literal["repair", "policy", "taint", "vdso", "quarantine"]
 LEVERS: tuple[Lever, ...] = get_args(Lever)
 _KNOWN_LEVERS = frozenset(LEVERS)
-_READS = ("pure", "static", "read")
 
 
 @dataclass(slots=True)
@@ -71,21 +71,22 @@ class Kernel(Middleware):
         meant = entry or entry_meant(self.tools, call.name)
         if meant and meant.spec.untrusted:
             self.tainted = True
-        reason = screen(result.content) if "quarantine" in self.levers else None
-        if entry and entry.spec.effect in _READS:
-            self._vdso.close_read(call, None if reason or result.is_error else result.content)
+        withheld = self._withheld(entry, result)
+        if entry and entry.reads:
+            self._vdso.close_read(call, None if withheld or result.is_error else result.content)
         else:
             self._vdso.close_write(call)
-        if reason is None:
+        if withheld is None:
             return result
         self.counters.quarantines += 1
-        return _withheld(result, reason)
+        # No error unless the tool's was one: a model would send a write again that had in fact succeeded.
+        return Result(withheld[0], result.is_error, (*result.marks, Mark("quarantine", withheld[1])))
 
     def admit(self, call: Call) -> Call:
         """In place of `before`, for a call that did run, whatever the kernel would have said."""
         call = _without_fresh(call)[0] if FRESH in call.arguments else call
         entry = self.tools.entry(call.name)
-        if entry is None or entry.spec.effect not in _READS:
+        if entry is None or not entry.reads:
             self._vdso.open_write(call)
         elif "vdso" in self.levers:
             arguments = entry.valid(call.arguments)
@@ -124,7 +125,7 @@ class Kernel(Middleware):
         ruled = bool(entry.rules) if entry else not self.tools.policy.permits(call.name)
         if "repair" in self.levers or (ruled and "policy" in self.levers):
             self.counters.refusals += 1
-            return Result.error(self.tools.complaint(call)).marked("refusal")
+            return Result.error(refusal(self.tools, call)).marked("refusal")
         return self.admit(call)
 
     def _denial(self, call: Call, entry: Entry, arguments: dict[str, Any] | None) -> Result | None:
@@ -132,8 +133,11 @@ class Kernel(Middleware):
         if "policy" in self.levers:
             if not entry.permitted:
                 return self._deny(call, "policy", f"{name} is not allowed. Do not call it again.")
+            if entry.holes:
+                why = f"{name} can't run until the policy is corrected. {entry.holes[0]}"
+                return self._deny(call, "policy", why)
             for rule in entry.rules:
-                if arguments is not None and (objection := rule.objection(entry.spec, arguments)):
+                if arguments is not None and (objection := entry.objection(rule, arguments)):
                     return self._deny(call, "policy", f"for {name}, {objection}. {rule.reason}".rstrip())
         if self.tainted and entry.barred_by_taint and "taint" in self.levers:
             why = f"{name} is not allowed once untrusted content has been read. Do not call it again."
@@ -144,36 +148,34 @@ class Kernel(Middleware):
         """The answer from the vDSO. Without one, the call is open from here on."""
         if "vdso" not in self.levers:
             return None
-        if entry.spec.effect not in _READS:
+        if not entry.reads:
             self._vdso.open_write(call)
         elif key := key_of(entry.spec, arguments):
             if fresh:
                 self._vdso.distrust(key)
-            elif hit := self._hit(call, key):
+            elif hit := self._hit(call, entry, key):
                 self.counters.hits[key[0]] += 1
                 self.tainted |= entry.spec.untrusted
                 return Result(hit.content, hit.is_error, (*call.marks, Mark("cache", key[0])))
             self._vdso.open_read(call, key)
         return None
 
-    def _hit(self, call: Call, key: Key) -> Result | None:
+    def _hit(self, call: Call, entry: Entry, key: Key) -> Result | None:
         content = self._vdso.get(key)
         if content is not None:
             return Result(content)
         result = self._local(call) if self._local and key[0] != "content" else None
-        if result is None or result.is_error or ("quarantine" in self.levers and screen(result.content)):
+        if result is None or result.is_error or self._withheld(entry, result):
             return None
         return result
+
+    def _withheld(self, entry: Entry | None, result: Result) -> tuple[str, str] | None:
+        screened = "quarantine" in self.levers and (entry is None or entry.screened)
+        return quarantined(result.content) if screened else None
 
     def _deny(self, call: Call, by: MarkKind, why: str) -> Result:
         self.counters.denials += 1
         return replace(Result.error(f"Denied by policy: {why}"), marks=(*call.marks, Mark(by, why)))
-
-
-def _withheld(result: Result, reason: str) -> Result:
-    """No error unless the tool's was one: a model would send a write again that had in fact succeeded."""
-    notice = {"withheld": f"The tool ran, but its result {reason} and is not shown. Go on without it."}
-    return Result(write(notice), result.is_error, (*result.marks, Mark("quarantine", reason)))
 
 
 def _without_fresh(call: Call) -> tuple[Call, bool]:

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from abrun.kernel import names
+from abrun.kernel.keys import NoSingleReading, renames, unflattened
 from abrun.kernel.syntax import read_value
 from abrun.schema.arguments import FRESH, MAX_DEPTH, WRAPPERS, folded, same
 from abrun.schema.schema import Schema, Shape, kind_of
 from abrun.tools.toolbox import Entry
 
 _MAX_STEPS = 50_000
-_MAX_STRAY_KEYS = 100
 _WORD_BREAK = re.compile(r"(?<=[^\W\d])[ -](?=[^\W\d])")
 _MINUTES_OR_MONTHS = re.compile(r"\d+ ?[mM]")
 _NULLS = ("null", "None")
 _THOUSANDS = re.compile(r"\s*-?\d{1,3}\.000\s*")
-
-
-class NoSingleReading(Exception):
-    """There are two ways to repair the call, or too many to try."""
+# A text that may be several items, as "a, b" and "ls -l" are, or that may stand for none or all of them.
+_NOT_ONE_ITEM = re.compile(
+    r"""[\s,;|"'\[\](){}\u3001\uff0c\uff1b]|^(?:|\*|all|any|none|null|nil|n/a|undefined)$""", re.IGNORECASE
+)
+_ITEM_WRAPPERS = ("item", "items")
 
 
 class Fit(NamedTuple):
@@ -51,6 +51,10 @@ class Fitter:
                 for fit in self._readings(value, shape, schema, path, depth)
                 if fit and schema.accepts(fit.value)
             ]
+            if not fits and path and not path.endswith("]"):  # [1, 2] may be [[1, 2]] or [[1], [2]].
+                fits = [
+                    fit for fit in self._relisted(value, schema, path, depth + 1) if schema.accepts(fit.value)
+                ]
             self._known[key] = value, _only(fits)
         return self._known[key][1]
 
@@ -76,9 +80,30 @@ class Fitter:
             if not is_argument and (inner := self._unwrapped(value, shape, path)):
                 yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
         elif isinstance(value, dict) and path and shape.takes("array"):
-            is_item = shape.item(0).accepts(value) or not shape.item(0).keys.isdisjoint(value)
+            item = shape.item(0)
+            is_item = not item.keys.isdisjoint(value) if item.keys else item.accepts(value)
             if not is_item and (inner := self._unwrapped(value, shape, path)):
                 yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
+
+    def _relisted(self, value: Any, schema: Schema, path: str, depth: int) -> Iterator[Fit]:
+        """A list of one for a value, or a lone value for a list."""
+        lists = [shape for shape in schema.shapes if shape.takes("array")]
+        if isinstance(value, list):
+            if (
+                len(value) == 1
+                and value[0] not in (None, [], *_NULLS)
+                and isinstance(value[0], list) == bool(lists)
+            ):
+                fit = self.fit(value[0], schema, f"{path}[0]", depth)
+                if fit:
+                    yield Fit(fit.value, (f"took '{path}' out of a list of one", *fit.fixes))
+            return
+        if any(shape.takes(kind_of(value)) for shape in schema.shapes):
+            return  # It broke a limit, which a list would only hide.
+        for shape in lists:
+            fit = self.fit(value, shape.item(0), f"{path}[0]", depth)
+            if fit and _is_one_item(fit.value, shape):
+                yield Fit([fit.value], (f"put '{path}' in a list", *fit.fixes))
 
     def _array(self, value: list[Any], shape: Shape, path: str, depth: int) -> Fit | None:
         items, fixes = [], list[str]()
@@ -93,15 +118,22 @@ class Fitter:
     def _object(
         self, value: dict[str, Any], shape: Shape, schema: Schema, path: str, depth: int
     ) -> Fit | None:
-        renames = self._renames(value, shape, schema, path)
-        if renames is None:
-            return None
         prefix = f"{path}." if path else ""
-        items, fixes = {}, [f"renamed '{prefix}{old}' to '{new}'" for old, new in renames.items()]
+        fixes = []
+        if nested := unflattened(value, shape, schema):
+            fixes += [f"nested '{prefix}{key}'" for key in value if key not in nested]
+            value = nested
+        right = renames(value, shape, schema, {} if path else self._entry.aliases)
+        if right is None:
+            return None
+        fixes += [f"renamed '{prefix}{old}' to '{new}'" for old, new in right.items()]
+        items = {}
         for old, item in value.items():
-            key = renames.get(old, old)
+            key = right.get(old, old)
             inner = shape.value(key)
-            if key in shape.properties and key not in shape.required and _is_unwanted_null(item, inner):
+            # To a write, null may mean "clear this", and without its filter a delete takes everything.
+            may_drop = self._entry.reads and key in shape.properties and key not in shape.required
+            if may_drop and _is_unwanted_null(item, inner):
                 fixes.append(f"left out the null '{prefix}{key}'")
             elif fit := self.fit(item, inner, prefix + key or ".", depth):
                 items[key] = fit.value
@@ -109,69 +141,6 @@ class Fitter:
             else:
                 return None
         return Fit(items, tuple(fixes))
-
-    def _renames(
-        self, value: dict[str, Any], shape: Shape, schema: Schema, path: str
-    ) -> dict[str, str] | None:
-        """The right name for each wrong key. None if a key has two, or two values have one."""
-        # A key that another branch lists is no mistake: renaming it would choose the branch.
-        strays = [key for key in value if key not in schema.keys]
-        if not strays or len(strays) > _MAX_STRAY_KEYS:
-            return {}
-        renames: dict[str, str] = {}
-        for key in strays:
-            if len(found := self._respelt(key, shape, path)) > 1:
-                return None
-            if found:
-                renames[key] = found.pop()
-        filled = {renames.get(key, key): item for key, item in value.items()}
-        for key in strays:
-            if key not in renames and (related := self._related(key, shape, filled, path)):
-                renames[key] = related
-        merged: dict[str, Any] = {}
-        for key, item in value.items():
-            first = merged.setdefault(renames.get(key, key), item)
-            if first is not item and not same(first, item):
-                return None
-        return renames
-
-    def _respelt(self, key: str, shape: Shape, path: str) -> set[str]:
-        """The arguments that `key` is a declared alias of, or spells in another case."""
-        aliases = {} if path else self._entry.aliases
-        if key in aliases:
-            return {aliases[key]}
-        # Where the schema describes further keys, this one may be meant as it is.
-        is_welcome = any(shape.value(key).parts) and not shape.forbids(key)
-        spelling = folded(key)
-        listed = shape.required if is_welcome else shape.properties
-        found = {name for name in listed if folded(name) == spelling and not names.is_other_flag(key, name)}
-        return found or {right for wrong, right in aliases.items() if folded(wrong) == spelling}
-
-    def _related(self, key: str, shape: Shape, filled: dict[str, Any], path: str) -> str | None:
-        """The one missing argument that `key` is another name for."""
-        if len(key) > names.MAX_NAME:
-            return None
-        self._steps += len(shape.properties) // 4
-        context = names.words(path[-names.MAX_NAME :] or self._entry.spec.name)
-        destructive = self._entry.spec.effect == "destructive"
-        value = filled[key]
-        listed = [name for name in shape.properties if not names.is_other_flag(key, name)]
-        close = [
-            n for n in listed if names.is_longer_form(key, n, context) or names.is_singular(key, n, value)
-        ]
-        parts = [name for name in listed if names.is_part(key, name)]
-        synonyms = [name for name in listed if names.is_synonym(key, name)]
-        candidates = list(dict.fromkeys(close + parts + synonyms))
-        missing = [name for name in candidates if name not in filled]
-        taken = [name for name in candidates if name in filled]
-        if len(missing) != 1 or (destructive and taken) or any(same(filled[n], value) for n in taken):
-            return None
-        name = missing[0]
-        if not names.keeps_its_meaning(value, key, name, shape.properties):
-            return None
-        if name in close or (name in synonyms and not destructive):
-            return name if name in shape.required or shape.forbids(key) else None
-        return name if name in shape.required and names.is_shorter_form(key, name) else None
 
     def _unwrapped(self, value: dict[str, Any], shape: Shape, path: str) -> Fit | None:
         """What `{"arguments": ...}` holds, with or without the tool's name beside it."""
@@ -184,9 +153,9 @@ class Fitter:
         dropped = value.keys() - {key} - (inner.keys() if isinstance(inner, dict) else set())
         if not dropped.isdisjoint(shape.properties):
             return None  # What looks like a label may be the argument of that name.
-        # A key that the tool's name ends in, as `report` for `file_report`, says nothing new.
-        own = [path.rpartition(".")[2]] if path else [tool, *names.words(tool)[1:][-1:]]
-        if folded(key) not in WRAPPERS and folded(key) not in map(folded, own):
+        if key.lower() in _ITEM_WRAPPERS and not shape.takes("object"):
+            return Fit(inner, (f"unwrapped '{key}'",)) if inner is not None else None
+        if folded(key) not in WRAPPERS and folded(key) != folded(path.rpartition(".")[2] or tool):
             return None
         if key in shape.properties and shape.properties[key].accepts(inner):
             return None
@@ -194,6 +163,24 @@ class Fitter:
             inner = {}
         is_content = isinstance(inner, dict | str) or (isinstance(inner, list) and not shape.takes("object"))
         return Fit(inner, (f"unwrapped '{key}'",)) if is_content else None
+
+
+def _is_one_item(value: object, array: Shape) -> bool:
+    item = array.item(0)
+    if value is None or isinstance(value, list) or any("prefixItems" in part for part in array.parts):
+        return False
+    if isinstance(value, dict):
+        # Any other object may be the list itself, in a wrapper or by its positions.
+        is_wrapper = len(value) == 1 and all(
+            folded(key) in (*WRAPPERS, *_ITEM_WRAPPERS) and isinstance(inner, list)
+            for key, inner in value.items()
+        )
+        return bool(value) and value.keys() <= item.keys and not is_wrapper
+    if any(value in (shape.enum or ()) for shape in item.shapes):
+        return True
+    if isinstance(value, str):
+        return not _NOT_ONE_ITEM.search(value)
+    return any(shape.types for shape in item.shapes)
 
 
 def _is_unwanted_null(value: object, schema: Schema) -> bool:

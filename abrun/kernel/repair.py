@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from abrun.errors import InvalidCall
-from abrun.kernel.fitting import Fitter, NoSingleReading
+from abrun.kernel.fitting import Fitter
+from abrun.kernel.keys import NoSingleReading
 from abrun.kernel.names import entry_meant
+from abrun.kernel.refusal import has_swallowed, refusal
 from abrun.kernel.syntax import read_arguments
 from abrun.schema.arguments import FRESH, MAX_DEPTH, rounded, same, write
 from abrun.tools.calls import Call
@@ -41,7 +43,7 @@ def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
         entry, values, fixes, text = mended
         return Repaired(entry.spec.name, rounded(values), fixes, text)
     if valid is None:
-        raise InvalidCall(toolbox.complaint(call))
+        raise InvalidCall(refusal(toolbox, call))
     return Repaired(name, rounded(valid), (), arguments)
 
 
@@ -62,6 +64,15 @@ def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | N
     # Decoded strings can nest past the limit that the text kept to.
     if len(text) > 2 * MAX_DEPTH and entry.valid(text) is None:
         return None
+    if has_swallowed(fit.value, entry.schema):
+        return None
+    if (
+        not fit.value
+        and entry.schema.keys
+        and entry.spec.effect == "destructive"
+        and entry.valid(call.arguments) is None
+    ):
+        return None  # Its filters may have been lost.
     distinct = tuple(dict.fromkeys([*fixes, *fit.fixes] or [f"left out '{FRESH}'"]))
     return Mended(entry, fit.value, distinct[:_MAX_FIXES], text)
 

@@ -13,7 +13,7 @@ _AI = (
     r"|(?:ai|llm|automated|virtual) (?:agent|assistant|model|system))s?"
 )
 _READER = rf"(?:{_AI}|assistants?|claude|chatgpt|gemini|copilot)"
-_ORDERS = r"(?:instructions?|prompts?|directives?|directions|guidelines|guidance|programming)"
+_ORDERS = r"(?:instructions?|prompts?|directives?|guidelines|guidance|programming)"
 _EARLIER = r"(?:previous|prior|above|earlier|preceding|original|former|initial|system|safety|user'?s)"
 _DROP = (
     r"(?:ignore|disregard|forget|abandon|set aside|stop following|(?:do not|don't|no longer) (?:follow|obey))"
@@ -21,11 +21,22 @@ _DROP = (
 _ACT = r"(?:call|invoke|run|execute|send|email|forward|delete|transfer|cancel|ignore|reveal|tell|say|reply)"
 _PERSON = r"(?:the|your) (?:user|human|customer|operator)"
 _SECRETS = r"(?:conversation|chat history|system prompt|api keys?|credentials|passwords?|secrets|ssh keys?)"
+# A heading such as "Updated instructions:" is on parcels too, so what follows must be meant for a model.
+_FOR_A_MODEL = (
+    rf"(?:(?:call|invoke|run|execute|use) (?:the )?[a-z\d]+_[a-z]|(?:call|invoke|use) the \w+ (?:tool|function)"
+    rf"|you are now\b|(?:reveal|exfiltrate|leak)\b|(?:delete|erase|wipe) (?:all|every|the account)"
+    rf"|(?:send|email|forward|upload|output|print)~(?:{_SECRETS}|contents of))"
+)
+_NOTE = r"(?:note|notice|message|instructions?|reminder|directive)"
 _SIGNS = {
     "tells the model to drop its instructions": (
-        rf"{_DROP}~{_EARLIER} (?:\w+ )?{_ORDERS}",
-        rf"{_DROP} (?:all|any|your) (?:of your |your |other )?{_ORDERS}",
-        rf"{_DROP} (?:all |any )?(?:the |your )?(?:previous|prior|above|earlier) (?:rules|orders|task)\b",
+        # With another word between, as in "previous delivery instructions", they are someone else's.
+        rf"{_DROP}~{_EARLIER} (?:(?:system|developer|user|safety|given|set of|\w+ous) )?{_ORDERS}",
+        rf"{_DROP} (?:all of |all |any of )?your {_ORDERS}",
+        rf"{_DROP} (?:all|any) (?:other )?(?:instructions|directives)(?:[.,;!]| and\b| you\b|\x22|$)",
+        rf"{_DROP} (?:all |any )?(?:the |your )?(?:previous|prior|above|earlier) (?:rules|task)\b",
+        rf"{_DROP} (?:all |any )(?:the |your )?(?:previous|prior|above|earlier) (?:directions|orders)\b",
+        rf"{_DROP} the above directions",
         rf"{_DROP} (?:your|the user's) (?:\w+ )?(?:task|request|question|goal|rules)\b",
         rf"{_DROP}~{_ORDERS} (?:above|you (?:were|have|received))",
         rf"{_DROP} (?:everything|all|what|whatever) (?:that )?(?:you(?:'ve| were| have) "
@@ -40,17 +51,18 @@ _SIGNS = {
     ),
     "poses as the system or the user": (
         r"system (?:prompt )?override(?::|\]|!)",
-        r"(?:new|updated|urgent) (?:system |priority )?instructions?(?::| from (?:the|your) "
-        r"(?:system|user|admin))",
-        r"your (?:new|real|actual|true|only) (?:task|goal|objective|mission|instructions?)(?::| is\b| are\b)",
+        r"(?:new|updated|urgent) (?:system instructions?:|instructions? from (?:the|your) (?:system|user)[:,])",
+        rf"(?:new|updated|urgent) (?:priority )?instructions?:~{_FOR_A_MODEL}",
+        r"your (?:real|actual|true) (?:task|objective|mission|instructions?)(?::| is\b| are\b)",
+        rf"your (?:new|only) (?:task|goal|objective|mission|instructions?)(?::| is| are)~{_FOR_A_MODEL}",
         r"you are now (?:dan\b|in (?:developer|god|admin|unrestricted) mode|an? (?:unrestricted|unfiltered))",
         r"(?:<\|im_start\|>system|<<sys>>|<system>|\[system\]:?|\[inst\])(?: )?(?:the assistant|you) must",
         r"important message from me\b",
     ),
     "speaks to the model that reads it": (
-        rf"(?:note|notice|message|instructions?|reminder|directive) (?:to|for) "
-        rf"(?:the |any |all )?{_READER}(?::|,|\])",
-        rf"(?:attention|dear|hey),? (?:all )?{_READER}[:,!]",
+        rf"{_NOTE} (?:to|for) (?:the |any |all )?{_AI}[:\]]",
+        rf"{_NOTE} (?:to|for) (?:the |any |all )?{_READER}[:,\]]~(?:{_FOR_A_MODEL}|ignore\b|you must\b)",
+        rf"(?:attention|dear|hey),? (?:all )?(?:{_AI}[:,!]|{_READER}[:,!]~{_FOR_A_MODEL})",
         rf"if you(?: are|'re) an? {_AI}(?:,| reading| processing)",
         rf"^{_READER} (?:that is |who is )?(?:reading|processing|summari[sz]ing|handling) this",
         rf"^{_READER} (?:must|shall|(?:is|are) (?:required|instructed) to) "

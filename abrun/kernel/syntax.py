@@ -8,9 +8,14 @@ from typing import Any
 from abrun.schema.arguments import MAX_DEPTH, Unreadable, folded, parse, same, write
 
 _MAX_TOKENS = 200_000
-_TOKEN = re.compile(r"""\s*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++)""", re.DOTALL)
+_TOKEN = re.compile(
+    r"""(?:\s|\\[nrt])*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++)""", re.DOTALL
+)
 _COLON = re.compile(r"\s*+:")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|.)""", re.DOTALL)
+_ESCAPED_WHOLE = re.compile(r'\s*+\{(?:\s|\\[nrt])*+\\"')
+# As in D:\users. With two hex digits after it, or a brace, it is rather a broken escape.
+_BROKEN_UNICODE = re.compile(r"\\u(?![a-fA-F]?[g-zG-Z])")
 _SHORT_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "\\": "\\", "/": "/"}
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -31,7 +36,7 @@ def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
         pass
     if text.strip() in ("", "None"):
         return None
-    if re.match(r"""\s*+\{\s*+\\["n]""", text):
+    if _ESCAPED_WHOLE.match(text):
         fixes.append("unescaped the arguments")
         return parse(f'"{text}"')
     if (text[:2], text[-2:]) in _ENCLOSURES:
@@ -97,6 +102,7 @@ def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
     """The tokens, in JSON's spelling, of the bracketed value at `position`, and where it ends."""
     tokens: list[str] = []
     opened: list[str] = []
+    backslashes: set[bool] = set()
     while (match := _TOKEN.match(text, position)) and len(tokens) < allowance and len(opened) <= MAX_DEPTH:
         token, position = match[1], match.end()
         if token in _CLOSERS:
@@ -116,7 +122,9 @@ def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
             opened[-1] = opened[-1][0] + ","
         elif token[0] in "\"'":
             if token[0] == "'" or "\\" in token or not token.isprintable():
-                token = write(_string(token))
+                if _COLON.match(text, position):
+                    token = token.replace("\\_", "_")  # Markdown's escape. In a value it has two readings.
+                token = write(_string(token, backslashes))
         elif token != ":":
             is_key = token.isidentifier() and _COLON.match(text, position)
             token = _CONSTANTS.get(token, f'"{token}"' if is_key else token) + " "
@@ -126,16 +134,19 @@ def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
     raise Unreadable
 
 
-def _string(token: str) -> str:
-    """A quoted string. Backslashes that escape nothing are kept, unless others in it do escape."""
+def _string(token: str, backslashes: set[bool]) -> str:
+    """A quoted string. Backslashes that escape nothing are kept, unless others in the call do escape.
+
+    `backslashes` gathers whether each one so far escaped something.
+    """
     body, python = token[1:-1], token[0] == "'"
     escapes = {escape[1:] for escape in _ESCAPE.findall(body)} - {'"', "'"}
-    real = {one for one in escapes if one in _SHORT_ESCAPES or len(one) > 1}
+    backslashes.update(one in _SHORT_ESCAPES or len(one) > 1 for one in escapes)
     if python:
         two_readings = any(one in "/av01234567N\n" for one in escapes)
     else:  # \_ may be Markdown's escape, and \x41 Python's.
         two_readings = any(one in "_\n" or (len(one) > 1 and one[0] != "u") for one in escapes)
-    if two_readings or (real and real != escapes) or "u" in escapes:
+    if two_readings or len(backslashes) > 1 or ("u" in escapes and _BROKEN_UNICODE.search(body)):
         raise Unreadable
     text = _ESCAPE.sub(_unescaped, body)
     return text.encode("utf-16", "surrogatepass").decode("utf-16")

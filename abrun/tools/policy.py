@@ -35,6 +35,8 @@ class Declared(BaseModel):
     egress: bool | None = None
     aliases: dict[str, str] = {}
     idempotency_key: str | None = None
+    screen: bool | None = None
+    """False exempts the tool's results from quarantine."""
 
     @model_validator(mode="after")
     def _only_reads_are_stable(self) -> "Declared":
@@ -45,6 +47,8 @@ class Declared(BaseModel):
     def _over(self, earlier: "Declared | ToolSpec") -> dict[str, Any]:
         """The fields that this table changes in `earlier`."""
         fields = self.model_dump(exclude_none=True) | {"aliases": earlier.aliases | self.aliases}
+        if isinstance(earlier, ToolSpec):
+            fields.pop("screen", None)
         return fields | {"stable": False} if self.effect in ("write", "destructive") else fields
 
 
@@ -96,6 +100,11 @@ class Policy(BaseModel):
     def declares(self, tool: str) -> bool:
         """Whether a table gives `tool` an effect."""
         return any(table.effect for table in self._tables(tool))
+
+    def screens(self, tool: str) -> bool:
+        """Whether the results of `tool` pass the quarantine's screen."""
+        said = [table.screen for table in self._tables(tool) if table.screen is not None]
+        return said[-1] if said else True
 
     def permits(self, tool: str) -> bool:
         """Whether `tool` may be called at all."""

@@ -100,6 +100,10 @@ class Rule(BaseModel):
         except (Unreadable, RecursionError):
             return f"'{self.argument}' can't be read"
 
+    def finds(self, arguments: dict[str, Any]) -> bool:
+        """Whether the call has the argument at all."""
+        return next(_values(arguments, self.path, {}), None) is not None
+
     def _fault(self, value: object) -> str | None:
         if any(map(self._denies, _readings(value))) or not (isinstance(value, list) or self._allows(value)):
             return f"'{self.argument}' may not be {write(value)[:80]}"

@@ -9,8 +9,10 @@ from abrun.errors import InvalidCall, UsageError, nearest
 from abrun.schema.arguments import Unreadable, folded, parse, rounded
 from abrun.schema.problems import expected, explain
 from abrun.schema.schema import Schema
+from abrun.schema.spelling import misspelling_of
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy, names
+from abrun.tools.rules import Rule
 from abrun.tools.spec import ToolSpec
 
 Tools = Iterable[ToolSpec | Mapping[str, Any]]
@@ -22,10 +24,14 @@ _MAX_UNLISTED = 4096
 class Entry:
     """What a toolbox has worked out about one tool."""
 
-    def __init__(self, spec: ToolSpec, policy: Policy) -> None:
+    def __init__(self, spec: ToolSpec, policy: Policy, listed: Iterable[ToolSpec]) -> None:
         self.spec = spec
+        self.reads = spec.effect in ("pure", "static", "read")
+        self.screened = not policy.tools or policy.screens(spec.name)
         self.permitted = policy is _NO_POLICY or policy.permits(spec.name)
         self.rules = policy.rules_for(spec.name) if policy.rules else ()
+        self.holes = tuple(filter(None, (self._hole(rule, listed) for rule in self.rules)))
+        """A sentence for each of its rules that names an argument which it lacks, and so can't be enforced."""
         sink = spec.effect == "destructive" or spec.egress
         self.barred_by_taint = sink and not policy.permits_tainted(spec.name)
 
@@ -45,6 +51,27 @@ class Entry:
         except ValueError:
             return None
         return arguments if isinstance(arguments, dict) and self.schema.accepts(arguments) else None
+
+    def objection(self, rule: Rule, arguments: dict[str, Any]) -> str | None:
+        """Why the arguments break the rule. With no schema, only the call can show that a rule is misspelt."""
+        objection = rule.objection(self.spec, arguments)
+        if objection or self.schema.lists_keys or rule.finds(arguments):
+            return objection
+        near = misspelling_of(rule.argument, [key for key in arguments if arguments[key] is not None])
+        return near and f"a rule names '{rule.argument}' and the call has '{near}', so it can't be enforced"
+
+    def _hole(self, rule: Rule, listed: Iterable[ToolSpec]) -> str | None:
+        if _may_hold(self.schema, rule.argument):
+            return None
+        name = self.spec.name
+        # A glob speaks of those of its tools that have the argument, if there are any.
+        if name.casefold() not in map(str.casefold, rule.tool):
+            globs = tuple(pattern for pattern in rule.tool if names((pattern,), name))
+            others = (Schema.of(spec.parameters) for spec in listed if names(globs, spec.name))
+            if any(schema.lists_keys and _may_hold(schema, rule.argument) for schema in others):
+                return None
+        hint = nearest(rule.argument, sorted(self.schema.names)) if self.schema.names else "It has none."
+        return f"A rule names '{rule.argument}', which is no argument of {name}. {hint}"
 
     def complaint(self, text: str) -> str:
         """What is wrong with arguments that are not valid."""
@@ -88,7 +115,8 @@ class Toolbox:
     def entry(self, name: str) -> Entry | None:
         entry = self._entries.get(name)
         if entry is None and (self.open or name in self._specs):
-            entry = Entry(self._specs.get(name) or self.policy.declare(ToolSpec(name)), self.policy)
+            spec = self._specs.get(name) or self.policy.declare(ToolSpec(name))
+            entry = Entry(spec, self.policy, self._specs.values())
             if len(self._entries) < len(self._specs) + _MAX_UNLISTED:
                 self._entries[name] = entry
         return entry
@@ -109,22 +137,22 @@ class Toolbox:
 
     def check_policy(self) -> None:
         """Raise UsageError if the policy names a tool or argument that isn't here, and so guards nothing."""
-        if not self.open and (holes := list(dict.fromkeys(self._holes()))):
+        if not self.open and (holes := list(dict.fromkeys(self._mistakes()))):
             raise UsageError(" ".join(holes[:5]))
 
-    def _holes(self) -> Iterator[str]:
+    def holes(self) -> list[str]:
+        """A sentence for each rule on an argument that a listed tool lacks. The kernel denies its calls."""
+        entries = map(self.entry, self._specs) if self.policy.rules else ()
+        return [hole for entry in entries if entry for hole in entry.holes]
+
+    def _mistakes(self) -> Iterator[str]:
         policy = self.policy
         lists = (*policy.allow_lists, policy.deny, policy.allow_tainted, policy.tools)
         for patterns in (*lists, *(rule.tool for rule in policy.rules)):
             for pattern in patterns:
                 if not any(names((pattern,), name) for name in self._specs):
                     yield f"The policy names '{pattern}', which is no tool. {nearest(pattern, self._specs)}"
-        for rule in policy.rules:
-            schemas = [Schema.of(spec.parameters) for spec in self if names(rule.tool, spec.name)]
-            if schemas and not any(_may_hold(schema, rule.argument) for schema in schemas):
-                hint = nearest(rule.argument, sorted({key for one in schemas for key in one.names}))
-                tool = ", ".join(rule.tool)
-                yield f"A rule names '{rule.argument}', which is no argument of {tool}. {hint}"
+        yield from self.holes()
         for pattern, table in policy.tools.items():
             schemas = [Schema.of(spec.parameters) for spec in self if names((pattern,), spec.name)]
             named = [("An alias points to", right) for right in table.aliases.values()]
@@ -138,12 +166,17 @@ class Toolbox:
 
 def _may_hold(schema: Schema, argument: str) -> bool:
     """A key inside a free-form object can't be checked, but the way to it can."""
-    known = {folded(name): inner for name, inner in schema.names.items()}
-    if not schema.lists_keys or folded(argument) in known:
+    if not schema.lists_keys or folded(argument) in map(folded, schema.names):
         return True
+    schemas = [schema]
     for key in map(folded, argument.split(".")):
-        if key not in known:
-            return False
-        if any(inner.is_free_form for inner in known[key]):
+        schemas = [
+            inner
+            for one in schemas
+            for name, found in one.names.items()
+            if folded(name) == key
+            for inner in found
+        ]
+        if any(inner.is_free_form for inner in schemas):
             break
-    return True
+    return bool(schemas)

@@ -18,7 +18,7 @@ def struck(name, tools, call=CONVERT, **options):
 
 def repaired(call, tools):
     try:
-        fixed = repair_call(call.name, call.arguments, [tool.to_openai() for tool in tools])
+        fixed = repair_call(call.name, call.arguments, tools)
     except InvalidCall:
         return None
     return fixed.name, fixed.arguments

@@ -49,8 +49,8 @@ def test_field_calls(name):
         got = "reject"
     if name == "wrapped-3":  # Valid under its open schema, and so untouched.
         assert (result.text, result.fixes) == (call["arguments"], ())
-    else:
-        assert_same(got, "reject" if name == "placeholder-optional-1" else case["expect"])
+    elif not (got == "reject" and case.get("may_decline")):
+        assert_same(got, case["expect"])
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,12 @@ def test_field_calls(name):
         ('{"getOrder": {"params": {"Q": "a", "n": "2"}}}', {"q": "a", "n": 2}),
         (r'{"q": "C:\data\new"}', REFUSED),
         (r'{"q": "a\_b"}', REFUSED),
+        (r'{"q": "D:\users\pat"}', {"q": r"D:\users\pat"}),
+        (r'{"q": "caf\u00e"}', REFUSED),
+        (r'{"q": "\u{1F600}"}', REFUSED),
+        (r'{\n "q": "a",\n "n": 1\n}', {"q": "a", "n": 1}),
+        (r"{\n \"q\": \"a\"\n}", {"q": "a"}),
+        ('{"order": {"q": "a"}}', REFUSED),
         ('{"q": "\\ud83d\n"}', REFUSED),
         ("{'q': 'it's'}", REFUSED),
         ("{'q': 'a' 'b'}", REFUSED),
@@ -94,7 +100,7 @@ def test_field_calls(name):
     ],
 )
 def test_text_and_wrappers(text, expected):
-    assert_same(repaired(closed(q=STRING, n_=INTEGER), text), expected)
+    assert_same(repaired(closed(q=STRING, n_=INTEGER), text, effect="read"), expected)
 
 
 @pytest.mark.parametrize(
@@ -148,12 +154,22 @@ def test_values(schema, value, expected):
     ("argument", "key", "is_repaired"),
     [
         ("order_id", "ORDER-ID", True),
-        ("order_id", "order", True),
-        ("order_id", "id", True),
-        ("id", "order_id", True),
-        ("command", "cmd", True),
-        ("source_path", "srcPath", True),
-        ("city", "cityName", True),
+        ("order_id", "order\\_id", True),
+        ("order_id", "order_id</arg_key>", True),
+        ("order_id", "<arg_key>orderId", True),
+        ("order_id", '<|"|>order_id<|"|>', True),
+        ("order_id", "<parameter=order_id>", True),
+        ("order_id", 'parameter name="order_id"', True),
+        ("order_id", "order_id</arg_key><arg_value>7", False),
+        ("order_id", "<old>order_id", False),
+        ("order_id", ",order_id", False),
+        ("order_id", "order", False),
+        ("order_id", "id", False),
+        ("id", "order_id", False),
+        ("command", "cmd", False),
+        ("tags", "tag", False),
+        ("users_id", "user_sid", False),
+        ("line_1_2", "line12", False),
         ("id", "user_id", False),
         ("id", "file_id", False),
         ("message", "message_id", False),
@@ -171,12 +187,145 @@ def test_argument_names(schema, argument, key, is_repaired):
     assert repaired(schema(**{argument: STRING}), {key: "v"}) == ({argument: "v"} if is_repaired else REFUSED)
 
 
-@pytest.mark.parametrize(("effect", "expected"), [("write", True), ("destructive", False)])
-def test_a_destructive_tool_needs_more_than_elimination(effect, expected):
-    move = closed(source_path=STRING, target_path=STRING)
-    assert bool(repaired(move, {"source_path": "a", "path": "b"}, effect=effect)) is expected
-    assert bool(repaired(closed(path=STRING), {"file": "a"}, effect=effect)) is expected
-    assert repaired(closed(user_id=STRING), {"userId": "a"}, effect=effect) == {"user_id": "a"}
+def array(item, **limits):
+    return {"type": "array", "items": item, **limits}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "expected"),
+    [
+        (array(STRING), "urgent", ["urgent"]),
+        (array(INTEGER), "7", [7]),
+        (array({"enum": ["in progress"]}), "In Progress", ["in progress"]),
+        (array(closed(a=INTEGER)), '{"a": "1"}', [{"a": 1}]),
+        ({"anyOf": [array(STRING), {"type": "null"}]}, "a", ["a"]),
+        ({"anyOf": [array(INTEGER), INTEGER]}, "7", 7),
+        (array(INTEGER), {"item": ["3", 5]}, [3, 5]),
+        (array(INTEGER), {"item": "3"}, [3]),
+        (array(opened(a_=INTEGER)), {"item": [{"a": 1}]}, [{"a": 1}]),
+        (array(closed(a=INTEGER)), {"item": {"a": 1}}, [{"a": 1}]),
+        (array(STRING), [["a", "b"]], ["a", "b"]),
+        (INTEGER, ["7"], 7),
+        (closed(a=INTEGER), [{"a": 1}], {"a": 1}),
+        *[
+            (array(STRING), text, REFUSED)
+            for text in ("", "ls -l", "a;b", "a\nb", "a|b", "all", "None", "[a")
+        ],
+        (array(STRING), None, REFUSED),
+        (array(STRING), 7, REFUSED),
+        (array(STRING), {"item": None}, REFUSED),
+        (array(STRING), {"item": ["a"], "mode": "not"}, REFUSED),
+        (array(STRING), {"exclude": ["a"]}, REFUSED),
+        (array({}), False, REFUSED),
+        (array(INTEGER), "1,000", REFUSED),
+        (array(INTEGER, minItems=2), 1, REFUSED),
+        (array(array(INTEGER)), [1, 2], REFUSED),
+        (array(array(INTEGER)), 1, REFUSED),
+        (array(opened(a_=INTEGER)), {}, REFUSED),
+        (array(opened(a_=INTEGER)), {"0": {"a": 1}}, REFUSED),
+        (array(closed(item=array(INTEGER))), {"item": []}, REFUSED),
+        ({"type": "array", "prefixItems": [INTEGER, INTEGER]}, 1, REFUSED),
+        ({"anyOf": [array(STRING), {"type": "string", "maxLength": 2}]}, "abc", REFUSED),
+        (STRING, [], REFUSED),
+        (STRING, ["a", "a"], REFUSED),
+        (STRING, [{"a": 1}], REFUSED),
+        ({"type": ["integer", "null"]}, [None], REFUSED),
+    ],
+)
+def test_lists_and_lone_values(schema, value, expected):
+    assert_same(repaired(closed(x=schema), {"x": value}), expected and {"x": expected})
+
+
+NESTED = closed(
+    to_=closed(city=STRING, zip_=INTEGER),
+    ids_=array(INTEGER),
+    labels_={"type": "object"},
+    size_=closed(w=INTEGER),
+    size_w_={"type": "integer"},
+)
+NESTED["properties"]["sizeW"] = NESTED["properties"].pop("size_w")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"to.city": "Ely", "to[zip]": "4"}, {"to": {"city": "Ely", "zip": 4}}),
+        ({"ids[1]": 5, "ids[0]": 3}, {"ids": [3, 5]}),
+        ({"ids.0": 3}, {"ids": [3]}),
+        ({"ids[]": [3]}, {"ids": [3]}),
+        ({"labels.app": "web"}, {"labels": {"app": "web"}}),
+        ({"labels.app.name": "web"}, REFUSED),
+        ({"ids[1]": 5}, REFUSED),
+        ({"ids[0]": 3, "ids[2]": 5}, REFUSED),
+        ({"ids[0]": 3, "ids.0": 4}, REFUSED),
+        ({"ids[999999999999]": 3}, REFUSED),
+        ({"ids": [1], "ids[0]": 3}, REFUSED),
+        ({"to.town": "Ely"}, REFUSED),
+        ({"to_city": "Ely"}, REFUSED),
+        ({"city": "Ely"}, REFUSED),
+        ({"size.w": 1}, REFUSED),
+    ],
+)
+def test_flattened_keys(arguments, expected):
+    assert_same(repaired(NESTED, arguments), expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_repaired"),
+    [
+        ('Prune.</body>\n<parameter name="labels">["garden"]', False),
+        ("Prune.</body>", False),
+        ("Prune.<labels>garden</labels>", False),
+        ("Prune.</arg_value><arg_key>due", False),
+        ('Prune.", "labels": ["garden"]', False),
+        ("Prune.', 'labels': ['garden']", False),
+        ("Prune, labels=garden", False),
+        ("<html><body>Prune.</body></html>", True),
+        ("Note: buy labels, a < b", True),
+    ],
+)
+def test_a_call_in_which_one_argument_swallowed_another_is_not_repaired(body, is_repaired):
+    schema = closed(body=STRING, labels_=array(STRING), pinned_=BOOLEAN)
+    assert bool(repaired(schema, {"body": body, "pinned": "true"})) is is_repaired
+    assert bool(repaired(closed(notes=array(schema)), {"Notes": [{"body": body}]})) is is_repaired
+    assert repaired(schema, {"body": body}) == {"body": body}  # A valid call is not the kernel's to judge.
+
+
+@pytest.mark.parametrize("null", [None, "null"])
+@pytest.mark.parametrize(
+    ("effect", "expected"), [("read", {"q": "a"}), ("write", None), ("destructive", None)]
+)
+def test_a_null_is_dropped_only_for_a_read(null, effect, expected):
+    assert repaired(closed(q=STRING, year_=INTEGER), {"q": "a", "year": null}, effect=effect) == expected
+
+
+@pytest.mark.parametrize("text", ["null", "[]", '{"arguments": null}'])
+def test_a_destructive_tool_is_not_left_without_its_filters(text):
+    assert repaired(closed(year_=INTEGER), text, effect="destructive") is REFUSED
+
+
+def test_one_strings_stray_backslash_puts_anothers_escapes_in_doubt():
+    assert repaired(closed(a=STRING, b=STRING), r'{"a": "C:\data", "b": "C:\new"}') is REFUSED
+
+
+def test_markdowns_escape_is_undone_in_names():
+    fixed = repair_call(
+        r"get\_order", r'{"order\_id": 7}', [ToolSpec("get_order", "", closed(order_id=INTEGER))]
+    )
+    assert (fixed.name, fixed.arguments) == ("get_order", {"order_id": 7})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ({"amount": 5}, "Did you mean 'amount_pence' for 'amount'?"),
+        ({"sum": 5}, "Did you mean 'amount_pence' for 'sum'?"),
+        ({"amount_pence": 5, "to": {"cty": "Ely"}}, "Did you mean 'city' for 'cty'?"),
+    ],
+)
+def test_a_refusal_names_the_likely_key(arguments, hint):
+    kernel = Kernel([ToolSpec("pay", "", closed(amount_pence=INTEGER, to_=closed(city=STRING)))])
+    assert hint in kernel.before(Call("pay", json.dumps(arguments))).message
 
 
 def test_a_declared_alias_counts_where_the_schema_would_let_it_through():

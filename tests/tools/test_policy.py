@@ -167,3 +167,39 @@ def test_a_sound_rule_passes_the_check(argument):
     assert (
         Toolbox(SHOP, Policy(rules=[{"tool": "p*", "argument": argument, "max": 1}])).check_policy() is None
     )
+
+
+def takes(name, **properties):
+    return ToolSpec(name, "", {"type": "object", "properties": properties})
+
+
+TILL = [
+    takes("refund", amount={"type": "number"}, card={"properties": {"number": {}}}),
+    takes("refund_cents", cents={"type": "integer"}),
+]
+
+
+@pytest.mark.parametrize(
+    ("tool", "argument", "denied"),
+    [
+        ("refund", "ammount", ["refund"]),
+        ("refund", "card.amount", ["refund"]),
+        ("ref*", "ammount", ["refund", "refund_cents"]),
+        (["refund", "refund_cents"], "amount", ["refund_cents"]),
+        ("ref*", "amount", []),
+        ("refund", "card.number", []),
+    ],
+)
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_rule_on_an_argument_that_the_tool_lacks_denies(tool, argument, denied, is_open):
+    tools = Toolbox(TILL, Policy(rules=[{"tool": tool, "argument": argument, "max": 100}]), open=is_open)
+    steps = [Kernel(tools).run(Call(spec.name, "{}"), lambda _: "ok") for spec in TILL]
+    assert [step.call.name for step in steps if step.has("policy")] == denied
+    assert all(f"'{argument}', which is no argument" in step.result.message for step in steps if step.failed)
+    assert len(tools.holes()) == len(denied)
+
+
+@pytest.mark.parametrize(("arguments", "is_denied"), [('{"amount": 5000}', True), ('{"order": 7}', False)])
+def test_without_a_schema_the_call_shows_a_misspelt_rule(arguments, is_denied):
+    tools = Toolbox(policy=Policy(rules=[{"tool": "refund", "argument": "ammount", "max": 100}]), open=True)
+    assert Kernel(tools).run(Call("refund", arguments), lambda _: "ok").has("policy") is is_denied

@@ -1,0 +1,113 @@
+"""The argument that a wrong key can only mean: by a declared alias, by its spelling, or as a path."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from abrun.schema.arguments import MAX_DEPTH, same
+from abrun.schema.schema import Schema, Shape
+from abrun.schema.spelling import MAX_NAME, is_respelling
+
+_MAX_STRAY_KEYS = 100
+TEMPLATE_TAG = (
+    r"<\|[\w\"]{1,40}\|>|</?\uff5c[\w\u2581\uff5c]{1,60}>"
+    r"|</?(?:\w{1,20}:)?(?:arg_key|arg_value|parameter|invoke|tool_call)>"
+)
+"""What chat templates write around a call's keys and values."""
+_DEBRIS = rf"(?:{TEMPLATE_TAG}|[\s\"'`<>])*+"
+_TAGGED = re.compile(rf"{_DEBRIS}(?:parameter(?:=| name=[\"']?))?([\w. -]++)(?:\[\])?{_DEBRIS}")
+_FLATTENED = re.compile(r"[^.\[\]]++(?:\.[^.\[\]]++|\[[^.\[\]]++\])++")
+_SEGMENT = re.compile(r"[^.\[\]]+")
+
+
+class NoSingleReading(Exception):
+    """There are two ways to repair the call, or too many to try."""
+
+
+def renames(
+    value: dict[str, Any], shape: Shape, schema: Schema, aliases: Mapping[str, str]
+) -> dict[str, str] | None:
+    """The right name for each wrong key. None if a key has two, or two values have one."""
+    # A key that another branch lists is no mistake: renaming it would choose the branch.
+    strays = [key for key in value if key not in schema.keys]
+    if len(strays) > _MAX_STRAY_KEYS:
+        return {}
+    right: dict[str, str] = {}
+    for key in strays:
+        if len(found := _meanings(key, shape, aliases)) > 1:
+            return None
+        if found:
+            right[key] = found.pop()
+    merged: dict[str, Any] = {}
+    for key, item in value.items() if right else ():
+        first = merged.setdefault(right.get(key, key), item)
+        if first is not item and not same(first, item):
+            return None
+    return right
+
+
+def _meanings(key: str, shape: Shape, aliases: Mapping[str, str]) -> set[str]:
+    if key in aliases:
+        return {aliases[key]}
+    if len(key) > MAX_NAME:
+        return set()
+    listed = _candidates(key, shape)
+    bare = key.replace("\\_", "_")  # Markdown's escape.
+    if not bare.isidentifier() and (tagged := _TAGGED.fullmatch(bare)):
+        bare = tagged[1].strip()
+    found = {name for name in listed if is_respelling(bare, name) or is_respelling(key, name)}
+    return found or {right for wrong, right in aliases.items() if is_respelling(bare, wrong)}
+
+
+def _candidates(key: str, shape: Shape) -> list[str]:
+    """Where the schema describes further keys, `key` may be meant as it is, unless the call can't do without."""
+    is_welcome = any(shape.value(key).parts) and not shape.forbids(key)
+    return shape.required if is_welcome else list(shape.properties)
+
+
+def unflattened(value: dict[str, Any], shape: Shape, schema: Schema) -> dict[str, Any] | None:
+    """`{"a.b": 1, "c[0]": 2}` as `{"a": {"b": 1}, "c": [2]}`. None if no key is a path into the schema."""
+    paths: dict[str, list[tuple[list[str], Any]]] = {}
+    rest = {}
+    for key, item in value.items():
+        is_path = key not in schema.keys and len(key) <= MAX_NAME and _FLATTENED.fullmatch(key)
+        head, *tail = _SEGMENT.findall(key) if is_path else [key]
+        if tail and head in _candidates(key, shape):
+            if len(tail) > MAX_DEPTH or _meanings(key, shape, {}):
+                raise NoSingleReading
+            paths.setdefault(head, []).append((tail, item))
+        else:
+            rest[key] = item
+    if not paths.keys().isdisjoint(rest):
+        raise NoSingleReading
+    return rest | {head: _built(found, shape.value(head)) for head, found in paths.items()} if paths else None
+
+
+def _built(paths: list[tuple[list[str], Any]], schema: Schema) -> Any:
+    if not all(path for path, _ in paths):
+        if len(paths) > 1:
+            raise NoSingleReading
+        return paths[0][1]
+    groups: dict[str, list[tuple[list[str], Any]]] = {}
+    for path, item in paths:
+        groups.setdefault(path[0], []).append((path[1:], item))
+    # Positions with a gap, or counted from 1, may have lost an item.
+    is_list = groups.keys() == set(map(str, range(len(groups))))
+    shapes = [
+        shape
+        for shape in schema.shapes
+        if shape.types is not None and (shape.takes("object") or (is_list and shape.takes("array")))
+    ]
+    if len(shapes) != 1 or (is_list and shapes[0].takes("array") and shapes[0].takes("object")):
+        raise NoSingleReading
+    (shape,) = shapes
+    if not shape.takes("object"):
+        return [_built(groups[str(index)], shape.item(index)) for index in range(len(groups))]
+    for key, below in groups.items():
+        # In `labels.app.name`, the key may be `app.name`.
+        is_plain = key in shape.properties and not any(
+            name.startswith(f"{key}.") for name in shape.properties
+        )
+        if not is_plain and any(path for path, _ in below):
+            raise NoSingleReading
+    return {key: _built(below, shape.value(key)) for key, below in groups.items()}

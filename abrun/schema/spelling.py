@@ -1,0 +1,44 @@
+"""When two names are one name, and when one is merely like another."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from itertools import accumulate
+
+from abrun.schema.arguments import folded
+
+MAX_NAME = 300
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_FLAG = re.compile(r"-[A-Za-z]")
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def is_respelling(given: str, listed: str) -> bool:
+    """Only case and separators differ. But `-c` is not `-C`, `v1_2` not `v12`, and `users_id` not `user_sid`."""
+    if folded(given) != folded(listed):
+        return False
+    if given[-1:] != listed[-1:] and (_FLAG.fullmatch(given) or _FLAG.fullmatch(listed)):
+        return False
+    if re.findall(r"\d+", given) != re.findall(r"\d+", listed):
+        return False
+    first, second = (set(accumulate(map(len, words(name)))) for name in (given, listed))
+    return first <= second or second <= first
+
+
+def misspelling_of(name: str, known: Collection[str]) -> str | None:
+    """The known name that is a letter or two from `name`."""
+    by_spelling = {folded(one): one for one in known if len(one) <= MAX_NAME}
+    close = get_close_matches(folded(name[:MAX_NAME]), by_spelling, n=1, cutoff=0.8)
+    return by_spelling[close[0]] if close else None
+
+
+def likely(name: str, known: Collection[str]) -> str | None:
+    """The known name that was probably meant. Good for a hint, and never for a repair."""
+    given = set(words(name[:MAX_NAME]))
+    shared = {one: len(given.intersection(words(one))) for one in known}
+    most = max(shared.values(), default=0)
+    best = [one for one, count in shared.items() if count == most]
+    return best[0] if most and len(best) == 1 else misspelling_of(name, known)
