@@ -118,11 +118,12 @@ class Pipeline:
 
     async def drive(self, step: Step, call: Call, execute: Execute) -> Step:
         """A whole step, with all its attempts."""
-        return await self.complete(self.begin(step, call), execute)
+        return await self.resume(OpenStep(step, [], step.result), call, execute)
 
-    async def complete(self, opened: OpenStep, execute: Execute) -> Step:
-        """Run the tool for a step from `begin`, as often as middleware asks. Then earlier late writes land."""
+    async def resume(self, opened: OpenStep, call: Call, execute: Execute) -> Step:
+        """As `drive`, for a call that has passed the layers in `opened.passed`. Then earlier late writes land."""
         due, self._late = self._late, []
+        self._start(opened, call)
         while opened.answer is None and opened.step.ran:
             if wait := self._wait(opened):
                 import asyncio  # Slow to import, and a loop without it never gets here.
@@ -140,10 +141,7 @@ class Pipeline:
 
     def begin(self, step: Step, call: Call) -> OpenStep:
         """Take a call as far as its tool. If middleware answers it, the step comes back closed."""
-        opened = OpenStep(step, [], step.result)
-        if step.result is None and (answer := self._descend(opened, call)):
-            self._ascend(opened, answer)
-        return opened
+        return self._start(OpenStep(step, [], step.result), call)
 
     def finish(self, opened: OpenStep, result: Result) -> Step:
         """Close a step with the tool's result. The tool is not asked to run again."""
@@ -166,13 +164,17 @@ class Pipeline:
 
     async def arun(self, call: Call, execute: Execute) -> Step:
         """As `run`. Calls may overlap."""
-        opened = self.begin(Step(call), call)
+        opened = OpenStep(Step(call), [])
         try:
-            await self.complete(opened, execute)
+            return await self.resume(opened, call, execute)
         except BaseException:
             self.finish(opened, _INTERRUPTED)
             raise
-        return opened.step
+
+    def _start(self, opened: OpenStep, call: Call) -> OpenStep:
+        if opened.answer is None and (answer := self._descend(opened, call)):
+            self._ascend(opened, answer)
+        return opened
 
     def _wait(self, opened: OpenStep) -> float:
         return self._backoff * 2.0 ** (opened.attempt - 2) if opened.attempt > 1 else 0.0
