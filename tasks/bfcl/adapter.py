@@ -1,6 +1,7 @@
 """BFCL's entries as tasks. Its classes are the worlds, and its checker is the check."""
 
 import json
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -63,22 +64,23 @@ class Services:
     """Fresh objects of an entry's classes. Each documented method is a tool."""
 
     def __init__(self, entry: Entry, docs: dict[str, Entry]) -> None:
-        with _own_name() as name:
-            _, objects = import_module(_EXECUTOR).execute_multi_turn_func_call(
-                [],
-                entry["initial_config"],
-                entry["involved_classes"],
-                name,
-                entry["id"],
-                "long" in entry["id"],
-            )
-        methods = {
-            tool: getattr(each, tool) for each in objects.values() for tool in docs if hasattr(each, tool)
-        }
+        objects = pickle.loads(_opening_state(json.dumps(entry)))
+        methods = {tool: getattr(each, tool) for each in objects for tool in docs if hasattr(each, tool)}
         self.tools = [
             Tool(tool, doc["description"], doc["parameters"], partial(_call, methods[tool]))
             for tool, doc in docs.items()
         ]
+
+
+@cache
+def _opening_state(source: str) -> bytes:
+    """Kept apart from the start, since a long-context world shares some of its records with every other."""
+    entry = json.loads(source)
+    with _own_name() as name:
+        _, objects = import_module(_EXECUTOR).execute_multi_turn_func_call(
+            [], entry["initial_config"], entry["involved_classes"], name, entry["id"], "long" in entry["id"]
+        )
+    return pickle.dumps(list(objects.values()))
 
 
 async def _call(method: Any, /, **arguments: Any) -> Any:
