@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from abrun import Task, tool
-from abrun.core.grade import Grade
+from abrun import Grade, Task, tool
 
 PER_USD = {"USD": 1.0, "EUR": 0.92, "GBP": 0.79, "CHF": 0.88, "CAD": 1.36, "AUD": 1.52}
 AIRPORTS = ("ATL", "BOS", "DEN", "DFW", "JFK", "LAX", "MIA", "ORD", "SEA", "SFO")

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from abrun import Task, tool
-from abrun.core.grade import Grade
-from abrun.core.user import SimulatedUser
+from abrun import Grade, SimulatedUser, Task, tool
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun import Task, tool
-from abrun.core.grade import Grade
+from abrun import Grade, Task, tool
 from abrun.tasks.airline import states
 
 Carrier = Literal["post", "courier", "freight"]

@@ -11,11 +11,8 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from abrun import Call, Policy, Task, UsageError
-from abrun.core.episode import Episode
-from abrun.core.grade import Grade
+from abrun import Call, Episode, Grade, Policy, Task, Tool, UsageError
 from abrun.tasks.bfcl import package
-from abrun.tools.declare import Tool
 
 Entry = dict[str, Any]
 SETS = ("base", "long-context", "miss-param")

@@ -10,10 +10,8 @@ from typing import Annotated
 import pytest
 from support.provider import follower
 
-from abrun import Call, Policy, Task, ToolSpec, UsageError, tool
-from abrun.core.task import World, WorldSource
+from abrun import Call, Policy, Task, Tool, ToolSpec, UsageError, World, WorldSource, tool
 from abrun.core.world import open_world
-from abrun.tools.declare import Tool
 
 SCHEMA = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
 
