@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from abrun.core.episode import Episode, Turn, Usage
+from abrun.tools.failure import is_failure
 from abrun.traces.readers.logged import billed
-from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
+from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text
 from abrun.wires.anthropic.usage import usage_of
 
 Content = str | list[dict[str, Any]] | None
@@ -29,7 +30,7 @@ def add_anthropic_message(transcript: Transcript, message: dict[str, Any]) -> No
         turn = transcript.turn("", usage, as_text(message.get("model")))
         add_assistant_content(transcript, turn, message.get("content"))
     elif role == "user":
-        add_user_content(transcript, message.get("content"), reads_as_error)
+        add_user_content(transcript, message.get("content"), is_failure)
     elif role == "system":
         transcript.system(content_text(message.get("content")))
     else:
@@ -49,7 +50,7 @@ def add_assistant_content(transcript: Transcript, turn: Turn, content: Content) 
 
 
 def add_user_content(
-    transcript: Transcript, content: Content, unflagged_is_error: Callable[[str], bool] | None = None
+    transcript: Transcript, content: Content, unflagged_is_error: Callable[[str], bool | None] | None = None
 ) -> None:
     if isinstance(content, str):
         transcript.user(content)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from abrun.core.episode import Episode
-from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text, reads_as_error
-from abrun.wires.chat.reply import usage_of
+from abrun.tools.failure import is_failure
+from abrun.traces.readers.transcript import Note, Transcript, as_text, content_text
+from abrun.wires.chat.reply import calls_in, usage_of
 
 
 def episode_from_openai(messages: Iterable[dict[str, Any]], note: Note | None = None) -> Episode:
@@ -38,20 +39,13 @@ def _add_turn(transcript: Transcript, message: dict[str, Any], text: str) -> Non
     if "usage" in message:
         turn.usage = transcript.usage(usage_of, message["usage"])
         turn.served_model = as_text(message.get("model"))
-    if calls := message.get("tool_calls"):
-        for call in calls:
-            if custom := call.get("custom"):  # Takes free text, not JSON.
-                transcript.call(turn, custom["name"], {"input": custom.get("input")}, call.get("id"))
-            else:
-                function = call.get("function") or call
-                transcript.call(turn, function["name"], function.get("arguments"), call.get("id"))
-    elif function := message.get("function_call"):
-        transcript.call(turn, function["name"], function.get("arguments"), "")
+    for call in calls_in(message):
+        transcript.call(turn, call.name, call.arguments, call.id)
 
 
 def _add_result(transcript: Transcript, message: dict[str, Any], text: str) -> None:
     flag = message.get("is_error", message.get("error"))
-    failed = flag if type(flag) is bool else reads_as_error(text)
+    failed = bool(is_failure(text, flag if type(flag) is bool else None))
     # SWE-agent lists the ids that one observation answers.
     for call_id in message.get("tool_call_ids") or (message.get("tool_call_id"),):
         transcript.result(call_id, text, failed)

@@ -1,7 +1,6 @@
 """Building an episode from messages in the order that a log has them."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,16 +13,8 @@ from abrun.traces.readers.logged import MALFORMED
 Note = Callable[[str], None]
 """Told of each thing in a log that has no place in its episode."""
 
-_ERROR = re.compile(
-    r'\s*(?:(?:Error|ERROR)\b(?![.\-]\w)|error:|\{\s*"error"\s*:\s*+(?!null|false|""|0|\[\]|\{\}))'
-)
 PART_TURNS = 128
 MAX_HELD_TURNS = 4096
-
-
-def reads_as_error(content: str) -> bool:
-    """For formats with no error flag: the result starts with `Error` or `{"error": …`."""
-    return _ERROR.match(content) is not None
 
 
 def as_text(value: object) -> str:

@@ -1,0 +1,26 @@
+"""An agent for any wire, on abrun's codecs so that it starts quickly: agent.py WIRE PATH REQUEST."""
+
+import json
+import os
+import sys
+import urllib.request
+
+from abrun.guard.relay import Relay
+from abrun.tools.calls import Result
+from abrun.wires import WIRES
+
+wire, path, request = WIRES[sys.argv[1]], sys.argv[2], json.loads(sys.argv[3])
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+while True:
+    url, headers = os.environ["ABRUN_GATEWAY_URL"] + path, {"content-type": "application/json"}
+    relay = Relay(wire)
+    with opener.open(urllib.request.Request(url, json.dumps(request).encode(), headers)) as response:
+        relay.feed(response.read())
+    body = relay.finish()
+    (reply,) = wire.replies(body)
+    if not reply.calls:
+        break
+    print(*(f"{call.name} {call.args}" for call in reply.calls), sep="\n")
+    results = [wire.result(call, body, Result(f"{call.name} ran.")) for call in reply.calls]
+    wire.append(request, wire.turn_items(body), wire.result_items(results))
+print(reply.text)
