@@ -43,7 +43,7 @@ class Exchange:
         found = gateway.memory.find(self._history)
         offer = gateway.toolboxes.offer(wire, self._history)
         self._judge = Judge(wire, self._history, offer, gateway.harmless, gateway.serve_inline)
-        if any(wire.used_own_tools(hidden.shown) for each in found for hidden in each.round.earlier):
+        if any(wire.used_own_tools(hidden.body) for each in found for hidden in each.round.earlier):
             self._judge.screening.meet_unknown()
         self._changed = bool(found and retell(wire, self._body, found)) or self._judge.screening.rewrote
         self._hidden: list[Round] = []
@@ -128,9 +128,9 @@ class Exchange:
         if any(choices):
             wire.edit(body, [self._edit_of(groups) for groups in choices])
         for hidden in self._hidden:
-            body[wire.usage_key] = _sum(body.get(wire.usage_key), hidden.shown.get(wire.usage_key))
+            body[wire.usage_key] = _sum(body.get(wire.usage_key), hidden.body.get(wire.usage_key))
         if self._hidden and self._stream:
-            first = deepcopy(self._hidden[0].shown)
+            first = deepcopy(self._hidden[0].body)
             wire.edit(first, [Edit([[] for _ in self._hidden[0].steps])])
             wire.prepend(body, first)
         if round_:

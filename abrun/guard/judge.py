@@ -1,6 +1,5 @@
 """The kernel for one request: its state comes from that request's history, and from nothing else."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ from abrun.core.middleware import Middleware, Pipeline
 from abrun.guard import scripts
 from abrun.guard.metrics import Decision
 from abrun.guard.proxy import Refusal
-from abrun.guard.rounds import WireStep, open_steps
+from abrun.guard.rounds import WireStep, acceptable_name, is_broken, open_steps
 from abrun.guard.screening import Harmless, Screening
 from abrun.guard.toolboxes import Offer
 from abrun.kernel import FRESH, LEVERS, Kernel
@@ -22,7 +21,6 @@ from abrun.wires.history import History, Message
 
 _CUT_OFF = Result.error("The reply was cut off before the call was known to be whole.").marked("refusal")
 _WITHOUT_VDSO = tuple(lever for lever in LEVERS if lever != "vdso")
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _DECISIONS: dict[str, Decision] = {
     "policy": "policy",
     "taint": "taint",
@@ -166,9 +164,9 @@ class Judge(Middleware):
         """The model's own call, unless providers refuse a history that holds it."""
         name, arguments = step.call.name, step.call.arguments
         if name not in self._offer.names:
-            name = _NOT_IN_A_NAME.sub("_", name) or "_"
-        if "INVALID_JSON" in (shown := as_object(arguments)):
-            arguments = step.ran.arguments if step.ran else dump(shown)
+            name = acceptable_name(name)
+        if is_broken(step.call):
+            arguments = step.ran.arguments if step.ran else dump(as_object(arguments))
         return Call(name, arguments, step.call.id)
 
     def _check_released(self, calls: Sequence[Call]) -> None:

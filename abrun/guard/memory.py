@@ -2,14 +2,13 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from pydantic_core import to_json
 
-from abrun.core.middleware import Pipeline
-from abrun.guard.rounds import Round, WireStep
-from abrun.tools.calls import Call, Result
+from abrun.guard.rounds import AS_IT_STANDS, Forms, Round, WireStep
+from abrun.tools.calls import Call
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
 from abrun.wires.history import Entry, History, Message, ModelTurn, ToolResult
@@ -111,34 +110,29 @@ class Memory:
                 del self._rounds[key]
 
 
-def finish(found: list[Found], pipeline: Pipeline, read: Callable[[ToolResult], Result]) -> None:
-    """Close each step whose result this request is the first to hold."""
-    for each in found:
-        for sent, given in each.results.items():
-            if sent.step.result is None:
-                pipeline.finish(sent.opened, read(given))
-
-
-def retell(wire: Wire, request: Json, found: list[Found]) -> bool:
+def retell(wire: Wire, request: Json, found: list[Found], forms: Forms = AS_IT_STANDS) -> bool:
     """Turn the client's history into the model's, and say whether they differ."""
     items, swaps, lead, renamed = wire.items(request), _Swaps(), [], False
     for each in found:
         round_, turn, results = each.round, each.turn, each.results
+        edited = round_.edited or (forms.get("arguments") == "wrapped" and "arguments" in round_.questions)
         if turn is None:
             round_.as_stored()
-            if request.get("previous_response_id") == round_.response_id != round_.shown.get("id"):
-                request["previous_response_id"], renamed = round_.shown.get("id"), True
+            if request.get("previous_response_id") == round_.response_id != round_.body.get("id"):
+                request["previous_response_id"], renamed = round_.body.get("id"), True
             lead += wire.result_items(round_.holders({})) if round_.answered else []
-        elif round_.edited or round_.earlier:
+        elif edited or round_.earlier:
             own = turn.items
             if round_.answered:
-                own = round_.items()
-            elif round_.edited and (results or not round_.steps):
-                own = wire.turn_items(round_.shown)
-            hidden = [item for earlier in round_.earlier for item in earlier.items()]
+                own = round_.items(forms)
+            elif edited and (results or not round_.steps):
+                own = round_.turn_items(forms)
+            hidden = [item for earlier in round_.earlier for item in earlier.items(forms)]
             swaps.put([(items, item) for item in turn.items], hidden + own)
         if results and (round_.edited or any(sent.step.raw for sent in round_.steps)):
-            swaps.put([(given.parent, given.holder) for given in results.values()], round_.holders(results))
+            swaps.put(
+                [(given.parent, given.holder) for given in results.values()], round_.holders(results, forms)
+            )
     if not (swaps.apply() or lead or renamed):
         return False
     emptied = ({"role": "user", "content": []}, {"role": "user", "parts": []})
@@ -198,7 +192,7 @@ def _add_turn(found: Found, turn: ModelTurn) -> None:
 
 def _size(round_: Round) -> int:
     answers = sum(len(each.step.result.content) for each in round_.steps if each.step.result)
-    return _ROUND_BYTES + answers + 3 * len(to_json(round_.shown))
+    return _ROUND_BYTES + answers + 3 * len(to_json(round_.body))
 
 
 class _Swaps:

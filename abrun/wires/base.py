@@ -14,6 +14,8 @@ from abrun.wires.document import Json, dump
 from abrun.wires.history import History, Message, ModelTurn, ToolResult
 from abrun.wires.sse import Event
 
+NO_SIGNATURE = "skip_thought_signature_validator"
+"""What Google documents as the signature of a call that the model did not write."""
 Heard, Said, Returned = Message, ModelTurn, ToolResult
 
 
@@ -60,6 +62,8 @@ class Wire(ABC):
     usage_key = "usage"
     needs_ids = True
     """Whether a call must have an id."""
+    text_arguments = True
+    """Whether arguments travel as a string, which may be broken, and not as an object."""
     keep_alive = b": abrun guard is waiting for a tool call to end\n\n"
 
     @abstractmethod
@@ -127,8 +131,11 @@ class Wire(ABC):
         """Whether the provider ran tools of its own for this reply."""
         return False
 
+    @abstractmethod
+    def unsign(self, body: Json) -> None:
+        """Take from a reply whatever binds it to the calls that the model wrote."""
+
     def can_echo(self, call: Call) -> bool:
-        """Whether the provider takes this call back in a history."""
         return True
 
     @staticmethod
@@ -140,6 +147,14 @@ class Wire(ABC):
 
     def error_event(self, message: str, status: int) -> bytes:
         return sse.encode(self.error(message, status))
+
+
+def waived(signed: Json) -> Json:
+    """With Google's stand-in for each signature, at any depth."""
+    return {
+        key: waived(value) if isinstance(value, dict) else NO_SIGNATURE if "signature" in key else value
+        for key, value in signed.items()
+    }
 
 
 def as_object(arguments: str) -> Json:

@@ -29,6 +29,7 @@ _STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signatu
 
 class Anthropic(Wire):
     name = "messages"
+    text_arguments = False
 
     def history(self, request: Json) -> History:
         stored = any(
@@ -98,6 +99,9 @@ class Anthropic(Wire):
         gap = next((block for block in after if block["type"] == "text"), None) if _text(before) else None
         body["content"] = before + [{**b, "text": f"\n\n{b['text']}"} if b is gap else b for b in after]
 
+    def unsign(self, body: Json) -> None:
+        body["content"] = [block for block in body["content"] if not _signed([block])]
+
     def stream(self) -> Stream:
         return _MessageStream()
 
@@ -120,9 +124,6 @@ class Anthropic(Wire):
 
     def used_own_tools(self, body: Json) -> bool:
         return any(map(_from_outside, listed(body.get("content"))))
-
-    def can_echo(self, call: Call) -> bool:
-        return isinstance(_input(call.arguments), dict)
 
 
 def _input(arguments: str) -> Json | str:

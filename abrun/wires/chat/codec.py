@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
-from abrun.wires.base import Edit, Stream, Wire, listed
+from abrun.wires.base import Edit, Stream, Wire, listed, waived
 from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, call_in, calls_in, parse
 from abrun.wires.chat.stream import CALL_KEYS, ChatStream
 from abrun.wires.document import Json
 from abrun.wires.history import Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
 
-_ECHOED = ("content", "reasoning_content", *CALL_KEYS, *SIGNATURES)
+_ECHOED = ("content", "reasoning", "reasoning_content", *CALL_KEYS, *SIGNATURES)
 
 
 class Chat(Wire):
@@ -60,12 +60,22 @@ class Chat(Wire):
         texts = [prose(each.get("content")) for each in (earlier["choices"][0]["message"], message)]
         message["content"] = "\n\n".join(filter(None, texts)) or None
 
+    def unsign(self, body: Json) -> None:
+        message = body["choices"][0]["message"]
+        for key in SIGNATURES:
+            message.pop(key, None)
+        for raw in listed(message.get("tool_calls")):
+            raw |= {key: waived(raw[key]) for key in CALL_SIGNATURES if raw.get(key)}
+
     def stream(self) -> Stream:
         return ChatStream()
 
     def turn_items(self, body: Json) -> list[Json]:
         message = body["choices"][0]["message"]
-        return [{"role": "assistant", "content": None} | {k: message[k] for k in _ECHOED if message.get(k)}]
+        return [
+            {"role": "assistant", "content": None}
+            | {k: message[k] for k in _ECHOED if message.get(k) not in (None, [])}
+        ]
 
     def result(self, call: Call, body: Json, result: Result) -> Json:
         if body["choices"][0]["message"].get("function_call"):

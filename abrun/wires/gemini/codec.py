@@ -11,7 +11,7 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import Edit, Part, Stream, Wire, as_object, listed
+from abrun.wires.base import NO_SIGNATURE, Edit, Part, Stream, Wire, as_object, listed
 from abrun.wires.document import Json, dump
 from abrun.wires.gemini.reply import call_in, parse, text_of
 from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn
@@ -28,6 +28,7 @@ class Gemini(Wire):
     history_key = "contents"
     usage_key = "usageMetadata"
     needs_ids = False
+    text_arguments = False
     keep_alive = b"\n"  # google-genai takes a comment for an error.
 
     def history(self, request: Json) -> History:
@@ -77,7 +78,8 @@ class Gemini(Wire):
             signature = next(filter(call_in, old)).get(_SIGNATURE)
             first = next((n for n, part in enumerate(new) if call_in(part)), None)
             if signature and first is not None:
-                new[first] = {**new[first], _SIGNATURE: signature}
+                new = [{k: v for k, v in p.items() if (k, v) != (_SIGNATURE, signature)} for p in new]
+                new[first][_SIGNATURE] = signature
             if edit.note:
                 new.append({"text": f"\n\n{edit.note}" if text_of(new) else edit.note})
             candidate["content"] = {**candidate["content"], "parts": new}
@@ -87,6 +89,11 @@ class Gemini(Wire):
         before, after = _reply_parts(earlier), _reply_parts(body)
         gap = [{"text": "\n\n"}] if text_of(before) and text_of(after) else []
         body["candidates"][0]["content"] = {"role": "model", "parts": before + gap + after}
+
+    def unsign(self, body: Json) -> None:
+        for part in _reply_parts(body):
+            if part.get(_SIGNATURE) and call_in(part):
+                part[_SIGNATURE] = NO_SIGNATURE
 
     def stream(self) -> Stream:
         return _GeminiStream()
@@ -123,9 +130,6 @@ class Gemini(Wire):
             any(map(candidate.get, _GROUNDING)) or _from_outside(_parts(candidate.get("content") or {}))
             for candidate in listed(body.get("candidates"))
         )
-
-    def can_echo(self, call: Call) -> bool:
-        return "INVALID_JSON" not in as_object(call.arguments)
 
     def error_event(self, message: str, status: int) -> bytes:
         return sse.encode({"error": self.error(message, status)["error"]})

@@ -106,13 +106,11 @@ class Responses(Wire):
 
     def turn_items(self, body: Json) -> list[Json]:
         output = listed(body.get("output"))
-        unkept = [
-            item for item in output if item["type"] == "reasoning" and not item.get("encrypted_content")
-        ]
-        if body.get("store") is not False or not unkept:
-            return list(output)
-        # The provider can't find such reasoning again, nor take an item whose id is tied to it.
-        return [{k: v for k, v in item.items() if k != "id"} for item in output if item not in unkept]
+        unkept = any(item["type"] == "reasoning" and not item.get("encrypted_content") for item in output)
+        return _without_reasoning(output) if unkept and body.get("store") is False else list(output)
+
+    def unsign(self, body: Json) -> None:
+        body["output"] = _without_reasoning(body["output"])
 
     def result(self, call: Call, body: Json, result: Result) -> Json:
         kind = next(
@@ -144,6 +142,11 @@ class Responses(Wire):
         return any(
             item["type"] not in _OWN_WORDS and not _is_call(item) for item in listed(body.get("output"))
         )
+
+
+def _without_reasoning(output: list[Json]) -> list[Json]:
+    """The provider refuses an item whose id is tied to reasoning that it can't find."""
+    return [{k: v for k, v in item.items() if k != "id"} for item in output if item["type"] != "reasoning"]
 
 
 def _items(request: Json) -> list[Json]:

@@ -4,7 +4,7 @@ from support.logs import turn
 from abrun.core.episode import Usage
 from abrun.traces.readers.anthropic_messages import episode_from_anthropic
 from abrun.traces.readers.openai_messages import episode_from_openai
-from abrun.traces.readers.transcript import reads_as_error
+from abrun.tools.failure import is_failure
 
 
 def results(episode):
@@ -75,14 +75,14 @@ def test_what_has_no_place_is_named():
 
 @pytest.mark.parametrize("text", ["Error: no seat", "Error executing tool", ' {"error": "no"}', "error: bad"])
 def test_errors_without_a_flag(text):
-    assert reads_as_error(text)
+    assert is_failure(text)
 
 
 @pytest.mark.parametrize(
     "text", ["Errors: 0", "Error.java", "no Error", '{"error": null}', '{"error":  false}', ""]
 )
 def test_results_that_only_look_like_errors(text):
-    assert not reads_as_error(text)
+    assert not is_failure(text)
 
 
 def test_anthropic_server_tools_flags_images_and_usage():
