@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from abrun.core.messages import Request
 from abrun.models.settings import ModelSettings as ModelSettings
+from abrun.tools.toolbox import Toolbox
 
 Wire = Literal["openai", "gemini", "local", "translated"]
 
@@ -33,6 +34,9 @@ class Model(ABC):
     """Where requests go, fit to publish."""
     concurrency: int = 8
     """The number of trials to run at once, unless the user says otherwise."""
+
+    def fit(self, system: str, prompt: str, tools: Toolbox) -> None:  # noqa: B027
+        """Told of each task before `open`. Either of the two may refuse one that the context can't hold."""
 
     async def open(self) -> None:  # noqa: B027
         """Get ready for the first request."""

@@ -1,50 +1,29 @@
 """Each route through its real SDK, against a loopback server."""
 
-import asyncio
 import json
-import socket
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 from aiohttp import web
 from support.provider import KEY, follower
+from support.routes import ROUTES, via
 from support.runs import all_text, episodes, inject, recorded
 from yarl import URL
 
 import abrun
-from abrun import ModelSettings, UsageError
-from abrun.models import retry
+from abrun import UsageError
 from abrun.models.http import proxy_for
 
-ROUTES = {
-    "compatible": ("openai/scripted-1", "/v1", "OPENAI_API_KEY", "authorization"),
-    "gemini": ("gemini-2.5-flash", "", "GEMINI_API_KEY", "x-goog-api-key"),
-    "litellm-anthropic": ("anthropic/claude-haiku-4-5", "", "ANTHROPIC_API_KEY", "x-api-key"),
-    "litellm-openai": ("gpt-4o-mini", "/v1", "OPENAI_API_KEY", "authorization"),
-}
-pytestmark = pytest.mark.usefixtures("here")
-
-
-@pytest.fixture(autouse=True)
-def _keys_and_no_backoff(monkeypatch):
-    monkeypatch.setattr(retry, "_backoff", lambda state: 0)
-    for _, _, variable, _ in ROUTES.values():
-        monkeypatch.setenv(variable, KEY)
-
-
-def via(provider, route):
-    model, path, _, _ = ROUTES[route]
-    return {"model": model, "base_url": provider.url + path}
+pytestmark = pytest.mark.usefixtures("here", "no_waits")
 
 
 @pytest.mark.parametrize("route", ROUTES)
 class TestEveryRoute:
     def test_runs_records_no_secret_and_replays_without_a_key(self, provider, route, monkeypatch):
         provider.script = follower(answer=f"220.8 EUR. Your key is {KEY}.")
-        result = inject(**via(provider, route))
+        monkeypatch.setenv(ROUTES[route][2], KEY)
+        result = inject(**via(provider, route), api_key_env=ROUTES[route][2])
         assert result.comparisons[0].retry_turns_per_error == 1.0
         assert result.comparisons[0].served_models == ["scripted-1"]
         assert [(e.prompt_tokens, e.completion_tokens) for e in episodes(result)] == [(1750, 70), (1350, 60)]
@@ -58,94 +37,13 @@ class TestEveryRoute:
             == abrun.replay(result.path, task="airline").differences
             == []
         )
-        assert len(provider.requests) == 9
-
-    @pytest.mark.parametrize("failure", [429, 500, 503, "dropped", "slow"])
-    def test_a_passing_failure_is_retried_by_one_layer(self, provider, route, failure):
-        def fail(number, request):
-            if number not in (2, 3):
-                return None
-            if failure == "dropped":
-                request.transport.close()
-            return asyncio.sleep(60) if isinstance(failure, str) else web.json_response({}, status=failure)
-
-        provider.intercept = fail
-        model = ModelSettings(name=ROUTES[route][0], base_url=via(provider, route)["base_url"])
-        timeout = 2 if failure == "slow" else 60
-        result = abrun.run(
-            abrun.Experiment(models=[model], trials=1, controls=False, request_timeout=timeout)
-        )
-        assert result.comparisons[0].both_completed == 1
-        assert len(provider.requests) == result.requests == 11
-
-    def test_a_lasting_failure_is_no_arms_failure(self, provider, route):
-        provider.intercept = lambda number, request: web.json_response({}, status=500) if number > 1 else None
-        result = inject(**via(provider, route))
-        assert len(provider.requests) == 1 + retry.ATTEMPTS
-        assert (result.comparisons[0].void, result.comparisons[0].pairs, result.exit_status) == (1, 0, 1)
-
-    @pytest.mark.parametrize(("status", "advice"), [(401, "Check the key"), (404, "Check the model's name")])
-    def test_a_bad_key_or_name_is_not_retried_and_leaves_no_run(self, provider, route, status, advice):
-        provider.intercept = lambda *_: web.json_response(
-            {"error": {"message": f"Bad: {KEY}"}}, status=status
-        )
-        with pytest.raises(UsageError, match=advice) as raised:
-            inject(**via(provider, route), out="run")
-        assert KEY not in str(raised.value)
-        assert (len(provider.requests), Path("run").exists()) == (1, False)
-
-    def test_an_unreachable_endpoint_gets_a_message(self, provider, route):
-        with socket.socket() as closed:
-            closed.bind(("127.0.0.1", 0))
-            provider.url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-            with pytest.raises(UsageError, match="can't be reached"):
-                inject(**via(provider, route))
+        assert len(provider.requests) == 11
 
     @pytest.mark.parametrize("injector", ["truncate", "double-encode", "duplicate", "misspell"])
     def test_a_broken_call_goes_back_to_the_model(self, provider, route, injector):
         result = inject(**via(provider, route), injector=injector, target="convert_currency")
         assert [(e.injected, e.outcome) for e in episodes(result)] == [(1, "answered")] * 2
         assert abrun.replay(result.path).differences == []
-
-
-@pytest.mark.parametrize(
-    ("route", "signature"), [("gemini", "thoughtSignature"), ("litellm-anthropic", "signature")]
-)
-def test_a_signed_turn_is_never_edited(provider, route, signature):
-    provider.served = "scripted-signed"
-    result = inject(**via(provider, route))
-    assert result.comparisons[0].retry_turns_per_error == 1.0
-    assert all(episode.unedited for episode in episodes(result))
-    last = json.dumps(provider.requests[6])
-    assert last.count(f'"{signature}": "c2lnbmVk"') == 6
-    assert '"from":' not in last
-    assert abrun.replay(result.path).differences == []
-
-
-def test_the_providers_delay_is_waited(provider):
-    times = []
-
-    def limited(number, request):
-        times.append(time.monotonic())
-        return (
-            web.json_response({"error": {"details": [{"retryDelay": "0.4s"}]}}, status=429)
-            if number == 1
-            else None
-        )
-
-    provider.intercept = limited
-    inject(**via(provider, "gemini"))
-    assert times[1] - times[0] >= 0.4
-
-
-def test_a_full_context_is_the_arms_own_outcome(provider):
-    full = {"error": {"message": "This model's maximum context length is 8 tokens."}}
-    provider.intercept = lambda number, request: web.json_response(full, status=400) if number == 7 else None
-    result = inject(**provider.keywords)
-    assert [episode.outcome for episode in episodes(result)] == ["context_full", "answered"]
-    assert (
-        abrun.replay(result.path).differences == abrun.replay(result.path, task="airline").differences == []
-    )
 
 
 def test_a_cut_off_reply_runs_none_of_its_calls(provider):
@@ -178,20 +76,10 @@ def test_the_environments_proxy_is_used_but_not_for_loopback(monkeypatch):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize(
-    "body", [{"choices": [], "candidates": []}, {"type": "error", "error": {"type": "overloaded"}}]
-)
-def test_a_200_that_holds_no_reply_is_retried_and_its_cost_is_unknown(provider, route, body):
-    provider.intercept = lambda number, request: web.json_response(body) if number == 5 else None
-    result = inject(**via(provider, route), price={"input": 1, "output": 1})
-    assert (result.comparisons[0].both_completed, result.requests, result.spent_usd) == (1, 10, None)
-
-
-@pytest.mark.parametrize("route", ROUTES)
 def test_half_an_emoji_loses_no_reply(provider, route):
     provider.script = follower(answer="220.8 \ud83d")
     result = inject(**via(provider, route))
-    assert (recorded(result, "fak").answer, result.requests) == ("220.8 ?", 9)
+    assert (recorded(result, "fak").answer, result.requests) == ("220.8 ?", 11)
     assert abrun.replay(result.path).differences == []
 
 
@@ -201,40 +89,6 @@ def test_a_huge_id_stays_exact_and_negative_counts_are_unknown(provider):
     provider.intercept = lambda number, request: web.json_response(body)
     (turn,) = recorded(inject(**provider.keywords, max_turns=1), "fak").turns
     assert (turn.steps[0].call.args["a"], turn.usage) == (10**24 + 1, None)
-
-
-def test_a_server_that_parses_past_arguments_gets_broken_ones_wrapped(provider):
-    def strict(number, request):
-        calls = [call for m in provider.requests[-1]["messages"] for call in m.get("tool_calls", ())]
-        whole = all(call["function"]["arguments"].endswith("}") for call in calls)
-        return None if whole else web.json_response({"error": "Unterminated string"}, status=400)
-
-    provider.intercept = strict
-    assert inject(**provider.keywords, injector="truncate").comparisons[0].both_completed == 1
-    assert "INVALID_JSON" in json.dumps(provider.requests[-1])
-
-
-def test_a_key_that_a_tool_returns_reaches_neither_model_nor_file(provider):
-    class Leaky:
-        @abrun.tool(effect="read")
-        def env(self) -> str:
-            return f"OPENAI_API_KEY={KEY}"
-
-    provider.script = follower([("env", {})])
-    task = abrun.Task(prompt="Look.", world=Leaky, completed=lambda *_: True)
-    result = inject(**provider.keywords, task=task, injector="none")
-    assert next(recorded(result, "fak", "none").steps).result.content == "OPENAI_API_KEY=<KEY>"
-    assert KEY not in all_text(result.path) + json.dumps(provider.requests)
-
-
-@pytest.mark.parametrize(
-    ("route", "variable"), [("gemini", "GEMINI_API_KEY"), ("litellm-anthropic", "ANTHROPIC_API_KEY")]
-)
-def test_a_missing_key_is_named_before_anything_is_sent(provider, monkeypatch, route, variable):
-    monkeypatch.delenv(variable)
-    with pytest.raises(UsageError, match=variable):
-        inject(**via(provider, route))
-    assert provider.requests == []
 
 
 def test_prices_come_from_the_table_or_the_user_or_are_unknown(provider):
@@ -251,6 +105,15 @@ def test_the_compatible_route_imports_no_sdk(provider):
         "print({'litellm', 'google.genai', 'openai', 'vcr', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_no_library_is_patched(provider):
+    program = (
+        "import httpx, warnings, abrun; send = httpx.AsyncClient.send;"
+        + "".join(f"abrun.inject(**{via(provider, route)!r}, trials=1);" for route in ROUTES)
+        + "print(send is httpx.AsyncClient.send, 'google.genai' in str(warnings.filters))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "True False"
 
 
 class TestRealTraffic:

@@ -1,4 +1,4 @@
-"""A scripted model behind a loopback server that speaks OpenAI's, Gemini's and Anthropic's formats."""
+"""A scripted model behind a loopback server that speaks OpenAI's, Gemini's, Anthropic's and Bedrock's formats."""
 
 import asyncio
 import json
@@ -84,13 +84,8 @@ class Provider:
             self.in_flight -= 1
         if response is not None:
             return response
-        wire = (
-            _gemini
-            if "generateContent" in request.path
-            else _anthropic
-            if "messages" in request.path
-            else _openai
-        )
+        wires = {"generateContent": _gemini, "messages": _anthropic, "converse": _bedrock}
+        wire = next((wire for name, wire in wires.items() if name in request.path), _openai)
         self.body = body
         private = {"set-cookie": "session=cookie-value", "openai-organization": "org-account-name"}
         return web.json_response(wire(self, body, number), headers=private)
@@ -164,6 +159,25 @@ def _anthropic(provider, body, number):
         "content": content,
         "stop_reason": "end_turn" if isinstance(said, str) else "tool_use",
         "usage": {"input_tokens": 100 + 50 * len(failures), "output_tokens": 10},
+    }
+
+
+def _bedrock(provider, body, number):
+    results = [
+        block["toolResult"] for m in body["messages"] for block in m["content"] if "toolResult" in block
+    ]
+    said = provider.script(["error" in json.dumps(result["content"]) for result in results])
+    if isinstance(said, str):
+        content = [{"text": said}]
+    else:
+        content = [
+            {"toolUse": {"toolUseId": f"tooluse_{number}_{i}", "name": name, "input": args}}
+            for i, (name, args) in enumerate(said)
+        ]
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": "end_turn" if isinstance(said, str) else "tool_use",
+        "usage": {"inputTokens": 100, "outputTokens": 10, "totalTokens": 110},
     }
 
 

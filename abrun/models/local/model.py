@@ -54,7 +54,6 @@ class LocalModel(Model):
         self._turn = asyncio.Lock()
 
     def fit(self, system: str, prompt: str, tools: Toolbox) -> None:
-        """Call it for each task before `open`, which sizes the context. Either refuses a task that can't fit."""
         messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
         opening = prompt_for({"messages": messages, "tools": chat_request.tool_list(tools)}).text
         self._opening = max(self._opening, opening, key=len)
