@@ -75,8 +75,9 @@ def test_the_support_task_on_every_route(run, provider, route, monkeypatch):
 
     monkeypatch.setenv("TEST_KEY", KEY)
     provider.script, (model, path) = script, ROUTES[route]
-    options = {"injector": "alias", "arms": ["baseline", "fak"], "api_key_env": "TEST_KEY"}
-    result, episodes = run("support", model, base_url=provider.url + path, **options)
+    settings = abrun.ModelSettings(name=model, base_url=provider.url + path, api_key_env="TEST_KEY")
+    options = {"injector": "alias", "arms": ["baseline", "fak"]}
+    result, episodes = run("support", settings, **options)
     assert [(len(e.turns), len(e.user_turns), e.completed) for e in episodes.values()] == [
         (4, 2, True),
         (4, 2, True),
