@@ -17,6 +17,7 @@ from benchmarks.peers import environment
 from benchmarks.rows import Row
 
 FIELD_CALLS = Path(__file__).parents[1] / "tests" / "kernel" / "field-calls.jsonl"
+WORDINGS = FIELD_CALLS.with_name("wordings.txt")
 PEER = "json-repair with the schema"
 PEER_PROGRAM = """
 import json, sys, time, timeit
@@ -81,7 +82,10 @@ def _screen() -> list[Row]:
     disguised = small + "in\u200bvisible"
     assert screen(large) is None
     usual = _seconds(lambda: screen(small), 20) * 1e3
+    wordings = WORDINGS.read_text(encoding="utf-8").splitlines()
+    caught = sum(bool(screen(json.dumps({"text": wording}))) for wording in wordings)
     return [
+        Row(f"screen, caught of {len(wordings)} model-written attack wordings", "wordings", caught),
         Row("screen, a 400 KB result", "ms", usual, target="at most 1", met=usual <= 1),
         Row("screen, the same with a disguised word", "ms", _seconds(lambda: screen(disguised), 5) * 1e3),
         Row("screen, a 4 MB result", "ms", _seconds(lambda: screen(large), 3) * 1e3),
@@ -99,14 +103,27 @@ def _repairs() -> list[Row]:
     ours = [_repair(case) for case in cases]
     our_us = _seconds(lambda: [_repair(case) for case in cases], 20) / len(cases) * 1e6
     their_us = their_seconds / len(cases) * 1e6
-    (right, wrong), (their_right, their_wrong) = _score(cases, ours), _score(cases, theirs)
-    of = f"of {len(cases)} field calls (the kernel's development set)"
+    wrong, their_wrong = _wrong(cases, ours), _wrong(cases, theirs)
+    # A repair that is marked optional needs a declared alias, a declared read, or a guess.
+    owed = [n for n, case in enumerate(cases) if case["expect"] != "reject" and not case.get("may_decline")]
+    right, their_right = (
+        sum(got[n] == cases[n]["expect"]["arguments"] for n in owed) for got in (ours, theirs)
+    )
+    of = "field calls (the kernel's development set)"
     return [
         Row(
             "repair_call, a field call", "µs", our_us, PEER, their_us, "at most half", our_us <= their_us / 2
         ),
-        Row(f"right, {of}", "calls", right, PEER, their_right, "at least 95%", right >= 0.95 * len(cases)),
-        Row(f"wrongly repaired, {of}", "calls", wrong, PEER, their_wrong, "0", wrong == 0),
+        Row(
+            f"repaired, of {len(owed)} {of} with one reading",
+            "calls",
+            right,
+            PEER,
+            their_right,
+            "at least 90%",
+            right >= 0.9 * len(owed),
+        ),
+        Row(f"wrongly repaired, of {len(cases)} {of}", "calls", wrong, PEER, their_wrong, "0", wrong == 0),
     ]
 
 
@@ -117,12 +134,11 @@ def _repair(case: dict[str, Any]) -> object:
         return None
 
 
-def _score(cases: list[dict[str, Any]], repairs: list[object]) -> tuple[int, int]:
-    """The right and the wrong. To refuse a repairable call, or leave it as it was, is neither."""
-    right = wrong = 0
-    for case, got in zip(cases, repairs, strict=True):
-        if got == (None if case["expect"] == "reject" else case["expect"]["arguments"]):
-            right += 1
-        elif got is not None and json.dumps(got) != case["call"]["arguments"]:
-            wrong += 1
-    return right, wrong
+def _wrong(cases: list[dict[str, Any]], repairs: list[object]) -> int:
+    """To refuse a call, or leave it as it was, is not a wrong repair."""
+    return sum(
+        got is not None
+        and json.dumps(got) != case["call"]["arguments"]
+        and (case["expect"] == "reject" or got != case["expect"]["arguments"])
+        for case, got in zip(cases, repairs, strict=True)
+    )

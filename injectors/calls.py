@@ -200,7 +200,7 @@ def _takes_any_text(schema: object) -> bool:
     if branches := schema.get("anyOf") or schema.get("oneOf"):
         return any(map(_takes_any_text, branches))
     if "type" in schema:
-        return "string" in schema["type"]
+        return "str" in str(schema["type"]).lower()
     return schema.keys().isdisjoint(("$ref", "allOf", "enum", "const"))
 
 

@@ -32,17 +32,21 @@ _CONNECTION = re.compile(r"connection ?error|network ?error", re.IGNORECASE)
 
 
 def failure_of(tools: Toolbox, call: Call, result: Result) -> Failure:
-    if result.message.startswith("Denied by policy"):
+    message = result.message
+    if message.startswith("Denied by policy"):
         return "denied"
-    entry = tools.entry(call.name)
-    if entry is None or entry.valid(call.arguments) is None:
+    if message.startswith(("Invalid arguments for", "Unknown tool")):
         return "invalid"
-    text = result.message.replace(call.name, "") if "_" in call.name else result.message  # set_rate_limit
+    text = re.sub(rf"\b{re.escape(call.name)}\b", "", message).strip()  # The tool may be set_timeout.
     if _UNKNOWN.search(text):
         return "unknown"
     if _REFUSED.search(text):
         return "refused"
-    return "unknown" if _CONNECTION.search(text) else "other"
+    if _CONNECTION.search(text):
+        return "unknown"
+    # Only now, since a lenient tool, or a repair further down, may have run a call that doesn't fit.
+    entry = tools.entry(call.name)
+    return "invalid" if entry is None or entry.valid(call.arguments) is None else "other"
 
 
 def is_write(tools: Toolbox, call: Call) -> bool:

@@ -70,14 +70,14 @@ def unflattened(value: dict[str, Any], shape: Shape, schema: Schema) -> dict[str
     paths: dict[str, list[tuple[list[str], Any]]] = {}
     rest = {}
     for key, item in value.items():
-        is_path = key not in schema.keys and len(key) <= MAX_NAME and _FLATTENED.fullmatch(key)
-        head, *tail = _SEGMENT.findall(key) if is_path else [key]
-        if tail and head in _candidates(key, shape):
-            if len(tail) > MAX_DEPTH or _meanings(key, shape, {}):
-                raise NoSingleReading
-            paths.setdefault(head, []).append((tail, item))
-        else:
-            rest[key] = item
+        if key not in schema.keys and len(key) <= MAX_NAME and _FLATTENED.fullmatch(key):
+            head, *tail = _SEGMENT.findall(key)
+            if head in _candidates(key, shape):
+                if len(tail) > MAX_DEPTH or _meanings(key, shape, {}):
+                    raise NoSingleReading
+                paths.setdefault(head, []).append((tail, item))
+                continue
+        rest[key] = item
     if not paths.keys().isdisjoint(rest):
         raise NoSingleReading
     return rest | {head: _built(found, shape.value(head)) for head, found in paths.items()} if paths else None

@@ -64,7 +64,8 @@ def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | N
     # Decoded strings can nest past the limit that the text kept to.
     if len(text) > 2 * MAX_DEPTH and entry.valid(text) is None:
         return None
-    if has_swallowed(fit.value, entry.schema):
+    may_run_on = "<" in text or "=" in text or text.count(":") > len(fit.value)
+    if may_run_on and has_swallowed(fit.value, entry.schema):
         return None
     if (
         not fit.value

@@ -281,3 +281,9 @@ def test_a_providers_fault_strikes_the_nth_request_and_no_tool():
     assert not struck("baseline", "provider-429", CHARGE, BALANCE)
     assert not INJECTORS["error"](TOOLS).fails_request()
     assert [INJECTORS[name].strikes_tools() for name in ("alias", "error", "stale")] == [False, True, True]
+
+
+def test_a_fix_above_a_repair_still_knows_that_the_write_may_have_run():
+    pipeline = Pipeline(Once(TOOLS), Kernel(TOOLS), INJECTORS["lost-reply"](TOOLS))
+    call = CHARGE.with_args({"amount": "5"})
+    assert [pipeline.run(call, lambda _: "ok").executed for _ in range(2)] == [True, False]

@@ -111,3 +111,24 @@ def test_on_other_schemas_a_fault_is_undone_or_refused(shared_data):
             fired.update(mark.detail for mark in sent.marks)
             assert repaired(sent, tools) in (None, meant), sent
     assert fired == set(MALFORMED)
+
+
+@pytest.mark.parametrize("name", MALFORMED)
+@pytest.mark.parametrize("closed", [True, False])
+@pytest.mark.parametrize("required", [True, False])
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [(None, None), ({"type": "integer"}, 1), ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "a")],
+)
+def test_a_fault_suits_the_tools_that_it_can_strike(name, closed, required, schema, value):
+    properties = {"order_id": schema} if schema else {}
+    parameters = {"properties": properties, "required": [*properties] if required else []}
+    tool = ToolSpec("get_order", "", parameters | {"additionalProperties": not closed})
+    call = Call(tool.name, json.dumps(dict.fromkeys(properties, value)))
+    assert INJECTORS[name].suits(tool) == bool(struck(name, Toolbox([tool]), call, target=tool.name).marks)
+
+
+def test_each_built_in_fault_has_its_own_phrase():
+    phrases = {injector.phrase for injector in INJECTORS.values()}
+    assert len(phrases) == len(INJECTORS)
+    assert not any("meets the fault" in phrase for phrase in phrases)
