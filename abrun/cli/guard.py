@@ -29,11 +29,11 @@ def guard(
     import asyncio
 
     from abrun.guard.gateway import Gateway
-    from abrun.report.guard import print_decision, print_start, say
+    from abrun.report.guard import print_decision, print_problem, print_start
     from abrun.traces.presets import load_policy
 
     rules = None if policy is None else load_policy(policy)
-    gateway = Gateway(upstream, rules, serve_inline=serve_inline, told=print_decision, warned=say)
+    gateway = Gateway(upstream, rules, serve_inline=serve_inline, told=print_decision, warned=print_problem)
     asyncio.run(gateway.run(port, lambda url: print_start(url, str(gateway.target), rules, serve_inline)))
 
 

@@ -48,6 +48,7 @@ class Exchange:
         self._changed = bool(found and retell(wire, self._body, found)) or self._judge.screening.rewrote
         self._hidden: list[Round] = []
         self._stream: _Stream | None = None
+        self._report([])
         for tool in self._judge.screening.quarantined:
             gateway.count("quarantine", tool)
 

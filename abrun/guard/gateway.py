@@ -15,7 +15,6 @@ from abrun.guard.memory import Memory
 from abrun.guard.metrics import Decision, Metrics, Outcome
 from abrun.guard.proxy import Proxy, Refusal
 from abrun.guard.routes import Address, wire_of
-from abrun.guard.screening import Harmless
 from abrun.guard.toolboxes import Toolboxes
 from abrun.tools.policy import Policy
 from abrun.wires.base import Wire
@@ -41,7 +40,7 @@ class Gateway(Proxy):
         self.toolboxes = Toolboxes(policy or Policy())
         self.serve_inline = serve_inline
         self.memory = Memory(shared=True)
-        self.harmless = Harmless()
+        self.harmless: set[int] = set()
         self._told = told
         self._warned = warned
         self._warnings: set[str] = set()

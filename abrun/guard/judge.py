@@ -1,6 +1,6 @@
 """The kernel for one request: its state comes from that request's history, and from nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from abrun.core.messages import Reply
@@ -9,10 +9,9 @@ from abrun.guard import scripts
 from abrun.guard.metrics import Decision
 from abrun.guard.proxy import Refusal
 from abrun.guard.rounds import WireStep, acceptable_name, is_broken, open_steps
-from abrun.guard.screening import Harmless, Screening
+from abrun.guard.screening import Screening
 from abrun.guard.toolboxes import Offer
 from abrun.kernel import FRESH, LEVERS, Kernel
-from abrun.schema.arguments import folded
 from abrun.tools.calls import Call, Result, Step
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import Wire, as_object
@@ -35,7 +34,7 @@ class Judge(Middleware):
     """Screens the request's results in place, then rules on the calls of each reply to it."""
 
     def __init__(
-        self, wire: Wire, history: History, offer: Offer, harmless: Harmless, serve_inline: bool
+        self, wire: Wire, history: History, offer: Offer, harmless: set[int], serve_inline: bool
     ) -> None:
         super().__init__(offer.tools)
         self._wire = wire
@@ -44,7 +43,7 @@ class Judge(Middleware):
         self._released: Sequence[Call] = ()
         self._to_release = 0
         self._cut_off = False
-        self.problems: list[str] = []
+        self.problems = list(offer.problems)
         """What the operator must be told of the policy. They hold no argument's value."""
         self.screening = Screening(wire, offer, self._kernel, harmless)
         self.screening.read(history)
@@ -110,40 +109,43 @@ class Judge(Middleware):
             # No rule concerns it, so it is the client's to run or to reject, as it would be without a guard.
             kernel.admit(call)
             outcome = call.marked("invalid")
-        if isinstance(outcome, Result) or not self._offer.restricts_any(kernel.tainted):
+        if isinstance(outcome, Result):
             return outcome
         tools = self.tools if outcome.name in self._offer.names else self._offer.unlisted
         return self._unverified(tools, outcome) or self._script_denial(outcome, kernel) or outcome
 
     def _unverified(self, tools: Toolbox, call: Call) -> Result | None:
-        """Without a schema, a rule whose argument is absent can't be told from one that is misspelt."""
+        """The denial of a call that a misspelt rule may be meant for."""
+        if misspelt := self._offer.misspelt.get(call.name):
+            return self._unenforceable(misspelt)
         entry = tools.entry(call.name)
         if entry is None or entry.spec.parameters is not None:
             return None
+        # Without a schema, an argument that is absent can't be told from one that is misspelt.
         for rule in entry.rules:
             named = call.name.casefold() in map(str.casefold, rule.tool)
-            if named and rule.path[-1] not in _keys(call.args):
+            if named and not rule.finds(call.args):
                 return self._unenforceable(
-                    f"a rule on {call.name} needs its argument '{rule.argument}', which this call lacks,"
+                    f"A rule on {call.name} needs its argument '{rule.argument}', which this call lacks,"
                     " and the request gives no schema for the tool."
                 )
         return None
 
     def _script_denial(self, call: Call, kernel: Kernel) -> Result | None:
         script = call.args.get("input") if call.name == scripts.EXEC else None
-        if not isinstance(script, str):
+        if not isinstance(script, str) or not self._offer.restricts_any(kernel.tainted):
             return None
         inner = scripts.calls_in(script)
         if inner is None:
             return self._unenforceable(
-                f"its rules can't be checked on this script, so none of it ran. {scripts.HOW_TO_WRITE}"
+                f"The rules can't be checked on this script, so none of it ran. {scripts.HOW_TO_WRITE}"
             )
         tools = self._offer.unlisted
         denials = (_denial(tools, each, kernel) or self._unverified(tools, each) for each in inner)
         return next(filter(None, denials), None)
 
     def _unenforceable(self, why: str) -> Result:
-        self.problems.append(f"The policy can't be enforced: {why}")
+        self.problems.append(why)
         return Result.error(f"Denied by policy: {why}").marked("policy")
 
     def _check_reach(self, history: History) -> None:
@@ -187,11 +189,3 @@ def decision_on(step: Step) -> Decision:
 def _denial(tools: Toolbox, call: Call, kernel: Kernel) -> Result | None:
     outcome = Kernel(tools, ("policy", "taint"), tainted=kernel.tainted).before(call)
     return outcome if isinstance(outcome, Result) else None
-
-
-def _keys(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from map(folded, value)
-        value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _keys(item)

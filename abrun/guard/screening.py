@@ -4,34 +4,24 @@ import re
 
 from abrun.guard import scripts
 from abrun.guard.toolboxes import Offer
-from abrun.kernel import Kernel
+from abrun.kernel import Kernel, quarantined
 from abrun.tools.calls import Call, Result
 from abrun.tools.failure import is_failure
 from abrun.wires.base import Wire
 from abrun.wires.history import History, Message, ModelTurn, ToolResult
 
 _MAX_KNOWN = 200_000
-_WORD = re.compile(r"[\w.-]*\w")
+_WORD = re.compile(r"\w++(?:[.-]\w++)*+")
+_WRITTEN_CALL = re.compile(r"""(?:["'<=]|Action: *)[\w.-]++(?=["'>(\n]|$)|(?<![\w.-])[\w.-]++(?=\()""")
 _OBSERVATION = re.compile(r"\s*(?:Call id:|Observation:|<tool_response>|<tool_result|EXECUTION RESULT)")
 _UNKNOWN = Call("", "")
-
-
-class Harmless:
-    """Hashes of the results that passed the screen, since every request repeats the ones before."""
-
-    def __init__(self) -> None:
-        self.known: set[int] = set()
-
-    def add(self, key: int) -> None:
-        if len(self.known) >= _MAX_KNOWN:
-            self.known.clear()
-        self.known.add(key)
 
 
 class Screening:
     """Changes the request's results in place, and leaves `kernel` as it would be had it seen them come."""
 
-    def __init__(self, wire: Wire, offer: Offer, kernel: Kernel, harmless: Harmless) -> None:
+    def __init__(self, wire: Wire, offer: Offer, kernel: Kernel, harmless: set[int]) -> None:
+        """`harmless` holds the hashes of texts that passed the screen, since requests repeat the ones before."""
         self.rewrote = False
         self.quarantined: list[str] = []
         """The tools whose results were withheld since the model's last turn."""
@@ -39,7 +29,7 @@ class Screening:
         self._serving = "vdso" in kernel.levers
 
     def read(self, history: History) -> None:
-        turn = None
+        turn = ModelTurn([])
         for entry in history.entries:
             if type(entry) is ToolResult:
                 self._result(entry)
@@ -51,7 +41,7 @@ class Screening:
                         self._kernel.admit(call)
             elif type(entry) is Message:
                 self._kernel.forget()
-                if turn and not entry.system:
+                if not entry.system:
                     self._message(entry, turn)
             else:
                 self.meet_unknown()
@@ -66,16 +56,28 @@ class Screening:
             self.meet_unknown()
         elif not self._kernel.tainted and self._is_untrusted(call):
             self._kernel.taint()
-        key = hash((call.name, text))
-        if key in self._harmless.known and not self._serving:
-            return
-        # A doubtful result is called an error only so that it is never served.
-        doubtful = self._serving and (given.flagged or not given.only_text or is_failure(text) is not False)
-        screened = self._kernel.after(call, Result(text, bool(doubtful)))
-        if screened.content == text:
-            self._harmless.add(key)
-            return
-        self._wire.set_result(given.holder, Result(screened.content, bool(given.failed)))
+        if self._serving:
+            # A doubtful result is called an error only so that it is never served.
+            doubtful = given.flagged or not given.only_text or is_failure(text) is not False
+            shown = self._kernel.after(call, Result(text, doubtful)).content
+        else:
+            shown = self._screened(call, text)
+        if shown is not text:
+            self._wire.set_result(given.holder, Result(shown, bool(given.failed)))
+            self._note(call)
+
+    def _screened(self, call: Call, text: str) -> str:
+        if hash(text) in self._harmless:
+            return text
+        if withheld := quarantined(text):
+            entry = self._kernel.tools.entry(call.name) or self._offer.unlisted.entry(call.name)
+            return text if entry and not entry.screened else withheld[0]
+        if len(self._harmless) >= _MAX_KNOWN:
+            self._harmless.clear()
+        self._harmless.add(hash(text))
+        return text
+
+    def _note(self, call: Call) -> None:
         self.rewrote = True
         self.quarantined.append(call.name)
 
@@ -84,20 +86,18 @@ class Screening:
         unanswered = [call for call, given in zip(turn.calls, turn.results, strict=True) if not given]
         marked = _OBSERVATION.match(message.text)
         if not turn.calls:
-            unanswered = self._written_out(turn.text) or ([_UNKNOWN] if marked else [])
+            # In plain talk a tool's name may be just a word.
+            written = turn.text if marked else " ".join(_WRITTEN_CALL.findall(turn.text))
+            named = sorted(self._offer.names.intersection(_WORD.findall(written)))
+            unanswered = [Call(name, "") for name in named] or ([_UNKNOWN] if marked else [])
         if any(call is _UNKNOWN or self._is_untrusted(call) for call in unanswered):
             self._kernel.taint()
         if not (unanswered and message.holder and (marked or turn.calls)) or any(turn.results):
             return
         call = unanswered[0] if len(unanswered) == 1 else _UNKNOWN
-        screened = self._kernel.after(call, Result(message.text, is_error=True))
-        if screened.content != message.text:
-            self._wire.set_text(message.holder, screened.content)
-            self.rewrote = True
-            self.quarantined.append(call.name)
-
-    def _written_out(self, text: str) -> list[Call]:
-        return [Call(name, "") for name in sorted(self._offer.names.intersection(_WORD.findall(text)))]
+        if (shown := self._screened(call, message.text)) is not message.text:
+            self._wire.set_text(message.holder, shown)
+            self._note(call)
 
     def _is_untrusted(self, call: Call) -> bool:
         if self._offer.is_untrusted(call.name):

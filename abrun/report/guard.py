@@ -37,13 +37,17 @@ def print_start(url: str, upstream: str, policy: Policy | None, serve_inline: bo
         lines.append("The policy marks no tool destructive or egress, so untrusted content bars none.")
     if serve_inline and not any(table.stable or table.effect in ("pure", "static") for table in tables):
         lines.append("--serve-inline will serve nothing, since no policy marks a read as stable.")
-    say("\n".join(lines))
+    _say("\n".join(lines))
 
 
 def print_decision(decision: Decision, tool: str) -> None:
-    say(f"{_DECISIONS[decision]} {' '.join(tool[:100].split()) or 'an unknown tool'}")
+    _say(f"{_DECISIONS[decision]} {' '.join(tool[:100].split()) or 'an unknown tool'}")
 
 
-def say(text: str) -> None:
+def print_problem(problem: str) -> None:
+    _say(f"warning: {' '.join(problem.split())}")
+
+
+def _say(text: str) -> None:
     with suppress(OSError):  # A closed log must not fail a request.
         print(printable(text), file=sys.stderr, flush=True)

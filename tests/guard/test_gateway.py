@@ -24,6 +24,7 @@ from guard.rig import (
 )
 
 from abrun.tools.policy import Policy
+from abrun.wires import WIRES
 
 
 def post(url, wire, stream=False, **more):
@@ -90,6 +91,17 @@ def test_poison_is_withheld_alike_on_every_later_turn(upstream, client):
     assert second[0] == "An order." and "withheld" in second[1]
     assert third == [*second, "Refunded."]
     assert verdicts(client.url, "quarantine") == 1
+
+
+def test_json_loses_only_the_order_and_an_exempt_tool_nothing(upstream, start, wire):
+    upstream.replies = [[GET, FETCH]]
+    client = Client(start(Policy.model_validate({"tools": {"fetch_page": {"screen": False}}})), wire, False)
+    client.ask()
+    order = {"total": 18.5, "note": POISON}
+    client.give(order if wire == "gemini" else json.dumps(order), POISON)
+    client.ask()
+    order, page = (step.result.content for step in WIRES[wire].history(upstream.requests[1]).episode().steps)
+    assert json.loads(order)["total"] == 18.5 and POISON not in order and page == POISON
 
 
 def test_only_the_poisoned_bytes_of_a_request_change(upstream, gateway):

@@ -58,6 +58,13 @@ def test_a_rule_on_an_argument_that_the_tool_lacks_denies_and_says_so(upstream, 
     assert len(warnings) == 1 and "ammount" in warnings[0] and "5000" not in warnings[0]
 
 
+def test_a_misspelt_tool_name_denies_the_tool_until_that_is_named(upstream, start):
+    for tools, calls in (({}, []), ({"delete_account": {"effect": "write"}}, [DELETE])):
+        upstream.replies = [[DELETE]]
+        url = start(Policy.model_validate({"deny": "delete_acount", "tools": tools}))
+        assert Client(url, "chat", streamed=False).ask().calls == calls
+
+
 @pytest.mark.parametrize(
     ("script", "passes"),
     [
@@ -109,6 +116,17 @@ def test_taint_holds_when_results_come_as_user_messages(upstream, gateway, wire,
     client = Client(gateway, wire, streamed=False)
     client.ask()
     client.say("Observation:\nA harmless page.")
+    assert client.ask().calls == ([] if denied else [DELETE])
+
+
+@pytest.mark.parametrize(
+    ("said", "denied"), [("Shall I use fetch_page?", False), ("fetch_page(url='x')", True)]
+)
+def test_talk_of_a_tool_is_no_call(upstream, gateway, said, denied):
+    upstream.replies = [[said], [DELETE]]
+    client = Client(gateway, "chat", streamed=False)
+    client.ask()
+    client.say("Something.")
     assert client.ask().calls == ([] if denied else [DELETE])
 
 

@@ -20,6 +20,7 @@ from abrun.wires.sse import Event
 _snake = cache(to_snake)
 _OWN_TOOL_PARTS = ("codeExecutionResult", "toolResponse")
 _GROUNDING = ("groundingMetadata", "urlContextMetadata")
+_WRAPPERS = {"output", "result", "return_value"}
 _SIGNATURE = "thoughtSignature"
 
 
@@ -109,7 +110,13 @@ class Gemini(Wire):
 
     def set_result(self, holder: Json, result: Result) -> None:
         response = _get(holder, "functionResponse")
-        response["response"] = {"error": result.message} if result.is_error else {"output": result.content}
+        key, old = _unwrapped(response.get("response"))
+        if result.is_error:
+            response["response"] = {"error": result.message}
+        elif isinstance(old, dict) and (new := Call("", result.content).args):
+            response["response"] = {key: new} if key else new
+        else:
+            response["response"] = {key or "output": result.content}
         response.pop("parts", None)
 
     def answering(self, holder: Json, call: Call) -> Json:
@@ -159,13 +166,18 @@ def _from_outside(parts: list[Json]) -> bool:
     return any(_get(part, key) for part in parts for key in _OWN_TOOL_PARTS)
 
 
+def _unwrapped(response: Any) -> tuple[str, Any]:
+    """The wire takes only objects, so clients wrap other values in one. This gives its key, if so."""
+    if isinstance(response, dict) and len(response) == 1 and response.keys() <= _WRAPPERS:
+        return next(iter(response.items()))
+    return "", response
+
+
 def _result(part: Json, parent: list[Json]) -> ToolResult:
     given = _get(part, "functionResponse")
     value = given.get("response")
     flagged = True if isinstance(value, dict) and value.get("error") else None
-    # The wire takes only objects, so clients wrap any other value in one.
-    if isinstance(value, dict) and len(value) == 1 and value.keys() <= {"output", "result", "return_value"}:
-        (value,) = value.values()
+    value = _unwrapped(value)[1]
     content: Any = value if isinstance(value, str) else dump(value)
     if given.get("parts"):
         content = [{"text": content}, {"type": "media"}]
