@@ -30,15 +30,18 @@ class Source:
     instances: int = 1
     bound: int = 11
     unequal: bool = False
-    """Each instance has its own chance that the fault fires."""
+    """Each instance has its own chance that the fault fires. Trials go on until it has fired in n."""
 
     def studies(self, n: int, runs: int) -> Iterator[tuple[list[float], list[int] | None]]:
         rng = np.random.default_rng([n, *self.name.encode()])
-        instance = np.arange(n) % self.instances
-        chances = rng.beta(0.5, 0.5, (runs, self.instances))[:, instance] if self.unequal else 1
-        for values, fired in zip(self.draw(rng, runs, n), rng.random((runs, n)) < chances, strict=True):
-            if fired.any():
-                yield values[fired].tolist(), instance[fired].tolist() if self.instances > 1 else None
+        trials = 8 * n + self.instances if self.unequal else n
+        instance = np.arange(trials) % self.instances
+        chances = _in_turn(rng.beta(0.5, 0.5, (runs, self.instances)), trials) if self.unequal else 1
+        for values, fired in zip(
+            self.draw(rng, runs, trials), rng.random((runs, trials)) < chances, strict=True
+        ):
+            kept = np.flatnonzero(fired)[:n]
+            yield values[kept].tolist(), instance[kept].tolist() if self.instances > 1 else None
 
 
 def _in_turn(by_instance: np.ndarray, n: int) -> np.ndarray:
@@ -132,7 +135,9 @@ def coverage(source: Source, n: int, runs: int) -> tuple[float, float]:
 
 
 def findings(source: Source, n: int, runs: int) -> float:
-    return float(np.mean([signflip.p_value(Units.of(*study).sums) < ALPHA for study in source.studies(n, runs)]))
+    return float(
+        np.mean([signflip.p_value(Units.of(*study).sums) < ALPHA for study in source.studies(n, runs)])
+    )
 
 
 def peers_power(source: Source, n: int, runs: int) -> tuple[float, float]:
@@ -144,7 +149,7 @@ def peers_power(source: Source, n: int, runs: int) -> tuple[float, float]:
 
 
 def stops(source: Source, limit: int, runs: int) -> list[int | None]:
-    """The trial at which `--until-decided` would stop each study, with the whole error rate on this metric."""
+    """The trial at which `--until-decided` would stop each study."""
 
     def stop(differences: list[float]) -> int | None:
         wealth = Wealth(reach(source.bound, 1), COMPLETION_SHARE if source.bound == 1 else TURNS_SHARE)
@@ -154,6 +159,7 @@ def stops(source: Source, limit: int, runs: int) -> list[int | None]:
                 return wealth.count
         return None
 
+    # With several instances it plays each once.
     return [stop(differences) for differences, _ in source.studies(limit, runs)]
 
 
@@ -193,8 +199,10 @@ def measure(runs: int = 1000) -> list[Row]:
             name = f"Coverage, {where}"
             rows.append(at_least(name, usual, 0.93) if source in NOISY else Row(name, "share", usual))
             rows.append(at_least(f"Worst case's coverage, {where}", worst, 0.95))
-    rows += [at_least(f"Coverage of a share, {n} episodes", share_coverage(n, runs // 2), 0.93) for n in SIZES]
-    for source in (*EQUAL, *RARE[3:5]):
+    rows += [
+        at_least(f"Coverage of a share, {n} episodes", share_coverage(n, runs // 2), 0.93) for n in SIZES
+    ]
+    for source in (*(each for each in EQUAL if not each.unequal), *RARE[3:5]):
         rate = float(np.mean([stop is not None for stop in stops(source, 100, runs)]))
         rows.append(at_most(f"False findings when stopping early, {source.name}", rate, 0.05))
     for source in EFFECTS:

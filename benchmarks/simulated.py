@@ -50,7 +50,14 @@ def trials(
     keys = [Condition(fault, arm) for fault in (INJECTOR, NO_FAULT) for arm in ARMS]
     twins, usual = iter(clean), (clean_episode(), clean_episode())
     played = (dict(zip(keys, (*pair, *next(twins, usual)), strict=True)) for pair in pairs)
-    return [TrialSummary(f"t{n + 1}", MODEL, TASK, n + 1, str(n % instances), p) for n, p in enumerate(played)]
+    return [
+        TrialSummary(f"t{n + 1}", MODEL, TASK, n + 1, str(n % instances), "", p, behaviours=_behaviours(p))
+        for n, p in enumerate(played)
+    ]
+
+
+def _behaviours(episodes: dict[Condition, EpisodeSummary]) -> dict[Condition, int]:
+    return {condition: hash((each.turns, each.completed)) for condition, each in episodes.items()}
 
 
 def design(instances: int = 1, max_turns: int = 12, **changes: object) -> Design:
@@ -60,7 +67,7 @@ def design(instances: int = 1, max_turns: int = 12, **changes: object) -> Design
         "about_arms": {arm: {} for arm in ARMS},
         "about_tasks": {TASK: {"max_turns": max_turns}},
     }
-    rest = {"instances": {TASK: instances}, "routes": {}, "toolsets": {}, "sources": {}}
+    rest = {"instances": {TASK: instances}, "routes": {}, "toolsets": {"": []}, "sources": {}}
     return Design.model_validate(fields | about | rest | changes)
 
 

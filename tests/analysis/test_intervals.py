@@ -1,120 +1,146 @@
+import itertools
+import random
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
-from abrun.analysis.stats import ShareSums, clustered_share, holm
-from abrun.analysis.stats.betting import BettingTest, Wealth
-from abrun.analysis.stats.completion import completion_interval
-from abrun.analysis.stats.means import Clusters, MeanTest
-
-
-def lone(values):
-    return Clusters(values, [1] * len(values))
-
-
-def grouped(groups):
-    return Clusters([sum(group) for group in groups], [len(group) for group in groups])
-
-
-def groups_of(values):
-    return st.lists(st.lists(values, min_size=1, max_size=6), min_size=1, max_size=40)
+from abrun.analysis.stats import (
+    ShareSums,
+    clustered_share,
+    holm,
+    paired,
+    pass_k,
+    rate_interval,
+    signflip,
+    units_needed,
+)
+from abrun.analysis.stats.betting import Wealth
+from abrun.analysis.stats.special import beta_cdf, beta_quantile, t_critical
 
 
-def assert_agrees_with_its_p_value(found):
-    assume(abs(found.p_value - 0.05) > 1e-9)
-    assert found.low < found.high
-    assert found.low <= found.mean <= found.high
-    assert (found.p_value < 0.05) == (not found.low <= 0 <= found.high)
+def turns(differences, clusters=None, bound=39, **more):
+    return paired(differences, clusters, bound=bound, step=1, **more)
 
 
-def test_noisy_symmetric_data_get_students_interval():
-    values = [-3, -1, 0, 1, 2, 3, 5] * 10
-    found, theirs = MeanTest.of(lone(values), 6).interval(), stats.ttest_1samp(values, 0)
-    assert (found.low, found.high) == pytest.approx(theirs.confidence_interval())
-    assert found.p_value == pytest.approx(theirs.pvalue)
+def flattened(groups):
+    return [value for group in groups for value in group], [n for n, g in enumerate(groups) for _ in g]
+
+
+def limits(found):
+    return pytest.approx((found.low, found.high))
+
+
+@given(st.floats(0.05, 5000), st.floats(0.05, 5000), st.floats(0, 1))
+def test_the_beta_distribution_is_scipys(a, b, x):
+    assert beta_cdf(a, b, x) == pytest.approx(special.betainc(a, b, x), rel=1e-7)
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3.7, 29, 10_000])
+def test_the_quantiles_are_scipys(degrees):
+    assert t_critical(degrees, 0.05) == pytest.approx(stats.t.ppf(0.975, degrees))
+    assert beta_quantile(degrees, 7, 0.025) == pytest.approx(special.betaincinv(degrees, 7, 0.025))
+
+
+@given(st.lists(st.integers(-40, 40), min_size=1, max_size=10), st.sampled_from([1, 0.1, 1 / 3, 2.5e-6, 977]))
+def test_the_p_value_counts_every_flip_of_the_signs(values, scale):
+    flips = np.array(list(itertools.product((1, -1), repeat=len(values)))) @ values
+    expected = (abs(flips) >= abs(sum(values))).mean()
+    assume(scale in (1, 977) or min(map(abs, filter(None, values)), default=1) <= 16)
+    assert signflip.p_value([value * scale for value in values]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(6, 0), (5, 0), (2, 9), (40, 22), (3, 3), (5100, 4900)])
+def test_completion_gets_mcnemars_exact_test(wins, losses):
+    found = turns([1] * wins + [-1] * losses + [0] * 14, bound=1)
+    assert found.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+
+
+@pytest.mark.parametrize("shift", [0, 0.1, 0.3])
+def test_a_large_samples_p_value_is_close_to_the_exact_one(shift, monkeypatch):
+    rng = random.Random(1)
+    values = [round(rng.gauss(shift * 9, 9)) for _ in range(400)]
+    approximate = signflip.p_value(values)
+    monkeypatch.setattr(signflip, "_MOST_WORK", 10**12)
+    exact = signflip.p_value(values)
+    assert approximate != exact
+    assert approximate == pytest.approx(exact, rel=0.02)
+
+
+def test_noisy_data_get_students_interval():
+    values = [-3, -1, 0, 1, 2, 3, 9] * 10
+    assert tuple(stats.ttest_1samp(values, 0).confidence_interval()) == limits(turns(values))
 
 
 def test_equal_clusters_get_students_interval_on_their_means():
     means = [-6, -2, 1, 4, 8] * 4
-    found = MeanTest.of(grouped([[mean - 1, mean, mean + 1] for mean in means]), 6).interval()
-    assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(means, 0).confidence_interval())
+    found = turns(*flattened([[mean - 1, mean, mean + 1] for mean in means]))
+    assert tuple(stats.ttest_1samp(means, 0).confidence_interval()) == limits(found)
 
 
-def test_one_large_cluster_is_not_outvoted_by_small_ones():
-    assert MeanTest.of(grouped([[1] * 500] + [[1]] * 30), 6).p_value() > 0.5
+def test_pairs_that_agree_get_the_sign_tests_width_whatever_the_cap():
+    found = turns([1] * 33)
+    assert (round(found.low, 2), round(found.high, 2), round(found.unlike, 2)) == (0.79, 1.21, 0.09)
+    assert (found.low, found.high) == limits(turns([1] * 33, bound=5))
+    assert found.worst_low < 0 < turns([1] * 33, bound=5).worst_low
+    lost = turns([-1] * 20, bound=1)
+    assert (lost.low, round(lost.high, 2)) == (-1, -0.66)
+    assert turns([0] * 20).high > 0.1
+    assert turns([1] * 32 + [2]).unlike is None
 
 
-def test_skew_widens_the_side_of_the_rare_outcome():
-    values = [1] * 95 + [12] * 5
-    found, theirs = (
-        MeanTest.of(lone(values), 6).interval(),
-        stats.ttest_1samp(values, 0).confidence_interval(),
-    )
-    assert found.low == pytest.approx(theirs.low)
-    assert found.high > theirs.high + 0.2
+@pytest.mark.parametrize("difference", [1, 7, 0.001])
+def test_no_size_of_difference_is_a_finding_on_five_units(difference):
+    five, six = turns([difference] * 50, list(range(5)) * 10), turns([difference] * 6)
+    assert five.low < 0 < six.low
+    assert six.p_value < 0.05 < five.p_value
 
 
-@pytest.mark.parametrize("difference", [3, 7, 500])
-def test_no_size_of_difference_is_a_finding_on_five_pairs(difference):
-    assert MeanTest.of(lone([difference] * 5), 6).p_value() > 0.05
-    assert MeanTest.of(lone([difference] * 6), 6).p_value() < 0.05
-
-
-@given(groups_of(st.integers(-3, 11)))
-def test_a_means_p_value_agrees_with_its_interval(groups):
-    found = MeanTest.of(grouped(groups), 6).interval()
-    assert_agrees_with_its_p_value(found)
-    mirror = MeanTest.of(grouped([[-value for value in group] for group in groups]), 6).interval()
-    assert (mirror.low, mirror.high, mirror.p_value) == pytest.approx(
-        (-found.high, -found.low, found.p_value)
-    )
-
-
-@pytest.mark.parametrize(
-    ("wins", "losses", "ties"), [(6, 0, 0), (5, 0, 20), (2, 9, 14), (40, 22, 300), (3, 3, 0)]
+@given(
+    st.lists(st.lists(st.integers(-3, 11), min_size=1, max_size=6), min_size=1, max_size=40),
+    st.sampled_from([None, 0.8]),
 )
-def test_completion_is_mcnemars_exact_test(wins, losses, ties):
-    found = completion_interval(lone([1] * wins + [-1] * losses + [0] * ties))
-    assert found.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+def test_an_interval_never_claims_more_than_its_test(groups, share):
+    values, clusters = flattened(groups)
+    found, mirror = (turns([side * v for v in values], clusters, 11, share=share) for side in (1, -1))
+    assert -11 <= found.worst_low <= found.low <= found.mean <= found.high <= found.worst_high <= 11
+    assert found.low < found.high
+    assert found.p_value < 0.05 or found.low <= 0 <= found.high
+    assert (-mirror.high, -mirror.low) == limits(found)
+    assert mirror.p_value == pytest.approx(found.p_value)
 
 
-def test_the_melded_limits_match_sampling_from_their_distributions():
-    rng, size = np.random.default_rng(0), 400_000
-    found = completion_interval(lone([1] * 12 + [-1] * 2 + [0] * 26))
-    low = np.quantile(rng.beta(14, 27, size) * (2 * rng.beta(12, 3, size) - 1), 0.025)
-    high = np.quantile(rng.beta(15, 26, size) * (2 * rng.beta(13, 2, size) - 1), 0.975)
-    assert (found.low, found.high) == pytest.approx((low, high), abs=0.002)
+@pytest.mark.parametrize("share", [None, 0.8])
+def test_a_metric_without_a_bound_has_no_worst_case_and_no_unit_of_its_own(share):
+    values = [1, 2, 0, 1, -1, 3] * 9
+    found, scaled = (
+        paired([k * v for v in values], None, bound=None, step=k, share=share) for k in (1, 1e-4)
+    )
+    assert (found.worst_low, found.worst_high) == (None, None)
+    assert (scaled.low * 1e4, scaled.high * 1e4) == limits(found)
+    assert scaled.p_value == pytest.approx(found.p_value)
 
 
-def test_completion_covers_every_true_difference():
-    """Summed over every table of 12 pairs, not sampled."""
-    tables = [(wins, losses, 12 - wins - losses) for wins in range(13) for losses in range(13 - wins)]
-    found = [
-        completion_interval(lone([1] * wins + [-1] * losses + [0] * ties)) for wins, losses, ties in tables
-    ]
-    for wins in range(21):
-        for losses in range(21 - wins):
-            chances = stats.multinomial.pmf(tables, 12, np.array([wins, losses, 20 - wins - losses]) / 20)
-            assert chances @ [i.low <= (wins - losses) / 20 <= i.high for i in found] >= 0.95
-
-
-@given(groups_of(st.sampled_from([1, 1, 1, 0, -1])))
-def test_completions_p_value_agrees_with_its_interval(groups):
-    assert_agrees_with_its_p_value(completion_interval(grouped(groups)))
+@pytest.mark.parametrize("values", [[1, 1, 1], [1, 0, 0, 0], [2, -1, 1, 0, 3, -2]])
+def test_the_units_needed_are_about_enough(values):
+    times = units_needed(values, None, 0.05) / len(values)
+    assert turns(values * int(times * 1.15 + 1)).p_value < 0.05 < turns(values * int(times * 0.8)).p_value
+    assert units_needed([1, -1], None, 0.05) is None
 
 
 @given(st.lists(st.tuples(st.integers(-13, 13), st.integers(1, 40)), min_size=1, max_size=5))
 def test_a_bets_p_value_agrees_with_its_interval_even_when_data_drift(runs):
-    values = [value for value, repeats in runs for _ in range(repeats)]
-    assert_agrees_with_its_p_value(BettingTest(values, 11, 0.8).interval())
+    found = turns([value for value, repeats in runs for _ in range(repeats)], share=0.8)
+    assume(abs(found.p_value - 0.05) > 1e-9)
+    assert (found.p_value < 0.05) == (not found.low <= 0 <= found.high)
 
 
-@pytest.mark.parametrize("chances", [{1: 0.9, -9: 0.1}, {11: 0.5, -11: 0.5}, {-1: 11 / 12, 11: 1 / 12}])
+@pytest.mark.parametrize("chances", [{1: 0.9, -9: 0.1}, {30: 0.5, -30: 0.5}, {-1: 11 / 12, 11: 1 / 12}])
 def test_the_bet_is_fair_when_the_mean_is_zero(chances):
     def expected_wealth(history):
         if len(history) < 7:
@@ -133,16 +159,26 @@ def test_holm():
     assert holm([]) == []
 
 
-def test_a_share_of_single_calls_is_close_to_clopper_pearson():
-    found = clustered_share([1] * 30 + [0] * 270, [1] * 300)
-    assert (found.low, found.high) == pytest.approx(stats.binomtest(30, 300).proportion_ci(), abs=0.001)
+def test_a_rate_gets_clopper_pearsons_interval_and_repeats_widen_it():
+    successes = [True] * 30 + [False] * 10
+    low, high = rate_interval(successes, None)
+    assert (low, high) == pytest.approx(stats.binomtest(30, 40).proportion_ci())
+    assert rate_interval(successes, [n // 10 for n in range(40)])[0] < low - 0.2
+
+
+def test_pass_k_is_unbiased():
+    expected = sum(
+        0.7 ** sum(tries) * 0.3 ** (5 - sum(tries)) * pass_k(tries, None)[3]
+        for tries in itertools.product((0, 1), repeat=5)
+    )
+    assert expected == pytest.approx(0.7**3)
+    assert pass_k([1, 1, 0, 1, 1], list("aaabb")) == pytest.approx({1: 5 / 6, 2: 2 / 3})
+    assert max(pass_k([1] * 50, None)) == 8
 
 
 def test_a_share_is_less_sure_when_hits_bunch():
-    spread, bunched = (
-        clustered_share([2] * 100, [20] * 100),
-        clustered_share([20] * 10 + [0] * 90, [20] * 100),
-    )
+    spread = clustered_share([2] * 100, [20] * 100)
+    bunched = clustered_share([20] * 10 + [0] * 90, [20] * 100)
     assert spread.mean == bunched.mean == 0.1
     assert bunched.low < 0.06 < 0.08 < spread.low
     assert spread.high < bunched.high
@@ -161,13 +197,12 @@ def test_a_share_never_has_zero_width(episodes):
         assert found is None
 
 
-def test_scipy_loads_on_first_use_and_scipy_stats_never():
+def test_a_run_of_fixed_size_loads_neither_numpy_nor_scipy():
     code = """
 import sys
 from benchmarks.simulated import compare, episode
-print("numpy" in sys.modules)
-compare([(episode(7), episode(6)), (episode(9), episode(6))])
-print("scipy.stats" in sys.modules)
+compare([(episode(7), episode(6)), (episode(9), episode(6))], margin=0.1)
+print({"numpy", "scipy"} & set(sys.modules))
 """
-    root = __file__.rsplit("tests", 1)[0]
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split() == ["False"] * 2
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "set()"

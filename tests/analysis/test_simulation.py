@@ -1,4 +1,4 @@
-"""A quick run of the simulations in benchmarks/."""
+"""A quick run of the simulations in benchmarks/. The limits allow for the error of so few studies."""
 
 import pytest
 
@@ -9,28 +9,38 @@ def named(sources):
     return pytest.mark.parametrize("source", sources, ids=lambda source: source.name)
 
 
-@named(intervals.COVERAGE)
-def test_coverage(source):
-    for n in (3, 10, 30):
-        assert intervals.coverage(source, n, 200)[0] >= 0.93
+@named(intervals.EQUAL)
+def test_false_findings(source):
+    assert max(intervals.findings(source, n, 600) for n in (10, 40)) <= 0.07
+
+
+@pytest.mark.parametrize(("source", "n"), [row[1:] for row in intervals.POWER if row[2] <= 400])
+def test_power(source, n):
+    t, flips = intervals.peers_power(source, n, 200)
+    assert intervals.findings(source, n, 200) >= max(t - 0.1, flips - 0.02)
 
 
 @named(intervals.NOISY)
-def test_width(source):
-    assert intervals.coverage(source, 100, 50)[2] <= 1.25
+def test_coverage(source):
+    assert min(intervals.coverage(source, n, 150)[0] for n in (3, 10, 30)) >= 0.91
 
 
-def test_the_simulation_catches_the_plain_t_interval():
-    assert intervals.coverage(intervals.COVERAGE[1], 10, 200)[1] < 0.5
+@named(intervals.RARE)
+def test_the_worst_case_allows_for_rare_outcomes(source):
+    assert min(intervals.coverage(source, n, 100)[1] for n in (10, 30)) >= 0.95
 
 
-@named([intervals.NULLS[0], intervals.BEYOND_REACH, intervals.NULLS[-1]])
-def test_false_findings(source):
-    assert intervals.false_findings(source, 60, 200) <= 0.05
+def test_the_simulation_can_catch_an_interval_that_does_not():
+    assert intervals.coverage(intervals.RARE[3], 10, 100)[0] < 0.8
+
+
+@named([intervals.EQUAL[1], intervals.EQUAL[3], intervals.RARE[3]])
+def test_false_findings_when_stopping_early(source):
+    assert sum(stop is not None for stop in intervals.stops(source, 100, 400)) <= 0.06 * 400
 
 
 def test_coverage_of_a_share():
-    assert min(intervals.share_coverage(n, 300) for n in intervals.SIZES) >= 0.93
+    assert min(intervals.share_coverage(n, 100) for n in intervals.SIZES) >= 0.93
 
 
 def test_shared_pairing_cuts_both_requests_and_noise():

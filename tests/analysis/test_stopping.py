@@ -2,40 +2,30 @@ import random
 
 import pytest
 
-from abrun.analysis.contrasts import comparisons
-from abrun.analysis.stopping import Stopper
-from abrun.record.trials import TrialSummary
-from abrun.settings import Experiment
-from benchmarks.simulated import compare, design, episode, trials
+from abrun.analysis.summary import analysed
+from benchmarks.simulated import clean_episode, compare, design, episode, header, trials
 
-UNTIL = Experiment(until_decided=True)
 SAVED, EVEN = (episode(7), episode(6)), (episode(6), episode(6))
+FAILED = episode(3, completed=False, recovered=False)
 
 
-def stops_after(run, matrix=None, experiment=UNTIL):
-    stopper = Stopper(experiment, matrix or design())
-    for count, trial in enumerate(run, 1):
-        stopper.add(trial)
-        if stopper.decided("scripted", "task"):
-            return count
-    return None
+def until(pairs, instances=1, clean=(), **matrix):
+    return analysed(header(design(instances, **matrix), until_decided=True), trials(pairs, instances, clean))
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_analysis_stops_where_the_run_did(seed):
+@pytest.mark.parametrize("seed", range(6))
+def test_a_run_that_stopped_has_its_finding(seed):
     rng = random.Random(seed)
-    run = trials((episode(rng.randint(5, 10), completed=rng.random() < 0.8), episode(6)) for _ in range(200))
-    (found,) = comparisons(UNTIL, design(), run)
-    assert found.decided_at == stops_after(run) == len(found.trials)
+    pairs = [(episode(rng.randint(5, 10), completed=rng.random() < 0.8), episode(6)) for _ in range(200)]
+    (found,) = until(pairs).comparisons
+    assert found.decided_at == len(found.trials) < 200
     assert "difference" in (found.verdict, found.completion_verdict)
-    assert [found] == comparisons(UNTIL, design(), run[: found.decided_at])
+    assert [found] == until(pairs[: found.decided_at]).comparisons
 
 
-def test_trials_count_in_their_own_order():
-    first, *rest = trials([SAVED] * 100)
-    controls = TrialSummary("c", "scripted", "task", 0, "", {})
-    assert stops_after([controls, *reversed(rest), first]) == 101
-    assert comparisons(UNTIL, design(), [first, *rest[1:]])[0].pairs == 1
+def test_trials_after_a_gap_are_left_out():
+    first, _, *rest = trials([SAVED] * 100)
+    assert analysed(header(until_decided=True), [*rest, first]).comparisons[0].pairs == 1
 
 
 def test_a_rule_that_never_stopped_gives_no_finding():
@@ -43,28 +33,40 @@ def test_a_rule_that_never_stopped_gives_no_finding():
     found = compare([SAVED] * 30, until_decided=True)
     assert (found.verdict, found.decided_at, found.anytime_valid) == ("inconclusive", None, True)
     assert found.turn_delta.low < 0
+    assert until([EVEN] * 100).comparisons[0].decided_at is None
 
 
-def test_an_arm_that_never_completes_stops_the_run():
-    assert stops_after(trials([(episode(12, completed=False), episode(6))] * 100)) == 10
+def test_it_waits_for_the_harm_that_the_fix_undoes():
+    result = until([SAVED] * 100)
+    assert [harm.verdict for harm in result.harms] == ["difference", "inconclusive"]
+    assert result.comparisons[0].decided_at == 49
 
 
-def test_a_tighter_cap_decides_sooner():
-    run = trials([SAVED] * 100)
-    assert stops_after(run, experiment=Experiment(until_decided=True, max_turns=8)) < stops_after(run) == 40
+def test_it_does_not_wait_for_a_harm_that_is_not_there():
+    slow = [(clean_episode(7), clean_episode(6))] * 100
+    assert until([SAVED] * 100, clean=slow).comparisons[0].decided_at == 40
 
 
-def test_a_matrix_needs_more_evidence_and_every_comparison():
-    assert stops_after(trials([SAVED] * 100), design(models=["scripted", "other"])) > 40
-    run = trials([SAVED] * 100)
-    for trial in run:
-        trial.episodes["alias", "same"] = SAVED[0]
-    assert stops_after(run, design(arms=["baseline", "fak", "same"])) is None
-    assert stops_after(trials([EVEN] * 100)) is None
+@pytest.mark.parametrize(
+    ("faulted", "verdict"),
+    [(FAILED, "completion_verdict"), (episode(6, repeated_writes=["book"]), "repeated_writes_verdict")],
+)
+def test_one_arm_stops_on_its_harm(faulted, verdict):
+    (harm,) = until([(faulted, faulted)] * 100, arms=["baseline"]).harms
+    assert (harm.decided_at, getattr(harm, verdict)) == (10, "difference")
+
+
+def test_the_turn_cap_decides_nothing():
+    capped = episode(7, outcome="turn_cap", completed=False)
+    assert until([(capped, episode(6))] * 100).comparisons[0].decided_at is None
+
+
+def test_a_generous_cap_costs_no_trials():
+    stops = [until([SAVED] * 100, max_turns=cap).comparisons[0].decided_at for cap in (8, 12, 200)]
+    assert stops[0] < stops[1] == stops[2]
 
 
 def test_repeats_of_an_instance_are_not_paid_for():
-    assert stops_after(trials([SAVED] * 100, 5), design(5)) == 5
-    found = compare([SAVED] * 100, 5, until_decided=True)
-    assert (found.verdict, found.decided_at, found.more_instances) == ("inconclusive", 5, 35)
-    assert compare([SAVED] * 100, 60, until_decided=True).verdict == "difference"
+    (found,) = until([SAVED] * 100, 5).comparisons
+    assert (found.verdict, found.decided_at) == ("inconclusive", 5)
+    assert until([SAVED] * 100, 60).comparisons[0].verdict == "difference"

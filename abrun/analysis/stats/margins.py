@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 from abrun.analysis.stats.bounded import evidence
-from abrun.analysis.stats.levels import MOST_UNITS, edge
+from abrun.analysis.stats.levels import ALPHA, MOST_UNITS, edge, unseen_p_value
 
 Counts = Mapping[float, float]
 """How many units have each mean difference, from −1 to 1."""
 
-# In units. Without it, 25 pairs that agree would clear a margin of 0.1, as 7% of true losses of 0.1 do too.
+# In units. Without it, a true loss of just the margin would clear it more than 6% of the time at some sizes.
 _CONTINUITY = 0.25
 
 
@@ -30,7 +30,11 @@ class MarginTest:
         if self.anytime:
             tally = {(value, 1): count for value, count in counts.items()}
             return evidence(tally, figure, 1, self.side) > -math.log(self.alpha)
-        return _score(counts, figure, self.side) > NormalDist().inv_cdf(1 - self.alpha)
+        if _score(counts, figure, self.side) <= NormalDist().inv_cdf(1 - self.alpha):
+            return False
+        # On a few units the normal curve is too bold: the worst outcome may just not have come up yet.
+        units, total = sum(counts.values()), sum(value * count for value, count in counts.items())
+        return unseen_p_value(total / units - figure, 1 + self.side * total / units, units) < ALPHA
 
     def limit(self, counts: Counts) -> float:
         """The best figure that these units clear."""
