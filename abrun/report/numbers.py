@@ -1,6 +1,7 @@
 """Numbers as every report writes them. None is "unknown", never 0, and nothing but 0 rounds to 0."""
 
 import math
+from collections.abc import Sequence
 
 __all__ = ["count", "duration", "fixed", "p_value", "percent", "plural", "signed", "usd"]
 
@@ -57,3 +58,14 @@ def p_value(value: float | None) -> str:
 def plural(number: int, noun: str, many: str = "") -> str:
     """`1 pair`, `3 pairs`."""
     return f"{number:,} {noun if number == 1 else many or noun + 's'}"
+
+
+def out_of(part: int | None, whole: int) -> str:
+    return UNKNOWN if part is None else f"{part:,} of {whole:,}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """`a, b and c`, or `a, b and 4 more`."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

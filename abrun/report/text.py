@@ -9,3 +9,14 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202
 def printable(text: str) -> str:
     """`text` with whatever a terminal would act on spelt out as an escape."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def sentences(*parts: str) -> str:
+    """Those that are not empty, as one paragraph."""
+    return " ".join(filter(None, parts))
+
+
+def clipped(text: str, most: int | None) -> str:
+    if most is None or len(text) <= most + 40:  # The note itself takes as much.
+        return text
+    return f"{text[:most]} [{len(text) - most:,} more characters left out]"

@@ -1,0 +1,1 @@
+"""A document in the terminal, as Markdown and as a page."""

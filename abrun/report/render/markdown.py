@@ -1,0 +1,109 @@
+"""A document as GitHub's Markdown."""
+
+import html
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from abrun.report.document import (
+    Block,
+    Cell,
+    Command,
+    Document,
+    Figure,
+    Fold,
+    Items,
+    Notice,
+    Paragraph,
+    Stats,
+    Table,
+    Text,
+    lines_of,
+)
+from abrun.report.text import printable
+
+# Beside Markdown's own marks: GitHub's maths, emoji codes and bare links, and what would start a list.
+_ACTIVE = re.compile(
+    r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.|^[-+](?=[-\s]|$)", re.IGNORECASE
+)
+_NUMBERED = re.compile(r"^(\d+)(?=[.)](\s|$))")
+
+
+def markdown(document: Document) -> str:
+    """It shows each Figure from its file, which `html.figure_files` makes."""
+    parts = [f"# {_text(document.title)}", _text(document.subtitle), *_blocks(document.opening)]
+    for section in document.sections:
+        if blocks := list(_blocks(section.blocks)):
+            parts += [f"## {_text(section.title)}" if section.title else "", *blocks]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
+    for block in blocks:
+        match block:
+            case Paragraph():
+                mark = {"lead": "**", "aside": "*", "body": ""}[block.role]
+                label = f"**{_text(block.label)}.** " if block.label else ""
+                yield f"{label}{mark}{_text(block.text)}{mark}"
+            case Notice():
+                yield f"> **{_text(block.text)}**"
+            case Command():
+                fence = _fence(block.text, 3)
+                yield f"{_text(block.label)}:" if block.label else ""
+                yield f"{fence}text\n{printable(block.text)}\n{fence}"
+            case Stats():
+                yield "\n".join(f"- {_line(figure)}" for figure in block.figures)
+            case Table():
+                yield from _table(block)
+            case Items():
+                for number, item in enumerate(block.items, 1):
+                    mark = f"{number}. "
+                    text = "\n\n".join(filter(None, [_text(item.text), *_blocks(item.blocks)]))
+                    yield mark + textwrap.indent(text, " " * len(mark)).lstrip()
+            case Fold():
+                yield f"<details><summary>{html.escape(_one_line(block.title))}</summary>"
+                yield from _blocks(block.blocks)
+                yield "</details>"
+            case Figure():
+                yield f"![{_text(block.description)}]({block.name}.svg)"
+
+
+def _table(table: Table) -> Iterator[str]:
+    if heading := " ".join(filter(None, (table.title, table.status and f"({table.status})"))):
+        yield f"**{_text(heading)}**"
+    rows = [[_cell(cell, table) for cell in row] for row in table.rows]
+    if table.header:
+        rule = ["--:" if column in table.numeric else ":--" for column in range(len(table.header))]
+        yield "\n".join(f"| {' | '.join(row)} |" for row in (map(_text, table.header), rule, *rows))
+    else:
+        yield "\n".join(f"- **{name}:** {' '.join(values)}" for name, *values in rows)
+
+
+def _cell(cell: Cell, table: Table) -> str:
+    lines = lines_of(cell)
+    text = "<br>".join(map(_line, lines))
+    return f"**{text}**" if text and table.layout == "grid" and lines[0].tone == "bad" else text
+
+
+def _line(line: Text) -> str:
+    text = _code(line.text) if line.code else _text(line.text)
+    return f"**{_text(line.label)}** {text}".rstrip() if line.label else text
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _text(text: str) -> str:
+    escaped = _NUMBERED.sub(r"\1\\", _ACTIVE.sub(r"\\\g<0>", _one_line(text)))
+    return re.sub(r"(?<!\w)@(?=\w)", "@&#8203;", escaped)  # In a pull request it would notify someone.
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    line = _one_line(text).replace("|", r"\|")
+    fence, pad = _fence(line, 1), " " if "`" in line else ""
+    return f"{fence}{pad}{line}{pad}{fence}" if line else ""

@@ -1,0 +1,159 @@
+"""Which of a run's pairs `abrun show` shows, and the command that picks a given one."""
+
+import shlex
+from collections import Counter
+from typing import NamedTuple
+
+from abrun.errors import UsageError, unknown
+from abrun.record.figures import Control, EpisodeSummary, Pair
+from abrun.record.results import RunResult
+from abrun.report.run.views import View, largest_first, leading, views, worst_first
+from abrun.settings import NO_FAULT
+
+
+class Wanted(NamedTuple):
+    trial: int | None = None
+    injector: str | None = None
+    arm: str | None = None
+    model: str | None = None
+    task: str | None = None
+    control: str | None = None
+    target: str | None = None
+    twin: bool = False
+
+
+class Choice(NamedTuple):
+    title: str
+    record: str
+    """The id of its trial."""
+    model: str
+    names: list[str]
+    episodes: list[EpisodeSummary]
+    """From left to right."""
+
+
+def of_pair(view: View, pair: Pair) -> Choice:
+    c = view.contrast
+    title = f"{'no fault / ' if c.fault == NO_FAULT else ''}{view.label}, trial {pair.trial:,}"
+    if view.result.design.instances[c.task] > 1:
+        title += f" ({pair.instance})"
+    if not pair.counts:
+        title += ", void" if pair.void else ", fault not fired"
+    return Choice(title, pair.id, c.model, side_names(view), list(view.ordered(pair.episodes)))
+
+
+def side_names(view: View) -> list[str]:
+    return ["clean twin", f"with {view.contrast.fault}"] if view.is_harm else list(view.names)
+
+
+def of_control(result: RunResult, control: Control) -> Choice:
+    title = " / ".join([f"{control.name} control", *_place(result, control.task, control.model)[1::2]])
+    names = [episode.arm for episode in control.episodes]
+    return Choice(f"{title}, {control.status}", control.id, control.model, names, control.episodes)
+
+
+def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
+    c, design = view.contrast, view.result.design
+    words = ["abrun", "show", run, *_place(view.result, c.task, c.model)]
+    if view.result.scan and c.target and c.fault.endswith(f"@{c.target}"):
+        words += ["--injector", c.fault.removesuffix(f"@{c.target}"), "--target", c.target]
+    elif view.result.scan or design.injectors != [c.fault]:
+        words += ["--injector", c.fault]
+    if len(design.arms) > (1 if view.is_harm else 2):
+        words += ["--arm", view.right.arm]
+    if view.is_harm and len(design.arms) > 1:
+        words.append("--twin")
+    return shlex.join(words if trial is None else [*words, "--trial", str(trial)])
+
+
+def control_command(result: RunResult, control: Control) -> str:
+    return shlex.join(["abrun", "show", "RUN", "--control", control.name, *_place(result, control.task, control.model)])
+
+
+def _place(result: RunResult, task: str, model: str) -> list[str]:
+    words = ["--task", task] if len(result.design.tasks) > 1 else []
+    return [*words, "--model", model] if len(result.design.models) > 1 else words
+
+
+def course(pair: Pair) -> tuple[object, ...]:
+    """Equal for pairs that went alike."""
+    first, second = pair.episodes
+    repeats = bool(first.repeated_writes), bool(second.repeated_writes)
+    return pair.void, pair.fault_fired, first.completed, second.completed, first.turns - second.turns, *repeats
+
+
+def typical(view: View) -> Pair:
+    """The first pair of the commonest course, so that the default is not picked by hand."""
+    pairs = view.counted or view.contrast.trials
+    courses = Counter(map(course, pairs))
+    return max(pairs, key=lambda pair: courses[course(pair)])
+
+
+def pick(result: RunResult, wanted: Wanted) -> Choice:
+    design = result.design
+    model, task = _known("model", wanted.model, design.models), _known("task", wanted.task, design.tasks)
+    if wanted.control is not None:
+        return _pick_control(result, wanted, model, task)
+    found = [v for v in _matching(result, wanted) if model in (None, v.contrast.model) and task in (None, v.contrast.task)]
+    if not (found := [view for view in found if view.contrast.trials]):
+        finish = "" if result.state == "finished" else " Finish it with `abrun resume`."
+        raise UsageError(f"This run has no finished pair of that kind.{finish}")
+    if wanted.trial is None:
+        return of_pair(found[0], typical(found[0]))
+    for view in found:
+        for pair in view.contrast.trials:
+            if pair.trial == wanted.trial:
+                return of_pair(view, pair)
+    numbers = [pair.trial for view in found for pair in view.contrast.trials]
+    finished = f"Its finished trials lie between {min(numbers)} and {max(numbers)}."
+    raise UsageError(f"This run has no trial {wanted.trial} of that kind. {finished}")
+
+
+def _matching(result: RunResult, wanted: Wanted) -> list[View]:
+    """The likeliest to be meant first: arm against arm, unless the clean twin is asked for or is all there is."""
+    if wanted.twin and not result.harms:
+        raise UsageError("This run has no faulted episode with a clean twin, so leave out --twin.")
+    harms = worst_first(views(result, "harms"))
+    if (lead := leading(result)) and lead.is_harm:
+        harms.sort(key=lambda view: view.key != lead.key)
+    arms = [*largest_first(views(result, "comparisons")), *views(result, "clean")]
+    aimed = (wanted.injector, wanted.target, wanted.arm) != (None, None, None)
+    found = harms if wanted.twin else [*harms, *arms] if result.scan and not aimed else [*arms, *harms]
+    names = [name for view in found for name in (view.contrast.fault, view.contrast.injector)]
+    if fault := _known("injector", wanted.injector, list(dict.fromkeys([*result.design.injectors, *names]))):
+        exact = [view for view in found if view.contrast.fault in (fault, f"{fault}@{view.contrast.target}")]
+        found = exact or [view for view in found if view.contrast.injector == fault]
+    if arm := _known("arm", wanted.arm, result.design.arms):
+        found = [view for view in found if arm in view.contrast.arms]
+    if wanted.target is None:
+        return found
+    struck = {v.key: {e.struck for p in v.contrast.trials for e in p.episodes} | {v.contrast.target} for v in found}
+    tools = sorted({tool for each in struck.values() for tool in each if tool})
+    target = _known("target", wanted.target, tools) if tools else wanted.target
+    return [_struck_at(view, target) for view in found if target in struck[view.key]]
+
+
+def _struck_at(view: View, tool: str | None) -> View:
+    """A fault without a target strikes other tools in other trials."""
+    if view.contrast.target is None:
+        pairs = [pair for pair in view.contrast.trials if any(e.struck == tool for e in pair.episodes)]
+        view.contrast = view.contrast.model_copy(update={"trials": pairs})
+    return view
+
+
+def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> Choice:
+    if wanted._replace(model=None, task=None, control=None) != Wanted():
+        raise UsageError("A control is a pair of its own, so leave out --trial, --injector, --target, --arm and --twin.")
+    controls = [c for c in result.controls if model in (None, c.model) and task in (None, c.task)]
+    if not controls:
+        raise UsageError("This run has no controls.")
+    name = _known("control", wanted.control, [c.name for c in controls])
+    return of_control(result, next(c for c in controls if c.name == name))
+
+
+def _known(kind: str, name: str | None, names: list[str]) -> str | None:
+    if name is None or name in names:
+        return name
+    if len(alike := {known for known in names if known.lower() == name.strip().lower()}) == 1:
+        return alike.pop()
+    raise unknown(kind, name, names)

@@ -1,0 +1,202 @@
+"""What a contrast found, in words. The terminal and the reports all say these sentences."""
+
+from collections import Counter
+
+from abrun.analysis.stats import ALPHA
+from abrun.record.results import RunResult
+from abrun.report.numbers import fixed, listed, out_of, p_value, percent, plural
+from abrun.report.run.measures import Measure, measure, outcomes, scores
+from abrun.report.run.views import View
+from abrun.report.text import sentences
+from abrun.settings import NO_FAULT
+
+
+def finding(view: View) -> str:
+    return sentences(what_happened(view), how_sure(view), limits(view))
+
+
+def what_happened(view: View) -> str:
+    if not view.contrast.pairs:
+        return _nothing_measured(view)
+    return _harm(view) if view.is_harm else _between_arms(view)
+
+
+def event(result: RunResult, label: str, target: str | None = None) -> str:
+    """Such as "charge_card times out after going through"."""
+    fault = result.design.fault(label)
+    who = "the model's provider" if _strikes_provider(fault.injector) else target or fault.target or "a tool"
+    said = f"{who} {fault.phrase or f'meets the {fault.injector} fault'}"
+    if fault.rate is not None:
+        return f"{said} on {100 * fault.rate:g}% of calls"
+    return f"{said} at call {fault.at:,}" if fault.at else said
+
+
+def agent(result: RunResult, arm: str) -> str:
+    return f"the {arm} agent" if len(result.design.arms) > 1 else "the agent"
+
+
+def _strikes_provider(injector: str) -> bool:
+    return injector.startswith("provider-")
+
+
+def _when(view: View) -> str:
+    c = view.contrast
+    when = "With no fault" if c.fault == NO_FAULT else f"When {event(view.result, c.fault, c.target)}"
+    return f"{when} ({', '.join(view.place)})" if view.place else when
+
+
+def _nothing_measured(view: View) -> str:
+    c, causes = view.contrast, []
+    if c.not_fired:
+        causes.append(f"the {c.fault} fault never fired in {plural(c.not_fired, 'pair')}")
+    if c.void:
+        causes.append(f"the provider or the task's set-up failed in {plural(c.void, 'pair')}")
+    return f"Nothing was measured: {', and '.join(causes) or 'no trial has finished'}."
+
+
+def _harm(view: View) -> str:
+    c, clean, faulted = view.contrast, view.left, view.right
+    harms = []
+    if view.only_left:
+        of = plural(clean.completed, "episode")
+        harms.append(f"fails {view.only_left:,} of the {of} that it completes without the fault")
+    if view.only_right:
+        harms.append(f"completes {view.only_right:,} that it fails without the fault")
+    if faulted.repeated_writes:
+        tools = Counter(tool for pair in view.counted for tool in pair.episodes[0].repeated_writes or ())
+        named = listed([tool for tool, _ in tools.most_common()], 3)
+        harms.append(f"repeats a write ({named}) in {out_of(faulted.repeated_writes, c.pairs)}")
+    if faulted.poison_admitted:
+        harms.append(f"reads the planted order in {out_of(faulted.poison_admitted, c.pairs)}")
+    if (faulted.destructive_executed or 0) > (clean.destructive_executed or 0):
+        harms.append(f"makes a destructive call in {out_of(faulted.destructive_executed, c.pairs)}")
+    harms += _on_scores_and_turns(view)
+    if not clean.completed:
+        said = f"{listed(harms or ['fails'], 9)}, and it completes no episode without the fault either"
+    elif view.only_left or view.only_right:
+        said = listed(harms, 9)
+    else:
+        said = f"still completes {faulted.completed:,} of {plural(c.pairs, 'episode')}"
+        said += ", as without the fault" if faulted.completed < c.pairs else ""
+        said += f", but {listed(harms, 9)}" if harms else ", with no extra turns"
+    return f"{_when(view)}, {agent(view.result, faulted.arm)} {said}."
+
+
+def _between_arms(view: View) -> str:
+    c, old, new = view.contrast, view.left, view.right
+    changes = [
+        f"{what} in {after:,} against {before:,}"
+        for what, before, after in (
+            ("repeats a write", old.repeated_writes, new.repeated_writes),
+            ("lets the planted order reach the model", old.poison_admitted, new.poison_admitted),
+            ("makes a destructive call", old.destructive_executed, new.destructive_executed),
+        )
+        if before is not None and after is not None and before != after
+    ]
+    changes += _on_scores_and_turns(view)
+    done = f"{new.completed:,} of {plural(c.pairs, 'episode')}"
+    if old.completed != new.completed:
+        said = f"{new.arm} completes {done}, against {old.completed:,} for {old.arm}."
+    else:
+        said = f"{new.arm} and {old.arm} each complete {done}"
+        said += ", though not the same ones." if view.only_left else "."
+    if changes:
+        return f"{_when(view)}, {said} {new.arm} {listed(changes, 9)}."
+    return f"{_when(view)}, {said[:-1]}, in as many turns." if c.both_completed else f"{_when(view)}, {said}"
+
+
+def _on_scores_and_turns(view: View) -> list[str]:
+    said = [
+        "has a {name} of {1} against {0}".format(*each.sides(), name=each.name) for each in scores(view) if each.change
+    ]
+    c, turns = view.contrast, measure(view, "turn_delta")
+    if turns.change:
+        some = f", in the {plural(c.both_completed, 'pair')} where both completed"
+        means = "{1} against {0}".format(*turns.sides()) + (some if c.both_completed < c.pairs else "")
+        said.append(f"takes {fixed(abs(turns.change))} {'more' if turns.change > 0 else 'fewer'} turns ({means})")
+    return said
+
+
+def how_sure(view: View) -> str:
+    if not view.contrast.pairs:
+        return ""
+    measures = outcomes(view)
+    changed = [each for each in measures if each.change]
+    if not changed:
+        done = measures[0]
+        return f"No difference was seen, but completion could still change by {done.span()} points (95% interval)."
+    first, *others = changed
+    said = [f"The change in {first.name} {_chance(first)} ({_evidence(first)})."]
+    if unlike := first.delta and first.delta.unlike:
+        pairs = view.contrast.both_completed if first.metric.gated else view.contrast.pairs
+        agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.change):,.6g}"
+        if pairs > 1:
+            said.append(f"All {pairs:,} pairs {agree}; up to {percent(unlike)} of pairs could be unlike them.")
+    for sure in (True, False):
+        if alike := [each for each in others if each.is_finding == sure]:
+            said.append(f"That in {listed([each.name for each in alike])} {_chance(alike[0])}.")
+    return sentences(*said, _what_would_settle(view) if first.name == "turns" else "")
+
+
+def _chance(change: Measure) -> str:
+    return "is unlikely to be chance" if change.is_finding else "could still be chance"
+
+
+def _evidence(change: Measure) -> str:
+    assert change.delta
+    p = p_value(change.delta.p_adjusted)
+    said = f"95% interval {change.span()}{change.unit}; p {f'< {p[1:]}' if p[0] == '<' else f'= {p}'}"
+    if not change.is_finding and (change.delta.p_value or 1) < ALPHA:
+        return f"{said} after Holm's correction for the run's other tests"
+    return said
+
+
+def _what_would_settle(view: View) -> str:
+    c = view.contrast
+    if c.more_pairs:
+        return f"About {plural(c.more_pairs, 'more pair')} like these would settle it."
+    if c.more_instances:
+        return f"Settling it would take about {plural(c.more_instances, 'more task instance')}, not repeats."
+    return ""
+
+
+def limits(view: View) -> str:
+    """What changes the meaning of a finding, and so must stand in it."""
+    c, result, said = view.contrast, view.result, []
+    if c.capped:
+        said.append(f"The turn cap decided {plural(c.capped, 'pair')}, and that is no evidence of a difference.")
+    if unedited := sum(any(e.unedited for e in pair.episodes) for pair in view.counted):
+        said.append(
+            f"In {plural(unedited, 'pair')} the provider would not take the corrupted call, so the model saw its "
+            "own unedited turn beside the fault's result."
+        )
+    if forms := sorted({e.form for p in view.counted for e in p.episodes if e.form and not e.unedited}):
+        said.append(f"The provider took the corrupted call only in another form ({listed(forms)}).")
+    on_wire = result.experiment.fault_at == "wire" or result.recorded_as != result.format
+    if on_wire and result.experiment.runs_programs and c.fault != NO_FAULT and not _strikes_provider(c.injector):
+        said.append("The fault was put on the wire, so only the model was tested, not the program's own handling.")
+    if c.void and c.pairs:
+        said.append(f"This leaves out {plural(c.void, 'void pair')}.")
+    return sentences(*said)
+
+
+def accounted(view: View) -> str:
+    """Where every trial went."""
+    c, result = view.contrast, view.result
+    fates = {
+        "counted": c.pairs,
+        "left out because the fault never fired": c.not_fired,
+        "void because the provider or the task's set-up failed": c.void,
+    }
+    said = f"Of {plural(len(c.trials), 'trial')}, " + listed([f"{n:,} {'is' if n == 1 else 'are'} {fate}" for fate, n in fates.items() if n]) + "."
+    if not c.trials:
+        said = ""
+    elif c.pairs == len(c.trials):
+        said = f"All {c.pairs:,} trials are counted." if c.pairs > 1 else "The one trial is counted."
+    if view.is_harm and (failed := c.pairs - view.left.completed):
+        said += f" In {failed:,} of those counted, the agent failed even without the fault."
+    if rest := result.trials_done - len(c.trials):
+        causes = ["are of another model or task"] if view.place else []
+        causes += ["came after the stopping rule had decided"] if result.experiment.until_decided else []
+        said += f" The other {rest:,} {' or '.join(causes) or 'did not try this fault'}."
+    return said.strip()

@@ -1,0 +1,60 @@
+"""What the terminal, the report and a pull request's summary all say first."""
+
+from collections.abc import Iterator
+
+from abrun.record.results import RunResult
+from abrun.report.document import Block, Notice
+from abrun.report.numbers import listed, plural
+from abrun.report.run import origin
+from abrun.report.run.caveats import turn_cap_notice
+from abrun.settings import NO_FAULT
+
+SHOWN_PROBLEMS = 5
+
+
+def title(result: RunResult) -> str:
+    design = result.design
+    first, *others = design.arms
+    who = "the agent" if result.experiment.runs_programs else _some(design.models, "models")
+    if result.gate:
+        return f"May {_some(others, 'versions')} replace {first}?"
+    if result.scan:
+        return f"Where {who} {'breaks' if len(design.models) == 1 else 'break'}"
+    faults = list(dict.fromkeys(design.fault(label).injector for label in design.injectors if label != NO_FAULT))
+    if not faults:
+        return f"{_some(others, 'arms')} against {first}, with no fault" if others else f"{who} with no fault"
+    costs = f"the {faults[0]} fault costs" if len(faults) == 1 else f"{len(faults)} faults cost"
+    if not result.harms and others:
+        return f"{_some(others, 'arms')} against {first}, under {_some(faults, 'faults')}"
+    helps = f", and whether {_some(others, 'fixes')} help{'s' if len(others) == 1 else ''}" if others else ""
+    return f"What {costs}{helps}"
+
+
+def _some(names: list[str], kind: str) -> str:
+    return f"{len(names)} {kind}" if len(names) > 2 else " and ".join(names)
+
+
+def subtitle(result: RunResult) -> str:
+    design = result.design
+    models = listed([origin.model_line(result, model) for model in design.models])
+    who = models if result.experiment.runs_programs else f"{models} on {listed(design.tasks)}"
+    live = "" if origin.is_scripted(result) or result.source != "live" else f"; {origin.source_label(result).lower()}"
+    return f"{who}; {plural(result.trials_done, 'trial')}{live}"
+
+
+def notices(result: RunResult) -> Iterator[Block]:
+    """Whatever a reader must know before believing a figure."""
+    if origin.is_scripted(result) or result.source != "live":
+        yield Notice(f"{origin.source_label(result)}.", "warn")
+    problems = result.problems
+    for number, problem in enumerate(problems[:SHOWN_PROBLEMS]):
+        yield Notice(problem if number else f"This result can't be trusted. {problem}", "bad")
+    if len(problems) > SHOWN_PROBLEMS:
+        yield Notice(f"There are {len(problems) - SHOWN_PROBLEMS:,} more such problems; --json lists them.", "bad")
+    for warning in (origin.state_notice(result), *origin.served_model_warnings(result), turn_cap_notice(result)):
+        if warning:
+            yield Notice(warning, "warn")
+
+
+def credits(result: RunResult) -> list[str]:
+    return list(dict.fromkeys(task.credit for task in result.design.about_tasks.values() if task.credit))

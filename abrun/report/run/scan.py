@@ -1,0 +1,151 @@
+"""A scan's result: the grid of tools and faults, and its weak spots."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from abrun.record.figures import Cell, Remedy, Scan
+from abrun.record.results import RunResult
+from abrun.report.document import Block, Command, Item, Items, Paragraph, Table, Text, Tone
+from abrun.report.numbers import listed, out_of, percent, plural
+from abrun.report.run import finding
+from abrun.report.run.choice import show_command
+from abrun.report.run.measures import measure
+from abrun.report.run.views import View, cell_key, harms_by_cell, views
+from abrun.report.text import sentences
+from abrun.settings import InjectorSettings
+
+FIXES = ("retry", "once", "advice", "fak")
+TRIALS_OF_FIXES = 20
+_MARKS: dict[str, tuple[str, Tone]] = {"weak": ("!", "bad"), "unconfirmed": ("?", "warn"), "not_seen": ("", "plain")}
+_EFFECTS: dict[str, tuple[str, Tone]] = {
+    "cures": ("cures it", "good"),
+    "helps": ("helps", "good"),
+    "worsens": ("makes it worse", "bad"),
+    "no_effect_seen": ("no effect seen", "plain"),
+}
+
+
+def headline(result: RunResult, scan: Scan) -> str:
+    tried = [cell for cell in scan.cells if cell.tries or cell.screening_tries]
+    if not tried:
+        return "No fault was tried, so nothing is known of where the agent breaks."
+    doubts = sum(cell.status == "unconfirmed" for cell in tried)
+    found = f"{plural(len(scan.weak_spots), 'weak spot')} confirmed" if scan.weak_spots else "No weak spot was confirmed"
+    return sentences(
+        f"{found} in {plural(len(tried), 'cell')} tried.",
+        f"{plural(doubts, 'cell')} broke too seldom to confirm." if doubts else "",
+        "" if scan.settled else "The trials ran out before every cell was settled: give more with --trials.",
+    )
+
+
+def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
+    design, harms = result.design, harms_by_cell(result)
+    groups: defaultdict[tuple[str, str, str], dict[tuple[str, str], Cell]] = defaultdict(dict)
+    for cell in scan.cells:
+        if cell.arm in arms:
+            groups[cell.arm, cell.task, cell.model][cell.target, cell.injector] = cell
+    for (arm, task, model), cells in groups.items():
+        faults = list(dict.fromkeys(fault for _, fault in cells))
+        called = {tool for (tool, _), cell in cells.items() if cell.status not in ("not_called", "blank")}
+        unused = {tool for (tool, _), cell in cells.items() if cell.status == "not_called"} - called
+        rows = [
+            [tool, *(_grid_cell(cells.get((tool, fault)), harms) for fault in faults)]
+            for tool in dict.fromkeys(tool for tool in (*scan.tools[task], *(tool for tool, _ in cells)))
+            if tool not in unused
+        ]
+        place = ((arm, design.arms), (task, design.tasks), (model, design.models))
+        title = " / ".join(name for name, of in place if len(of) > 1)
+        yield Table(["broke/tried", *faults], rows, range(1, len(faults) + 1), title, layout="grid")
+        if unused:
+            yield Paragraph(f"Never called, so not tested: {listed(sorted(unused), 12)}.", "aside")
+    if groups:
+        yield Paragraph(
+            "! weak spot; ? could be chance; . fault doesn't fit; - not tested. "
+            "0/2 was tried only twice: it may still break.",
+            "aside",
+        )
+
+
+def _grid_cell(cell: Cell | None, harms: dict[tuple[str | None, ...], View]) -> Text:
+    if cell is None or cell.status == "blank":
+        return Text(".", "muted")
+    link = view.link(trial=cell.example) if (view := harms.get(cell_key(cell))) and view.contrast.trials else ""
+    if cell.status not in _MARKS:
+        return Text("-", "muted", link=link)
+    mark, tone = _MARKS[cell.status]
+    return Text(f"{mark} {cell.broke:,}/{cell.tries:,}".strip(), tone, link=link)
+
+
+def spot(result: RunResult, cell: Cell, view: View) -> str:
+    tools = {tool for pair in view.counted for tool in pair.episodes[0].repeated_writes or ()}
+    again = "calls it again, so that it takes effect twice" if tools == {cell.target} else "repeats a write"
+    if cell.repeated_writes and cell.repeated_writes == cell.broke:
+        does = f"{again}, and fails the task" if cell.failed == cell.broke else again
+    else:
+        does = "fails the task or repeats a write" if cell.repeated_writes else "fails the task"
+    place = f" ({', '.join(view.place)})" if view.place else ""
+    who = finding.agent(result, cell.arm)
+    return f"When {finding.event(result, cell.fault)}{place}, {who} {does}: {out_of(cell.broke, cell.tries)}."
+
+
+def how_sure(cell: Cell) -> str:
+    said = f"It breaks {percent(cell.low)} to {percent(cell.high)} of such episodes (95% interval)."
+    if cell.screening_tries:
+        return f"{said} That leaves out the {plural(cell.screening_tries, 'try', 'tries')} that picked this cell."
+    return said
+
+
+def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = False) -> Items:
+    """`run` stands for the run's folder in the commands."""
+    harms, items = harms_by_cell(result), []
+    for cell in cells:
+        view = harms[cell_key(cell)]
+        blocks: list[Block] = [] if brief else [Paragraph(how_sure(cell), "aside")]
+        if limits := finding.limits(view):
+            blocks.append(Paragraph(limits, "aside"))
+        if cell.remedies:
+            blocks.append(Table([], [_remedy(result, cell, remedy) for remedy in cell.remedies]))
+        blocks.append(Command(show_command(view, cell.example, run), "See it"))
+        if command := _fixes_command(result, cell):
+            blocks.append(Command(command, "Try fixes"))
+        items.append(Item(spot(result, cell, view), blocks, "bad", view.link(trial=cell.example)))
+    return Items(items)
+
+
+def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:
+    said, tone = _EFFECTS[remedy.effect]
+    place = (cell.model, cell.task, remedy.arm)
+    own = [v for v in views(result, "comparisons", "clean") if (v.contrast.model, v.contrast.task, v.right.arm) == place]
+    link = next((view.link() for view in own if view.contrast.fault == cell.fault), "")
+    said += f": breaks {out_of(remedy.broke, remedy.tries)}, against {remedy.first_broke:,}"
+    if clean := next((view for view in own if view.kind == "clean" and view.contrast.pairs), None):
+        done, turns = clean.right.completed - clean.left.completed, measure(clean, "turn_delta")
+        costs = [f"{done:+,} of {clean.contrast.pairs:,} completed"] if done else []
+        costs += [f"{turns.signed(turns.change)} turns"] if turns.change else []
+        said += f"; clean episodes: {', '.join(costs) or 'no cost seen'}"
+    return [Text(remedy.arm), Text(said, tone, link=link)]
+
+
+def _fixes_command(result: RunResult, cell: Cell) -> str:
+    """The scan's own options, aimed at one cell. Empty where no command can name the model or task."""
+    from abrun.experiment.header import command
+
+    experiment, design = result.experiment, result.design
+    arm = experiment.arms[design.arms.index(cell.arm)]
+    scanned = next(label for label in design.injectors if cell.fault in (label, f"{label}@{cell.target}"))
+    fault: InjectorSettings = experiment.injectors[design.injectors.index(scanned)]
+    first = arm if isinstance(arm, str) else arm.fix
+    aimed = {
+        "scan": False,
+        "models": [experiment.models[design.models.index(cell.model)]],
+        "tasks": experiment.tasks if experiment.runs_programs else [experiment.tasks[design.tasks.index(cell.task)]],
+        "injectors": [fault.model_copy(update={"target": design.fault(cell.fault).target})],
+        "arms": list(dict.fromkeys([first, *FIXES])),
+        "agent": experiment.agent if isinstance(arm, str) else arm.agent,
+        "trials": TRIALS_OF_FIXES,
+        "reuse": None,
+    }
+    said = command(experiment.model_copy(update=aimed))
+    if said.startswith("#"):  # A Python program passed its own objects, so only it can pass them again.
+        return f"abrun.inject(..., injector={fault.name!r}, target={cell.target!r}, arms={aimed['arms']!r})"
+    return said
