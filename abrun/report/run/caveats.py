@@ -121,7 +121,11 @@ _OF_A_CONTRAST: list[tuple[str, Callable[[View], str], str]] = [
         _in_pairs("Token counts are missing", _unknown("prompt_tokens")),
         "Tokens and cost are then unknown, not 0.",
     ),
-    ("Early stopping", _decided, "Later trials are left out, and a mean taken at the stop tends to run large."),
+    (
+        "Early stopping",
+        _decided,
+        "Later trials are left out, and a mean taken at the stop tends to run large.",
+    ),
 ]
 
 
@@ -153,7 +157,9 @@ def _of_the_method(result: RunResult) -> Iterator[Caveat]:
             "error was followed by an invitation to try again. Both made recovery easier than it would be.",
         )
     if unpriced := [label for label, route in routes.items() if route.price is None]:
-        yield Caveat("Unknown price", f"No price is known for {', '.join(unpriced)}: its cost is unknown, not 0.")
+        yield Caveat(
+            "Unknown price", f"No price is known for {', '.join(unpriced)}: its cost is unknown, not 0."
+        )
     if result.experiment.pairing == "independent":
         yield Caveat(
             "Independent pairing",
@@ -166,7 +172,9 @@ def _of_the_method(result: RunResult) -> Iterator[Caveat]:
             "exclude 0 beside a change that could still be chance.",
         )
     if not result.controls:
-        yield Caveat("No controls", "The controls were not run, so nothing has checked the experiment itself.")
+        yield Caveat(
+            "No controls", "The controls were not run, so nothing has checked the experiment itself."
+        )
     if unsettled := dict.fromkeys(c.name for c in result.controls if c.status == "inconclusive"):
         yield Caveat("Inconclusive controls", f"These neither passed nor failed: {', '.join(unsettled)}.")
 
@@ -179,7 +187,10 @@ def failure_causes(result: RunResult) -> list[str]:
             causes[f"A pair is void: {e.error}"] += 1
         elif not e.completed and (why := e.error or e.reason):
             causes[f"Under {e.arm}{' with no fault' if e.fault == NO_FAULT else ''}: {why}"] += 1
-    return [f"{' '.join(cause.split())[:300]} ({plural(times, 'episode')})" for cause, times in causes.most_common()]
+    return [
+        f"{' '.join(cause.split())[:300]} ({plural(times, 'episode')})"
+        for cause, times in causes.most_common()
+    ]
 
 
 def turn_cap_notice(result: RunResult) -> str:

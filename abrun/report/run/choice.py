@@ -67,7 +67,9 @@ def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
 
 
 def control_command(result: RunResult, control: Control) -> str:
-    return shlex.join(["abrun", "show", "RUN", "--control", control.name, *_place(result, control.task, control.model)])
+    return shlex.join(
+        ["abrun", "show", "RUN", "--control", control.name, *_place(result, control.task, control.model)]
+    )
 
 
 def _place(result: RunResult, task: str, model: str) -> list[str]:
@@ -79,7 +81,14 @@ def course(pair: Pair) -> tuple[object, ...]:
     """Equal for pairs that went alike."""
     first, second = pair.episodes
     repeats = bool(first.repeated_writes), bool(second.repeated_writes)
-    return pair.void, pair.fault_fired, first.completed, second.completed, first.turns - second.turns, *repeats
+    return (
+        pair.void,
+        pair.fault_fired,
+        first.completed,
+        second.completed,
+        first.turns - second.turns,
+        *repeats,
+    )
 
 
 def typical(view: View) -> Pair:
@@ -94,7 +103,11 @@ def pick(result: RunResult, wanted: Wanted) -> Choice:
     model, task = _known("model", wanted.model, design.models), _known("task", wanted.task, design.tasks)
     if wanted.control is not None:
         return _pick_control(result, wanted, model, task)
-    found = [v for v in _matching(result, wanted) if model in (None, v.contrast.model) and task in (None, v.contrast.task)]
+    found = [
+        v
+        for v in _matching(result, wanted)
+        if model in (None, v.contrast.model) and task in (None, v.contrast.task)
+    ]
     if not (found := [view for view in found if view.contrast.trials]):
         finish = "" if result.state == "finished" else " Finish it with `abrun resume`."
         raise UsageError(f"This run has no finished pair of that kind.{finish}")
@@ -127,7 +140,9 @@ def _matching(result: RunResult, wanted: Wanted) -> list[View]:
         found = [view for view in found if arm in view.contrast.arms]
     if wanted.target is None:
         return found
-    struck = {v.key: {e.struck for p in v.contrast.trials for e in p.episodes} | {v.contrast.target} for v in found}
+    struck = {
+        v.key: {e.struck for p in v.contrast.trials for e in p.episodes} | {v.contrast.target} for v in found
+    }
     tools = sorted({tool for each in struck.values() for tool in each if tool})
     target = _known("target", wanted.target, tools) if tools else wanted.target
     return [_struck_at(view, target) for view in found if target in struck[view.key]]
@@ -143,7 +158,9 @@ def _struck_at(view: View, tool: str | None) -> View:
 
 def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> Choice:
     if wanted._replace(model=None, task=None, control=None) != Wanted():
-        raise UsageError("A control is a pair of its own, so leave out --trial, --injector, --target, --arm and --twin.")
+        raise UsageError(
+            "A control is a pair of its own, so leave out --trial, --injector, --target, --arm and --twin."
+        )
     controls = [c for c in result.controls if model in (None, c.model) and task in (None, c.task)]
     if not controls:
         raise UsageError("This run has no controls.")

@@ -107,13 +107,17 @@ def _between_arms(view: View) -> str:
 
 def _on_scores_and_turns(view: View) -> list[str]:
     said = [
-        "has a {name} of {1} against {0}".format(*each.sides(), name=each.name) for each in scores(view) if each.change
+        "has a {name} of {1} against {0}".format(*each.sides(), name=each.name)
+        for each in scores(view)
+        if each.change
     ]
     c, turns = view.contrast, measure(view, "turn_delta")
     if turns.change:
         some = f", in the {plural(c.both_completed, 'pair')} where both completed"
         means = "{1} against {0}".format(*turns.sides()) + (some if c.both_completed < c.pairs else "")
-        said.append(f"takes {fixed(abs(turns.change))} {'more' if turns.change > 0 else 'fewer'} turns ({means})")
+        said.append(
+            f"takes {fixed(abs(turns.change))} {'more' if turns.change > 0 else 'fewer'} turns ({means})"
+        )
     return said
 
 
@@ -131,7 +135,9 @@ def how_sure(view: View) -> str:
         pairs = view.contrast.both_completed if first.metric.gated else view.contrast.pairs
         agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.change):,.6g}"
         if pairs > 1:
-            said.append(f"All {pairs:,} pairs {agree}; up to {percent(unlike)} of pairs could be unlike them.")
+            said.append(
+                f"All {pairs:,} pairs {agree}; up to {percent(unlike)} of pairs could be unlike them."
+            )
     for sure in (True, False):
         if alike := [each for each in others if each.is_finding == sure]:
             said.append(f"That in {listed([each.name for each in alike])} {_chance(alike[0])}.")
@@ -164,7 +170,9 @@ def limits(view: View) -> str:
     """What changes the meaning of a finding, and so must stand in it."""
     c, result, said = view.contrast, view.result, []
     if c.capped:
-        said.append(f"The turn cap decided {plural(c.capped, 'pair')}, and that is no evidence of a difference.")
+        said.append(
+            f"The turn cap decided {plural(c.capped, 'pair')}, and that is no evidence of a difference."
+        )
     if unedited := sum(any(e.unedited for e in pair.episodes) for pair in view.counted):
         said.append(
             f"In {plural(unedited, 'pair')} the provider would not take the corrupted call, so the model saw its "
@@ -173,8 +181,15 @@ def limits(view: View) -> str:
     if forms := sorted({e.form for p in view.counted for e in p.episodes if e.form and not e.unedited}):
         said.append(f"The provider took the corrupted call only in another form ({listed(forms)}).")
     on_wire = result.experiment.fault_at == "wire" or result.recorded_as != result.format
-    if on_wire and result.experiment.runs_programs and c.fault != NO_FAULT and not _strikes_provider(c.injector):
-        said.append("The fault was put on the wire, so only the model was tested, not the program's own handling.")
+    if (
+        on_wire
+        and result.experiment.runs_programs
+        and c.fault != NO_FAULT
+        and not _strikes_provider(c.injector)
+    ):
+        said.append(
+            "The fault was put on the wire, so only the model was tested, not the program's own handling."
+        )
     if c.void and c.pairs:
         said.append(f"This leaves out {plural(c.void, 'void pair')}.")
     return sentences(*said)
@@ -188,7 +203,11 @@ def accounted(view: View) -> str:
         "left out because the fault never fired": c.not_fired,
         "void because the provider or the task's set-up failed": c.void,
     }
-    said = f"Of {plural(len(c.trials), 'trial')}, " + listed([f"{n:,} {'is' if n == 1 else 'are'} {fate}" for fate, n in fates.items() if n]) + "."
+    said = (
+        f"Of {plural(len(c.trials), 'trial')}, "
+        + listed([f"{n:,} {'is' if n == 1 else 'are'} {fate}" for fate, n in fates.items() if n])
+        + "."
+    )
     if not c.trials:
         said = ""
     elif c.pairs == len(c.trials):

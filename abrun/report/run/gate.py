@@ -23,7 +23,10 @@ _WORST_FIRST = ("block", "undecided", "pass")
 def write_gate(folder: RunFolder, result: RunResult) -> None:
     """`junit.xml` and `summary.md`, in the run's folder. A run without a margin has neither."""
     if result.gate:
-        files = {"junit.xml": _junit(result, result.gate), "summary.md": markdown(_summary(result, result.gate))}
+        files = {
+            "junit.xml": _junit(result, result.gate),
+            "summary.md": markdown(_summary(result, result.gate)),
+        }
         write_stamped(folder, folder.path, files)
 
 
@@ -115,8 +118,15 @@ def _cases(result: RunResult, gate: Gate) -> Iterator[ElementTree.Element]:
     by_check = _views(result)
     for check in gate.checks:
         flips = tables.flipped(view, 100) if (view := by_check.get(_key(check))) else []
-        done = [f"{arm} completed {out_of(n, check.pairs)}." for arm, n in zip(check.arms, check.completed, strict=True)]
-        detail = [*done, f"Change in points: {_points(check.mean)} ({_interval(check)}).", *(f.text for f in flips)]
+        done = [
+            f"{arm} completed {out_of(n, check.pairs)}."
+            for arm, n in zip(check.arms, check.completed, strict=True)
+        ]
+        detail = [
+            *done,
+            f"Change in points: {_points(check.mean)} ({_interval(check)}).",
+            *(f.text for f in flips),
+        ]
         yield _case(_name(result, check), check.verdict, check.reason, detail)
     if why := _no_verdict(result):
         yield _case("the run itself", "error", why, [*result.problems, origin.state_notice(result)])

@@ -67,7 +67,9 @@ class Measure(NamedTuple):
         pairs = [pair for pair in self.view.counted if pair.both_completed or not self.metric.gated]
         if not pairs:
             return ["-", "-"]
-        means = self.view.ordered([mean([self.metric.of(p.episodes[side]) for p in pairs]) for side in (0, 1)])
+        means = self.view.ordered(
+            [mean([self.metric.of(p.episodes[side]) for p in pairs]) for side in (0, 1)]
+        )
         if self.metric.binary:
             return [out_of(None if each is None else round(each * len(pairs)), len(pairs)) for each in means]
         return list(map(self.say, means))
@@ -77,7 +79,11 @@ class Measure(NamedTuple):
 
     def span(self, *, worst: bool = False) -> str:
         delta = self.delta
-        low, high = (delta.worst_low, delta.worst_high) if delta and worst else (delta and delta.low, delta and delta.high)
+        low, high = (
+            (delta.worst_low, delta.worst_high)
+            if delta and worst
+            else (delta and delta.low, delta and delta.high)
+        )
         if low is None or high is None:
             return ""
         return " to ".join(map(self.signed, sorted((self.view.sign * low, self.view.sign * high))))
@@ -90,7 +96,10 @@ def measure(view: View, key: str) -> Measure:
 
 def scores(view: View) -> list[Measure]:
     deltas = view.contrast.score_deltas
-    return [Measure(view, f"score {name}", score(name), deltas.get(name), fixed, True) for name in view.left.scores]
+    return [
+        Measure(view, f"score {name}", score(name), deltas.get(name), fixed, True)
+        for name in view.left.scores
+    ]
 
 
 def outcomes(view: View) -> list[Measure]:

@@ -20,7 +20,9 @@ def title(result: RunResult) -> str:
         return f"May {_some(others, 'versions')} replace {first}?"
     if result.scan:
         return f"Where {who} {'breaks' if len(design.models) == 1 else 'break'}"
-    faults = list(dict.fromkeys(design.fault(label).injector for label in design.injectors if label != NO_FAULT))
+    faults = list(
+        dict.fromkeys(design.fault(label).injector for label in design.injectors if label != NO_FAULT)
+    )
     if not faults:
         return f"{_some(others, 'arms')} against {first}, with no fault" if others else f"{who} with no fault"
     costs = f"the {faults[0]} fault costs" if len(faults) == 1 else f"{len(faults)} faults cost"
@@ -38,7 +40,11 @@ def subtitle(result: RunResult) -> str:
     design = result.design
     models = listed([origin.model_line(result, model) for model in design.models])
     who = models if result.experiment.runs_programs else f"{models} on {listed(design.tasks)}"
-    live = "" if origin.is_scripted(result) or result.source != "live" else f"; {origin.source_label(result).lower()}"
+    live = (
+        ""
+        if origin.is_scripted(result) or result.source != "live"
+        else f"; {origin.source_label(result).lower()}"
+    )
     return f"{who}; {plural(result.trials_done, 'trial')}{live}"
 
 
@@ -50,8 +56,14 @@ def notices(result: RunResult) -> Iterator[Block]:
     for number, problem in enumerate(problems[:SHOWN_PROBLEMS]):
         yield Notice(problem if number else f"This result can't be trusted. {problem}", "bad")
     if len(problems) > SHOWN_PROBLEMS:
-        yield Notice(f"There are {len(problems) - SHOWN_PROBLEMS:,} more such problems; --json lists them.", "bad")
-    for warning in (origin.state_notice(result), *origin.served_model_warnings(result), turn_cap_notice(result)):
+        yield Notice(
+            f"There are {len(problems) - SHOWN_PROBLEMS:,} more such problems; --json lists them.", "bad"
+        )
+    for warning in (
+        origin.state_notice(result),
+        *origin.served_model_warnings(result),
+        turn_cap_notice(result),
+    ):
         if warning:
             yield Notice(warning, "warn")
 

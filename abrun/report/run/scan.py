@@ -12,11 +12,12 @@ from abrun.report.run.choice import show_command
 from abrun.report.run.measures import measure
 from abrun.report.run.views import View, cell_key, harms_by_cell, views
 from abrun.report.text import sentences
-from abrun.settings import InjectorSettings
 
-FIXES = ("retry", "once", "advice", "fak")
-TRIALS_OF_FIXES = 20
-_MARKS: dict[str, tuple[str, Tone]] = {"weak": ("!", "bad"), "unconfirmed": ("?", "warn"), "not_seen": ("", "plain")}
+_MARKS: dict[str, tuple[str, Tone]] = {
+    "weak": ("!", "bad"),
+    "unconfirmed": ("?", "warn"),
+    "not_seen": ("", "plain"),
+}
 _EFFECTS: dict[str, tuple[str, Tone]] = {
     "cures": ("cures it", "good"),
     "helps": ("helps", "good"),
@@ -30,7 +31,11 @@ def headline(result: RunResult, scan: Scan) -> str:
     if not tried:
         return "No fault was tried, so nothing is known of where the agent breaks."
     doubts = sum(cell.status == "unconfirmed" for cell in tried)
-    found = f"{plural(len(scan.weak_spots), 'weak spot')} confirmed" if scan.weak_spots else "No weak spot was confirmed"
+    found = (
+        f"{plural(len(scan.weak_spots), 'weak spot')} confirmed"
+        if scan.weak_spots
+        else "No weak spot was confirmed"
+    )
     return sentences(
         f"{found} in {plural(len(tried), 'cell')} tried.",
         f"{plural(doubts, 'cell')} broke too seldom to confirm." if doubts else "",
@@ -69,7 +74,9 @@ def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
 def _grid_cell(cell: Cell | None, harms: dict[tuple[str | None, ...], View]) -> Text:
     if cell is None or cell.status == "blank":
         return Text(".", "muted")
-    link = view.link(trial=cell.example) if (view := harms.get(cell_key(cell))) and view.contrast.trials else ""
+    link = (
+        view.link(trial=cell.example) if (view := harms.get(cell_key(cell))) and view.contrast.trials else ""
+    )
     if cell.status not in _MARKS:
         return Text("-", "muted", link=link)
     mark, tone = _MARKS[cell.status]
@@ -106,8 +113,8 @@ def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = 
         if cell.remedies:
             blocks.append(Table([], [_remedy(result, cell, remedy) for remedy in cell.remedies]))
         blocks.append(Command(show_command(view, cell.example, run), "See it"))
-        if command := _fixes_command(result, cell):
-            blocks.append(Command(command, "Try fixes"))
+        if cell.fix_command:
+            blocks.append(Command(cell.fix_command, "Try fixes"))
         items.append(Item(spot(result, cell, view), blocks, "bad", view.link(trial=cell.example)))
     return Items(items)
 
@@ -115,7 +122,11 @@ def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = 
 def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:
     said, tone = _EFFECTS[remedy.effect]
     place = (cell.model, cell.task, remedy.arm)
-    own = [v for v in views(result, "comparisons", "clean") if (v.contrast.model, v.contrast.task, v.right.arm) == place]
+    own = [
+        v
+        for v in views(result, "comparisons", "clean")
+        if (v.contrast.model, v.contrast.task, v.right.arm) == place
+    ]
     link = next((view.link() for view in own if view.contrast.fault == cell.fault), "")
     said += f": breaks {out_of(remedy.broke, remedy.tries)}, against {remedy.first_broke:,}"
     if clean := next((view for view in own if view.kind == "clean" and view.contrast.pairs), None):
@@ -124,28 +135,3 @@ def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:
         costs += [f"{turns.signed(turns.change)} turns"] if turns.change else []
         said += f"; clean episodes: {', '.join(costs) or 'no cost seen'}"
     return [Text(remedy.arm), Text(said, tone, link=link)]
-
-
-def _fixes_command(result: RunResult, cell: Cell) -> str:
-    """The scan's own options, aimed at one cell. Empty where no command can name the model or task."""
-    from abrun.experiment.header import command
-
-    experiment, design = result.experiment, result.design
-    arm = experiment.arms[design.arms.index(cell.arm)]
-    scanned = next(label for label in design.injectors if cell.fault in (label, f"{label}@{cell.target}"))
-    fault: InjectorSettings = experiment.injectors[design.injectors.index(scanned)]
-    first = arm if isinstance(arm, str) else arm.fix
-    aimed = {
-        "scan": False,
-        "models": [experiment.models[design.models.index(cell.model)]],
-        "tasks": experiment.tasks if experiment.runs_programs else [experiment.tasks[design.tasks.index(cell.task)]],
-        "injectors": [fault.model_copy(update={"target": design.fault(cell.fault).target})],
-        "arms": list(dict.fromkeys([first, *FIXES])),
-        "agent": experiment.agent if isinstance(arm, str) else arm.agent,
-        "trials": TRIALS_OF_FIXES,
-        "reuse": None,
-    }
-    said = command(experiment.model_copy(update=aimed))
-    if said.startswith("#"):  # A Python program passed its own objects, so only it can pass them again.
-        return f"abrun.inject(..., injector={fault.name!r}, target={cell.target!r}, arms={aimed['arms']!r})"
-    return said

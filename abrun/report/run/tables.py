@@ -22,7 +22,9 @@ def in_full(view: View, *, brief: bool = False) -> list[Block]:
     rows = [*map(_measure_row, _measures(view, brief)), *_plain_rows(view, brief)]
     header = ["per episode", *view.names, "change", "95% interval", "worst case"]
     key = "* Unlikely to be chance. " if any(each.is_finding for each in _measures(view, brief)) else ""
-    key += "Shares change in points. The worst case is the 95% interval that assumes nothing about the spread."
+    key += (
+        "Shares change in points. The worst case is the 95% interval that assumes nothing about the spread."
+    )
     if c.both_completed < c.pairs:
         key += f" Turns, tokens, cost and time are of the {plural(c.both_completed, 'pair')} where both completed."
     return [Table(header, rows, range(1, 6)), Paragraph(key, "aside"), Table([], list(_facts(view, brief)))]
@@ -86,14 +88,19 @@ def _facts(view: View, brief: bool) -> Iterator[list[Cell]]:
             share = f"{percent(c.recovery_rate)} ({out_of(first.recovered, first.recoverable)})"
             yield ["Recovered", Text(share, link=view.link("both"))]
     if c.void or c.not_fired:
-        yield ["Pairs left out", Text(f"{c.void:,} void, {c.not_fired:,} where no fault fired", link=view.link("out"))]
+        yield [
+            "Pairs left out",
+            Text(f"{c.void:,} void, {c.not_fired:,} where no fault fired", link=view.link("out")),
+        ]
     if c.flipped and not view.is_harm and view.result.design.instances[c.task] > 1:
         yield ["Cases that flipped", flipped(view, _SHOWN_FLIPS if brief else 5 * _SHOWN_FLIPS)]
 
 
 def flipped(view: View, most: int) -> list[Text]:
     """Those that got worse come first."""
-    flips = sorted(view.contrast.flipped, key=lambda flip: view.sign * (flip.completed[0] - flip.completed[1]))
+    flips = sorted(
+        view.contrast.flipped, key=lambda flip: view.sign * (flip.completed[0] - flip.completed[1])
+    )
     lines = []
     for flip in flips[:most]:
         left, right = view.ordered(flip.completed)
@@ -124,13 +131,20 @@ def overview(found: Sequence[View]) -> list[Block]:
         columns["repeated writes"] = [_repeats(view) for view in found]
     columns["change in turns"] = [_change(measure(view, "turn_delta"), view.link("both")) for view in found]
     if first.is_harm or not first.result.harms:
-        columns["retry turns per error"] = [_per_error(v) if v.contrast.both_completed else "-" for v in found]
+        columns["retry turns per error"] = [
+            _per_error(v) if v.contrast.both_completed else "-" for v in found
+        ]
     if any(view.left.poison_admitted or view.right.poison_admitted for view in found):
         columns["read poison"] = [_both(v, v.left.poison_admitted, v.right.poison_admitted) for v in found]
     if any(left_out := [view.contrast.void + view.contrast.not_fired for view in found]):
-        columns["left out"] = [Text(count(n), link=v.link("out")) for v, n in zip(found, left_out, strict=True)]
+        columns["left out"] = [
+            Text(count(n), link=v.link("out")) for v, n in zip(found, left_out, strict=True)
+        ]
     key = "Pairs by the episodes that completed. Turns are compared where both did. * Unlikely to be chance."
-    return [Table(list(columns), list(zip(*columns.values(), strict=True)), range(1, len(columns))), Paragraph(key, "aside")]
+    return [
+        Table(list(columns), list(zip(*columns.values(), strict=True)), range(1, len(columns))),
+        Paragraph(key, "aside"),
+    ]
 
 
 def _count(view: View, cell: int) -> Text:
@@ -156,7 +170,9 @@ def _repeats(view: View) -> Text:
 def curve_name(result: RunResult, curve: Curve) -> str:
     design = result.design
     place = [name for name, of in ((curve.task, design.tasks), (curve.model, design.models)) if len(of) > 1]
-    return " / ".join([f"{curve.injector} at {curve.target}" if curve.target else curve.injector, curve.arm, *place])
+    return " / ".join(
+        [f"{curve.injector} at {curve.target}" if curve.target else curve.injector, curve.arm, *place]
+    )
 
 
 def curves(result: RunResult) -> Table:
@@ -165,7 +181,9 @@ def curves(result: RunResult) -> Table:
     for curve in result.curves:
         done = {point.rate: out_of(point.completed, point.episodes) for point in curve.points}
         rows.append([curve_name(result, curve), *(done.get(rate, "") for rate in rates)])
-    return Table(["completed, at a rate of", *(f"{100 * r:g}%" for r in rates)], rows, range(1, len(rates) + 1))
+    return Table(
+        ["completed, at a rate of", *(f"{100 * r:g}%" for r in rates)], rows, range(1, len(rates) + 1)
+    )
 
 
 def controls(result: RunResult) -> Table:

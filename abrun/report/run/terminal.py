@@ -69,7 +69,9 @@ def _scan(result: RunResult, found: Scan) -> Iterator[Section]:
 
     yield Section("", list(scan.grids(result, found, result.design.arms[:1])))
     spots: list[Block] = [Paragraph(scan.headline(result, found), "lead")]
-    spots.append(scan.weak_spots(result, found.weak_spots[:SHOWN_SPOTS], str(result.path or "RUN"), brief=True))
+    spots.append(
+        scan.weak_spots(result, found.weak_spots[:SHOWN_SPOTS], str(result.path or "RUN"), brief=True)
+    )
     if len(found.weak_spots) > SHOWN_SPOTS:
         spots.append(Paragraph(f"The report has the other {len(found.weak_spots) - SHOWN_SPOTS:,}.", "aside"))
     yield Section("", spots)

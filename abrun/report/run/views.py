@@ -10,7 +10,6 @@ from abrun.record.figures import Cell, Contrast, EpisodeSummary, Pair
 from abrun.record.results import RunResult
 from abrun.settings import NO_FAULT
 
-
 Side = TypeVar("Side")
 KINDS: tuple[Kind, ...] = ("harms", "comparisons", "clean")
 QUESTIONS: dict[Kind, str] = {
@@ -94,7 +93,9 @@ class View:
 def views(result: RunResult, *kinds: Kind) -> list[View]:
     """Of these kinds, or of all. With no fault a comparison would only repeat `clean`."""
     found = [View(result, kind, n) for kind in kinds or KINDS for n in range(len(getattr(result, kind)))]
-    return [v for v in found if not (result.clean and v.kind == "comparisons" and v.contrast.fault == NO_FAULT)]
+    return [
+        v for v in found if not (result.clean and v.kind == "comparisons" and v.contrast.fault == NO_FAULT)
+    ]
 
 
 def worst_first(found: list[View]) -> list[View]:
@@ -103,7 +104,9 @@ def worst_first(found: list[View]) -> list[View]:
 
 def leading(result: RunResult) -> View | None:
     """The contrast that a report opens with: the worst harm, where there is one."""
-    if (spots := result.scan and result.scan.weak_spots) and (view := harms_by_cell(result).get(cell_key(spots[0]))):
+    if (spots := result.scan and result.scan.weak_spots) and (
+        view := harms_by_cell(result).get(cell_key(spots[0]))
+    ):
         return view
     if harms := worst_first(views(result, "harms")):
         return harms[0]
