@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from os.path import commonprefix
+from itertools import zip_longest
 
 from pydantic_core import from_json, to_json
 
@@ -127,7 +127,7 @@ class Toolboxes:
 
 def _one_slip_apart(one: str, other: str) -> bool:
     """A letter added, dropped, changed or swapped. Any wider, and `delete_user` would bar `select_user`."""
-    start = len(commonprefix([one, other]))
+    start = next((n for n, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1]), len(one))
     one, other = one[start:], other[start:]
     swapped = one[1::-1] + one[2:]
     return one[1:] in (other, other[1:]) or other[1:] == one or swapped == other

@@ -21,7 +21,7 @@ _FINISHES: dict[str, Finish] = {
     "refusal": "blocked",
 }
 _TOOLSET = re.compile(r"(\w+?)_toolset_\d+")
-_HOSTED = re.compile(r"(?:web_search|web_fetch|code_execution)_\d+")
+_HOSTED = re.compile(r"(web_search|web_fetch|code_execution|mcp)_(?:\d+|toolset)")
 # Claude Code opens its system prompt with a line that differs in every request, and that no model reads.
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
 _STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
@@ -64,7 +64,8 @@ class Anthropic(Wire):
             yield ToolSpec(family[1])
 
     def hosted(self, tool: Json) -> list[str]:
-        return [tool["name"]] if _HOSTED.fullmatch(tool.get("type") or "") else []
+        found = _HOSTED.fullmatch(tool.get("type") or "")
+        return [found[1]] if found else []
 
     def replies(self, body: Json) -> list[Reply]:
         blocks = listed(body.get("content"))
