@@ -10,9 +10,11 @@ import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from inspect import isawaitable
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from distributed import Client, KilledWorker, Queue, get_client
 from distributed.client import FutureCancelledError
@@ -21,10 +23,9 @@ from abrun.core.episode import Usage
 from abrun.errors import UsageError
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Unit
-from abrun.experiment.worker import Played, Worker
+from abrun.experiment.worker import OnPlayed, Played, Worker
 from abrun.models.failures import ProviderError
-from abrun.record.cassette import Interaction
-from abrun.record.tape import Stopped, Ticket
+from abrun.record.admission import Demand, Recorded, Stopped, Ticket
 
 _CONNECT_SECONDS = 10
 _HEARTBEAT_SECONDS = 2
@@ -42,13 +43,15 @@ class Cluster:
     def __init__(
         self, address: str, make_worker: Callable[[], Awaitable[Worker]], sources: dict[str, str]
     ) -> None:
+        self.on_played: OnPlayed | None = None
         self._address = address
         self._job = _Job(f"abrun-{uuid.uuid4().hex}", make_worker, sources)
         self._client: Any = None
         self._background: list[asyncio.Task[None]] = []
         self._outboxes: dict[str, Any] = {}
-        self._calls: defaultdict[str, list[asyncio.Task[None]]] = defaultdict(list)
-        self._tickets: dict[str, Ticket] = {}
+        self._calls: defaultdict[str, set[asyncio.Task[None]]] = defaultdict(set)
+        self._players: dict[str, str] = {}
+        """For each trial under way, the worker that plays it."""
 
     async def open(self) -> None:
         try:
@@ -84,30 +87,26 @@ class Cluster:
     async def _serve(self, ledger: RunLedger) -> None:
         inbox = await Queue(self._job.name, self._client)
         while True:
-            sender, number, trial, method, arguments = pickle.loads(await inbox.get())
+            sender, number, trial, method, arguments, keywords = pickle.loads(await inbox.get())
             if sender not in self._outboxes:
                 self._outboxes[sender] = await Queue(sender, self._client)
             if method == "recorded":  # A trial starts, perhaps again because its worker died.
                 self._forget(trial, ledger)
-            answer = self._answer(sender, number, self._call(ledger, trial, method, arguments))
-            self._calls[trial].append(asyncio.create_task(answer))
+                self._players[trial] = sender
+            call = partial(getattr(ledger, method), *arguments, **keywords)
+            task = asyncio.create_task(self._answer(sender, number, trial, call))
+            task.add_done_callback(self._calls[trial].discard)
+            self._calls[trial].add(task)
 
-    async def _answer(self, sender: str, number: int, call: Awaitable[object]) -> None:
-        with suppress(OSError):  # `play` reports a lost cluster.
-            await self._outboxes[sender].put(pickle.dumps((number, await call)))
-
-    async def _call(self, ledger: RunLedger, trial: str, method: str, arguments: Any) -> object:
-        if method in ("answered", "failed"):
-            if self._tickets.get(trial) != arguments[0]:
-                return Stopped("A worker that was given up for dead came back.")
-            del self._tickets[trial]
+    async def _answer(self, sender: str, number: int, trial: str, call: Callable[[], object]) -> None:
+        value: object = Stopped("A worker that was given up for dead came back.")
         try:
-            value = await getattr(ledger, method)(*arguments)
+            if self._players.get(trial) == sender:
+                value = await value if isawaitable(value := call()) else value
         except (Stopped, UsageError) as error:
-            return error
-        if isinstance(value, Ticket):
-            self._tickets[trial] = value
-        return value
+            value = error
+        with suppress(OSError):  # `play` reports a lost cluster.
+            await self._outboxes[sender].put(pickle.dumps((number, value)))
 
     async def _beat(self) -> None:
         while True:
@@ -118,8 +117,8 @@ class Cluster:
     def _forget(self, trial: str, ledger: RunLedger) -> None:
         for call in self._calls.pop(trial, ()):
             call.cancel()
-        if ticket := self._tickets.pop(trial, None):
-            ledger.release(ticket)
+        self._players.pop(trial, None)
+        ledger.abandon_trial(trial)
 
 
 class _Link:
@@ -133,10 +132,10 @@ class _Link:
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._listening = asyncio.create_task(self._listen(name))
 
-    async def call(self, trial: str, method: str, *arguments: object) -> Any:
+    async def call(self, trial: str, method: str, *arguments: object, **keywords: object) -> Any:
         number = next(self._numbers)
         self._waiting[number] = answer = asyncio.get_running_loop().create_future()
-        await self._outbox.put(pickle.dumps((self._inbox.name, number, trial, method, arguments)))
+        await self._outbox.put(pickle.dumps((self._inbox.name, number, trial, method, arguments, keywords)))
         await asyncio.wait([answer, self._listening], return_when=asyncio.FIRST_COMPLETED)
         value = answer.result() if answer.done() else Stopped("A worker lost touch with the run.")
         if isinstance(value, Exception):
@@ -154,26 +153,38 @@ class _Link:
         await self.worker.close()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _RemoteLedger:
     link: _Link
     trial: str
+    offline: bool = False
+    _writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _told: list[asyncio.Task[Any]] = field(default_factory=list)
 
-    async def recorded(self, trial: str) -> list[Interaction]:
-        interactions: list[Interaction] = await self.link.call(trial, "recorded", trial)
-        return interactions
+    async def recorded(self, trial: str) -> Recorded:
+        return cast(Recorded, await self.link.call(trial, "recorded", trial))
 
-    async def admit(self, model: str, tokens: int) -> Ticket:
-        ticket: Ticket = await self.link.call(self.trial, "admit", model, tokens)
-        return ticket
+    async def admit(self, trial: str, demand: Demand) -> Ticket:
+        return cast(Ticket, await self.link.call(trial, "admit", trial, demand))
 
-    async def answered(
-        self, ticket: Ticket, trial: str, interaction: Interaction, usage: Usage | None
-    ) -> None:
-        await self.link.call(trial, "answered", ticket, trial, interaction, usage)
+    async def answered(self, ticket: Ticket, usage: Usage | None, *, refused: bool, cut: bool) -> None:
+        await self.link.call(self.trial, "answered", ticket, usage, refused=refused, cut=cut)
 
-    async def failed(self, ticket: Ticket, error: ProviderError) -> None:
-        await self.link.call(self.trial, "failed", ticket, error)
+    async def failed(self, ticket: Ticket, error: ProviderError, *, billed: bool, final: bool) -> None:
+        await self.link.call(self.trial, "failed", ticket, error, billed=billed, final=final)
+
+    async def limit_refused(self, ticket: Ticket) -> None:
+        await self.link.call(self.trial, "limit_refused", ticket)
+
+    async def gave_up(self, first: Ticket, error: ProviderError) -> None:
+        await self.link.call(self.trial, "gave_up", first, error)
+
+    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
+        async with self._writing:  # Forks that run side by side must not change the order of the lines.
+            await self.link.call(trial, "keep", trial, line, reused_from)
+
+    def abandon(self, ticket: Ticket) -> None:
+        self._told.append(asyncio.create_task(self.link.call(self.trial, "abandon", ticket)))
 
 
 _links: dict[str, asyncio.Task[_Link]] = {}

@@ -1,7 +1,6 @@
-"""The one gate that every request of a run passes: caps, back-off on rate limits, and the decision to stop."""
+"""The one gate that every request of a run passes: caps, forms, back-off on rate limits, and the decision to stop."""
 
 import asyncio
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,12 +8,14 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from abrun.core.episode import Usage
+from abrun.experiment.budget import Budget, Offer
+from abrun.experiment.reuse import EarlierRun
+from abrun.models.base import ModelSettings
 from abrun.models.failures import ProviderError
 from abrun.record import cassette, spending
-from abrun.record.cassette import Interaction
+from abrun.record.admission import Demand, Recorded, Stopped, Ticket
 from abrun.record.results import Route
 from abrun.record.store import REQUESTS, RunFolder
-from abrun.record.tape import Stopped, Ticket
 from abrun.settings import Limits
 
 _ADVICE = {
@@ -34,27 +35,47 @@ class _Traffic:
     """How many may be in flight. It halves on a rate limit and grows back slowly."""
     in_flight: int = 0
     halved_after: int = 0
-    answered: bool = False
-    surprise: float = 1.0
-    """The most by which a prompt has exceeded its expected tokens, as a ratio."""
-    longest_reply: int = 0
+    last_answered: int = 0
+    """The number of the latest request that got a reply."""
+    probing: bool = False
+    """A request is in flight that may settle a form."""
 
 
 class RunLedger:
-    def __init__(self, folder: RunFolder, limits: Limits, routes: Mapping[str, Route]) -> None:
+    offline = False
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        limits: Limits,
+        routes: Mapping[str, Route],
+        models: Mapping[str, ModelSettings],
+        earlier: EarlierRun | None = None,
+    ) -> None:
         self.stop_reason: str | None = None
         self.stopping = asyncio.Event()
+        self.changed = asyncio.Event()
         self.misconfigured = False
         """The stop is the user's to put right: a key, a name or an address."""
+        self.most_in_flight = float("inf")
+        self.replies = 0
+        self.troubled = False
+        """A request has failed in a way that may be its own fault, or the provider's."""
         self._folder = folder
         self._limits = limits
         self._routes = routes
+        self._earlier = earlier
+        self._budgets = {name: Budget(r.price, models[name]) for name, r in routes.items() if r.price}
         self._traffic: defaultdict[str, _Traffic] = defaultdict(_Traffic)
-        self._changed = asyncio.Event()
+        self._open: dict[int, Ticket] = {}
+        self._torn: set[str] = set()
+        self._has_replies = earlier is not None or any(folder.cassettes.iterdir())
         log = folder.path / REQUESTS
         self.spending = spending.read(log)
         self._log = log.open("ab", buffering=0)
         self._log.truncate(log.read_bytes().rfind(b"\n") + 1)
+        for model, forms in earlier.forms.items() if earlier else ():  # Its replies were given to those.
+            self._settle(model, forms)
 
     def close(self) -> None:
         self._log.close()
@@ -62,64 +83,106 @@ class RunLedger:
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
         self.stopping.set()
-        self._changed.set()
+        self.changed.set()
 
     async def drained(self) -> None:
         """Wait for the replies that are already paid for."""
-        while self._in_flight():
-            await self._change()
+        while self._open:
+            await self.change()
 
-    async def recorded(self, trial: str) -> list[Interaction]:
+    async def change(self) -> None:
+        self.changed.clear()
+        await self.changed.wait()
+
+    async def recorded(self, trial: str) -> Recorded:
         with self.writing():
-            return cassette.recover(self._folder.cassette_path(trial))
+            own = cassette.recover(self._folder.cassette_path(trial))
+        return self._earlier.beside(trial, own) if self._earlier else Recorded(own)
 
-    async def admit(self, model: str, tokens: int) -> Ticket:
-        traffic = self._traffic[model]
-        while (reserved := self._room(model, tokens)) is None:
-            await self._change()
-        self._note("sent", reserved, 0.0)
+    async def admit(self, trial: str, demand: Demand) -> Ticket:
+        while not (offer := self._room(demand)):
+            await self.change()
+        settled = self.spending.forms.get(demand.model, {})
+        forms = {question: settled.get(question, left[0]) for question, left in demand.forms.items()}
+        unsettled = tuple(question for question in forms if question not in settled)
+        self._note(spending.sent(offer.reserved))
+        number, traffic = self.spending.requests, self._traffic[demand.model]
         traffic.in_flight += 1
-        return Ticket(self.spending.requests, model, tokens, reserved)
+        traffic.probing |= bool(unsettled)
+        self._open[number] = ticket = Ticket(
+            number, trial, demand.model, demand.tokens, offer.reserved, offer.max_tokens, forms, unsettled
+        )
+        return ticket
 
-    async def answered(
-        self, ticket: Ticket, trial: str, interaction: Interaction, usage: Usage | None
-    ) -> None:
-        traffic = self.release(ticket)
-        traffic.answered = True
+    async def answered(self, ticket: Ticket, usage: Usage | None, *, refused: bool, cut: bool) -> None:
+        self.abandon(ticket)
+        self.replies += 1
+        traffic, price = self._traffic[ticket.model], self._routes[ticket.model].price
+        traffic.last_answered = max(traffic.last_answered, ticket.number)
         traffic.window += 1 / traffic.window
-        with self.writing():
-            cassette.append(self._folder.cassette_path(trial), interaction)
-        price = self._routes[ticket.model].price
-        self._note("settled", ticket.reserved, price.cost(usage) if price and usage else None)
-        if usage:
-            traffic.longest_reply = max(traffic.longest_reply, usage.completion_tokens)
-            traffic.surprise = max(traffic.surprise, usage.prompt_tokens / (ticket.tokens or 1))
-        elif self._limits.max_cost is not None:
-            self.stop(f"{ticket.model} reports no token counts, so --max-cost can't be kept.")
+        self._settle(ticket.model, {question: ticket.forms[question] for question in ticket.unsettled})
+        capped = self._limits.max_cost is not None
+        if price and usage:
+            self._note(spending.settled(ticket.reserved, price.cost(usage)))
+            self._budgets[ticket.model].learn(ticket, usage, cut)
+            if (
+                ticket.max_tokens
+                and usage.completion_tokens > ticket.max_tokens
+                and price.cost(usage) > ticket.reserved
+            ):
+                self.stop(f"{ticket.model} wrote past its reply limit, so --max-cost can't be kept.")
+        elif not (price and refused):  # With no bill to go by, the reservation stands.
+            self._note(spending.settled(0.0, None))
+            if capped:
+                self.stop(f"{ticket.model} reports no token counts, so --max-cost can't be kept.")
 
-    async def failed(self, ticket: Ticket, error: ProviderError) -> None:
-        traffic = self.release(ticket)
-        if error.kind == "unreadable":  # It may have been billed, so its reservation stands.
-            self._note("settled", 0.0, None)
-        elif error.kind != "timeout":
-            self._note("settled", ticket.reserved, 0.0 if self._routes[ticket.model].price else None)
+    async def failed(self, ticket: Ticket, error: ProviderError, *, billed: bool, final: bool) -> None:
+        self.abandon(ticket)
+        traffic, route = self._traffic[ticket.model], self._routes[ticket.model]
+        self.troubled |= _may_be_its_own_fault(error)
+        if not (billed and route.price):
+            self._note(spending.settled(ticket.reserved, 0.0 if route.price else None))
         # The requests that were in flight beside this one will be refused too, and must not halve it again.
         if error.kind == "rate_limit" and ticket.number > traffic.halved_after:
             traffic.window = max(1.0, min(traffic.window, traffic.in_flight + 1) / 2)
             traffic.halved_after = self.spending.requests
-        if error.kind in ("key", "model", "quota") or (error.kind in _ADVICE and not traffic.answered):
+        first = not traffic.last_answered and (
+            error.kind == "unreachable" or (error.kind == "rejected" and final and not self._has_replies)
+        )
+        if first or error.kind in ("key", "model", "quota"):
             self.misconfigured = error.kind != "quota"
-            advice = _ADVICE[error.kind].format(
-                model=ticket.model, endpoint=self._routes[ticket.model].endpoint
-            )
-            self._halt(f"{advice} ({error})")
+            self._halt(f"{_ADVICE[error.kind].format(model=ticket.model, endpoint=route.endpoint)} ({error})")
 
-    def release(self, ticket: Ticket) -> _Traffic:
+    async def limit_refused(self, ticket: Ticket) -> None:
+        self._budgets[ticket.model].learn_refusal(ticket)
+
+    async def gave_up(self, first: Ticket, error: ProviderError) -> None:
+        # Stopping for a request that fails while later ones are answered would stop every resume too.
+        others_answered = self._traffic[first.model].last_answered > first.number
+        if not (_may_be_its_own_fault(error) and others_answered):
+            self._halt(f"{first.model} is not taking requests. Resume when it is back. ({error})")
+
+    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
+        if trial in self._torn:  # A line may refer to the one that was lost.
+            raise Stopped
+        self._torn.add(trial)
+        with self.writing():
+            cassette.append(self._folder.cassette_path(trial), line)
+        self._torn.remove(trial)
+        if reused_from is not None:
+            self._note(spending.reused(reused_from))
+
+    def abandon(self, ticket: Ticket) -> None:
         """The request is no longer in flight. Its reservation stands until it is settled."""
-        traffic = self._traffic[ticket.model]
-        traffic.in_flight -= 1
-        self._changed.set()
-        return traffic
+        if self._open.pop(ticket.number, None):
+            traffic = self._traffic[ticket.model]
+            traffic.in_flight -= 1
+            traffic.probing &= not ticket.unsettled
+            self.changed.set()
+
+    def abandon_trial(self, trial: str) -> None:
+        for ticket in [ticket for ticket in self._open.values() if ticket.trial == trial]:
+            self.abandon(ticket)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -128,55 +191,48 @@ class RunLedger:
         except OSError as error:
             self._halt(f"Can't write in {self._folder.path}: {error.strerror}.")
 
-    def _room(self, model: str, tokens: int) -> float | None:
-        """What to reserve for a request that may go now, or None if it must wait."""
-        traffic, max_requests, max_cost = (
-            self._traffic[model],
-            self._limits.max_requests,
-            self._limits.max_cost,
-        )
+    def _room(self, demand: Demand) -> Offer | None:
+        """The terms for a request that may go now, or None if it must wait."""
+        traffic, limits, spent = self._traffic[demand.model], self._limits, self.spending
         if self.stop_reason:
             raise Stopped
-        if max_requests is not None and self.spending.requests >= max_requests:
+        if limits.max_requests is not None and spent.requests >= limits.max_requests:
             self._halt(
-                f"The cap of {max_requests} requests was reached. Resume with a higher --max-requests."
+                f"The cap of {limits.max_requests} requests was reached. Resume with a higher --max-requests."
             )
-        if traffic.in_flight + 1 > traffic.window:
+        if traffic.in_flight + 1 > traffic.window or len(self._open) >= self.most_in_flight:
             return None
-        if max_cost is None:
-            return 0.0
-        if traffic.in_flight and not traffic.answered:  # The first reply shows what a request costs.
+        if traffic.probing and demand.forms.keys() - spent.forms.get(demand.model, {}).keys():
             return None
-        reserved = self._likely_most(model, tokens)
-        if self.spending.paid + self.spending.held + reserved <= max_cost:
-            return reserved
-        if not self._in_flight():
-            spent = (
-                f"${self.spending.paid:.4g} is spent, and another request might pass the cap of ${max_cost:g}"
+        budget = self._budgets.get(demand.model)
+        if limits.max_cost is None or budget is None:
+            return budget.estimate(demand) if budget else Offer(0.0, None)
+        if traffic.in_flight and not traffic.last_answered:  # The first reply shows what a request costs.
+            return None
+        offer = budget.offer(demand, limits.max_cost - spent.paid - spent.held, len(self._open))
+        if not offer and not self._open:
+            self._halt(
+                f"${spent.paid + max(spent.held, 0):.4g} is spent, and another request might pass the cap of "
+                f"${limits.max_cost:g}. Resume with a higher --max-cost."
             )
-            self._halt(f"{spent}. Resume with a higher --max-cost.")
-        return None
+        return offer
 
-    def _likely_most(self, model: str, tokens: int) -> float:
-        route, traffic = self._routes[model], self._traffic[model]
-        assert route.price
-        written = route.max_tokens or max(256, 2 * traffic.longest_reply)
-        return route.price.cost(Usage(math.ceil(tokens * traffic.surprise), written))
+    def _settle(self, model: str, forms: Mapping[str, str]) -> None:
+        for question, form in forms.items():
+            if question not in self.spending.forms.get(model, {}):
+                self._note(spending.form(model, question, form))
 
-    def _note(self, event: str, reserved: float, cost: float | None) -> None:
-        line = spending.line(event, reserved, cost)
+    def _note(self, line: str) -> None:
+        rest = f"{line}\n".encode()
         with self.writing():
-            while line:
-                line = line[self._log.write(line) :]
-        self.spending.apply(event, reserved, cost)
-
-    def _in_flight(self) -> bool:
-        return any(traffic.in_flight for traffic in self._traffic.values())
-
-    async def _change(self) -> None:
-        self._changed.clear()
-        await self._changed.wait()
+            while rest:
+                rest = rest[self._log.write(rest) :]
+        self.spending.apply(line)
 
     def _halt(self, reason: str) -> NoReturn:
         self.stop(reason)
         raise Stopped from None
+
+
+def _may_be_its_own_fault(error: ProviderError) -> bool:
+    return error.kind in ("timeout", "unreadable") or (error.retryable and error.status == 500)

@@ -1,32 +1,37 @@
 """Running the trials of a plan that its folder does not hold yet."""
 
 import asyncio
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.errors import UsageError
+from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.reuse import EarlierRun
 from abrun.experiment.schedule import Schedule
-from abrun.experiment.worker import Played
+from abrun.experiment.worker import OnPlayed, Played
+from abrun.record.admission import Stopped
 from abrun.record.results import RunResult
+from abrun.record.secrets import Redactor
 from abrun.record.store import RunFolder
-from abrun.record.tape import Stopped
-from abrun.record.trials import TrialRecord, TrialSummary
-from abrun.tools.spec import ToolSpec
+from abrun.record.trials import Play, TrialRecord, TrialSummary
 
 _FAILED_TRIALS_IN_A_ROW = 8
 _INTERRUPT_GRACE_SECONDS = 3.0
 _INTERRUPTED = "Interrupted."
+_REQUESTS_PER_EPISODE = 5
+_REPLIES_PER_TRIAL_AT_ONCE = 10
 
 
 class Executor(Protocol):
     """Where trials are played: in this process, or on a cluster."""
+
+    on_played: OnPlayed | None
 
     async def open(self) -> None: ...
 
@@ -42,6 +47,8 @@ class Progress:
     requests: int
     finished: TrialSummary | None = None
     """The trial that has just finished, if that is the news."""
+    played: tuple[Unit, list[Play]] | None = None
+    """Or one fault's episodes in every arm. A cluster does not report these."""
 
 
 OnProgress = Callable[[Progress], None]
@@ -49,72 +56,108 @@ OnProgress = Callable[[Progress], None]
 
 class Runner:
     def __init__(
-        self, plan: Plan, header: RunResult, folder: RunFolder, on_progress: OnProgress | None
+        self,
+        plan: Plan,
+        header: RunResult,
+        folder: RunFolder,
+        redact: Redactor,
+        on_progress: OnProgress | None,
     ) -> None:
         self._plan = plan
-        self._header = header
+        self._redact = redact
+        self._header = redact.model(header)
+        self._header.path = header.path
         self._folder = folder
         self._on_progress = on_progress
-        self._schedule = Schedule(plan, header)
+        self._schedule = Schedule(plan, self._header)
         self._trials: list[TrialSummary] = []
-        self._added = asyncio.Event()
+        self._playing: set[asyncio.Task[None]] = set()
+        self._ended = asyncio.Event()
+        """A trial has."""
+        self._failure: Exception | None = None
         self._failed_in_a_row = 0
+        self._requests_counted = 0
 
-    async def run(self, executor: Executor, concurrency: int) -> RunResult:
-        self._header.trials_played_again += self._folder.drop_void_trials()
-        for record in self._folder.trials():
+    async def run(self, executor: Executor, concurrency: int, earlier: EarlierRun | None) -> RunResult:
+        experiment, folder = self._plan.experiment, self._folder
+        self._header.trials_played_again += folder.drop_void_trials()
+        for record in folder.trials():
             self._count(record)
-        self._folder.save(self._header)
-        self._ledger = RunLedger(self._folder, self._plan.experiment, self._header.design.routes)
+        folder.save(self._header)
+        self._ledger = RunLedger(
+            folder, experiment, self._header.design.routes, self._plan.all_models(), earlier
+        )
+        if experiment.scan and not experiment.runs_programs:  # Its forks run side by side, on any worker.
+            self._ledger.most_in_flight = concurrency
+        if self._on_progress:
+            executor.on_played = lambda unit, plays: self._report(played=(unit, plays))
         try:
             if not self._schedule.finished:
                 await executor.open()
-                await self._play_all(executor, min(concurrency, self._schedule.planned))
+                with on_interrupt(self._interrupt):
+                    await self._play_all(executor, concurrency)
         finally:
             await executor.close()
             self._ledger.close()
         return self._conclude(self._schedule.finished)
 
     async def _play_all(self, executor: Executor, concurrency: int) -> None:
-        workers = [asyncio.create_task(self._work(executor)) for _ in range(concurrency)]
-        helpers = [asyncio.create_task(job) for job in (self._wind_down(workers), self._tick())]
+        helpers = [asyncio.create_task(job) for job in (self._wind_down(), self._tick())]
         try:
-            with _on_interrupt(lambda: self._interrupt(workers)):
-                await asyncio.wait(workers)
+            while self._playing or not (self._ledger.stop_reason or self._schedule.finished):
+                width = 0 if self._ledger.stop_reason else self._width(concurrency)
+                while len(self._playing) < width and (unit := self._schedule.take()):
+                    task = asyncio.create_task(self._play(executor, unit))
+                    task.add_done_callback(self._retire)
+                    self._playing.add(task)
+                self._ended.clear()
+                with suppress(TimeoutError):  # Replies widen a narrow run too.
+                    async with asyncio.timeout(0.02 if width < concurrency else 0.5):
+                        await self._ended.wait()
         finally:
-            for task in workers + helpers:
+            for task in (*self._playing, *helpers):
                 task.cancel()
-            outcomes = await asyncio.gather(*workers, *helpers, return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
+            await asyncio.gather(*self._playing, *helpers, return_exceptions=True)
 
-    async def _work(self, executor: Executor) -> None:
+    def _width(self, concurrency: int) -> int:
+        """How many trials to play at once. A small cap or quota spread over many trials would finish none."""
+        experiment, ledger, spent = self._plan.experiment, self._ledger, self._ledger.spending
+        requests = _REQUESTS_PER_EPISODE * (len(self._plan.faults) + len(self._plan.arms))
+        each = max(1, self._requests_counted / len(self._trials) if self._trials else requests)
+        widths: list[float] = [concurrency]
+        if experiment.concurrency is None:  # Nobody knows a provider's quota, so the run starts narrow.
+            replies = ledger.replies + len(spent.reused)
+            widths.append(max(replies / _REPLIES_PER_TRIAL_AT_ONCE, 2 if ledger.troubled else 1))
+        if experiment.max_requests is not None:
+            widths.append((experiment.max_requests - spent.requests) / each)
+        if experiment.max_cost is not None and (spent.paid or not ledger.replies):
+            cost = each * spent.paid / max(1, spent.requests - spent.unsettled)
+            widths.append((experiment.max_cost - spent.paid) / cost if cost else 1)
+        return max(1, int(min(widths)))
+
+    async def _play(self, executor: Executor, unit: Unit) -> None:
         try:
-            while not (self._ledger.stop_reason or self._schedule.finished):
-                if unit := self._schedule.take():
-                    self._keep(*await executor.play(unit, self._ledger))
-                else:
-                    self._added.clear()
-                    await self._added.wait()
+            self._keep(await executor.play(unit, self._ledger))
         except Stopped as stop:
             self._ledger.stop(str(stop))
-        except UsageError as error:
-            self._ledger.misconfigured = True
-            self._ledger.stop(str(error))
-        except Exception:
-            self._ledger.stop("abrun failed.")
-            raise
-        finally:
-            self._added.set()
+        except Exception as error:
+            self._fail(error)
 
-    def _keep(self, record: TrialRecord, specs: list[ToolSpec]) -> None:
-        toolsets = self._header.design.toolsets
+    def _retire(self, task: asyncio.Task[None]) -> None:
+        self._playing.discard(task)
+        self._ended.set()
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._ledger.stop(str(error) if isinstance(error, UsageError) else "abrun failed.")
+
+    def _keep(self, played: Played) -> None:
+        record, toolsets = played.record, self._header.design.toolsets
         with self._ledger.writing():
             if record.toolset not in toolsets:  # An agent's tools are first seen on the wire.
-                toolsets[record.toolset] = specs
+                toolsets[record.toolset] = played.tools
                 self._folder.save(self._header)
-            self._folder.append(record)
+            self._folder.append(played.line)
         self._report(self._count(record))
         self._failed_in_a_row = self._failed_in_a_row + 1 if record.void else 0
         if self._failed_in_a_row >= _FAILED_TRIALS_IN_A_ROW:
@@ -127,40 +170,52 @@ class Runner:
         summary = summarise(record, self._header)
         self._trials.append(summary)
         self._schedule.add(summary)
-        self._added.set()
+        turns = (turn for play in record.plays for turn in (*play.episode.turns, *play.episode.user_turns))
+        self._requests_counted += len({turn.request for turn in turns})
         return summary
 
-    def _report(self, finished: TrialSummary | None = None) -> None:
+    def _report(
+        self, finished: TrialSummary | None = None, played: tuple[Unit, list[Play]] | None = None
+    ) -> None:
         if self._on_progress:
-            self._on_progress(
-                Progress(len(self._trials), self._schedule.planned, self._ledger.spending.requests, finished)
-            )
+            done, requests = len(self._trials), self._ledger.spending.requests
+            with suppress(OSError):  # The terminal has been closed.
+                self._on_progress(Progress(done, self._schedule.planned, requests, finished, played))
 
     async def _tick(self) -> None:
-        while self._on_progress:
-            self._report()
-            await asyncio.sleep(0.5)
+        try:
+            while self._on_progress:
+                self._report()
+                await asyncio.sleep(0.5)
+        except Exception as error:
+            self._fail(error)
 
-    async def _wind_down(self, workers: list[asyncio.Task[None]]) -> None:
+    async def _wind_down(self) -> None:
         """After a stop, replies in flight are still saved. Then whatever waits to retry is cut short."""
         await self._ledger.stopping.wait()
         await self._ledger.drained()
-        await asyncio.wait(workers, timeout=2)
-        _cancel(workers)
+        await asyncio.sleep(2)
+        self._cancel()
 
-    def _interrupt(self, workers: list[asyncio.Task[None]]) -> None:
+    def _interrupt(self) -> None:
         again = self._ledger.stop_reason == _INTERRUPTED
         self._ledger.stop(_INTERRUPTED)
-        asyncio.get_running_loop().call_later(0 if again else _INTERRUPT_GRACE_SECONDS, _cancel, workers)
+        asyncio.get_running_loop().call_later(0 if again else _INTERRUPT_GRACE_SECONDS, self._cancel)
+
+    def _cancel(self) -> None:
+        for task in self._playing:
+            if not task.cancelling():
+                task.cancel()
 
     def _conclude(self, finished: bool) -> RunResult:
-        reason = None if finished else self._ledger.stop_reason
+        reason = None if finished else self._redact(self._ledger.stop_reason or "")
+        if self._failure and not isinstance(self._failure, UsageError):
+            raise self._failure
         if reason and self._ledger.misconfigured and not any(self._folder.cassettes.iterdir()):
             raise UsageError(reason)
-        ended = self._header.model_copy(
-            update={"state": "finished" if finished else "stopped", "stop_reason": reason}
-        )
-        result = with_figures(ended, self._folder, self._trials)
+        ended: dict[str, object] = {"state": "finished" if finished else "stopped", "stop_reason": reason}
+        ended |= self._ledger.spending.figures(self._header.experiment.reuse)
+        result = with_figures(self._header.model_copy(update=ended), self._folder, self._trials)
         try:
             self._folder.save(result)
         except OSError as error:
@@ -168,24 +223,6 @@ class Runner:
                 "stopped",
                 f"Can't write in {self._folder.path}: {error.strerror}.",
             )
+        if self._failure:
+            raise self._failure
         return result
-
-
-def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        if not task.cancelling():
-            task.cancel()
-
-
-@contextmanager
-def _on_interrupt(handle: Callable[[], None]) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-    previous = {}
-    with suppress(ValueError):  # Only the main thread gets signals.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            previous[number] = signal.signal(number, lambda *_: loop.call_soon_threadsafe(handle))
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

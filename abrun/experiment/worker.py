@@ -1,8 +1,12 @@
 """Playing one trial: a clean episode in each arm, and then its forks, all on one tape."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
@@ -17,22 +21,38 @@ from abrun.models.failures import ProviderError
 from abrun.players.base import EpisodeContext, Player, digest
 from abrun.players.instance import TaskInstance
 from abrun.players.loop import LoopPlayer
-from abrun.record.secrets import Redactor
-from abrun.record.tape import Ledger, Stopped, Tape
+from abrun.record import lines
+from abrun.record.admission import Ledger, Stopped
+from abrun.record.secrets import Redactor, redacting_errors
+from abrun.record.tape import Tape
 from abrun.record.trials import Play, TrialRecord, scope
 from abrun.settings import NO_FAULT
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
-Played = tuple[TrialRecord, list[ToolSpec]]
+_SPECS = TypeAdapter(list[ToolSpec], config={"defer_build": True})
+OnPlayed = Callable[[Unit, list[Play]], None]
+
+
+@dataclass(frozen=True)
+class Played:
+    """A finished trial, with its secrets redacted."""
+
+    record: TrialRecord
+    line: bytes
+    tools: list[ToolSpec]
 
 
 class Worker:
     """Plays trials in this process. `home` is the folder that the experiment's commands were written for."""
 
-    def __init__(self, plan: Plan, models: Mapping[str, Model], home: Path) -> None:
+    def __init__(self, plan: Plan, models: Mapping[str, Model], home: Path, concurrency: int = 1) -> None:
         self.plan = plan
-        self._redact = Redactor(settings.api_key_env for settings in plan.all_models().values())
+        self.on_played: OnPlayed | None = None
+        """Told of a trial's clean episodes, and then of each fork's, as soon as every arm has played."""
+        self._redact = Redactor([plan.experiment, *plan.all_models().values()])
+        self._side_by_side = plan.experiment.scan and concurrency > 1 and not plan.experiment.runs_programs
+        self._slots = asyncio.Semaphore(concurrency)
         self._player: Player
         if plan.experiment.runs_programs:
             from abrun.players.program import AgentPlayer
@@ -48,15 +68,25 @@ class Worker:
         await self._player.close()
 
     async def play(self, unit: Unit, ledger: Ledger) -> Played:
-        """The trial's record and its tools. Raises Stopped if it can't be finished now."""
+        """Raises Stopped if the trial can't be finished now."""
         trial = await self._begin(unit, ledger)
         # So that no arm always meets a cold cache, or always a warm one.
         arms = list(self.plan.arms)[:: 1 if unit.trial % 2 else -1]
         clean = Fork(NO_FAULT, self.plan.max_turns(trial.instance))
-        plays = [await trial.play(clean, arm) for arm in arms]
+        plays = await self._in_each_arm(unit, trial, clean, arms)
         twins = sorted(plays, key=lambda play: list(self.plan.arms).index(play.arm))
-        for fork in list(forks(self.plan, unit, [play.episode for play in twins], trial.tools)):
-            plays += [await trial.play(fork, arm) for arm in arms]
+        faulted = list(forks(self.plan, unit, [play.episode for play in twins], trial.tools))
+        jobs = (self._in_each_arm(unit, trial, fork, arms) for fork in faulted)
+        # A fork that has to stop must not take with it the replies that the others are waiting for.
+        outcomes = (
+            await asyncio.gather(*jobs, return_exceptions=True)
+            if self._side_by_side
+            else [await job for job in jobs]
+        )
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            plays += outcome
         return trial.record(plays)
 
     async def repeat(self, record: TrialRecord, ledger: Ledger) -> Played:
@@ -67,6 +97,16 @@ class Worker:
             for play in record.plays
         ]
         return trial.record(plays)
+
+    async def _in_each_arm(self, unit: Unit, trial: "_Trial", fork: Fork, arms: list[str]) -> list[Play]:
+        async with self._slots:
+            plays = [await trial.play(fork, arm) for arm in arms]
+        if self.on_played:
+            self.on_played(unit, [replace(play, episode=self._fit_to_print(play.episode)) for play in plays])
+        return plays
+
+    def _fit_to_print(self, episode: Episode) -> Episode:
+        return replace(episode, error=self._redact(episode.error), reason=self._redact(episode.reason))
 
     async def _begin(self, unit: Unit, ledger: Ledger) -> "_Trial":
         timeout = self.plan.experiment.request_timeout
@@ -98,6 +138,8 @@ class _Trial:
         user_model = (plan.user_model(self.instance, unit.model) or [None])[0]
         context = EpisodeContext(
             tape=self._tape,
+            episode=Episode(),
+            condition=f"{fork.label}/{arm_label}",
             instance=self.instance,
             arm=arm,
             model=model,
@@ -109,22 +151,25 @@ class _Trial:
             max_turns=fork.max_turns,
             seed=int(digest([experiment.seed, unit.trial, shared_with])[:7], 16),
         )
-        episode = await self._episode(context)
+        with redacting_errors(self._tape.secrets):
+            episode = await self._episode(context)
         self._seen = {spec.name: spec for spec in context.tools or ()} | self._seen
         return Play(fork.label, arm_label, model, episode, fork.max_turns, fork.target, fork.at, user_model)
 
     def record(self, plays: list[Play]) -> Played:
         unit, instance, specs = self._unit, self.instance, list(self.tools)
         toolset = instance.toolset if isinstance(instance, TaskInstance) else toolset_digest(specs)
-        return TrialRecord(unit.id, unit.model, unit.task, unit.trial, instance.name, toolset, plays), specs
+        record = TrialRecord(unit.id, unit.model, unit.task, unit.trial, instance.name, toolset, plays)
+        line, record = lines.encode(record, self._tape.secrets)
+        if not isinstance(instance, TaskInstance):  # A task's are in the header from the start.
+            specs = _SPECS.validate_python(self._tape.secrets.json(_SPECS.dump_python(specs, mode="json")))
+        return Played(record, line, specs)
 
     async def _episode(self, context: EpisodeContext) -> Episode:
-        episode = Episode()
+        episode = context.episode
         try:
             await self._player.play(context, episode)
         except ProviderError as error:
-            if error.kind in ("rate_limit", "unreachable"):
-                raise Stopped(f"{context.model} is not taking requests. ({error})") from None
             episode.outcome = "context_full" if error.kind == "context" else "provider_error"
             episode.error = str(error)
         except MiddlewareFailure as failure:

@@ -2,29 +2,51 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
-from abrun.core.loop import Answer
+from abrun.core.messages import Request
 from abrun.core.middleware import Pipeline
+from abrun.core.transcript import Answer
 from abrun.fixes.arms import Arm
-from abrun.models.base import Exchange, ModelSettings
+from abrun.kernel import Kernel
+from abrun.models.base import Exchange, Model, ModelSettings
 from abrun.players.instance import Instance
-from abrun.record.tape import Send, Tape
+from abrun.record.admission import Demand, Ticket
+from abrun.record.cassette import Interaction
+from abrun.record.purchase import Send
+from abrun.record.queries import Queries, Query
+from abrun.record.secrets import Redactor
+from abrun.record.tape import Tape
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 
+@dataclass(slots=True)
+class _Speaker:
+    """The agent's model, or a simulated user's."""
+
+    model: str
+    queries: Queries
+    last: Interaction | None = None
+
+
 @dataclass(slots=True, kw_only=True)
 class EpisodeContext:
-    """What the experiment gives a player for one episode."""
+    """What the experiment gives a player for one episode.
+
+    `ask` and `fetch` give another episode's reply, a cassette's, or a new one, recorded. They raise ProviderError
+    when a request alone is at fault and Stopped when the run must stop: let both out of `play`.
+    """
 
     tape: Tape
+    episode: Episode
+    condition: str
     instance: Instance
     arm: Arm
     model: str
@@ -42,31 +64,72 @@ class EpisodeContext:
     seed: int
     tools: Toolbox | None = None
     """The tools that the episode was played with, once `pipeline` has been called."""
-    _asked: Counter[str] = field(default_factory=Counter)
-    _billed_size: int = 0
-    _billed_tokens: int = 0
+    _started: float = field(default_factory=time.time)
+    _speakers: dict[bool, _Speaker] = field(default_factory=dict)
+
+    @property
+    def secrets(self) -> Redactor:
+        """What redacts the record when it is written. A player only adds the secrets that it comes upon."""
+        return self.tape.secrets
+
+    @property
+    def offline(self) -> bool:
+        """In a replay, which sends nothing and needs no key."""
+        return self.tape.offline
 
     def pipeline(self, tools: Toolbox) -> Pipeline:
         """The arm's middleware, then the fault. They hold the episode's state, so call this once."""
-        self.tools = tools
-        return Pipeline(*self.arm.layers(tools), *([self.injector(tools)] if self.injector else []))
+        self.tools, layers = tools, list(self.arm.layers(tools))
+        if any(type(layer) is not Kernel for layer in layers):  # The kernel marks all that it does.
+            self._speaker(user=False).queries.fixer = self.arm.name
+        return Pipeline(*layers, *([self.injector(tools)] if self.injector else []))
 
-    async def fetch(self, content: str, send: Send, size: int) -> tuple[Answer, Exchange]:
-        """The reply to a request: another arm's, the cassette's, or a new one from `send`, recorded.
+    async def ask(
+        self, models: Mapping[str, Model], request: Request, shown: str, size: int, user: bool = False
+    ) -> Answer:
+        """For the loop. `shown` is a digest of the request's tools, and `size` its length in bytes."""
+        speaker = self._speaker(user)
+        model = models.get(speaker.model)  # A replay has none.
 
-        `content` is what the request says, or a digest of it; `size` is its length in bytes, for the cost cap.
-        Raises ProviderError when retries are used up and Stopped when the run must stop: let both out of `play`.
-        """
-        key = request_key(self.model, self.scope, content)
-        self._asked[key] += 1
-        if self._asked[key] > 1:  # An agent that asks the same thing twice wants a second sample.
-            key = request_key(self.model, self.scope, f"{key}/{self._asked[key]}")
-        # Text that no bill has covered yet may cost a token a byte, as digits do. An opening is prose.
-        tokens = self._billed_tokens + max(0, size - self._billed_size) if self._billed_tokens else size // 2
-        answer, exchange = await self.tape.fetch(key, self.model, send, tokens)
-        if used := answer.reply.usage:
-            self._billed_size, self._billed_tokens = size, used.prompt_tokens + used.completion_tokens
-        return answer, exchange
+        async def send(ticket: Ticket) -> Exchange:
+            assert model
+            if ticket.max_tokens or ticket.forms:
+                return await model.send(replace(request, max_tokens=ticket.max_tokens, forms=ticket.forms))
+            return await model.send(request)
+
+        query = speaker.queries.of_loop(request, shown, size)
+        demand = Demand(speaker.model, query.tokens, forms=model.forms(request) if model else {})
+        return (await self._fetch(speaker, query, demand, send, size))[0]
+
+    async def fetch(
+        self,
+        content: str,
+        send: Send,
+        size: int,
+        max_tokens: int | None = None,
+        forms: Mapping[str, Sequence[str]] | None = None,
+    ) -> tuple[Answer, Exchange]:
+        """For a program. `content` is what its request says, as JSON, and `max_tokens` the limit in it."""
+        speaker = self._speaker(user=False)
+        query = speaker.queries.of_program(content, size)
+        return await self._fetch(
+            speaker, query, Demand(self.model, query.tokens, max_tokens, forms or {}), send, size
+        )
+
+    async def _fetch(
+        self, speaker: _Speaker, query: Query, demand: Demand, send: Send, size: int
+    ) -> tuple[Answer, Exchange]:
+        found, reply = await self.tape.fetch(query, self.condition, demand, send, speaker.last)
+        speaker.last = found
+        speaker.queries.billed(size, reply.usage)
+        return Answer(reply, found.origin, found.request, found.seconds, found.form), found.exchange
+
+    def _speaker(self, user: bool) -> _Speaker:
+        if user not in self._speakers:
+            model = (user and self.user_model) or self.model
+            queries = Queries(model, self.scope, self.episode, self.secrets, self._started)
+            self._speakers[user] = _Speaker(model, queries)
+        return self._speakers[user]
 
 
 class Player(Protocol):
@@ -76,11 +139,6 @@ class Player(Protocol):
 
     async def play(self, context: EpisodeContext, episode: Episode) -> None:
         """Fill in `episode`: its turns, outcome and `completed`. A UsageError ends the whole run."""
-
-
-def request_key(model: str, scope: str, content: str) -> str:
-    """Names a request by what it says. Stored cassettes depend on every byte of this form."""
-    return hashlib.sha256(f"{model}\n{scope}\n{content}".encode(errors="replace")).hexdigest()[:32]
 
 
 def shown_digest(specs: Iterable[ToolSpec]) -> str:

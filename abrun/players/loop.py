@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from functools import partial
 
 from abrun.core import loop, user
@@ -14,7 +13,7 @@ from abrun.core.transcript import Answer
 from abrun.core.world import execute, grade, open_world
 from abrun.errors import describe
 from abrun.fixes.arms import Arm
-from abrun.models.base import Exchange, Model
+from abrun.models.base import Model
 from abrun.models.failures import ProviderError
 from abrun.players.base import EpisodeContext, shown_digest
 from abrun.players.instance import TaskInstance
@@ -69,7 +68,7 @@ class LoopPlayer:
         episode.prompt = _reworded(context.arm, "prompt", task.prompt)
 
         async def ask(request: Request, size: int) -> Answer:
-            return await self._ask(context, request, instance.shown, instance.size + size)
+            return await context.ask(self._models, request, instance.shown, instance.size + size)
 
         pipeline, run = context.pipeline(tools), partial(execute, world, tools, timeout=self._timeout)
         speak = self._user(context, instance, world)
@@ -84,24 +83,16 @@ class LoopPlayer:
             return user.listed(given)
         if not isinstance(given, user.SimulatedUser):
             return user.computed(given, world.run, self._timeout)
-        users = replace(context, model=context.user_model or context.model)
 
         async def ask(request: Request, size: int) -> Answer:
             try:
-                return await self._ask(users, request, shown_digest(()), size)
+                return await context.ask(self._models, request, shown_digest(()), size, user=True)
             except ProviderError as error:
                 if error.kind == "context":  # Not the agent's context, so not the agent's failure.
                     raise user.UserSilent(f"The simulated user's context is full: {error}") from None
                 raise
 
         return user.simulated(given, instance.task.prompt, ask, context.seed)
-
-    async def _ask(self, context: EpisodeContext, request: Request, shown: str, size: int) -> Answer:
-        send = partial(self._send, context.model, request)
-        return (await context.fetch(shown + request.transcript, send, size))[0]
-
-    async def _send(self, model: str, request: Request) -> Exchange:
-        return await self._models[model].send(request)
 
 
 def _reworded(arm: Arm, part: str, text: str) -> str:

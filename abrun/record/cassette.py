@@ -1,11 +1,14 @@
-"""Cassettes in vcrpy's JSON format, one interaction a line, valid after every reply.
+"""A trial's cassette: a JSON file with one exchange a line, valid after every reply.
 
-vcrpy itself saves at exit, and mixes up the cassettes of concurrent tasks, so abrun writes the files.
+Format 2 stores a request as its difference from an earlier one. `serializer.py` turns it into vcrpy's form.
 """
 
 import hashlib
 import os
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,114 +17,176 @@ import orjson
 from abrun.errors import UsageError
 from abrun.files import write_whole
 from abrun.models.base import Exchange
+from abrun.record import format1
+from abrun.record.deltas import Part, Pieces, Text
+from abrun.record.secrets import Redactor, names_in
 
-_HEAD = b'{"version":1,"interactions":[\n'
+_HEAD = b'{"version":2,"interactions":[\n'
 _TAIL = b"\n]}\n"
-_CONVERSATION_KEYS = ("system", "systemInstruction", "instructions", "messages", "contents", "input")
+_NOTES = ("like", "asker", "copy_of", "form", "reused")
+"""The fields that a line leaves out when they are empty."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Interaction:
     key: str
     """Names the request by what it says."""
     seconds: float
+    received: float
+    """When the reply first came, in Unix time. 0 in format 1."""
     exchange: Exchange
+    """Without the request's body, which is `request`."""
+    request: Text = field(default_factory=lambda: Text(None, []))
+    like: str = ""
+    """Equal for requests that differ only in `values`."""
+    values: Text | None = None
+    """The request's clocks and ids."""
+    asker: str = ""
+    """With `like`, the condition of the episode that asked, which gets this reply again if others are alike too."""
+    copy_of: str = ""
+    """The key of the request that was sent, if this is its reply with another episode's values put in."""
+    form: str = ""
+    reused: bool = False
+    """An earlier run paid for it."""
+    secrets: tuple[str, ...] = ()
+    """The names of those that are missing from `exchange`."""
     intact: bool = True
-    """False when the stored request, or a response that is read through its translation, has been edited."""
+    """False when its line has been edited."""
+    number: int = 0
+
+    @property
+    def origin(self) -> str:
+        return self.copy_of or self.key
 
 
-def append(path: Path, interaction: Interaction) -> None:
-    line = orjson.dumps(_encode(interaction))
-    with path.open("r+b" if path.exists() else "wb") as file:
+class Cassette:
+    def __init__(self, content: bytes = b"") -> None:
+        self.interactions: list[Interaction] = []
+        self.by_key: dict[str, Interaction] = {}
+        self.by_like: defaultdict[str, list[Interaction]] = defaultdict(list)
+        self._pieces = Pieces()
+        for entry in orjson.loads(content)["interactions"] if content else ():
+            self._index(_decode_format_1(entry) if "abrun" in entry else self._decode(entry))
+
+    def add(
+        self, new: Interaction, body: str | None, values: str, base: Interaction | None, redact: Redactor
+    ) -> bytes:
+        """The line to append; they must be written in this order. With no `body` the request is `base`'s."""
+        base = base or (self.interactions[-1] if self.interactions else None)
+        exchange = new.exchange
+        entry: dict[str, Any] = {name: note for name in _NOTES if (note := getattr(new, name))}
+        entry |= {"key": new.key, "seconds": new.seconds, "received": new.received, "wire": exchange.wire}
+        # Of the headers only the content type is kept, and nothing of the query: keys travel in both.
+        entry["uri"] = redact(exchange.uri.partition("?")[0])
+        entry["content_type"] = exchange.headers.get("content-type", "application/json")
+        entry["response"] = redact.response(exchange.response_body)
+        if exchange.status != 200:
+            entry["status"] = exchange.status
+        if exchange.translation:
+            entry["translation"] = redact.json(exchange.translation)
+        if entry["response"] is not exchange.response_body:
+            entry["secrets"] = sorted(names_in(entry["response"]) - names_in(exchange.response_body))
+        if base:
+            entry["base"] = base.number
+        new.request, parts = self._encode(body, base.request if base else None)
+        entry["request"] = [redact(part) if isinstance(part, str) else part for part in parts]
+        if values:
+            new.values, entry["values"] = self._encode(values, base.values if base else None, lines=True)
+        self._index(new)
+        line = orjson.dumps(entry, option=orjson.OPT_SORT_KEYS)
+        return b'{"seal":"%s",%s' % (_seal(line).encode(), memoryview(line)[1:])
+
+    def _encode(self, text: str | None, base: Text | None, lines: bool = False) -> tuple[Text, list[Part]]:
+        whole: list[Part] = [[0, len(base.pieces())]] if base else []
+        parts = whole if text is None else self._pieces.encode(text, base, lines)
+        return self._pieces.decode(parts, base), parts
+
+    def _decode(self, entry: dict[str, Any]) -> Interaction:
+        seal = entry.pop("seal")
+        base = self.interactions[entry["base"]] if "base" in entry else None
+        request, values = (base.request, base.values) if base else (None, None)
+        status, headers = entry.get("status", 200), {"content-type": entry["content_type"]}
+        return Interaction(
+            entry["key"],
+            float(entry["seconds"]),
+            float(entry["received"]),
+            Exchange(
+                entry["wire"], entry["uri"], "", status, entry["response"], headers, entry.get("translation")
+            ),
+            self._pieces.decode(entry["request"], request),
+            values=self._pieces.decode(entry["values"], values) if "values" in entry else None,
+            secrets=tuple(entry.get("secrets", ())),
+            intact=seal == _seal(orjson.dumps(entry, option=orjson.OPT_SORT_KEYS)),
+            **{name: entry[name] for name in _NOTES if name in entry},
+        )
+
+    def _index(self, interaction: Interaction) -> None:
+        interaction.number = len(self.interactions)
+        self.interactions.append(interaction)
+        self.by_key[interaction.key] = interaction
+        if interaction.like:
+            self.by_like[interaction.like].append(interaction)
+
+
+def append(path: Path, line: bytes) -> None:
+    with os.fdopen(
+        os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b", 0
+    ) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - len(_TAIL)))
-        file.write((b",\n" if size else _HEAD) + line + _TAIL)
+        rest = memoryview(b"".join((b",\n" if size else _HEAD, line, _TAIL)))
+        while rest:
+            rest = rest[file.write(rest) :]
 
 
-def read(path: Path) -> list[Interaction]:
+def load(path: Path) -> bytes:
+    """What can be read of a cassette, whose last line a full disk or a crash may have torn."""
     try:
-        return [_decode(entry) for entry in orjson.loads(path.read_bytes())["interactions"]]
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    with suppress(ValueError):
+        orjson.loads(content)
+        return content
+    lines = []
+    with suppress(ValueError):
+        for line in content.split(b"\n")[1:]:
+            orjson.loads(line.removesuffix(b","))
+            lines.append(line.removesuffix(b","))
+    return _HEAD + b",\n".join(lines) + _TAIL if lines else b""
+
+
+def recover(path: Path) -> bytes:
+    """As `load`, and the file is left fit for `append`."""
+    if not path.exists():
+        return b""
+    content = load(path)
+    if not content:
+        path.unlink()
+    else:
+        entries = orjson.loads(content)["interactions"]
+        write_whole(path, _HEAD + b",\n".join(map(orjson.dumps, entries)) + _TAIL)
+    return content
+
+
+def parse(content: bytes, name: object) -> Cassette:
+    try:
+        return Cassette(content)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise UsageError(f"The cassette {name} is damaged. Restore it from a copy.") from None
+
+
+def read(path: Path) -> Cassette:
+    try:
+        return parse(path.read_bytes(), path)
     except OSError as error:
         raise UsageError(f"Can't read the cassette {path}: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise UsageError(f"The cassette {path} is damaged. Restore it from a copy.") from None
 
 
-def recover(path: Path) -> list[Interaction]:
-    """Every whole interaction of an unfinished trial. The file is left fit for `append`."""
-    if not path.exists():
-        return []
-    content = path.read_bytes()
-    try:
-        entries = orjson.loads(content)["interactions"]
-    except ValueError:  # A full disk tore the last line.
-        entries = list(filter(None, map(_whole_line, content.split(b"\n")[1:])))
-    if not entries:
-        path.unlink()
-        return []
-    write_whole(path, _HEAD + b",\n".join(map(orjson.dumps, entries)) + _TAIL)
-    return read(path)
+def _decode_format_1(entry: Mapping[str, Any]) -> Interaction:
+    note, (exchange, body, intact) = entry["abrun"], format1.exchange(entry)
+    return Interaction(note["key"], float(note["seconds"]), 0.0, exchange, Text(None, [body]), intact=intact)
 
 
-def _whole_line(line: bytes) -> Any:
-    try:
-        return orjson.loads(line.removesuffix(b","))
-    except ValueError:
-        return None
-
-
-def _encode(interaction: Interaction) -> dict[str, Any]:
-    exchange = interaction.exchange
-    # Only the content type is kept of the headers, and nothing of the query: keys and account ids travel in both.
-    uri = exchange.uri.partition("?")[0]
-    content_type = exchange.headers.get("content-type", "application/json")
-    return {
-        "request": {
-            "method": "POST",
-            "uri": uri,
-            "body": exchange.request_body,
-            "headers": {"content-type": ["application/json"]},
-        },
-        "response": {
-            "url": uri,
-            "status": {"code": exchange.status, "message": "OK"},
-            "headers": {"content-type": [content_type]},
-            "body": {"string": exchange.response_body},
-        },
-        "abrun": {
-            "key": interaction.key,
-            "seconds": interaction.seconds,
-            "wire": exchange.wire,
-            **({"translation": exchange.translation} if exchange.translation else {}),
-            "seal": _seal(exchange),
-        },
-    }
-
-
-def _decode(entry: dict[str, Any]) -> Interaction:
-    request, response, note = entry["request"], entry["response"], entry["abrun"]
-    exchange = Exchange(
-        note["wire"],
-        request["uri"],
-        request["body"],
-        response["status"]["code"],
-        response["body"]["string"],
-        {name.lower(): values[0] for name, values in response["headers"].items()},
-        note.get("translation"),
-    )
-    return Interaction(note["key"], float(note["seconds"]), exchange, note["seal"] == _seal(exchange))
-
-
-def _seal(exchange: Exchange) -> str:
-    """Ties the key to the conversation in the stored request, whatever its spacing and key order."""
-    request = _parsed(exchange.request_body)
-    said = [request.get(key) for key in _CONVERSATION_KEYS] if isinstance(request, dict) else request
-    heard = _parsed(exchange.response_body) if exchange.translation else None
-    return hashlib.sha256(orjson.dumps([said, heard], option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
-
-
-def _parsed(body: str) -> Any:
-    try:
-        return orjson.loads(body)
-    except ValueError:  # A stream of events.
-        return body
+def _seal(line: bytes) -> str:
+    return hashlib.sha256(line).hexdigest()[:16]

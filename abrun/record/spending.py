@@ -1,9 +1,15 @@
-"""`requests.log`: a line before each request is sent and one when it is settled, so caps outlive a crash."""
+"""`requests.log`: a line before each request is sent and one when it is settled, so caps outlive a crash.
 
-from dataclasses import dataclass
+It also holds what a resume or a later run must know: the forms that were settled, and what was reused.
+"""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from abrun.errors import UsageError
+from abrun.record.results import Reused
 
 
 @dataclass
@@ -12,25 +18,81 @@ class Spending:
     paid: float = 0.0
     held: float = 0.0
     """Reserved for requests that were never settled. They may have been billed."""
+    unsettled: int = 0
     unpriced: bool = False
     """Some reply had no price or no token counts."""
+    reused: list[float] = field(default_factory=list)
+    """When each reused reply was first received."""
+    forms: dict[str, dict[str, str]] = field(default_factory=dict)
+    sampling: dict[str, str] = field(default_factory=dict)
+    """By model, a digest of the settings that shape its replies."""
+    earlier: str | None = None
+    """The folder of the run that is reused, relative to this one's."""
 
     @property
     def spent_usd(self) -> float | None:
-        return None if self.unpriced or not self.requests else round(self.paid, 10)
+        """With what was never settled, at the most that it can have cost."""
+        known = self.unsettled < self.requests or self._held or (self.reused and not self.requests)
+        return round(self.paid + self._held, 10) if known and not self.unpriced else None
 
-    def apply(self, event: str, reserved: float, cost: float | None) -> None:
-        if event == "sent":
-            self.requests += 1
-            self.held += reserved
-        else:
-            self.held -= reserved
-            self.paid += cost or 0.0
-            self.unpriced |= cost is None
+    @property
+    def _held(self) -> float:
+        return round(max(self.held, 0), 10) if self.unsettled else 0.0
+
+    def apply(self, line: str) -> None:
+        match line.split(maxsplit=2):
+            case ["sent", reserved, _]:
+                self.requests += 1
+                self.unsettled += 1
+                self.held += float(reserved)
+            case ["settled", reserved, cost]:
+                self.unsettled -= 1
+                self.held -= float(reserved)
+                self.unpriced |= cost == "?"
+                self.paid += 0.0 if cost == "?" else float(cost)
+            case ["reused", received]:
+                self.reused.append(float(received))
+            case ["form", question, choice]:
+                model, form = json.loads(choice)
+                self.forms.setdefault(model, {})[question] = form
+            case ["model", digest, name]:
+                self.sampling[json.loads(name)] = digest
+            case ["earlier", "run", path]:
+                self.earlier = json.loads(path)
+            case _:
+                raise ValueError(line)
+
+    def figures(self, reuse: str | None = None) -> dict[str, object]:
+        """The fields of a result that this log accounts for."""
+        oldest, newest = (_date(end(self.reused, default=None)) for end in (min, max))
+        return {
+            "requests": self.requests,
+            "spent_usd": self.spent_usd,
+            "unsettled_usd": None if self.spent_usd is None else self._held,
+            "reused": reuse and Reused(run=reuse, replies=len(self.reused), oldest=oldest, newest=newest),
+            "forms": self.forms,
+        }
 
 
-def line(event: str, reserved: float, cost: float | None) -> bytes:
-    return f"{event} {reserved!r} {'?' if cost is None else repr(cost)}\n".encode()
+def sent(reserved: float) -> str:
+    return f"sent {reserved!r} 0.0"
+
+
+def settled(reserved: float, cost: float | None) -> str:
+    return f"settled {reserved!r} {'?' if cost is None else repr(cost)}"
+
+
+def reused(received: float) -> str:
+    return f"reused {received!r}"
+
+
+def form(model: str, question: str, choice: str) -> str:
+    return f"form {question} {json.dumps([model, choice])}"
+
+
+def opening(sampling: dict[str, str], earlier: str | None) -> str:
+    lines = [f"model {digest} {json.dumps(name)}\n" for name, digest in sampling.items()]
+    return "".join(lines) + (f"earlier run {json.dumps(earlier)}\n" if earlier else "")
 
 
 def read(path: Path) -> Spending:
@@ -42,8 +104,11 @@ def read(path: Path) -> Spending:
             if not entry.endswith(b"\n"):  # Torn by a full disk.
                 break
             try:
-                event, reserved, cost = entry.decode().split()
-                spending.apply(event, float(reserved), None if cost == "?" else float(cost))
-            except ValueError:
+                spending.apply(entry.decode().strip())
+            except (ValueError, TypeError):
                 raise UsageError(f"{path} is damaged at line {number}.") from None
     return spending
+
+
+def _date(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

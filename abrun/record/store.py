@@ -1,21 +1,26 @@
 """A run's folder: `result.json`, `trials.jsonl`, `requests.log` and the cassettes."""
 
+import hashlib
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import orjson
 from pydantic import ValidationError
+from pydantic_core import to_json
 
-from abrun.errors import UsageError
+from abrun.errors import UsageError, describe
 from abrun.files import describe_invalid, read_text, write_whole
-from abrun.record import format1
+from abrun.record import format1, lines
 from abrun.record.results import RESULT_SCHEMA, RunResult
-from abrun.record.trials import TRIAL_RECORD, TrialRecord
+from abrun.record.trials import TrialRecord
 
 RESULT, TRIALS, REQUESTS, CASSETTES = "result.json", "trials.jsonl", "requests.log", "cassettes"
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class RunFolder:
@@ -60,27 +65,42 @@ class RunFolder:
             raise UsageError(f"{self.path} is damaged: '{trial_id}' is not a trial's id.")
         return self.cassettes / f"{trial_id}.json"
 
-    def result(self) -> RunResult:
-        """As stored. For a run that was killed, `summary.recompute` has the figures."""
+    def stored(self) -> dict[str, Any]:
+        """`result.json` as it is, in whichever format."""
         file = self.path / RESULT
         if not file.is_file():
             raise UsageError(f"{self.path} is not a run: it has no {RESULT}.")
-        text = read_text(file)
         try:
-            result = (
-                RunResult.model_validate(format1.header(orjson.loads(text)))
-                if format1.SCHEMA in text[:100]
-                else RunResult.model_validate_json(text)
+            data = dict(json.loads(read_text(file)))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise UsageError(f"{file} is damaged: {error}.") from None
+        if "schema" in data and data["schema"] not in (format1.SCHEMA, RESULT_SCHEMA):
+            raise UsageError(
+                f"{file} has the format '{data['schema']}', and this abrun reads up to {RESULT_SCHEMA}."
+            )
+        return data
+
+    def result(self) -> RunResult:
+        """As stored. For a run that was killed or is of format 1, `summary.recompute` has the figures."""
+        data, file = self.stored(), self.path / RESULT
+        try:
+            result = RunResult.model_validate(
+                format1.header(data) if data["schema"] == format1.SCHEMA else data
             )
         except ValidationError as error:
-            raise UsageError(_why_unreadable(file, text, error)) from None
+            raise UsageError(f"{file} is damaged: {describe_invalid(RunResult, error)}") from None
+        except _DAMAGE as error:
+            raise UsageError(f"{file} is damaged: {describe(error)}.") from None
         self._cassettes = self._cassettes or self.path / result.cassettes
         result.path = self.as_given
         self._format1 = result if result.recorded_as == format1.SCHEMA else None
         return result
 
     def save(self, result: RunResult) -> None:
-        write_whole(self.path / RESULT, result.model_dump_json(indent=1).encode() + b"\n")
+        """Seals it too."""
+        data = result.model_dump(mode="json")
+        result.seal = data["seal"] = seal(data)
+        write_whole(self.path / RESULT, to_json(data, indent=1) + b"\n")
 
     def trials(self) -> Iterator[TrialRecord]:
         """In the order they finished."""
@@ -93,17 +113,19 @@ class RunFolder:
                 return record
         raise UsageError(f"{self.path} has no finished trial '{trial_id}'.")
 
-    def append(self, record: TrialRecord) -> None:
+    def append(self, line: bytes) -> None:
         with (self.path / TRIALS).open("ab") as file:
-            file.write(_line(record))
+            file.write(line)
 
     def drop_void_trials(self) -> int:
         """How many were dropped, to be played again. A torn last line goes too."""
         partial, dropped = self.path / f".{TRIALS}.partial", 0
         with partial.open("wb") as file:
-            for record in self.trials():
-                dropped += record.void
-                file.write(b"" if record.void else _line(record))
+            for number, line in self._lines():
+                if self._record(number, line).void:
+                    dropped += 1
+                else:
+                    file.write(line.rstrip() + b"\n")
         partial.replace(self.path / TRIALS)
         return dropped
 
@@ -139,10 +161,12 @@ class RunFolder:
 
     def _record(self, number: int, line: bytes) -> TrialRecord:
         try:
-            record = TRIAL_RECORD.validate_json(line)
+            record = lines.decode(line)
             return format1.trial(record, self._format1) if self._format1 else record
-        except ValidationError as error:
-            cause = describe_invalid(RunResult, error)
+        except _DAMAGE as error:
+            cause = (
+                describe_invalid(RunResult, error) if isinstance(error, ValidationError) else describe(error)
+            )
             raise UsageError(f"{self.path / TRIALS} is damaged at line {number}: {cause}") from None
 
 
@@ -150,18 +174,18 @@ def relative(path: Path, start: Path) -> str:
     return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
 
 
-def _line(record: TrialRecord) -> bytes:
-    return TRIAL_RECORD.dump_json(record, exclude_defaults=True) + b"\n"
+def trial_id(models: Sequence[str], tasks: Sequence[str], model: str, task: str, trial: int) -> str:
+    place = f"m{models.index(model) + 1}-t{tasks.index(task) + 1}-" if len(models) * len(tasks) > 1 else ""
+    return f"{place}trial-{trial:04}"
+
+
+def seal(stored: dict[str, Any]) -> str:
+    """Shows a hand edit of a result, whatever its spacing and key order. Where its files lie may change."""
+    sealed = {key: value for key, value in stored.items() if key not in ("seal", "cassettes", "workdir")}
+    return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _is_json(line: bytes) -> bool:
     with suppress(ValueError):
         return bool(orjson.loads(line))
     return False
-
-
-def _why_unreadable(file: Path, text: str, error: ValidationError) -> str:
-    schema = re.search(r'"schema":\s*"([^"]*)"', text)
-    if schema and schema[1] != RESULT_SCHEMA:
-        return f"{file} has the format '{schema[1]}', and this abrun reads runs in {RESULT_SCHEMA}."
-    return f"{file} is damaged: {describe_invalid(RunResult, error)}"

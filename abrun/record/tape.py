@@ -1,110 +1,172 @@
-"""One trial's replies: shared between its arms, taken from its cassette, or paid for and recorded."""
+"""One trial's replies: shared between its episodes, taken from a cassette, or paid for and recorded."""
 
 import asyncio
+import json
+import re
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
 
-from abrun.core.episode import Usage
-from abrun.core.loop import Answer
 from abrun.core.messages import Reply
+from abrun.errors import UsageError
 from abrun.models.base import Exchange
-from abrun.models.failures import ProviderError, raise_for_status
+from abrun.models.failures import ProviderError
 from abrun.models.replies import read_reply
-from abrun.models.retry import with_retries
-from abrun.record.cassette import Interaction
+from abrun.record import cassette, volatile
+from abrun.record.admission import Demand, Ledger, Recorded
+from abrun.record.cassette import Cassette, Interaction
+from abrun.record.purchase import Purchase, Send
+from abrun.record.queries import Query
 from abrun.record.secrets import Redactor
+from abrun.record.texts import replace_across_deltas
 
-Send = Callable[[], Awaitable[Exchange]]
-
-
-class Stopped(Exception):
-    """The run sends no more requests. The trial stays unfinished, and its replies stay on disk."""
-
-
-@dataclass(frozen=True, slots=True)
-class Ticket:
-    """Leave to send one request."""
-
-    number: int
-    model: str
-    tokens: int
-    """The most that its prompt is expected to hold."""
-    reserved: float
-
-
-class Ledger(Protocol):
-    """Admits a run's requests and keeps its replies. On a cluster, workers reach the one ledger remotely."""
-
-    async def recorded(self, trial: str) -> list[Interaction]: ...
-
-    async def admit(self, model: str, tokens: int) -> Ticket:
-        """Waits for room under the caps. Raises Stopped."""
-
-    async def answered(
-        self, ticket: Ticket, trial: str, interaction: Interaction, usage: Usage | None
-    ) -> None: ...
-
-    async def failed(self, ticket: Ticket, error: ProviderError) -> None:
-        """Raises Stopped if no other request would fare better."""
+_SIGNED_THINKING = re.compile(r'"signature": ?"[^"]')
+"""Claude refuses a history in which anything before its signed thinking has changed."""
 
 
 class Tape:
     def __init__(
-        self, trial: str, recorded: list[Interaction], ledger: Ledger, timeout: float, redact: Redactor
+        self, trial: str, recorded: Recorded, ledger: Ledger, timeout: float, redact: Redactor
     ) -> None:
+        self.secrets = redact
+        self.offline = ledger.offline
         self._trial = trial
-        self._recorded = {interaction.key: interaction for interaction in recorded}
-        self._failures: dict[str, ProviderError] = {}
+        self._recorded = recorded
+        self._own = cassette.parse(recorded.own, f"of {trial}")
+        self._earlier = cassette.parse(recorded.earlier, f"of {trial} in the reused run")
         self._ledger = ledger
         self._timeout = timeout
-        self._redact = redact
+        self._failures: dict[str, ProviderError] = {}
+        self._pending: dict[str, asyncio.Event] = {}
 
-    async def fetch(self, key: str, model: str, send: Send, tokens: int) -> tuple[Answer, Exchange]:
-        if key in self._failures:  # The other arm has already used up this request's retries.
-            raise self._failures[key]
-        if interaction := self._recorded.get(key):
-            reply = read_reply(interaction.exchange)
-        else:
-            try:
-                interaction, reply = await with_retries(lambda: self._attempt(key, model, send, tokens))
-            except ProviderError as error:
-                self._failures[key] = error
-                raise
-            self._recorded[key] = interaction
-        return answer_of(interaction, reply), interaction.exchange
-
-    async def _attempt(self, key: str, model: str, send: Send, tokens: int) -> tuple[Interaction, Reply]:
-        ticket = await self._ledger.admit(model, tokens)
+    async def fetch(
+        self, query: Query, asker: str, demand: Demand, send: Send, last: Interaction | None
+    ) -> tuple[Interaction, Reply]:
+        """`last` is what the same conversation fetched before. Episodes may ask at the same time."""
+        names = (query.key, query.like) if query.like else (query.key,)
+        while busy := next(filter(None, map(self._pending.get, names)), None):
+            await busy.wait()
+        if query.key in self._failures:  # Another episode has already used up this request's retries.
+            raise self._failures[query.key]
+        done = asyncio.Event()
+        self._pending |= dict.fromkeys(names, done)
         try:
-            started = time.perf_counter()
-            exchange = self._redacted(await self._in_time(send))
-            seconds = round(time.perf_counter() - started, 4)
-            raise_for_status(exchange)
-            reply = read_reply(exchange)
+            if shared := await self._share(query, asker) or await self._reuse(
+                query, asker, demand.model, last
+            ):
+                return shared, read_reply(shared.exchange)
+            return await self._buy(query, asker, demand, send, last)
         except ProviderError as error:
-            error.message = self._redact(error.message)
-            await self._ledger.failed(ticket, error)
+            self._failures[query.key] = error
             raise
-        interaction = Interaction(key, seconds, exchange)
-        await self._ledger.answered(ticket, self._trial, interaction, reply.usage)
-        return interaction, reply
+        finally:
+            done.set()
+            for name in names:
+                del self._pending[name]
 
-    async def _in_time(self, send: Send) -> Exchange:
-        try:
-            async with asyncio.timeout(self._timeout):
-                return await send()
-        except TimeoutError:
-            raise ProviderError("timeout", f"No reply within {self._timeout:g} s.") from None
+    async def _share(self, query: Query, asker: str) -> Interaction | None:
+        if not (found := self._find(self._own, query, asker)):
+            return None
+        original, exchange = found
+        if original.key == query.key:
+            return original
+        # The copy lets a replay find each episode's reply by its exact key, whatever counts as alike by then.
+        copy = replace(original, key=query.key, exchange=exchange, copy_of=original.origin, asker=asker)
+        await self._keep(replace(copy, values=None, reused=False), None, "", original)
+        return self._own.by_key[query.key]
 
-    def _redacted(self, exchange: Exchange) -> Exchange:
-        sent, received = self._redact(exchange.request_body), self._redact(exchange.response_body)
-        if sent is exchange.request_body and received is exchange.response_body:
+    async def _reuse(
+        self, query: Query, asker: str, model: str, last: Interaction | None
+    ) -> Interaction | None:
+        if model not in self._recorded.earlier_models or not (
+            found := self._find(self._earlier, query, asker)
+        ):
+            return None
+        old = self._earlier.by_key[found[0].origin]
+        if old.key in self._own.by_key or not self._restore(old):
+            return None
+        new = replace(old, reused=True, received=old.received or self._recorded.earlier_start)
+        await self._keep(new, str(old.request), str(old.values or ""), last)
+        return await self._share(query, asker)
+
+    async def _buy(
+        self, query: Query, asker: str, demand: Demand, send: Send, last: Interaction | None
+    ) -> tuple[Interaction, Reply]:
+        faithful = {question: forms[0] for question, forms in demand.forms.items()}
+        bought = await Purchase(self._trial, demand, send, self._ledger, self._timeout, self.secrets).make()
+        sent = bought.exchange
+        headers = {"content-type": sent.headers.get("content-type", "application/json")}
+        new = Interaction(
+            query.key,
+            bought.seconds,
+            round(time.time(), 1),
+            Exchange(sent.wire, sent.uri, "", sent.status, sent.response_body, headers, sent.translation),
+            like=query.like,
+            asker=asker if query.like else "",
+            form=", ".join(
+                form for question, form in bought.ticket.forms.items() if form != faithful[question]
+            ),
+        )
+        await self._keep(new, sent.request_body, query.values, last)
+        return new, bought.reply
+
+    async def _keep(self, new: Interaction, body: str | None, values: str, base: Interaction | None) -> None:
+        line = self._own.add(new, body, values, base, self.secrets)
+        await self._ledger.keep(self._trial, line, new.received if new.reused else None)
+
+    def _find(self, recorded: Cassette, query: Query, asker: str) -> tuple[Interaction, Exchange] | None:
+        """The recorded request that is this one, or is like it, and its reply with this one's values."""
+        if (same := recorded.by_key.get(query.key)) and self._restore(same):
+            return same, same.exchange
+        alike = recorded.by_like.get(query.like, [])
+        own = {each.origin for each in alike if each.asker == asker}
+        for each in sorted(alike, key=lambda each: each.key not in own):
+            if each.values and self._restore(each) and (exchange := self._renamed(each, query)):
+                return each, exchange
+        return None
+
+    def _renamed(self, recorded: Interaction, query: Query) -> Exchange | None:
+        renaming = volatile.compare(str(recorded.values).split("\n")[1:], query.values.split("\n")[1:])
+        # A replay sends nothing and publishes nothing, so a doubtful reply is better than none.
+        exchange, strict = recorded.exchange, not self.offline
+        if renaming is None or (strict and _SIGNED_THINKING.search(exchange.response_body)):
+            return None
+        said = _said(read_reply(exchange))
+        if (changes := renaming.of(said, strict)) is None:
+            return None
+        if not changes:
             return exchange
-        translation = self._redact.json(exchange.translation)
-        return replace(exchange, request_body=sent, response_body=received, translation=translation)
+        body = replace_across_deltas(volatile.substitute(exchange.response_body, changes), changes)
+        translation = exchange.translation and json.loads(
+            volatile.substitute(json.dumps(exchange.translation), changes)
+        )
+        renamed = replace(exchange, response_body=body, translation=translation)
+        try:
+            return renamed if _said(read_reply(renamed)) == volatile.substitute(said, changes) else None
+        except ProviderError:
+            return None
+
+    def _restore(self, recorded: Interaction) -> bool:
+        """Put back the secrets that its reply held. Without them, or if it was edited, it is asked for again."""
+        if not (recorded.intact or self.offline):
+            return False
+        if not recorded.secrets:
+            return True
+        exchange, names = recorded.exchange, recorded.secrets
+        try:
+            body = self.secrets.restore(exchange.response_body, names)
+            translation = json.loads(
+                self.secrets.restore(json.dumps(exchange.translation), names, escape=True)
+            )
+        except UsageError:
+            if self.offline:
+                raise
+            return False
+        recorded.exchange, recorded.secrets = (
+            replace(exchange, response_body=body, translation=translation),
+            (),
+        )
+        return True
 
 
-def answer_of(interaction: Interaction, reply: Reply) -> Answer:
-    return Answer(reply, interaction.key, interaction.exchange.request_body, interaction.seconds)
+def _said(reply: Reply) -> str:
+    return "\n".join((reply.text, *(call.arguments for call in reply.calls)))

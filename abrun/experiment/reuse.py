@@ -1,0 +1,67 @@
+"""The run that `--reuse` names: which of its replies may stand in for a new run's."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+
+from abrun.errors import UsageError
+from abrun.models.base import ModelSettings
+from abrun.players.base import digest
+from abrun.record import cassette, spending
+from abrun.record.admission import Recorded
+from abrun.record.results import Design, Route
+from abrun.record.store import REQUESTS, RunFolder, trial_id
+
+_SHAPES_NO_REPLY = {"base_url", "api_key_env", "price", "headers"}
+
+
+def sampling_digest(settings: ModelSettings) -> str:
+    """Of the settings that shape a model's replies."""
+    return digest(settings.model_dump(mode="json", exclude=_SHAPES_NO_REPLY, exclude_defaults=True))[:16]
+
+
+class EarlierRun:
+    def __init__(self, path: Path, design: Design, models: Mapping[str, ModelSettings]) -> None:
+        """`design` and `models` are the new run's."""
+        self._folder = RunFolder(path)
+        try:
+            old = self._folder.result()
+        except UsageError as error:
+            raise UsageError(f"--reuse: {error}") from None
+        if not self._folder.cassettes.is_dir():
+            raise UsageError(f"--reuse: the cassettes of {path} are not in {self._folder.cassettes}.")
+        self._started = datetime.fromisoformat(old.started).timestamp()
+        # Format 1 has only the settings of the experiment's own models to go by.
+        sampling = dict(zip(old.design.models, map(sampling_digest, old.experiment.models), strict=True))
+        sampling |= spending.read(self._folder.path / REQUESTS).sampling
+        self._models = frozenset(
+            name
+            for name, settings in models.items()
+            if sampling.get(name) == sampling_digest(settings)
+            and _server(old.design.routes[name]) == _server(design.routes[name])
+        )
+        self.forms = {model: forms for model, forms in old.forms.items() if model in self._models}
+        # A trial's id holds the places of its model and task, which may have moved.
+        self._prefixes = {
+            _prefix(design, model, task): _prefix(old.design, model, task)
+            for model in set(design.models) & set(old.design.models)
+            for task in set(design.tasks) & set(old.design.tasks)
+        }
+
+    def beside(self, trial: str, own: bytes) -> Recorded:
+        prefix, _, number = trial.rpartition("trial-")
+        path = self._folder.cassette_path(f"{self._prefixes.get(prefix, prefix)}trial-{number}")
+        try:
+            return Recorded(own, cassette.load(path), self._models, self._started)
+        except OSError as error:
+            raise UsageError(f"--reuse: can't read {path}: {error.strerror}.") from None
+
+
+def _server(route: Route) -> str:
+    """A server on this machine gets another port each time."""
+    return re.sub(r"//(localhost|127\.0\.0\.1|\[::1\]):\d+", "//localhost", route.endpoint)
+
+
+def _prefix(design: Design, model: str, task: str) -> str:
+    return trial_id(design.models, design.tasks, model, task, 1).rpartition("trial-")[0]

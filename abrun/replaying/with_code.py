@@ -1,0 +1,146 @@
+"""A replay that runs the task or the program, the check, the injectors and the arms again: a regression test."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import NoReturn
+
+from abrun.analysis.episodes import summarise
+from abrun.analysis.summary import with_figures
+from abrun.core.episode import Episode
+from abrun.experiment.interrupts import on_interrupt
+from abrun.experiment.plan import Plan
+from abrun.experiment.worker import Worker
+from abrun.models.failures import ProviderError
+from abrun.record import cassette
+from abrun.record.admission import Demand, Recorded
+from abrun.record.results import RunResult
+from abrun.record.store import RunFolder
+from abrun.record.trials import TrialRecord, TrialSummary
+from abrun.record.volatile import masked
+from abrun.replaying.bare import verify
+from abrun.replaying.differences import Fact, as_replay, contrast, first_unequal, reply_facts, where
+from abrun.tools.spec import ToolSpec
+
+_NOT_RECORDED = "The cassette has no such request."
+_PROGRAMS_AT_ONCE = 4
+
+
+async def rerun(folder: RunFolder, plan: Plan, home: Path, arms: Sequence[str] | None = None) -> RunResult:
+    """Of `arms`, or of all. The figures are those of what ran."""
+    bare, stored = verify(folder), folder.result()
+    worker, records = Worker(plan, {}, home), folder.trials()
+    trials: list[TrialSummary] = []
+    differences: list[str] = []
+    task = asyncio.current_task()
+    assert task
+    try:
+        await worker.open()
+        with on_interrupt(task.cancel):
+            while batch := list(islice(records, _PROGRAMS_AT_ONCE if plan.experiment.runs_programs else 1)):
+                jobs = (
+                    _again(folder, stored, worker, record, arms or stored.design.arms) for record in batch
+                )
+                for outcome in await asyncio.gather(*jobs, return_exceptions=True):
+                    if isinstance(outcome, BaseException):
+                        raise outcome
+                    trials.append(outcome[0])
+                    differences += outcome[1]
+    finally:
+        await worker.close()
+    result = with_figures(bare, folder, trials)
+    return as_replay(result, "code", differences or bare.differences)
+
+
+async def _again(
+    folder: RunFolder, stored: RunResult, worker: Worker, record: TrialRecord, arms: Sequence[str]
+) -> tuple[TrialSummary, list[str]]:
+    if record.void:
+        return summarise(record, stored), []
+    # Format 1 played its controls in arms of their own.
+    chosen = [play for play in record.plays if play.arm in arms or play.arm not in stored.design.arms]
+    ledger = _Offline(cassette.load(folder.cassette_path(record.id)))
+    played = await worker.repeat(replace(record, plays=chosen), ledger)
+    again = {play.condition: play for play in played.record.plays}
+    whole = replace(record, plays=[again.get(play.condition, play) for play in record.plays])
+    changed = _changed_tool(stored.design.toolsets[record.toolset], played.tools)
+    found = [
+        where(record, play) + difference
+        for play in chosen
+        if (difference := _first_difference(play.episode, again[play.condition].episode))
+    ]
+    if changed and found:
+        found = [f"{record.id}: the name, description or schema of {changed} is not as recorded."]
+    return summarise(whole, stored), found
+
+
+def _first_difference(recorded: Episode, replayed: Episode) -> str | None:
+    unanswered = _NOT_RECORDED in replayed.error
+    if unanswered and recorded.outcome == "context_full" and len(recorded.turns) == len(replayed.turns):
+        replayed, unanswered = replace(replayed, outcome=recorded.outcome), False
+    turns = len(replayed.turns)
+    cut = replace(recorded, turns=recorded.turns[:turns]) if unanswered else recorded
+    unequal = first_unequal(_facts(cut, not unanswered), _facts(replayed, not unanswered), masked)
+    if unanswered and not unequal:  # What looks like a clock or an id may have been none.
+        unequal = first_unequal(_last(cut), _last(replayed))
+    if unequal:
+        cause = f" {replayed.error}" if replayed.outcome in ("task_error", "crashed") else ""
+        return f"{unequal[0]} differs: {contrast(*unequal[1:])}.{cause}"
+    return f"turn {turns + 1}: the request differs from every recorded one." if unanswered else None
+
+
+def _facts(episode: Episode, ended: bool) -> Iterator[Fact]:
+    yield "the system prompt", episode.system
+    yield "the prompt", episode.prompt
+    for number in range(len(episode.turns)):
+        yield from _turn_facts(episode, number)
+    if ended:
+        yield "the outcome", episode.outcome
+        yield "what the simulated user said", "\n".join(turn.text for turn in episode.user_turns)
+        yield "the check's verdict", episode.completed
+        yield "the check's scores", episode.scores
+
+
+def _last(episode: Episode) -> Iterator[Fact]:
+    return _turn_facts(episode, len(episode.turns) - 1) if episode.turns else _facts(episode, ended=False)
+
+
+def _turn_facts(episode: Episode, index: int) -> Iterator[Fact]:
+    turn, at = episode.turns[index], f"turn {index + 1}"
+    yield f"{at}: the user's message", turn.user
+    yield from ((f"{at}: {what}", value) for what, value in reply_facts(turn))
+    yield f"{at}: the number of calls", len(turn.steps)
+    for step in turn.steps:
+        yield f"{at}: the call", f"{step.call.name} {step.call.arguments}"
+        yield f"{at}: the result of {step.call.name}", step.result and step.result.content
+        yield f"{at}: the verdicts on {step.call.name}", [mark.kind for mark in step.marks]
+        yield f"{at}: how often {step.call.name} ran", len(step.executions)
+
+
+def _changed_tool(recorded: list[ToolSpec], now: list[ToolSpec]) -> str | None:
+    pairs = zip_longest(recorded, now)
+    return next(((a or b).name for a, b in pairs if not (a and b) or a.to_openai() != b.to_openai()), None)
+
+
+@dataclass
+class _Offline:
+    """A ledger that admits no request, so that a replay can't reach a model, and that writes nothing."""
+
+    content: bytes
+    offline: bool = True
+
+    async def recorded(self, trial: str) -> Recorded:
+        return Recorded(self.content)
+
+    async def admit(self, trial: str, demand: Demand) -> NoReturn:
+        raise ProviderError("rejected", _NOT_RECORDED)
+
+    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
+        pass
+
+    def _never(self, *_: object, **__: object) -> NoReturn:
+        raise AssertionError("No request was admitted.")
+
+    answered = failed = limit_refused = gave_up = abandon = _never
