@@ -18,9 +18,9 @@ _NULLS = ("null", "None")
 _THOUSANDS = re.compile(r"\s*-?\d{1,3}\.000\s*")
 # A text that may be several items, as "a, b" and "ls -l" are, or that may stand for none or all of them.
 _NOT_ONE_ITEM = re.compile(
-    r"""[\s,;|"'\[\](){}\u3001\uff0c\uff1b]|^(?:|\*|all|any|none|null|nil|n/a|undefined)$""", re.IGNORECASE
+    r"""[\s,;|"'\[\](){}<>\u3001\uff0c\uff1b]|%2c|:/(?!/)|^(?:|\*|all|any|none|null|nil|n/a|undefined)$""",
+    re.IGNORECASE,
 )
-_ITEM_WRAPPERS = ("item", "items")
 
 
 class Fit(NamedTuple):
@@ -89,13 +89,9 @@ class Fitter:
         """A list of one for a value, or a lone value for a list."""
         lists = [shape for shape in schema.shapes if shape.takes("array")]
         if isinstance(value, list):
-            if (
-                len(value) == 1
-                and value[0] not in (None, [], *_NULLS)
-                and isinstance(value[0], list) == bool(lists)
-            ):
+            if len(value) == 1 and isinstance(value[0], list) == bool(lists):
                 fit = self.fit(value[0], schema, f"{path}[0]", depth)
-                if fit:
+                if fit and fit.value not in (None, [], {}):
                     yield Fit(fit.value, (f"took '{path}' out of a list of one", *fit.fixes))
             return
         if any(shape.takes(kind_of(value)) for shape in schema.shapes):
@@ -153,7 +149,7 @@ class Fitter:
         dropped = value.keys() - {key} - (inner.keys() if isinstance(inner, dict) else set())
         if not dropped.isdisjoint(shape.properties):
             return None  # What looks like a label may be the argument of that name.
-        if key.lower() in _ITEM_WRAPPERS and not shape.takes("object"):
+        if not shape.takes("object") and (key == "item" or (key == "items" and isinstance(inner, list))):
             return Fit(inner, (f"unwrapped '{key}'",)) if inner is not None else None
         if folded(key) not in WRAPPERS and folded(key) != folded(path.rpartition(".")[2] or tool):
             return None
@@ -172,7 +168,7 @@ def _is_one_item(value: object, array: Shape) -> bool:
     if isinstance(value, dict):
         # Any other object may be the list itself, in a wrapper or by its positions.
         is_wrapper = len(value) == 1 and all(
-            folded(key) in (*WRAPPERS, *_ITEM_WRAPPERS) and isinstance(inner, list)
+            folded(key) in (*WRAPPERS, "item", "items") and isinstance(inner, list)
             for key, inner in value.items()
         )
         return bool(value) and value.keys() <= item.keys and not is_wrapper

@@ -14,8 +14,11 @@ TEMPLATE_TAG = (
     r"|</?(?:\w{1,20}:)?(?:arg_key|arg_value|parameter|invoke|tool_call)>"
 )
 """What chat templates write around a call's keys and values."""
-_DEBRIS = rf"(?:{TEMPLATE_TAG}|[\s\"'`<>])*+"
-_TAGGED = re.compile(rf"{_DEBRIS}(?:parameter(?:=| name=[\"']?))?([\w. -]++)(?:\[\])?{_DEBRIS}")
+_DEBRIS = rf"(?:{TEMPLATE_TAG}|[\s\"'`])*+"
+# A lone angle bracket is no debris: `age>` may be a comparison.
+_TAGGED = re.compile(
+    rf"{_DEBRIS}(?:<?parameter(?:=| name=)[\"']?([\w.-]++)[\"']?>?|<([\w.-]++)>|([\w. -]++)(?:\[\])?){_DEBRIS}"
+)
 _FLATTENED = re.compile(r"[^.\[\]]++(?:\.[^.\[\]]++|\[[^.\[\]]++\])++")
 _SEGMENT = re.compile(r"[^.\[\]]+")
 
@@ -36,6 +39,8 @@ def renames(
     for key in strays:
         if len(found := _meanings(key, shape, aliases)) > 1:
             return None
+        if found and value[key] == "" and "<" in key:
+            return None  # The template took the value too.
         if found:
             right[key] = found.pop()
     merged: dict[str, Any] = {}
@@ -54,7 +59,7 @@ def _meanings(key: str, shape: Shape, aliases: Mapping[str, str]) -> set[str]:
     listed = _candidates(key, shape)
     bare = key.replace("\\_", "_")  # Markdown's escape.
     if not bare.isidentifier() and (tagged := _TAGGED.fullmatch(bare)):
-        bare = tagged[1].strip()
+        bare = "".join(tagged.groups("")).strip()
     found = {name for name in listed if is_respelling(bare, name) or is_respelling(key, name)}
     return found or {right for wrong, right in aliases.items() if is_respelling(bare, wrong)}
 
