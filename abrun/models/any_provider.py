@@ -12,8 +12,10 @@ from typing import Any
 os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
 import litellm
+from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from litellm.llms.azure.common_utils import BaseAzureLLM, default_azure_api_version
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+from litellm.main import responses_api_bridge_check
 from openai import AsyncOpenAI
 
 from abrun.core.messages import Request
@@ -25,6 +27,8 @@ from abrun.models.keys import ISSUERS, PLACEHOLDER, Issuer, Key, key_for
 from abrun.models.prices import listing
 from abrun.models.recording_client import Attempt, RecordingClient
 from abrun.models.replies import read_body, unreadable, with_own_names
+from abrun.models.responses_api import as_completion, as_responses_request
+from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request
 
 _TAKES_ANY_ARGUMENTS = ("openai", "azure")
@@ -40,7 +44,7 @@ class AnyProviderModel(Model):
     def __init__(self, settings: ModelSettings) -> None:
         litellm.suppress_debug_info = True
         try:
-            _, self._provider, found_key, usual_url = litellm.get_llm_provider(settings.name)
+            self._name, self._provider, found_key, usual_url = litellm.get_llm_provider(settings.name)
         except Exception:
             hint = nearest(settings.name, ["local", "gemini-2.5-flash", *litellm.model_cost])
             raise UsageError(
@@ -93,11 +97,13 @@ class AnyProviderModel(Model):
 
     async def open(self) -> None:
         self._http = RecordingClient(timeout=_NO_TIME_LIMIT)
-        self._client: Any = AsyncHTTPHandler(client=self._http)
+        self._handler = AsyncHTTPHandler(client=self._http)
+        self._sdk: AsyncOpenAI | None = None
 
     async def close(self) -> None:
         if self._http:
             await self._http.aclose()
+            await GLOBAL_LOGGING_WORKER.flush()  # Or litellm warns of its queue in the next run.
 
     def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
         forms = chat_request.forms(request)
@@ -112,8 +118,7 @@ class AnyProviderModel(Model):
             # litellm reaches some models through OpenAI's SDK, and says which only by refusing the other client.
             if error.status or not _WANTS_SDK.search(error.message):
                 raise
-            if isinstance(self._client, AsyncHTTPHandler):
-                self._client = self._sdk_client()
+            self._sdk = self._sdk or self._sdk_client()
             exchange = await self._attempt(request)
         return with_own_names(self._key.check(exchange), request.tools)
 
@@ -121,9 +126,7 @@ class AnyProviderModel(Model):
         failed = {step.call.id for turn in request.turns for step in turn.steps if step.failed}
         with Attempt(failed if self._provider == "anthropic" else set()) as attempt:
             try:
-                response = await litellm.acompletion(
-                    client=self._client, **self._options, **self._body(request)
-                )
+                response = await self._call(request)
             except Exception as error:
                 if attempt.exchange and attempt.exchange.status != 200:
                     return attempt.exchange
@@ -131,6 +134,23 @@ class AnyProviderModel(Model):
         if attempt.exchange is None:
             raise ProviderError("model", f"abrun can't record litellm's requests to {self._provider}.")
         return _readable(attempt.exchange, response)
+
+    async def _call(self, request: Request) -> Any:
+        body = self._options | self._body(request)
+        # litellm's own bridge to the Responses API would send the request without the recording client.
+        needs, name = responses_api_bridge_check(
+            self._name,
+            self._provider,
+            tools=body["tools"],
+            reasoning_effort=self._settings.reasoning_effort,
+            api_base=self._settings.base_url,
+        )
+        if needs.get("mode") == "responses":
+            body = as_responses_request(body | {"model": f"{self._provider}/{name}"})
+            return await litellm.aresponses(client=self._handler, **body)
+        return await litellm.acompletion(
+            client=self._sdk or self._handler, _skip_responses_api_bridge=True, **body
+        )
 
     def _body(self, request: Request) -> dict[str, Any]:
         if self._provider not in _TAKES_ANY_ARGUMENTS:
@@ -155,8 +175,11 @@ class AnyProviderModel(Model):
         version = self._options.get("api_version") or default_azure_api_version(
             self._url, os.environ.get("AZURE_API_VERSION")
         )
+        token: dict[str, object] = {} if key else {"azure_ad_token": os.environ.get("AZURE_AD_TOKEN")}
         try:
-            client = BaseAzureLLM().get_azure_openai_client(key or None, self._url, version, _is_async=True)
+            client = BaseAzureLLM().get_azure_openai_client(
+                key or None, self._url, version, litellm_params=token, _is_async=True
+            )
         except Exception as error:
             raise ProviderError(
                 "key", f"Set AZURE_API_KEY, and --base-url or AZURE_API_BASE. ({error})"
@@ -167,9 +190,14 @@ class AnyProviderModel(Model):
 
 def _readable(exchange: Exchange, response: Any) -> Exchange:
     """A chat completion is read as it came, since litellm moves or renames reasoning that must go back."""
-    body = chat_request.as_object(exchange.response_body)
+    body = as_object(exchange.response_body)
     if "choices" in body:
         return replace(exchange, wire="openai")
+    if exchange.uri.partition("?")[0].endswith("/responses"):
+        try:
+            return replace(exchange, translation=as_completion(read_body(exchange.response_body)))
+        except (ValueError, LookupError, TypeError):
+            raise unreadable(exchange) from None
     fields = response.model_dump(include={"model", "choices", "usage"}, exclude_none=True, warnings=False)
     # For some providers litellm reports the name that was asked for, not the one that answered.
     fields["model"] = body.get("model") or fields.get("model")

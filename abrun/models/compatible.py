@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import aiohttp
-import orjson
-from pydantic_core import to_json
 from yarl import URL
 
 from abrun.core.messages import Request
@@ -16,7 +13,6 @@ from abrun.models.base import Exchange, Model, ModelSettings
 from abrun.models.failures import ProviderError
 from abrun.models.keys import Key
 from abrun.models.replies import with_own_names
-from abrun.tools.toolbox import Toolbox
 from abrun.wires.chat import request as chat_request
 
 # OpenAI's reasoning models refuse `max_tokens`, and servers such as Ollama ignore its successor.
@@ -52,13 +48,12 @@ class CompatibleModel(Model):
 
     async def send(self, request: Request) -> Exchange:
         assert self._session
-        body = chat_body(request, self._fixed)
-        if limit := self._settings.reply_limit(request.max_tokens):
-            body[self._limit] = limit
-        exchange = await http.post(self._session, self._url, orjson.dumps(body))
+        name, limit = self._limit, self._settings.reply_limit(request.max_tokens)
+        body = chat_request.encoded(request, self._fixed, {name: limit} if limit else {})
+        exchange = await http.post(self._session, self._url, body)
         if (
             exchange.status == 400
-            and "max_tokens" in body
+            and name != _NEWER_LIMIT
             and _WANTS_NEWER_LIMIT.search(exchange.response_body)
         ):
             self._limit = _NEWER_LIMIT
@@ -70,18 +65,3 @@ def chat_parameters(settings: ModelSettings) -> dict[str, Any]:
     return (
         settings.model_dump(include={"temperature", "reasoning_effort"}, exclude_none=True) | settings.params
     )
-
-
-def chat_body(request: Request, fixed: dict[str, Any]) -> dict[str, Any]:
-    """For orjson. The conversation comes last, so that a request begins with the one before it."""
-    return {**fixed, **_encoded_tools(request.tools), "messages": chat_request.messages(request, _encoded)}
-
-
-@lru_cache(maxsize=64)
-def _encoded_tools(tools: Toolbox) -> dict[str, orjson.Fragment]:
-    listed = chat_request.tool_list(tools)
-    return {"tools": orjson.Fragment(to_json(listed))} if listed else {}  # OpenAI refuses an empty list.
-
-
-def _encoded(message: chat_request.Message) -> orjson.Fragment:
-    return orjson.Fragment(orjson.dumps(message))

@@ -49,9 +49,7 @@ class ScriptedModel(Model):
 
     async def send(self, request: Request) -> Exchange:
         said = self._script(request.turns, **{name: _VIEWS[name](request) for name in self._wanted})
-        body = json.dumps(
-            {"messages": chat_request.messages(request), "tools": chat_request.tool_list(request.tools)}
-        )
+        body = chat_request.encoded(request, {}, {}).decode()
         reply = (
             Reply(said) if isinstance(said, str) else Reply(calls=[said] if isinstance(said, Call) else said)
         )

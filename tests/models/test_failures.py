@@ -59,7 +59,7 @@ class TestEveryRoute:
             {"error": {"message": f"Bad: {KEY}"}}, status=status
         )
         with pytest.raises(UsageError, match=advice) as raised:
-            inject(**via(provider, route), api_key_env="OWN_KEY", out="run")
+            inject(model=settings_for(provider, route, api_key_env="OWN_KEY"), out="run")
         assert KEY not in str(raised.value)
         assert (len(provider.requests), Path("run").exists()) == (1, False)
 
@@ -128,7 +128,7 @@ def test_a_reasoning_model_gets_its_limit_by_the_newer_name(provider, name, refu
     provider.intercept = lambda *_: (
         web.json_response(refusal, status=400) if "max_tokens" in provider.requests[-1] else None
     )
-    inject(model=f"openai/{name}", base_url=f"{provider.url}/v1", max_tokens=99)
+    inject(model=abrun.ModelSettings(name=f"openai/{name}", base_url=f"{provider.url}/v1", max_tokens=99))
     assert [body.get("max_completion_tokens") for body in provider.requests] == [None] * refusals + [
         99
     ] * REQUESTS

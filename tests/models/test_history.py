@@ -15,7 +15,8 @@ import abrun
 from abrun import Call, ModelSettings, Result, Toolbox, ToolSpec
 from abrun.core.episode import Turn
 from abrun.tools.calls import Step
-from abrun.wires.chat.request import NO_SIGNATURE, messages, offered_name, own_names
+from abrun.wires.base import NO_SIGNATURE
+from abrun.wires.chat.request import messages, offered_name, own_names
 
 pytestmark = pytest.mark.usefixtures("here")
 SIGNED = {"gemini": "c2lnbmVk", "litellm-anthropic": "c2lnbmVk"}

@@ -7,7 +7,7 @@ import sys
 import pytest
 from aiohttp import web
 from support.provider import KEY, follower
-from support.routes import ROUTES, via
+from support.routes import ROUTES, settings_for, via
 from support.runs import all_text, episodes, inject, recorded
 from yarl import URL
 
@@ -23,7 +23,7 @@ class TestEveryRoute:
     def test_runs_records_no_secret_and_replays_without_a_key(self, provider, route, monkeypatch):
         provider.script = follower(answer=f"220.8 EUR. Your key is {KEY}.")
         monkeypatch.setenv(ROUTES[route][2], KEY)
-        result = inject(**via(provider, route), api_key_env=ROUTES[route][2])
+        result = inject(model=settings_for(provider, route, api_key_env=ROUTES[route][2]))
         assert result.comparisons[0].retry_turns_per_error == 1.0
         assert result.comparisons[0].served_models == ["scripted-1"]
         assert [(e.prompt_tokens, e.completion_tokens) for e in episodes(result)] == [(1750, 70), (1350, 60)]

@@ -18,12 +18,13 @@ from abrun.core.messages import Request
 from abrun.errors import UsageError, describe
 from abrun.models import http
 from abrun.models.base import Exchange, Model, ModelSettings
-from abrun.models.compatible import chat_body, chat_parameters
+from abrun.models.compatible import chat_parameters
 from abrun.models.local.prompt import END_OF_CALL, Json, Prompt, prompt_for
 from abrun.models.local.server import CONTEXT_TOKENS, Source, serve, served_name
 from abrun.models.local.weights import SMOLLM3, Checkpoint, say
 from abrun.models.replies import read_body, with_own_names
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request
 from abrun.wires.chat.reply import completion
 from abrun.wires.chat.stream import as_events
@@ -74,14 +75,10 @@ class LocalModel(Model):
         return {} if isinstance(self._source, Checkpoint) else chat_request.forms(request)
 
     async def send(self, request: Request) -> Exchange:
-        fixed = {
-            "model": self._name,
-            "temperature": TEMPERATURE,
-            "max_tokens": min(self._reply_tokens, request.max_tokens or self._reply_tokens),
-            "seed": request.seed,
-            **chat_parameters(self._settings),
-        }
-        exchange = await self.chat(orjson.dumps(chat_body(request, fixed)))
+        fixed = {"model": self._name, "temperature": TEMPERATURE, **chat_parameters(self._settings)}
+        limit = min(self._reply_tokens, request.max_tokens or self._reply_tokens)
+        sampling = {"max_tokens": limit, "seed": fixed.get("seed", request.seed)}
+        exchange = await self.chat(chat_request.encoded(request, fixed, sampling))
         return with_own_names(exchange, request.tools)
 
     async def chat(self, request: bytes, seed: int = 0) -> Exchange:
@@ -141,7 +138,7 @@ class LocalModel(Model):
 
     def _tokens_wanted(self, exchange: Exchange) -> int:
         """0 unless the context was too small for the prompt, or for the reply."""
-        body = chat_request.as_object(exchange.response_body)
+        body = as_object(exchange.response_body)
         used = body.get("usage", {}).get("total_tokens") or body.get("error", {}).get("n_prompt_tokens", 0)
         return used + self._reply_tokens if used >= self._context - 1 else 0
 

@@ -8,19 +8,38 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import orjson
+from pydantic_core import to_json
+
 from abrun.core.episode import Turn
 from abrun.core.messages import Request
 from abrun.tools.calls import Call, Step
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.base import as_object, waived
 from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES
 
 Message = dict[str, Any]
 FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
 """What a provider may refuse in a history, with the ways to write it, the most faithful first."""
-NO_SIGNATURE = "skip_thought_signature_validator"
-"""What Google documents as the signature of a call that the model did not write."""
 _REASONING = ("reasoning", "reasoning_content")
 _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
+
+
+def encoded(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> bytes:
+    """A whole body. With what varies put `after` the conversation, it begins as the last request did."""
+    return orjson.dumps(
+        {**before, **_encoded_tools(request.tools), "messages": messages(request, _fragment), **after}
+    )
+
+
+@lru_cache(maxsize=64)
+def _encoded_tools(tools: Toolbox) -> dict[str, orjson.Fragment]:
+    listed = tool_list(tools)
+    return {"tools": orjson.Fragment(to_json(listed))} if listed else {}  # OpenAI refuses an empty list.
+
+
+def _fragment(message: Message) -> orjson.Fragment:
+    return orjson.Fragment(orjson.dumps(message))
 
 
 def messages(request: Request, encode: Callable[[Message], Any] | None = None) -> list[Any]:
@@ -55,7 +74,7 @@ def _turn_messages(turn: Turn, echo: Message, tools: Toolbox, chosen: Mapping[st
     signatures = [_signature(call) for call in echo.get("tool_calls") or ()]
     if form == "unsigned":
         reasoning = {key: value for key, value in reasoning.items() if key in _REASONING}
-        signatures = [_waived(signature) for signature in signatures]
+        signatures = [waived(signature) for signature in signatures]
     calls = [_tool_call(step.call, tools, chosen.get("arguments") == "wrapped") for step in steps]
     for call, signature in zip(calls, signatures, strict=False):
         call |= signature
@@ -76,13 +95,6 @@ def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Message:
 
 def _signature(call: Message) -> Message:
     return {key: call[key] for key in CALL_SIGNATURES if call.get(key)}
-
-
-def _waived(signature: Message) -> Message:
-    return {
-        key: _waived(value) if isinstance(value, dict) else NO_SIGNATURE if "signature" in key else value
-        for key, value in signature.items()
-    }
 
 
 def _is_signed(echo: Message) -> bool:
@@ -145,18 +157,5 @@ def own_names(tools: Toolbox) -> dict[str, str]:
     return {offered: spec.name for spec in tools if (offered := offered_name(spec.name, tools)) != spec.name}
 
 
-def as_object(arguments: str) -> dict[str, Any]:
-    """For providers whose history holds arguments as an object: broken ones stay visibly broken."""
-    value = _parsed(arguments or "{}")
-    return value if isinstance(value, dict) else {"INVALID_JSON": arguments}
-
-
 def _is_object(arguments: str) -> bool:
-    return isinstance(_parsed(arguments), dict)
-
-
-def _parsed(arguments: str) -> object:
-    try:
-        return json.loads(arguments)
-    except (ValueError, RecursionError):
-        return None
+    return bool(arguments) and as_object(arguments) != {"INVALID_JSON": arguments}

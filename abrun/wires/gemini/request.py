@@ -7,7 +7,8 @@ from abrun.core.episode import Turn
 from abrun.core.messages import Request
 from abrun.tools.calls import Step
 from abrun.tools.toolbox import Toolbox
-from abrun.wires.chat.request import FORMS, NO_SIGNATURE, as_object, is_edited, offered_name, unedited
+from abrun.wires.base import NO_SIGNATURE, as_object
+from abrun.wires.chat.request import FORMS, is_edited, offered_name, unedited
 
 Part = dict[str, Any]
 Content = TypeVar("Content")

@@ -4,13 +4,17 @@ from abrun.errors import UsageError
 from abrun.models.local.weights import Checkpoint, prepare
 
 TINY = Checkpoint(
-    "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac", 272_000_000, 92_000_000
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    272_000_000,
+    92_000_000,
+    8192,
 )
 
 
 @pytest.fixture(scope="session")
 def tiny():
-    """The built-in model's small sibling, which has the same architecture."""
+    """The built-in model's small sibling."""
     return TINY
 
 

@@ -1,0 +1,52 @@
+"""A chat request as a Responses request, and its reply back, for models that call tools only on that API."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from abrun.wires import RESPONSES
+from abrun.wires.chat.reply import completion
+
+Json = dict[str, Any]
+
+
+def as_responses_request(chat: Json) -> Json:
+    """Nothing is stored with the provider, so the reasoning comes back sealed, to be sent again."""
+    request = {"store": False, "include": ["reasoning.encrypted_content"], **chat}
+    request["input"] = [item for message in request.pop("messages") for item in _items(message)]
+    request["tools"] = [
+        {"type": "function", "strict": False, **t["function"]} for t in chat["tools"] or ()
+    ] or None
+    request["max_output_tokens"] = request.pop("max_tokens")
+    if effort := request.pop("reasoning_effort", None):
+        request["reasoning"] = {"effort": effort, **request.get("reasoning", {})}
+    return request
+
+
+def _items(message: Json) -> Iterator[Json]:
+    if message["role"] == "tool":
+        yield {
+            "type": "function_call_output",
+            "call_id": message["tool_call_id"],
+            "output": message["content"],
+        }
+        return
+    # Reasoning and the items that followed it go back together, by their ids, or not at all.
+    own = message.get("reasoning_items", [])
+    yield from (item for item in own if item["type"] != "function_call")
+    if message["content"] and not own:
+        yield {"role": message["role"], "content": message["content"]}
+    ids = (item["id"] for item in own if item["type"] == "function_call" and "id" in item)
+    for call in message.get("tool_calls", ()):
+        item_id = next(ids, None)
+        item = {"type": "function_call", "call_id": call["id"], **call["function"]}
+        yield item | {"id": item_id} if item_id else item
+
+
+def as_completion(body: Json) -> Json:
+    if body.get("status") == "failed" or "output" not in body:
+        raise ValueError("no reply")
+    (reply,) = RESPONSES.replies(body)
+    translation = completion(reply)
+    if any(item["type"] == "reasoning" for item in body["output"]):
+        translation["choices"][0]["message"]["reasoning_items"] = body["output"]
+    return translation
