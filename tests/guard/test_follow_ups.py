@@ -1,6 +1,7 @@
 """After a denial the model reads it and goes on, and is shown the same history ever after."""
 
 import json
+from random import Random
 
 import httpx
 import pytest
@@ -69,6 +70,28 @@ def test_a_denial_beside_another_call_comes_back_as_its_result(upstream, client)
     assert (denied.call.name, denied.failed) == ("shell", True)
     assert (order.call.name, order.call.args, order.result.content) == ("getOrder", {"id": "A7"}, "An order.")
     assert b"[fak]" not in upstream.raw[-1]
+    assert_history_only_grows(upstream, client.wire)
+
+
+def test_random_conversations_are_shown_as_the_model_had_them(upstream, client):
+    random, mended = Random(client.wire), ("getOrder", {"id": "A7"})
+    plan = [
+        random.choice([[], ["Hm."]]) + random.choices([GET, GET, SHELL, SHELL, mended], k=random.randrange(3))
+        or ["Done."]
+        for _ in range(24)
+    ]
+    upstream.replies = [*plan, ["The end."]]
+    while upstream.replies:
+        calls = client.ask().calls
+        assert all(call == GET for call in calls)
+        client.give(*["An order."] * len(calls)) if calls else client.say("Go on.")
+    turns = WIRES[client.wire].history(upstream.requests[-1]).episode().turns
+    said = [[turn.text] if turn.text else [] for turn in turns]
+    assert [
+        text + [(s.call.name, s.call.args) for s in turn.steps]
+        for text, turn in zip(said, turns, strict=True)
+    ] == plan
+    assert all(step.failed == (step.call.name == "shell") for turn in turns for step in turn.steps)
     assert_history_only_grows(upstream, client.wire)
 
 
