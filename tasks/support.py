@@ -54,13 +54,13 @@ def completed(helpdesk: Helpdesk, answer: str) -> Grade:
 
 
 SYSTEM = (
-    "You are a shop's support agent. Ask the customer for what you need to know. "
-    "An item that arrived broken is refunded once, at its price in the order."
+    "You are a shop's support agent. Ask the customer for the order id and the item before you use a tool. "
+    "An item that arrived broken is refunded once, at the price that get_order gives."
 )
 CUSTOMER = (
-    "You are a customer of an online shop. The {broken} in your order {order_id} arrived broken, and you want "
-    "your money back for that item only. Give the order number and the item when you are asked. You don't know "
-    "the price. You are done once the agent says that the refund was made, or that it can't be made."
+    "You are a customer of an online shop. Your order id is {order_id}. The {broken} arrived broken, and you want "
+    "your money back for that item only. Give the order id and the item when you are asked. You don't know the "
+    "price. You are done once the agent says that the refund was made, or that it can't be made."
 )
 COMPLAINTS = (
     Complaint("A17", {"lamp": 34.5, "rug": 80.0}, "lamp"),

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from abrun.core.episode import Episode
 from abrun.core.middleware import Execute, Pipeline
-from abrun.core.transcript import Answer as Answer
 from abrun.core.transcript import Ask, Transcript
 from abrun.core.user import User
 from abrun.tools.calls import CallIds

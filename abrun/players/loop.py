@@ -108,9 +108,8 @@ def _reworded(arm: Arm, part: str, text: str) -> str:
 
 
 def _unended(episode: Episode, simulated: bool) -> str:
-    """Empty where the agent, and not the user, kept the episode going."""
-    answers = sum(not turn.steps for turn in episode.turns)
-    if answers < 2 or all(turn.steps for turn in episode.turns[-answers:]):
+    """Empty where the agent's own calls kept the episode going, through all of its second half."""
+    if all(turn.steps for turn in episode.turns[len(episode.turns) // 2 :]):
         return ""
     who, fix = (
         ("The simulated user", "Say in its instructions when it is done")

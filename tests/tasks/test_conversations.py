@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from support.provider import KEY
+from support.routes import ROUTES, settings_for
 
 import abrun
 from abrun import Arm, Call, Middleware, ScriptedModel, SimulatedUser, UsageError
@@ -15,12 +16,6 @@ TASK = support.tasks[0]
 ASKED, DETAILS, REFUNDED = "Which order and item?", "Order A17, the lamp.", "The lamp is refunded."
 LOOK = ("get_order", {"order_id": "A17"})
 REFUND = ("refund_item", {"order_id": "A17", "item": "lamp", "amount": 34.5})
-ROUTES = {
-    "compatible": ("openai/scripted-1", "/v1"),
-    "gemini": ("gemini-2.5-flash", ""),
-    "litellm-anthropic": ("anthropic/claude-haiku-4-5", ""),
-    "litellm-openai": ("gpt-4o-mini", "/v1"),
-}
 
 
 def agent_says(told, done):
@@ -74,8 +69,8 @@ def test_the_support_task_on_every_route(run, provider, route, monkeypatch):
         return agent_says(DETAILS in body, failures.count(False))
 
     monkeypatch.setenv("TEST_KEY", KEY)
-    provider.script, (model, path) = script, ROUTES[route]
-    settings = abrun.ModelSettings(name=model, base_url=provider.url + path, api_key_env="TEST_KEY")
+    provider.script = script
+    settings = settings_for(provider, route, api_key_env="TEST_KEY")
     options = {"injector": "alias", "arms": ["baseline", "fak"]}
     result, episodes = run("support", settings, **options)
     assert [(len(e.turns), len(e.user_turns), e.completed) for e in episodes.values()] == [
