@@ -193,8 +193,8 @@ class Attempts:
             with self:
                 self.value = run(changes)
 
-    def substitute(self) -> tuple[str, bool] | None:
-        """The text that stands in for the last attempt's outcome, and whether it is a failure. Call it once."""
+    def substitute(self) -> dict[str, Any] | None:
+        """What stands in for the last attempt's outcome: text to `give`, and whether it `failed`. Call it once."""
         order = self._order
         if order.get("late"):
             import atexit
@@ -207,7 +207,7 @@ class Attempts:
             self._connection.close()
         if not order:
             raise SystemExit("abrun has ended the episode.")
-        return (order["give"], order["failed"]) if "give" in order else None
+        return order if "give" in order else None
 
     def _land(self) -> None:
         with suppress(OSError):
@@ -222,8 +222,8 @@ def _outcome(attempts: Attempts, raises: Raises) -> Any:
         if error is not None:
             raise error
         return attempts.value
-    text, failed = substitute
-    if not failed:
+    text = substitute["give"]
+    if not substitute["raise"]:
         return _like(attempts.value, text)
     if error is None:
         raise raises(text)

@@ -55,9 +55,10 @@ class Worker:
         self._slots = asyncio.Semaphore(concurrency)
         self._player: Player
         if plan.experiment.runs_programs:
-            from abrun.players.program import AgentPlayer
+            from abrun.players.program.player import ProgramPlayer
 
-            self._player = AgentPlayer(plan.experiment, list(plan.arms.values()), home)
+            faults = [(fault.settings, fault.injector) for fault in plan.faults.values() if fault.injector]
+            self._player = ProgramPlayer(plan.experiment, list(plan.arms.values()), faults, home, models)
         else:
             self._player = LoopPlayer(models, plan.experiment.tool_timeout)
 

@@ -1,33 +1,12 @@
-from contextlib import ExitStack
-
 import pytest
-from guard.rig import PATHS, POLICY, Client, Upstream, in_background, serving
-
-from abrun.guard.gateway import Gateway
+from guard.rig import PATHS, Upstream, serving
+from players.rig import follower, play
 
 
 @pytest.fixture
 def upstream():
-    with serving(Upstream()) as running:
+    with serving(Upstream(script=follower())) as running:
         yield running
-
-
-@pytest.fixture
-def start(upstream):
-    """Starts a gateway in front of `upstream`, and gives its URL."""
-    with ExitStack() as stack:
-
-        def start(policy=POLICY, base="", **options):
-            return stack.enter_context(
-                in_background(Gateway(upstream.url + base, policy, **options).serving())
-            )
-
-        yield start
-
-
-@pytest.fixture
-def gateway(start):
-    return start()
 
 
 @pytest.fixture(params=PATHS)
@@ -35,11 +14,9 @@ def wire(request):
     return request.param
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def streamed(request):
-    return request.param
-
-
 @pytest.fixture
-def client(gateway, wire, streamed):
-    return Client(gateway, wire, streamed)
+def inject(upstream, here, monkeypatch):
+    """One trial in this process, from an empty folder that is also the user's home."""
+    monkeypatch.setenv("HOME", str(here))
+    monkeypatch.setattr("abrun.players.program.reach._PATIENCE_SECONDS", 0.05)
+    return lambda *arguments, **settings: play(upstream, here, *arguments, **settings)

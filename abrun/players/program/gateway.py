@@ -1,96 +1,53 @@
-"""One episode's gateway: it drives the context's pipeline on the wire, and writes down the episode."""
+"""One episode's gateway: the HTTP between a program and its provider."""
 
 import asyncio
 import time
 from collections.abc import Coroutine
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from abrun.core.episode import Episode, Turn
-from abrun.core.messages import Reply
-from abrun.core.middleware import Pipeline
 from abrun.errors import UsageError
+from abrun.guard import routes
 from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
-from abrun.guard.relay import Relay, Unfinished
-from abrun.guard.routes import Address
-from abrun.guard.toolboxes import Toolboxes
-from abrun.kernel import Kernel
+from abrun.guard.relay import Unfinished
 from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
-from abrun.players.base import EpisodeContext
-from abrun.players.program.misfits import Misfits
-from abrun.players.program.rounds import Round, Rounds
-from abrun.players.program.upstream import Upstream, learn_keys, what_it_says
+from abrun.models.keys import Key
+from abrun.players.program.conversation import EVENTS, JSON, Conversation, ProgramRequest, WholeReply
+from abrun.players.program.upstream import Upstream, learn_keys
 from abrun.record.secrets import Redactor
-from abrun.tools.calls import Result
-from abrun.tools.policy import Policy
-from abrun.tools.toolbox import Toolbox
-from abrun.wires.base import Heard, History, Returned, Wire
+from abrun.wires import CHAT
+from abrun.wires.base import Wire
 from abrun.wires.chat import reply as chat_reply
-from abrun.wires.document import UNREADABLE, Json, read, rewrite, why_unreadable
-from abrun.wires.results import result_of
+from abrun.wires.document import UNREADABLE, read
+
+if TYPE_CHECKING:
+    from abrun.models.local.model import LocalModel
 
 _Job = asyncio.Task[web.Response | None]
-_EVENTS = "text/event-stream"
-
-
-class TurnCap(Exception):
-    pass
-
-
-class _GrowingToolbox(Toolbox):
-    """A program's tools change as it goes, when one of its agents hands over to another."""
-
-    def offer(self, tools: Toolbox) -> None:
-        for spec in tools:
-            if self._specs.get(spec.name) != spec:
-                self._specs[spec.name] = spec
-                self._entries.pop(spec.name, None)
-
-
-class _Recorded:
-    """A reply, read from its exchange, so that a shared one and a new one can't be read differently."""
-
-    def __init__(self, wire: Wire, text: str, content_type: str) -> None:
-        self.content_type = content_type
-        self._raw = text.encode()
-        self._relay = Relay(wire, wait_for_text=True) if content_type == _EVENTS else None
-        if self._relay:
-            self._opening = self._relay.feed(self._raw)
-            self.body = self._relay.finish()
-            if not self._relay.ended:
-                raise Unfinished
-        else:
-            self.body = read(self._raw)
-        (self.reply,) = wire.replies(self.body)
-
-    def for_program(self, round_: Round) -> bytes:
-        if round_.for_program is None:
-            return self._raw
-        round_.wire.edit(self.body, [round_.for_program])
-        return self._opening + self._relay.rest(self.body) if self._relay else rewrite(self._raw, self.body)
 
 
 class EpisodeGateway(Proxy):
     def __init__(
-        self, context: EpisodeContext, episode: Episode, upstream: Upstream, secrets: Redactor
+        self,
+        conversation: Conversation,
+        upstream: Upstream,
+        secrets: Redactor,
+        local: "LocalModel | None",
+        seed: int,
     ) -> None:
         self.over = asyncio.Event()
         self.failure: Exception | None = None
         """What ended the episode, if the program did not."""
-        self.asked = 0
         self.refusal = ""
-        self.last_reply = Reply()
-        self.misfits = Misfits()
-        self._context = context
-        self._episode = episode
+        self._conversation = conversation
         self._upstream = upstream
         self._secrets = secrets
-        self._toolboxes = Toolboxes(context.policy or Policy())
-        self._tools = _GrowingToolbox((), context.policy)
-        self._pipeline = Pipeline()
-        self._rounds = Rounds()
+        self._local = local
+        self._seed = seed
         self._jobs: set[_Job] = set()
         self._unclaimed: dict[bytes, _Job] = {}
         self._own_seconds = 0.0
@@ -101,11 +58,18 @@ class EpisodeGateway(Proxy):
         """The program's time, without its waits for the provider: a shared reply comes at once."""
         return self._own_seconds + (0 if self._jobs else time.monotonic() - self._idle_since)
 
-    def address(self, request: web.BaseRequest) -> Address:
+    def fail(self, error: Exception) -> None:
+        self.failure = self.failure or error
+        self.over.set()
+
+    def address(self, request: web.BaseRequest) -> routes.Address:
+        if not self._upstream.is_reachable:
+            raise Refusal(404, "This run has no provider, and answers only requests for the model's reply.")
         return self._upstream.address(request)
 
     async def route(self, request: web.BaseRequest) -> web.StreamResponse:
-        learn_keys(self._secrets, request)
+        request = self._upstream.addressed(request)
+        learn_keys(request, self._secrets.add)
         try:
             return await super().route(request)
         except Refusal as refusal:
@@ -113,7 +77,8 @@ class EpisodeGateway(Proxy):
             raise
 
     async def guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
-        job = self._unclaimed.pop(raw, None) or self._start(self._answer_or_end(request, wire, raw))
+        asked = ProgramRequest(wire, request.rel_url.raw_path, raw, partial(self._send, request, wire))
+        job = self._unclaimed.pop(raw, None) or self._start(self._answer_or_end(asked))
         try:
             response = await asyncio.shield(job)
         except asyncio.CancelledError:
@@ -144,112 +109,44 @@ class EpisodeGateway(Proxy):
         self._jobs.discard(job)
         self._idle_since = time.monotonic()
 
-    async def _answer_or_end(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.Response | None:
+    async def _answer_or_end(self, request: ProgramRequest) -> web.Response | None:
         try:
-            return await self._converse(request, wire, raw)
+            return None if self.over.is_set() else await self._conversation.answer(request)
         except Exception as error:
-            self.failure = self.failure or error
-            self.over.set()
+            self.fail(error)
             return None
 
-    async def _converse(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.Response | None:
+    async def _send(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> Exchange:
+        exchange = await (self._ask_local(wire, raw) if self._local else self._forward(request, raw))
+        if exchange.status != 200:
+            return exchange
         try:
-            body = read(raw)
-            history = wire.history(body)
-            tools = self._toolboxes.of(wire, history)
-        except UNREADABLE as error:
+            reply = WholeReply(wire, exchange.response_body, exchange.headers["content-type"]).reply
+        except (Unfinished, *UNREADABLE):
+            ending = " ".join(self._secrets(exchange.response_body).split())[-200:]
+            raise ProviderError("unreadable", f"The server's answer is not a whole reply: {ending}") from None
+        return replace(exchange, wire="translated", translation=chat_reply.completion(reply))
+
+    async def _ask_local(self, wire: Wire, raw: bytes) -> Exchange:
+        assert self._local
+        if wire is not CHAT:
             raise UsageError(
-                f"The agent sent a request that can't be judged: {why_unreadable(error)}."
-            ) from None
-        if body.get("functions") or (body.get("n") or 1) != 1:
-            raise UsageError(
-                "--agent needs one choice a request, and `tools` in place of the older `functions`."
+                "The local model speaks OpenAI's chat completions, and the agent used another API. In the"
+                ' Agents SDK call set_default_openai_api("chat_completions"); in pydantic-ai use "openai-chat:".'
             )
-        user = self._hear(history)
-        self._rounds.finish(history, self._pipeline, self._result)
-        changed = self._rounds.retell(wire, body, history) | self._upstream.override(wire, body)
-        hidden: list[Round] = []
-        while not self.over.is_set():
-            turn, recorded = await self._ask(request, wire, body, rewrite(raw, body) if changed else raw)
-            turn.user, user = user, None
-            round_ = self._begin(wire, recorded, tools)
-            turn.steps += [errand.step for errand in round_.errands]
-            for step in turn.steps:
-                self.misfits.note(len(self._episode.turns) - 1, step, self._tools)
-            if not round_.answered:
-                round_.earlier = hidden
-                return web.Response(body=recorded.for_program(round_), content_type=recorded.content_type)
-            hidden.append(round_)
-            wire.append(body, round_.items())
-            changed = True
-        return None
+        return await self._local.chat(raw, self._seed + self._conversation.requests)
 
-    def _hear(self, history: History) -> str | None:
-        """The user's new message, if it isn't the first."""
-        heard = [entry for entry in history.entries if isinstance(entry, Heard)]
-        if not self.asked:
-            self._episode.system = self._for_record("\n".join(h.text for h in heard if h.system and h.text))
-            self._episode.prompt = self._for_record("\n".join(h.text for h in heard if not h.system))
-            return None
-        if not heard or history.entries[-1] is not heard[-1]:
-            return None
-        for kernel in self._kernels():
-            kernel.forget()
-        return self._for_record(heard[-1].text)
-
-    def _result(self, returned: Returned) -> Result:
-        result = result_of(returned)
-        return Result(self._for_record(result.content), result.is_error)
-
-    def _begin(self, wire: Wire, recorded: _Recorded, tools: Toolbox) -> Round:
-        self._tools.offer(tools)
-        if self._context.tools is None and (any(self._tools) or recorded.reply.calls):
-            self._pipeline = self._context.pipeline(self._tools)
-        for kernel in self._kernels() if wire.used_own_tools(recorded.body) else ():
-            kernel.taint()
-            kernel.forget()
-        self.last_reply = recorded.reply
-        return self._rounds.begin(wire, recorded.body, recorded.reply, self._pipeline)
-
-    def _for_record(self, text: str) -> str:
-        """The port differs by episode, and would give equal transcripts unequal SHAs."""
-        return self._secrets(text).replace(self.url, "<gateway>")
-
-    def _kernels(self) -> list[Kernel]:
-        return [layer for layer in self._pipeline.layers if isinstance(layer, Kernel)]
-
-    async def _ask(
-        self, request: web.BaseRequest, wire: Wire, body: Json, raw: bytes
-    ) -> tuple[Turn, _Recorded]:
-        if self.asked >= self._context.max_turns:
-            raise TurnCap
-        self.asked += 1
-        said = what_it_says(wire, body).replace(self.url, "<gateway>")
-        send = partial(self._send, request, wire, raw, body.get("stream"))
-        answer, exchange = await self._context.fetch(said, send, len(raw))
-        turn = answer.as_turn(self._episode)
-        self._episode.turns.append(turn)
-        return turn, _Recorded(wire, exchange.response_body, exchange.headers["content-type"])
-
-    async def _send(self, request: web.BaseRequest, wire: Wire, raw: bytes, streamed: object) -> Exchange:
+    async def _forward(self, request: web.BaseRequest, raw: bytes) -> Exchange:
+        path = request.rel_url.raw_path
         try:
             async with self.upstream(request, raw) as answer:
-                text = self._secrets((await read_reply(answer)).decode(errors="replace"))
+                text = (await read_reply(answer)).decode(errors="replace")
         except UpstreamFailure as failure:
             raise ProviderError("unreachable" if failure.unreachable else "transient", str(failure)) from None
         except Refusal as refusal:
             raise ProviderError("model", str(refusal)) from None
-        content_type = _EVENTS if is_stream(answer, streamed) else "application/json"
+        content_type = EVENTS if is_stream(answer, routes.asks_to_stream(path, read(raw))) else JSON
         headers = {"content-type": content_type, "retry-after": answer.headers.get("retry-after", "")}
-        translation = None
-        if answer.status == 200:
-            try:
-                translation = chat_reply.completion(_Recorded(wire, text, content_type).reply)
-            except (Unfinished, *UNREADABLE):
-                ending = " ".join(text.split())[-200:]
-                raise ProviderError(
-                    "transient", f"The server's answer is not a whole reply: {ending}"
-                ) from None
-        uri = str(self.address(request).of(request.rel_url.raw_path, ""))
-        sent = self._secrets(raw.decode())
-        return Exchange("translated", uri, sent, answer.status, text, headers, translation)
+        uri = str(self.address(request).of(path, ""))
+        exchange = Exchange("translated", uri, raw.decode(), answer.status, text, headers)
+        return Key(None, self._upstream.advice(request)).check(exchange)

@@ -2,140 +2,202 @@
 
 import asyncio
 import os
-import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from abrun.core.episode import Episode
 from abrun.errors import UsageError
 from abrun.fixes.arms import Arm
-from abrun.players.base import EpisodeContext, digest
-from abrun.players.program.gateway import EpisodeGateway, TurnCap
-from abrun.players.program.program import Command, Folder, fresh_folder
-from abrun.players.program.upstream import Upstream
-from abrun.record.secrets import Redactor
+from abrun.injectables import ADDRESS_VARIABLE
+from abrun.models.base import Model
+from abrun.players.base import EpisodeContext
+from abrun.players.instance import Case
+from abrun.players.program.calls import Calls
+from abrun.players.program.cases import as_variable
+from abrun.players.program.commands import Command
+from abrun.players.program.conversation import Conversation, TurnCap
+from abrun.players.program.folders import Folder, Folders
+from abrun.players.program.gateway import EpisodeGateway
+from abrun.players.program.reach import Faults, Reach
+from abrun.players.program.tool_server import serving_tools
+from abrun.players.program.upstream import Upstream, pointed_at
 from abrun.settings import Experiment
 
-_SPELT_OUT_KEY = re.compile(r"""(?:api[_-]?key|auth[_-]?token)[= ]["']?[\w.-]{8,}""", re.IGNORECASE)
+if TYPE_CHECKING:
+    from abrun.models.local.model import LocalModel
+
 _CANNOT_RUN = (126, 127)
+_LAST_WORDS = 600
 
 
-class AgentPlayer:
-    """`home` is the folder that the experiment's commands were written for."""
+class ProgramPlayer:
+    """`project` is the folder that the commands were written for. `models` holds the local ones."""
 
-    def __init__(self, experiment: Experiment, arms: list[Arm], home: Path) -> None:
-        assert experiment.check is not None
+    def __init__(
+        self,
+        experiment: Experiment,
+        arms: Sequence[Arm],
+        faults: Faults,
+        project: Path,
+        models: Mapping[str, Model],
+    ) -> None:
         if os.name != "posix":
             raise UsageError("--agent needs Linux or macOS. On Windows, use WSL.")
         self._experiment = experiment
-        self._home = home.resolve()
-        self._secrets = Redactor(model.api_key_env for model in experiment.models)
-        self._agents = {arm.agent: self._command("--agent", arm.agent or "") for arm in arms}
+        self._project = project.resolve()
+        self._models = models
+        self._reach = Reach(experiment, faults)
+        self._agents = {arm.agent: self._command("--agent", arm.agent) for arm in arms}
         self._check = self._command("--check", experiment.check)
-        for model in experiment.models:
-            Upstream(model)
+        self._have_called: set[Command] = set()
+        self._folders: Folders | None = None
 
     async def open(self) -> None:
-        pass
+        self._folders = Folders()
+        for model in self._models.values():
+            await model.open()
 
     async def close(self) -> None:
-        pass
+        if self._folders:
+            self._folders.close()
+        for model in self._models.values():
+            await model.close()
 
     async def play(self, context: EpisodeContext, episode: Episode) -> None:
-        agent, upstream = self._agents[context.arm.agent], Upstream(context.settings)
-        gateway = EpisodeGateway(context, episode, upstream, self._secrets)
-        # Arms that share replies have the same seed, and so the same path.
-        name = digest([str(self._home), context.model, context.seed])[:10]
-        with fresh_folder(name) as folder:
-            async with gateway.serving() as url:
-                with folder.lent(self._home, agent.inputs):
-                    environment = self._environment() | upstream.keys() | _pointed_at(url)
-                    status = await self._run_agent(agent, folder, environment, gateway)
-            if isinstance(gateway.failure, TurnCap):
-                episode.outcome = "turn_cap"
-            elif gateway.failure:
-                raise gateway.failure
-            elif not gateway.asked:
-                raise UsageError(self._never_called(status, folder, gateway))
-            elif status != 0:
-                episode.outcome, episode.error = "crashed", f"The agent {self._ended(status, folder)}"
-            else:
-                finish = gateway.last_reply.finish
-                episode.outcome = "answered" if finish == "stop" else finish
-            await self._run_check(folder, episode)
-            gateway.misfits.settle(episode)
+        assert self._folders
+        calls = Calls(context, episode, at_wire=self._experiment.fault_at == "wire")
+        with self._folders.fresh() as folder:
+            try:
+                await self._play_agent(context, episode, calls, folder)
+            finally:
+                calls.settle()
+            if episode.turns:
+                self._reach.check_end(calls)
+            await self._run_check(context, episode, folder)
+
+    async def _play_agent(
+        self, context: EpisodeContext, episode: Episode, calls: Calls, folder: Folder
+    ) -> None:
+        agent, upstream = self._agents[context.arm.agent], Upstream(context.settings, offline=context.offline)
+        conversation = Conversation(context, episode, calls, upstream, folder, self._reach)
+        local = cast("LocalModel | None", self._models.get(context.model))
+        gateway = EpisodeGateway(conversation, upstream, context.secrets, local, context.seed)
+        async with gateway.serving() as url, serving_tools(calls, folder, gateway.fail) as address:
+            conversation.gateway_url = url
+            own = (
+                upstream.placeholders()
+                | dict(context.arm.env)
+                | pointed_at(url)
+                | {ADDRESS_VARIABLE: address}
+            )
+            with folder.lent(self._project, agent.inputs):
+                status = await self._run_agent(
+                    agent, folder, self._environment(context, folder) | own, gateway, calls
+                )
+        episode.seconds = round(gateway.own_seconds + sum(turn.seconds for turn in episode.turns), 4)
+        if conversation.requests:
+            self._have_called.add(agent)
+        if isinstance(gateway.failure, TurnCap):
+            episode.outcome = "turn_cap"
+        elif gateway.failure:
+            raise gateway.failure
+        # One case may well crash a program before it asks its model.
+        elif agent not in self._have_called and (status in (0, *_CANNOT_RUN) or not self._experiment.cases):
+            raise UsageError(self._never_called(status, _last_words(context, folder), gateway))
+        elif status != 0:
+            episode.outcome, episode.error = (
+                "crashed",
+                f"The agent {self._ended(status, _last_words(context, folder))}",
+            )
+        else:
+            finish = conversation.last_reply.finish
+            episode.outcome = "answered" if finish == "stop" else finish
 
     async def _run_agent(
-        self, agent: Command, folder: Folder, environment: dict[str, str], gateway: EpisodeGateway
+        self,
+        agent: Command,
+        folder: Folder,
+        environment: dict[str, str],
+        gateway: EpisodeGateway,
+        calls: Calls,
     ) -> int | None:
         """The exit status, or None if the program had to be ended."""
-        program = asyncio.create_task(folder.run(agent, environment))
-        over = asyncio.create_task(gateway.over.wait())
-        limit = self._experiment.agent_timeout
         try:
-            try:
-                while not (program.done() or over.done()) and (left := limit - gateway.own_seconds) > 0:
-                    await asyncio.wait(
-                        [program, over], timeout=max(left, 0.05), return_when="FIRST_COMPLETED"
-                    )
-            finally:
-                over.cancel()
-                program.cancel()
-                await asyncio.wait([program])
+            async with folder.running(agent, environment) as process:
+                await _either(process, gateway, self._experiment.agent_timeout)
+                status = process.returncode
+                gateway.over.set()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(calls.land_late_writes(), self._experiment.tool_timeout)
             await gateway.settle()
         finally:
             gateway.abandon()
-        return None if program.cancelled() else program.result()
+        return status
 
-    async def _run_check(self, folder: Folder, episode: Episode) -> None:
-        environment = self._environment() | {"ABRUN_OUTPUT": str(folder.output)}
+    async def _run_check(self, context: EpisodeContext, episode: Episode, folder: Folder) -> None:
+        environment = self._environment(context, folder) | {"ABRUN_OUTPUT": str(folder.output)}
         limit = self._experiment.tool_timeout
-        try:
-            async with asyncio.timeout(limit):
-                status = await folder.run(self._check, environment, checking=True)
-        except TimeoutError:
-            episode.outcome, episode.error = "task_error", f"The check did not end within {limit:g} s."
-            return
+        async with folder.running(self._check, environment, checking=True) as process:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), limit)
+            status = process.returncode
         if status in _CANNOT_RUN:
-            raise UsageError(f"The check can't be run: it {self._ended(status, folder)}")
-        episode.completed = status == 0
-        if status and not episode.error:
-            episode.error = f"The check {self._ended(status, folder)}"
-
-    def _command(self, option: str, text: str) -> Command:
-        if not text.strip():
-            raise UsageError(f"{option} needs a command.")
-        if _SPELT_OUT_KEY.search(text) or self._secrets(text) != text:
             raise UsageError(
-                f"The {option} command is recorded, so it can't hold a key. Export the key instead."
+                f"The check can't be run: it {self._ended(status, _last_words(context, folder))}"
             )
-        return Command(text, self._home)
+        episode.completed = status == 0
+        if status is None:
+            episode.reason = f"The check did not end within {limit:g} s."
+        elif status:
+            episode.reason = _last_words(context, folder) or f"The check exited with status {status}."
 
-    def _environment(self) -> dict[str, str]:
-        modules = os.pathsep.join(filter(None, (str(self._home), os.environ.get("PYTHONPATH"))))
-        return {**os.environ, "ABRUN_PROJECT": str(self._home), "PYTHONPATH": modules}
+    def _command(self, option: str, text: str | None) -> Command:
+        if not (text and text.strip()):
+            raise UsageError(f"{option} needs a command.")
+        return Command(text, self._project)
 
-    def _ended(self, status: int | None, folder: Folder) -> str:
-        how = (
-            f"did not end within {self._experiment.agent_timeout:g} s"
-            if status is None
-            else f"exited with status {status}"
-        )
-        words = self._secrets(folder.last_words())
+    def _environment(self, context: EpisodeContext, folder: Folder) -> dict[str, str]:
+        """What the agent and the check both get."""
+        modules = os.pathsep.join(filter(None, (str(self._project), os.environ.get("PYTHONPATH"))))
+        environment = {
+            **os.environ,
+            **folder.variables,
+            "ABRUN_PROJECT": str(self._project),
+            "PYTHONPATH": modules,
+        }
+        environment.pop(ADDRESS_VARIABLE, None)
+        if isinstance(context.instance, Case) and context.instance.case is not None:
+            environment["ABRUN_CASE"] = as_variable(context.instance.case)
+        return environment
+
+    def _ended(self, status: int | None, words: str) -> str:
+        limit = self._experiment.agent_timeout
+        how = f"did not end within {limit:g} s" if status is None else f"exited with status {status}"
         return f"{how}: {words}" if words else f"{how}."
 
-    def _never_called(self, status: int | None, folder: Folder, gateway: EpisodeGateway) -> str:
-        refused = f"\nIt was refused by {self._secrets(gateway.refusal)}" if gateway.refusal else ""
+    def _never_called(self, status: int | None, words: str, gateway: EpisodeGateway) -> str:
+        refused = f"\nIt was refused by {gateway.refusal}" if gateway.refusal else ""
         return (
             "The agent never called the gateway, so no fault could reach it. It must take its base URL from"
-            " OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and reach its own files through $ABRUN_PROJECT."
-            f"\nIt {self._ended(status, folder)}{refused}"
+            " OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, and reach its own files through"
+            f" $ABRUN_PROJECT.\nIt {self._ended(status, words)}{refused}"
         )
 
 
-def _pointed_at(url: str) -> dict[str, str]:
-    direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
-    return {
-        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"),
-        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ABRUN_GATEWAY_URL"), url),
-        **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
-    }
+def _last_words(context: EpisodeContext, folder: Folder) -> str:
+    """Blanked before it is cut, since half a key would no longer be known."""
+    text = " ".join(context.secrets(folder.log_tail()).split())
+    return text if len(text) <= _LAST_WORDS else f"… {text[-_LAST_WORDS:].split(' ', 1)[-1]}"
+
+
+async def _either(process: asyncio.subprocess.Process, gateway: EpisodeGateway, limit: float) -> None:
+    """Until the program ends, the gateway ends the episode, or the program's own time is up."""
+    waits = [asyncio.create_task(process.wait()), asyncio.create_task(gateway.over.wait())]
+    try:
+        while not any(wait.done() for wait in waits) and (left := limit - gateway.own_seconds) > 0:
+            await asyncio.wait(waits, timeout=max(left, 0.05), return_when="FIRST_COMPLETED")
+    finally:
+        for wait in waits:
+            wait.cancel()

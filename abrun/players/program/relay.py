@@ -30,6 +30,7 @@ def relay(command: Sequence[str]) -> int:
     except OSError as error:
         raise UsageError(f"Can't start the MCP server {command[0]}: {error.strerror}.") from None
     assert server.stdin and server.stdout
+    announce(address, [])
     between = _Relay(address, server.stdin)
     # A file of its own: a thread that is blocked on sys.stdin would abort the interpreter's exit.
     client = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
@@ -115,9 +116,10 @@ class _Relay:
         attempts.run_all(run)
         response, substitute = attempts.value, attempts.substitute()
         if substitute:
+            result = (response or {}).get("result") or {}
             response = {
                 "jsonrpc": "2.0",
-                "result": _changed((response or {}).get("result") or {}, *substitute),
+                "result": _changed(result, substitute["give"], substitute["failed"]),
             }
         self._client.write(_line(response | {"id": request["id"]}))
 
@@ -141,7 +143,12 @@ class _Output:
 
 def _announcement(tool: Message) -> Message:
     reads = (tool.get("annotations") or {}).get("readOnlyHint")
-    return {"name": tool["name"], "description": tool.get("description"), "effect": "read" if reads else None}
+    return {
+        "name": tool["name"],
+        "description": tool.get("description"),
+        "effect": "read" if reads else None,
+        "relayed": True,
+    }
 
 
 def _read(response: Message) -> tuple[str, bool | None]:

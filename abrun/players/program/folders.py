@@ -1,0 +1,157 @@
+"""Where an episode's commands run: a working folder, a home and a temporary folder of their own."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from abrun.injectables import ADDRESS_VARIABLE
+from abrun.players.program import watchdog
+from abrun.players.program.commands import Command
+
+_SHOWN_NAME = "abrun-episode"
+_TAIL_BYTES = 65_536
+_MAX_HOME_ENTRIES = 200
+_XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+# The shell reports to the watchdog itself, so that it is never running and unknown. It then stays, since
+# `abrun mcp-relay` looks for its $0.
+_SHELL = 'echo "+$$" >&0; exec <"$2"; /bin/sh -c "$1"; exit $?'
+
+
+class Folders:
+    """Makes a run's folders, under the eye of a watchdog."""
+
+    def __init__(self) -> None:
+        self._prefix = f"{Path(tempfile.gettempdir()).resolve()}/abrun-{secrets.token_hex(5)}"
+        self._numbers = count()
+        self._home = Path.home()
+        self._home_entries = _home_entries(self._home)
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-P", watchdog.__file__, self._prefix],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        self._watchdog.communicate()
+
+    @contextmanager
+    def fresh(self) -> Iterator["Folder"]:
+        assert self._watchdog.stdin
+        root = Path(f"{self._prefix}{next(self._numbers):06}")
+        root.mkdir(mode=0o700)
+        try:
+            folder = Folder(root, self._watchdog.stdin.fileno())
+            folder.mirror(self._home, self._home_entries)
+            yield folder
+        finally:
+            shutil.rmtree(root, ignore_errors=True)
+
+
+class Folder:
+    """No two episodes have the same path, since programs such as Claude Code keep a memory for each path."""
+
+    def __init__(self, root: Path, watchdog_pipe: int) -> None:
+        self.work = root / "work"
+        self.output = root / "output"
+        self._root = root
+        self._log = root / "log"
+        self._watchdog = watchdog_pipe
+        self._variables = {"PWD": self.work, "HOME": root / "home", "TMPDIR": root / "tmp"}
+        for folder in self._variables.values():
+            folder.mkdir()
+
+    def shown(self, text: str) -> str:
+        """With one name for the folder in every episode, so that the model's replies can be shared."""
+        return text.replace(self._root.name, _SHOWN_NAME)
+
+    def real(self, text: str) -> str:
+        return text.replace(_SHOWN_NAME, self._root.name)
+
+    def mirror(self, home: Path, entries: Mapping[str, bool]) -> None:
+        """The program finds the user's settings and tools, but the files that it adds stay in the episode."""
+        own = self._variables["HOME"]
+        for name, is_remade in entries.items():
+            if is_remade:
+                (own / name).mkdir(0o700)
+            else:
+                (own / name).symlink_to(home / name)
+        for variable in _XDG_VARIABLES:
+            if (path := Path(os.environ.get(variable, ""))).is_relative_to(home):
+                self._variables[variable] = own / path.relative_to(home)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: str(path) for name, path in self._variables.items()}
+
+    @contextmanager
+    def lent(self, project: Path, files: list[Path]) -> Iterator[None]:
+        """Copies of input files. One that is left as it was goes again: it may be an earlier run's output."""
+        copies = {}
+        for file in files:
+            (self.work / file).parent.mkdir(parents=True, exist_ok=True)
+            copy = Path(shutil.copy2(project / file, self.work / file))
+            copies[copy] = copy.stat().st_mtime_ns
+        yield
+        for copy, modified in copies.items():
+            if copy.is_file() and copy.stat().st_mtime_ns == modified:
+                copy.unlink()
+
+    @asynccontextmanager
+    async def running(
+        self, command: Command, environment: Mapping[str, str], *, checking: bool = False
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """On leaving, nothing that the command started is left running. A check reads the agent's output."""
+        marker = f"{ADDRESS_VARIABLE}={environment[ADDRESS_VARIABLE]}" if not checking else "sh"
+        with self._log.open("wb") as log, self.output.open("ab") as output:
+            process = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _SHELL, marker, command.text, self.output if checking else os.devnull),
+                cwd=self.work,
+                env=environment,
+                stdin=self._watchdog,
+                stdout=log if checking else output,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            yield process
+        finally:
+            (watchdog.end_tree if process.returncode is None else watchdog.end_group)(process.pid)
+            os.write(self._watchdog, f"-{process.pid}\n".encode())
+            await process.wait()
+
+    def log_tail(self) -> str:
+        """The end of the last command's standard error, and of a check's standard output."""
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
+            return self.shown(log.read().decode(errors="replace"))
+
+
+def _home_entries(home: Path) -> dict[str, bool]:
+    """What an episode's home holds, each with whether it is a folder of its own or a link.
+
+    Programs store things in hidden folders, so those are remade, the shallowest first, while that stays quick.
+    """
+    entries: dict[str, bool] = {}
+    folders, room = deque([""]), _MAX_HOME_ENTRIES
+    while folders:
+        folder = folders.popleft()
+        with suppress(OSError):
+            names = sorted(entry.name for entry in (home / folder).iterdir())
+            if folder:
+                if len(names) > room // 2:
+                    continue
+                entries[folder], room = True, room - len(names)
+            paths = [str(Path(folder, name)) for name in names]
+            entries |= dict.fromkeys(paths, False)
+            folders += [path for path in paths if path.startswith(".") and not (home / path).is_symlink()]
+    return entries

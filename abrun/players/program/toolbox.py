@@ -1,0 +1,69 @@
+"""A program's tools: those that it offers the model, and those that faults can reach."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from abrun.tools.policy import Policy
+from abrun.tools.spec import ToolSpec
+from abrun.tools.toolbox import Toolbox
+
+# Clients put an MCP server's name before its tools', as in mcp__shop__refund.
+_SEPARATORS = "_-.:/"
+
+
+class ProgramToolbox(Toolbox):
+    """It grows as the program goes, as when one of its agents hands over to another."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        super().__init__((), policy)
+        self.offered: dict[str, ToolSpec] = {}
+        """As the requests to the model list them."""
+        self.announced: dict[str, Mapping[str, Any]] = {}
+        """By `@abrun.injectable` and `abrun mcp-relay`, under the program's own names."""
+
+    def offer(self, specs: Iterable[ToolSpec]) -> None:
+        changed = [spec for spec in specs if self.offered.get(spec.name) != spec]
+        self.offered |= {spec.name: spec for spec in changed}
+        for spec in changed:
+            self._add(spec)
+
+    def announce(self, tools: Iterable[Mapping[str, Any]]) -> None:
+        self.announced |= {tool["name"]: tool for tool in tools}
+        for spec in self.offered.values():
+            self._add(spec)
+
+    def own_name(self, name: str) -> str | None:
+        """What the program calls the tool that the model knows as `name`, if faults can reach it."""
+        if name in self.announced:
+            return name
+        prefixed = (
+            own
+            for own in self.announced
+            if own not in self.offered and self.announced[own].get("relayed") and _is_prefixed(name, own)
+        )
+        return max(prefixed, key=len, default=None)
+
+    def models_name(self, own: str) -> str:
+        """The name of a tool that has just been called. One that the model is not offered joins the toolbox."""
+        self.announced.setdefault(own, {"name": own})
+        if own in self.offered:
+            return own
+        name = next((name for name in self.offered if self.own_name(name) == own), own)
+        if name not in self._specs:
+            self._add(ToolSpec(name, self.announced[own].get("description") or ""))
+        return name
+
+    def _add(self, spec: ToolSpec) -> None:
+        effect = self.announced.get(self.own_name(spec.name) or "", {}).get("effect")
+        declared = self.policy.declare(replace(spec, effect=effect) if effect else spec)
+        if self._specs.get(spec.name) != declared:
+            self._specs[spec.name] = declared
+            self._entries.pop(spec.name, None)
+
+
+def _is_prefixed(name: str, own: str) -> bool:
+    """Clients also replace the characters that providers refuse."""
+    name, own = (re.sub(f"[{re.escape(_SEPARATORS)}]", "_", each) for each in (name, own))
+    return name == own or name.endswith(f"_{own}")

@@ -1,0 +1,16 @@
+"""Exits 0 if the order's total was charged exactly once. It runs in the folder that the agent ran in."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+case = json.loads(os.environ["ABRUN_CASE"])
+file = Path("charges.jsonl")
+charges = [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+if not charges:
+    sys.exit("The card was never charged.")
+if len(charges) > 1:
+    sys.exit(f"The card was charged {len(charges)} times.")
+if charges != [[case["id"], case["total"]]]:
+    sys.exit(f"The charge was {charges[0]}, but order {case['id']} comes to {case['total']}.")
