@@ -1,10 +1,9 @@
 """The Python API. The commands `inject`, `run`, `resume` and `replay` are these functions."""
 
-import asyncio
-from collections.abc import Coroutine, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from abrun import launch
 from abrun.core.injector import Injector
@@ -12,19 +11,19 @@ from abrun.core.middleware import Middleware
 from abrun.core.task import Task
 from abrun.errors import UsageError
 from abrun.experiment.estimate import Estimate
+from abrun.experiment.interrupts import wait
 from abrun.experiment.runner import OnProgress
 from abrun.fixes.arms import Arm
 from abrun.models.base import Model, ModelSettings
 from abrun.models.prices import Price
 from abrun.record.bundled import bundled_run
 from abrun.record.results import RunResult
-from abrun.record.store import RunFolder
+from abrun.record.store import RunFolder, relative
 from abrun.references import FROM_PYTHON
 from abrun.replaying import verify
 from abrun.settings import Experiment, Limits, from_options, given
 from abrun.tools.policy import Policy
 
-Value = TypeVar("Value")
 Tasks = Task[Any] | Sequence[Task[Any]]
 Object = Tasks | type[Middleware] | Arm | Model | Policy
 """Something that was passed in place of a name."""
@@ -93,7 +92,7 @@ def inject(
         **keys,
     )
     objects = _by_name([model, task, *injectors, policy, *(arms or ())])
-    return _wait(
+    return wait(
         launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress)
     )
 
@@ -109,16 +108,21 @@ def run(
     out: Path | str | None = None,
     cassettes: Path | str | None = None,
     limits: Limits | None = None,
+    reuse: Path | str | None = None,
     cluster: str | None = None,
     on_progress: OnProgress | None = None,
 ) -> RunResult:
     """A matrix of models × tasks × injectors × arms. What `limits` sets overrides the experiment's own."""
-    return _wait(launch.start(launch.Source.of(experiment, limits), out, cassettes, cluster, on_progress))
+    source = launch.Source.of(experiment, limits)
+    if reuse is not None:  # As it was typed here, whereas a file's paths start at the file.
+        path = relative(Path(reuse), source.workdir)
+        source = replace(source, experiment=source.experiment.model_copy(update={"reuse": path}))
+    return wait(launch.start(source, out, cassettes, cluster, on_progress))
 
 
 def estimate(experiment: Experiment | Path | str) -> Estimate:
     """The requests and cost that `run` is likely to need. It needs no key and sends nothing."""
-    return _wait(launch.dry_run(launch.Source.of(experiment, None)))
+    return wait(launch.dry_run(launch.Source.of(experiment, None)))
 
 
 def resume(
@@ -131,7 +135,7 @@ def resume(
     on_progress: OnProgress | None = None,
 ) -> RunResult:
     """Finish a run. Its caps stand unless `limits` sets others. `objects` are those that `inject` was given."""
-    return _wait(launch.resume(RunFolder(run, cassettes), limits, _by_name(objects), cluster, on_progress))
+    return wait(launch.resume(RunFolder(run, cassettes), limits, _by_name(objects), cluster, on_progress))
 
 
 def replay(
@@ -139,19 +143,25 @@ def replay(
     *,
     task: str | Path | Tasks | None = None,
     code: Sequence[str | Path | Object] = (),
+    agent: str | Sequence[str] = (),
     cassettes: Path | str | None = None,
 ) -> RunResult:
     """Run a recording again, offline. `differences` is empty when it came out the same.
 
     With `task`, the tools, check, injectors and arms run again too. `code` names any other file or object that
-    they need. No file is imported unless it is named here.
+    they need. No file is imported unless it is named here. With `agent`, these programs run against the
+    recorded replies.
     """
     folder = RunFolder(run or bundled_run(), cassettes)
+    if agent:
+        if task or code:
+            raise UsageError("A run has a task or an agent. Give --task or --agent, not both.")
+        return wait(launch.rerun_programs(folder, [agent] if isinstance(agent, str) else agent))
     named = [*([] if task is None else [task]), *code]
     if not named:
         return verify(folder)
     files = [str(item) for item in named if isinstance(item, str | Path)]
-    return _wait(launch.rerun(folder, files, _by_name(named)))
+    return wait(launch.rerun(folder, files, _by_name(named)))
 
 
 def _name(value: object) -> str:
@@ -172,14 +182,3 @@ def _by_name(values: Sequence[object]) -> dict[str, object]:
         if objects.setdefault(_name(value), value) is not value:
             raise UsageError(f"Two different objects are called '{_name(value)}'. Give each Arm a name.")
     return objects
-
-
-def _wait(work: Coroutine[Any, Any, Value]) -> Value:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # A notebook's own loop is running in this thread.
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, work).result()
-    return asyncio.run(work)

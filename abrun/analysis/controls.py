@@ -125,7 +125,7 @@ def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
         return "inconclusive", f"In {play.arm}, the model found another way than {tool}."
     return (
         "failed",
-        f"In {play.arm}, the task counts as complete though {tool} never worked. The check must depend on it.",
+        f"{play.arm} counts as complete though {tool} never worked. The check must depend on it.",
     )
 
 

@@ -51,7 +51,8 @@ def _wrote_a_call_as_text(episode: Episode, tools: Mapping[str, ToolSpec]) -> bo
     if any(episode.steps) or not episode.turns or not tools:
         return False
     text, names = episode.turns[-1].text, "|".join(map(re.escape, tools))
-    named = rf"""["'](?:name|tool|action|function)["']\s*:\s*["'](?:{names})["']|Action:\s*(?:{names})\b|\b(?:{names})\("""
+    keyed = rf"""["'](?:name|tool|action|function)["']\s*:\s*["'](?:{names})["']"""
+    named = rf"{keyed}|Action:\s*(?:{names})\b|\b(?:{names})\("
     return bool(_CALL_MARKUP.search(text) or re.search(named, text))
 
 

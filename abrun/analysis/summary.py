@@ -35,9 +35,8 @@ def recompute(folder: RunFolder) -> RunResult:
 def with_figures(header: RunResult, folder: RunFolder, trials: Sequence[TrialSummary]) -> RunResult:
     if len({(trial.model, trial.task, trial.trial) for trial in trials}) < len(trials):
         raise UsageError(f"{folder.path} is damaged: it holds the same trial twice.")
-    spent = spending.read(folder.path / REQUESTS)
-    result = analysed(header, trials)
-    result.requests, result.spent_usd = spent.requests, spent.spent_usd
+    spent = spending.read(folder.path / REQUESTS).figures(header.experiment.reuse)
+    result = analysed(header.model_copy(update=spent), trials)
     served = {name for trial in trials for each in trial.episodes.values() for name in each.served_models}
     if any(name.startswith(SCRIPTED) for name in served) and isinstance(header.provenance, Measured):
         disclosure = _SCRIPTED_NOTE + header.provenance.disclosure.removeprefix(_SCRIPTED_NOTE)

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -30,9 +31,11 @@ def main() -> None:
     try:
         app(prog_name="abrun")
     except (UsageError, OSError) as error:
+        from abrun.record.secrets import Redactor
         from abrun.report.text import printable
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        with suppress(OSError):  # The terminal may have been closed.
+            print(f"Error: {printable(Redactor()(str(error)))}", file=sys.stderr)
         sys.exit(2)
 
 

@@ -18,6 +18,7 @@ from abrun.cli.options import (
     MaxRequests,
     Out,
     RequestTimeout,
+    Reuse,
     limits_of,
 )
 from abrun.cli.stdout import reserved_stdout
@@ -33,6 +34,7 @@ def run(
     concurrency: Concurrency = None,
     max_requests: MaxRequests = None,
     max_cost: MaxCost = None,
+    reuse: Reuse = None,
     cluster: Cluster = None,
     out: Out = None,
     cassettes: Cassettes = None,
@@ -41,7 +43,7 @@ def run(
 ) -> None:
     """Run a matrix of models x tasks x injectors x arms."""
     limits = limits_of(concurrency, max_requests, max_cost, request_timeout)
-    start(file, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, cluster=cluster)
+    start(file, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, reuse=reuse, cluster=cluster)
 
 
 def resume(
@@ -72,6 +74,12 @@ def replay(
     code: Annotated[
         list[str] | None, Option(metavar="FILE.py", help="With --task: another file that the run needs.")
     ] = None,
+    agent: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COMMAND", help="Run your program against the recorded replies. One for each program."
+        ),
+    ] = None,
     cassettes: Cassettes = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,7 +87,7 @@ def replay(
     from abrun import api
 
     with reserved_stdout():
-        result = api.replay(run, task=task, code=code or (), cassettes=cassettes)
+        result = api.replay(run, task=task, code=code or (), agent=agent or (), cassettes=cassettes)
     _finish(result, as_json)
 
 
@@ -125,7 +133,7 @@ def _finish(result: "RunResult", as_json: bool) -> None:
         for problem in filter(None, [*result.problems, result.stop_reason]):
             print(printable(problem), file=sys.stderr)
     else:
-        from abrun.report.terminal import print_result
+        from abrun.report.run.terminal import print_result
 
         print_result(result)
     raise typer.Exit(result.exit_status)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from abrun.cli.stdout import reserved_stdout
+from abrun.experiment.plan import Unit
 from abrun.experiment.runner import OnProgress, Progress
-from abrun.record.trials import CONTROL_FAULTS, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, Play
 from abrun.report.text import printable
 from abrun.settings import NO_FAULT
 
-_MOST_LINES = 40
+_MOST_TRIALS, _MOST_LINES = 40, 150
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -18,14 +19,19 @@ _CLEAR_LINE = "\r\x1b[K"
 def shown_progress() -> Iterator[OnProgress]:
     """Standard output is kept for the result, whatever a user's tools print."""
     live = sys.stderr.isatty()
+    shown = 0
 
     def show(progress: Progress) -> None:
+        nonlocal shown
         tally = f"{progress.done}/{progress.planned} done, {progress.requests} requests"
         lines = []
-        if progress.finished and progress.planned <= _MOST_LINES:
-            lines = _describe(progress.finished)
-        elif progress.finished and not live and progress.done % (progress.planned // 10) == 0:
-            lines = [tally]
+        if progress.played and progress.planned <= _MOST_TRIALS and shown < _MOST_LINES:
+            lines = _describe(*progress.played)
+            shown += 1
+        elif progress.played:
+            tally += f": {progress.played[1][0].injector}"
+        elif progress.finished and not (live or 0 < shown < _MOST_LINES):
+            lines = [] if progress.done % max(progress.planned // 10, 1) else [tally]
         if lines or live:
             text = "".join(f"{printable(line)}\n" for line in lines)
             _say(_CLEAR_LINE + text + tally if live else text)
@@ -42,15 +48,17 @@ def _say(text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
 
 
-def _describe(trial: TrialSummary) -> list[str]:
-    arms: dict[str, list[str]] = {}
-    for (injector, arm), episode in sorted(trial.episodes.items(), key=lambda item: item[0].arm):
-        if injector in CONTROL_FAULTS:
-            continue
-        ending = "completed" if episode.completed else "not completed"
-        if episode.outcome != "answered":
-            ending += f" ({episode.outcome.replace('_', ' ')})"
-        arms.setdefault("clean" if injector == NO_FAULT else injector, []).append(
-            f"{arm} {episode.turns} turns, {ending}"
+def _describe(unit: Unit, plays: list[Play]) -> list[str]:
+    fault = plays[0].injector
+    if fault in CONTROL_FAULTS:
+        return []
+    endings = []
+    for play in sorted(plays, key=lambda play: (play.arm != "baseline", play.arm)):
+        episode = play.episode
+        ending = (
+            f"{play.arm} {len(episode.turns)} turns, {'completed' if episode.completed else 'not completed'}"
         )
-    return [f"{trial.id} {injector}: {' | '.join(results)}" for injector, results in arms.items()]
+        endings.append(
+            ending if episode.outcome == "answered" else f"{ending} ({episode.outcome.replace('_', ' ')})"
+        )
+    return [f"{unit.id} {'clean' if fault == NO_FAULT else fault}: {' | '.join(endings)}"]

@@ -14,9 +14,7 @@ from abrun.errors import UsageError, unknown
 from abrun.experiment.usercode import UserCode
 from abrun.fixes.arms import ARMS, Arm
 from abrun.players.base import digest
-from abrun.references import FROM_PYTHON as FROM_PYTHON
-from abrun.references import label as label
-from abrun.references import plain, split_reference
+from abrun.references import FROM_PYTHON, label, plain, split_reference
 from abrun.settings import NO_FAULT
 from abrun.tools.policy import Policy
 

@@ -16,6 +16,7 @@ from abrun.models.base import ModelSettings
 from abrun.models.routes import checked_url
 from abrun.players.base import digest
 from abrun.players.instance import Instance, TaskInstance
+from abrun.record.store import trial_id
 from abrun.references import FROM_PYTHON, label
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
@@ -69,9 +70,9 @@ class Plan:
     policy: Policy | None
 
     def unit(self, model: str, task: str, trial: int, settled: frozenset[str] = frozenset()) -> Unit:
-        place = f"m{list(self.models).index(model) + 1}-t{list(self.tasks).index(task) + 1}-"
-        prefix = place if len(self.models) * len(self.tasks) > 1 else ""
-        return Unit(f"{prefix}trial-{trial:04}", model, task, trial, settled)
+        return Unit(
+            trial_id(list(self.models), list(self.tasks), model, task, trial), model, task, trial, settled
+        )
 
     def instance(self, task: str, trial: int) -> Instance:
         instances = self.tasks[task]

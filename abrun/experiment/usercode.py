@@ -12,7 +12,6 @@ from pathlib import Path
 from types import ModuleType
 
 from abrun.errors import UsageError, describe, nearest
-from abrun.references import split_reference as split_reference
 
 _imported_neighbours: set[str] = set()
 """Of any earlier experiment in this process. The next one reads them afresh, as it does its own files."""
