@@ -13,6 +13,7 @@ from abrun.core.threads import WorldThread
 from abrun.core.user import SimulatedUser, UserFunction
 from abrun.errors import UsageError
 from abrun.tools.declare import by_name
+from abrun.tools.described import accepts
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 
@@ -79,7 +80,7 @@ class Task(Generic[State]):
             raise UsageError("A Task needs a prompt.")
         if self.max_turns is not None and (type(self.max_turns) is not int or self.max_turns < 1):
             raise UsageError(f"A Task's `max_turns` must be a whole number from 1, not {self.max_turns!r}.")
-        if not _accepts(self.completed, 3 if self.check_takes_episode else 2):
+        if not (self.check_takes_episode or accepts(self.completed, "world", "answer")):
             raise UsageError(
                 "A Task's `completed` must be a function of (world, answer) or (world, answer, episode)."
             )
@@ -112,9 +113,9 @@ class Task(Generic[State]):
     @cached_property
     def check_takes_episode(self) -> bool:
         """Not for a third argument with a default, as in `lambda shop, answer, order=order`."""
-        if not _accepts(self.completed, 3):
+        if not accepts(self.completed, "world", "answer", "episode"):
             return False
-        return not _accepts(self.completed, 2) or _names(self.completed)[2:3] == ["episode"]
+        return not accepts(self.completed, "world", "answer") or _names(self.completed)[2:3] == ["episode"]
 
     def _check_world(self) -> None:
         if self.world is None and not self.tools:
@@ -131,7 +132,7 @@ class Task(Generic[State]):
         user = () if self.user is None else self.user
         if isinstance(user, list | tuple) and all(map(_is_message, user)):
             object.__setattr__(self, "user", tuple(user))
-        elif not isinstance(user, SimulatedUser) and (isinstance(user, type) or not _accepts(user, 1)):
+        elif not isinstance(user, SimulatedUser) and (isinstance(user, type) or not accepts(user, "episode")):
             raise UsageError(
                 "A Task's `user` must be a list of messages, none of them empty, "
                 "a function of the episode, or a SimulatedUser(instructions)."
@@ -140,16 +141,6 @@ class Task(Generic[State]):
 
 def _is_message(text: object) -> bool:
     return isinstance(text, str) and bool(text.strip())
-
-
-def _accepts(function: Any, count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except ValueError:  # A built-in that doesn't say.
-        return True
-    except TypeError:
-        return False
-    return True
 
 
 def _names(function: Callable[..., object]) -> list[str]:

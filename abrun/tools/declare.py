@@ -1,4 +1,4 @@
-"""Tools from Python: `@tool` methods, plain functions, and a JSON Schema with a callable."""
+"""Tools from Python functions: a schema from a signature and docstring, and the lists that a task gives."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,40 +13,12 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from abrun.errors import InvalidCall, UsageError, unknown
 from abrun.tools import langchain
+from abrun.tools.described import Tool as Tool
 from abrun.tools.spec import Effect, ToolSpec
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ATTRIBUTE = "__abrun_tool__"
 _SPELL_IT_OUT = "or give its schema with Tool(name, description, parameters, run)"
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    parameters: dict[str, Any]
-    """The JSON Schema of the arguments."""
-    run: Callable[..., Any]
-    """Called with the arguments as keywords. It may be async."""
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and self.name.strip() and isinstance(self.description, str)):
-            raise UsageError("A Tool starts with its name and its description, both strings.")
-        if not isinstance(self.parameters, dict) or self.parameters.get("type", "object") != "object":
-            raise UsageError(
-                f"The parameters of tool {self.name} must be the JSON Schema of an object, "
-                'as in {"type": "object", "properties": {...}}.'
-            )
-        if not callable(self.run):
-            raise UsageError(f"The `run` of tool {self.name} must be a function.")
-
-    @cached_property
-    def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self.parameters)
-
-    def bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
-        """The call, ready to run."""
-        return partial(self.run, **arguments)
 
 
 class _Untitled(GenerateJsonSchema):

@@ -103,7 +103,7 @@ def untyped(client: Client): ...
 @pytest.mark.parametrize(
     ("tools", "message"),
     [
-        ([refund, Tool("refund", "", SCHEMA, print)], "Two tools are named refund"),
+        ([refund, Tool("refund", "", SCHEMA, refund)], "Two tools are named refund"),
         ([starred], r"takes \*orders.*Tool\(name"),
         ([max], r"no signature.*Tool\(name"),
         ([untyped], "no JSON Schema.*functools.partial"),
@@ -118,6 +118,21 @@ def untyped(client: Client): ...
 def test_unusable_tools_are_refused_with_the_fix(tools, message):
     with pytest.raises(UsageError, match=message):
         task_with(tools)
+
+
+@pytest.mark.parametrize(
+    ("schema", "run", "message"),
+    [
+        ({"type": "object", "properties": {"order_id": str}}, refund, "JSON Schema of an object"),
+        ({"type": "string"}, refund, "JSON Schema of an object"),
+        (None, refund, "JSON Schema of an object"),
+        (SCHEMA, lambda arguments: 1, "as keywords"),
+        ({}, "refund", "as keywords"),
+    ],
+)
+def test_a_tool_whose_schema_and_function_cannot_work_is_refused(schema, run, message):
+    with pytest.raises(UsageError, match=message):
+        Tool("refund", "", schema, run)
 
 
 def test_episodes_with_outside_state_take_turns_and_world_resets_it(run, provider):
