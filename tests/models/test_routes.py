@@ -31,12 +31,9 @@ class TestEveryRoute:
         assert not any("temperature" in json.dumps(body) for body in provider.requests)
         for secret in (KEY, "cookie-value", "org-account-name"):
             assert secret not in all_text(result.path)
+        assert abrun.replay(result.path, task="airline").differences == []
         monkeypatch.delenv(ROUTES[route][2])
-        assert (
-            abrun.replay(result.path).differences
-            == abrun.replay(result.path, task="airline").differences
-            == []
-        )
+        assert abrun.replay(result.path).differences == []
         assert len(provider.requests) == 11
 
     @pytest.mark.parametrize("injector", ["truncate", "double-encode", "duplicate", "misspell"])
