@@ -16,11 +16,20 @@ pytestmark = pytest.mark.usefixtures("here")
 
 def test_inject_prints_both_arms_the_finding_and_where_it_saved(provider):
     done = abrun("inject", *provider.options, "--out", "run")
-    for expected in ("baseline", "fak", "1.00", "inconclusive", "every-retry", "SCRIPTED", "Saved in run"):
-        assert expected in done.stdout
+    said = (
+        "SCRIPTED",
+        "the fault cost",
+        "1.00",
+        "fix won back",
+        "on clean episodes",
+        "every-retry",
+        "Saved in run",
+    )
+    assert (places := list(map(done.stdout.index, said))) == sorted(places)
+    assert len(provider.requests) <= 45
     assert "baseline 7 turns, completed | fak 6 turns, completed" in done.stderr
     edit("run/cassettes/trial-0001.json", "is booked", "is lost")
-    assert "turn 7" in abrun("replay", "run", status=1).stdout
+    assert "turn 6" in abrun("replay", "run", status=1).stdout
 
 
 def test_json_is_alone_on_stdout_whatever_a_tool_prints(provider):
@@ -30,24 +39,20 @@ def test_json_is_alone_on_stdout_whatever_a_tool_prints(provider):
         "inject", *provider.options, "--task", "refunds.py", "--target", "refund", "--out", "run"
     )
     assert result == json.loads(Path("run/result.json").read_text())
-    assert (result["schema"], result["comparisons"][0]["retry_turns_per_error"]) == ("abrun.result/1", 1.0)
+    assert (result["schema"], result["comparisons"][0]["retry_turns_per_error"]) == ("abrun.result/2", 1.0)
     assert abrun_json("replay", "run", "--task", "refunds.py")["source"] == "replay"
 
 
-def test_the_recorded_command_reproduces_the_experiment(provider):
-    options = [
-        "--injector",
-        "drop",
-        "--every-retry",
-        "--arms",
-        "baseline,repair",
-        "--seed",
-        "7",
-        "--no-controls",
-    ]
-    first = abrun_json(
-        "inject", *provider.options, *options, "--price", "1,2", "--max-turns", "5", "--trials", "1"
-    )
+@pytest.mark.parametrize(
+    "options",
+    [
+        "inject --injector drop --every-retry --arms baseline,repair --seed 7 --no-controls --price 1,2 --max-turns 9",
+        "inject --injector error,timeout --rate 0.5,0.9 --arms baseline --param top_p=0.9 --reasoning-effort low",
+        "scan --injectors error --at 1 --target book_flight --pairing independent",
+    ],
+)
+def test_the_recorded_command_reproduces_the_experiment(provider, options):
+    first = abrun_json(*options.split(), *provider.options, "--trials", "1")
     assert abrun_json(*shlex.split(first["command"])[1:])["experiment"] == first["experiment"]
 
 
@@ -69,7 +74,8 @@ def test_a_cap_exits_3_and_resume_goes_on(provider):
         (["--injector", "alais"], "Did you mean 'alias'"),
         (["--target", "convert"], "Did you mean 'convert_currency'"),
         (["--arms", "baseline,fake"], "Did you mean 'fak'"),
-        (["--arms", "fak"], "arms"),
+        (["--rate", "often"], "a chance between 0 and 1"),
+        (["--header", "token"], "takes a name"),
         (["--trials", "0"], "trials"),
         (["--price", "cheap"], "dollars per million"),
         (["--base-url", "localhost:8000"], "is not a base URL"),
@@ -117,7 +123,7 @@ def test_a_file_saved_on_windows_is_the_same_experiment():
 def test_list_names_everything_built_in():
     listing = abrun_json("list")
     assert {"alias", "drop", "poison"} < set(listing["injectors"])
-    assert list(listing["arms"]) == ["baseline", "fak", "repair", "vdso", "policy", "quarantine"]
+    assert {"baseline", "fak", "vdso", "retry", "loop-breaker"} < set(listing["arms"])
     assert "warehouse" in abrun("list").stdout
 
 

@@ -119,7 +119,7 @@ def test_the_commands_beside_a_weak_spot_run(provider, here):
     (here / "refunds.py").write_text(REFUNDS)
     provider.script = follower(REFUND)
     done = command("scan", *provider.options, "--task", "refunds.py", "--out", "run")
-    assert "When `refund` times out after going through" in " ".join(done.stdout.split())
+    assert "When refund times out after going through" in " ".join(done.stdout.split())
     assert "lost-reply@refund" in done.stderr
     (spot,) = json.loads((here / "run/result.json").read_text())["scan"]["weak_spots"]
     fixes = abrun_json(*shlex.split(spot["fix_command"])[1:])
