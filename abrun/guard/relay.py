@@ -15,16 +15,12 @@ class Relay:
     """Once a call begins, every event is held, so that what passes keeps its order and its bytes.
 
     `release` is asked, when text follows whole calls, whether those may go ahead as they are.
-    With `wait_for_text`, the opening events wait too, so that a reply of calls alone can be dropped.
     """
 
-    def __init__(
-        self, wire: Wire, release: Callable[[Json], bool] | None = None, *, wait_for_text: bool = False
-    ) -> None:
+    def __init__(self, wire: Wire, release: Callable[[Json], bool] | None = None) -> None:
         self._stream = wire.stream()
         self._splitter = sse.Splitter()
         self._release = release
-        self._waiting = wait_for_text
         self._passing: list[bytes] = []
         self._held: list[sse.Event] = []
         self._worth_asking = False
@@ -37,7 +33,7 @@ class Relay:
         """What may go to the client now."""
         for raw in self._splitter.feed(chunk):
             self._add(raw)
-        return b"" if self._waiting else self.opening()
+        return self.opening()
 
     def finish(self) -> Json:
         """The whole reply."""
@@ -72,11 +68,9 @@ class Relay:
         part = self._stream.add(event)
         if part is Part.CALL:
             self._worth_asking = True
-        elif part is Part.TEXT:
-            self._waiting = False
-            if self._held and self._may_release():
-                self._passing += [held.raw for held in self._held]
-                self._held.clear()
+        elif part is Part.TEXT and self._held and self._may_release():
+            self._passing += [held.raw for held in self._held]
+            self._held.clear()
         if self._held or part is Part.CALL:
             self._held.append(event)
         else:

@@ -10,7 +10,6 @@ from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
 
-MESSAGES = ANTHROPIC
 _WIRES: dict[str, Wire] = {"chat/completions": CHAT, "responses": RESPONSES, "messages": ANTHROPIC}
 
 # No dot segments and no escapes, so the upstream can't read the path as another one.

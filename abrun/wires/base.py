@@ -11,12 +11,11 @@ from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
 from abrun.wires.document import Json, dump
-from abrun.wires.history import History, Message, ModelTurn, ToolResult
+from abrun.wires.history import History
 from abrun.wires.sse import Event
 
 NO_SIGNATURE = "skip_thought_signature_validator"
 """What Google documents as the signature of a call that the model did not write."""
-Heard, Said, Returned = Message, ModelTurn, ToolResult
 
 
 @dataclass(slots=True)
@@ -110,12 +109,6 @@ class Wire(ABC):
         """A client's result, for the call as the model is shown it."""
         return holder
 
-    def said(self, body: Json) -> list[Json]:
-        return self.turn_items(body)
-
-    def returned(self, holders: list[Json]) -> list[Json]:
-        return self.result_items(holders)
-
     def set_text(self, holder: Json, text: str) -> None:
         """Replace all that a user's message says."""
         holder["content"] = text
@@ -123,9 +116,9 @@ class Wire(ABC):
     def items(self, request: Json) -> list[Json]:
         return listed(request[self.history_key])
 
-    def append(self, request: Json, turn: list[Json], results: Sequence[Json] = ()) -> None:
+    def append(self, request: Json, turn: list[Json], results: list[Json]) -> None:
         """Make `request` the one that follows a reply to it."""
-        request[self.history_key] = self.items(request) + turn + list(results)
+        request[self.history_key] = self.items(request) + turn + results
 
     def used_own_tools(self, body: Json) -> bool:
         """Whether the provider ran tools of its own for this reply."""
@@ -134,9 +127,6 @@ class Wire(ABC):
     @abstractmethod
     def unsign(self, body: Json) -> None:
         """Take from a reply whatever binds it to the calls that the model wrote."""
-
-    def can_echo(self, call: Call) -> bool:
-        return True
 
     @staticmethod
     def error(message: str, status: int) -> Json:

@@ -11,7 +11,6 @@ from typing import Literal, Protocol
 import aiohttp
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
-from scipy import stats
 
 import abrun
 from abrun.errors import UsageError
@@ -23,6 +22,7 @@ from abrun.wires.document import dump
 
 CALLS_PER_TURN, TURNS = 8, 50
 _RESULT_CHARACTERS = 1300
+_RESAMPLES = 2000
 _CACHE_CLAIM = "A provider's prompt cache reads as many tokens through the gateway as it does directly."
 _HOSTED = Pending(
     claim=_CACHE_CLAIM,
@@ -132,15 +132,9 @@ async def _overhead(reps: int, urls: tuple[str, str] | None) -> Overhead:
             session, [direct.of(path, ""), gateway.of(path, "")], lambda _: body, reps
         )
     direct_ms, gateway_ms = (round(median(series), 3) for series in times)
-    interval = stats.bootstrap(
-        times,
-        lambda direct, guarded, axis: np.median(guarded, axis) - np.median(direct, axis),
-        paired=True,
-        method="percentile",
-        n_resamples=2000,
-        batch=100,
-        rng=0,
-    ).confidence_interval
+    rounds, random = np.array(times), np.random.default_rng(0)
+    medians = (np.median(rounds[:, random.integers(reps, size=reps)], axis=1) for _ in range(_RESAMPLES))
+    low, high = np.percentile([guarded - plain for plain, guarded in medians], [2.5, 97.5])
     return Overhead(
         disclosure=f"{setting}: {this_machine()}.",
         reps=reps,
@@ -148,8 +142,8 @@ async def _overhead(reps: int, urls: tuple[str, str] | None) -> Overhead:
         direct_p50_ms=direct_ms,
         gateway_p50_ms=gateway_ms,
         guard_hop_overhead_ms=round(gateway_ms - direct_ms, 3),
-        low_ms=round(float(interval.low), 3),
-        high_ms=round(float(interval.high), 3),
+        low_ms=round(float(low), 3),
+        high_ms=round(float(high), 3),
     )
 
 

@@ -132,11 +132,9 @@ class Responses(Wire):
     def items(self, request: Json) -> list[Json]:
         return _items(request)
 
-    def append(self, request: Json, turn: list[Json], results: Sequence[Json] = ()) -> None:
+    def append(self, request: Json, turn: list[Json], results: list[Json]) -> None:
         # A conversation has already stored the input and the reply.
-        request["input"] = (
-            list(results) if request.get("conversation") else _items(request) + turn + list(results)
-        )
+        request["input"] = results if request.get("conversation") else _items(request) + turn + results
 
     def used_own_tools(self, body: Json) -> bool:
         return any(
