@@ -89,7 +89,7 @@ class Pipeline:
             except (Exception, SystemExit) as error:
                 raise MiddlewareFailure(layer, "user_message", error) from error
 
-    def propose(self, call: Call, *, signed: bool = False) -> list[tuple[Step, Call]]:
+    def propose(self, call: Call) -> list[tuple[Step, Call]]:
         """The one or more steps that the model's call becomes, each with the call to start it with."""
         calls: Sequence[Call] = (call,)
         for layer in self.layers:
@@ -105,16 +105,10 @@ class Pipeline:
                 return [(Step(call, _DROPPED, (Mark("dropped", type(layer).__name__),)), call)]
         if len(calls) == 1 and calls[0] is call:
             return [(Step(call), call)]
-        steps = []
-        for position, marked in enumerate(calls, 1):
-            sent = Call(marked.name, marked.arguments, call.id)
-            if signed:
-                unedited = (Mark("unedited", f"{sent.name} {sent.arguments}"),) if marked.marks else ()
-                step = Step(call, marks=marked.marks + unedited, meant=call, shown=position == len(calls))
-            else:
-                step = Step(sent, marks=marked.marks, meant=call)
-            steps.append((step, sent))
-        return steps
+        sent = [Call(marked.name, marked.arguments, call.id) for marked in calls]
+        return [
+            (Step(one, marks=marked.marks, meant=call), one) for one, marked in zip(sent, calls, strict=True)
+        ]
 
     async def drive(self, step: Step, call: Call, execute: Execute) -> Step:
         """A whole step, with all its attempts."""

@@ -120,7 +120,9 @@ class Fitter:
             fixes += [f"nested '{prefix}{key}'" for key in value if key not in nested]
             value = nested
         right = renames(value, shape, schema, {} if path else self._entry.aliases)
-        if right is None:
+        if right is None or any(
+            key not in right and shape.forbids(key) for key in value if key not in shape.properties
+        ):
             return None
         fixes += [f"renamed '{prefix}{old}' to '{new}'" for old, new in right.items()]
         items = {}

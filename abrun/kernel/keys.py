@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from abrun.schema.arguments import MAX_DEPTH, same
+from abrun.schema.arguments import MAX_DEPTH, folded, same
 from abrun.schema.schema import Schema, Shape
 from abrun.schema.spelling import MAX_NAME, is_respelling
 
@@ -56,28 +56,29 @@ def _meanings(key: str, shape: Shape, aliases: Mapping[str, str]) -> set[str]:
         return {aliases[key]}
     if len(key) > MAX_NAME:
         return set()
-    listed = _candidates(key, shape)
     bare = key.replace("\\_", "_")  # Markdown's escape.
     if not bare.isidentifier() and (tagged := _TAGGED.fullmatch(bare)):
         bare = "".join(tagged.groups("")).strip()
-    found = {name for name in listed if is_respelling(bare, name) or is_respelling(key, name)}
+    alike = shape.spellings.get(folded(bare), ())
+    found = {name for name in alike if is_respelling(bare, name) and _may_mean(key, name, shape)}
     return found or {right for wrong, right in aliases.items() if is_respelling(bare, wrong)}
 
 
-def _candidates(key: str, shape: Shape) -> list[str]:
-    """Where the schema describes further keys, `key` may be meant as it is, unless the call can't do without."""
-    is_welcome = any(shape.value(key).parts) and not shape.forbids(key)
-    return shape.required if is_welcome else list(shape.properties)
+def _may_mean(key: str, name: str, shape: Shape) -> bool:
+    """Where the schema describes further keys, `key` may be meant as it is, unless `name` is required."""
+    return name in shape.required or shape.forbids(key) or not any(shape.value(key).parts)
 
 
 def unflattened(value: dict[str, Any], shape: Shape, schema: Schema) -> dict[str, Any] | None:
     """`{"a.b": 1, "c[0]": 2}` as `{"a": {"b": 1}, "c": [2]}`. None if no key is a path into the schema."""
+    if all(map(str.isidentifier, value)):
+        return None
     paths: dict[str, list[tuple[list[str], Any]]] = {}
     rest = {}
     for key, item in value.items():
         if key not in schema.keys and len(key) <= MAX_NAME and _FLATTENED.fullmatch(key):
             head, *tail = _SEGMENT.findall(key)
-            if head in _candidates(key, shape):
+            if head in shape.properties and _may_mean(key, head, shape):
                 if len(tail) > MAX_DEPTH or _meanings(key, shape, {}):
                     raise NoSingleReading
                 paths.setdefault(head, []).append((tail, item))

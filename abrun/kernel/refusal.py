@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from abrun.kernel.keys import TEMPLATE_TAG
-from abrun.schema.arguments import folded, parse
+from abrun.schema.arguments import folded
 from abrun.schema.schema import Schema, Shape
 from abrun.schema.spelling import likely
 from abrun.tools.calls import Call
@@ -21,7 +21,7 @@ _LABEL = re.compile(r"""(?<![\w-])([\w-]{1,80}+)\\{0,3}["']?\s{0,9}[:=]|<([\w-]{
 def has_swallowed(arguments: dict[str, Any], schema: Schema) -> bool:
     """Whether a text runs on into what was meant as another argument, as when a server misreads a template."""
     for value, shapes in _objects(arguments, [schema]):
-        listed = {key for shape in shapes for key in shape.properties}
+        listed = _listed(shapes)
         absent = {folded(key) for key in listed if value.get(key) in (None, "", [], {})}
         for key, item in value.items():
             if key not in listed and _runs_on(key, "", absent):
@@ -39,13 +39,11 @@ def _runs_on(text: str, key: str, absent: set[str]) -> bool:
 
 def refusal(tools: Toolbox, call: Call) -> str:
     """The error that the call would meet without a kernel, and the keys that were probably meant."""
-    complaint, entry = tools.complaint(call), tools.entry(call.name)
+    entry = tools.entry(call.name)
     if entry is None:
-        return complaint
-    try:
-        guesses = list(islice(_likely_keys(parse(call.arguments), entry.schema), _MAX_HINTS))
-    except ValueError:
-        return complaint
+        return tools.complaint(call)
+    complaint, arguments = entry.diagnosis(call.arguments)
+    guesses = list(islice(_likely_keys(arguments, entry.schema), _MAX_HINTS))
     if not guesses:
         return complaint
     pairs = " and ".join(f"'{right}' for '{wrong[:60]}'" for wrong, right in dict.fromkeys(guesses))
@@ -54,13 +52,21 @@ def refusal(tools: Toolbox, call: Call) -> str:
 
 def _likely_keys(arguments: object, schema: Schema) -> Iterator[tuple[str, str]]:
     for value, shapes in islice(_objects(arguments, [schema]), _MAX_STRAY_KEYS):
-        listed = dict.fromkeys(key for shape in shapes for key in shape.properties)
+        listed = _listed(shapes)
         strays = [key for key in value if key not in listed][:_MAX_STRAY_KEYS]
-        absent = [key for key in listed if key not in value]
+        if not strays or not (absent := [key for key in listed if key not in value]):
+            continue
         needed = [key for key in absent if all(key in shape.required for shape in shapes)]
+        only = needed[0] if len(strays) == len(needed) == 1 else None
         for key in strays:
-            if right := likely(key, absent) or (len(strays) == len(needed) == 1 and needed[0]):
+            if right := likely(key, absent) or only:
                 yield key, right
+
+
+def _listed(shapes: list[Shape]) -> dict[str, Schema]:
+    return (
+        shapes[0].properties if len(shapes) == 1 else {k: v for s in shapes for k, v in s.properties.items()}
+    )
 
 
 def _objects(value: object, schemas: list[Schema]) -> Iterator[tuple[dict[str, Any], list[Shape]]]:

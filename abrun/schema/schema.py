@@ -10,6 +10,7 @@ from typing import Any
 import jsonschema_rs
 from pydantic_core import to_json
 
+from abrun.schema.arguments import folded
 from abrun.schema.dialects import NOTHING, Json, restated
 
 _MAX_SHAPES = 512
@@ -166,7 +167,22 @@ class Shape:
 
     def value(self, key: str) -> Schema:
         """The schema of an object's value at `key`."""
-        return self.properties.get(key) or self._value(key)
+        return self.properties.get(key) or self._unlisted or self._value(key)
+
+    @cached_property
+    def _unlisted(self) -> Schema | None:
+        """The schema that all unlisted keys share, unless patterns tell them apart."""
+        if any("patternProperties" in part for part in self.parts):
+            return None
+        return self._value("_" + "_".join(self.properties))  # Longer than any listed key.
+
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        """Its keys, by their folded form."""
+        found: dict[str, list[str]] = {}
+        for key in self.properties:
+            found.setdefault(folded(key), []).append(key)
+        return found
 
     def _value(self, key: str) -> Schema:
         parts = [found for part in self.parts for found in _for_key(part, key)]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import accumulate
 
 from abrun.schema.arguments import folded
@@ -12,12 +13,15 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _FLAG = re.compile(r"-[A-Za-z]")
 
 
-def words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(name))
 
 
 def is_respelling(given: str, listed: str) -> bool:
     """Only case and separators differ. But `-c` is not `-C`, `v1_2` not `v12`, and `users_id` not `user_sid`."""
+    if given == listed:
+        return True
     if folded(given) != folded(listed):
         return False
     if given[-1:] != listed[-1:] and (_FLAG.fullmatch(given) or _FLAG.fullmatch(listed)):

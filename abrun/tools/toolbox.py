@@ -26,11 +26,15 @@ class Entry:
 
     def __init__(self, spec: ToolSpec, policy: Policy, listed: Iterable[ToolSpec]) -> None:
         self.spec = spec
+        self.aliases = spec.aliases and {
+            wrong: right for wrong, right in spec.aliases.items() if wrong not in self.schema.keys
+        }
+        """The declared aliases, less any that is an argument in its own right."""
         self.reads = spec.effect in ("pure", "static", "read")
         self.screened = not policy.tools or policy.screens(spec.name)
         self.permitted = policy is _NO_POLICY or policy.permits(spec.name)
         self.rules = policy.rules_for(spec.name) if policy.rules else ()
-        self.holes = tuple(filter(None, (self._hole(rule, listed) for rule in self.rules)))
+        self.holes = [hole for rule in self.rules if (hole := self._hole(rule, listed))]
         """A sentence for each of its rules that names an argument which it lacks, and so can't be enforced."""
         sink = spec.effect == "destructive" or spec.egress
         self.barred_by_taint = sink and not policy.permits_tainted(spec.name)
@@ -38,11 +42,6 @@ class Entry:
     @cached_property
     def schema(self) -> Schema:
         return Schema.of(self.spec.parameters)
-
-    @cached_property
-    def aliases(self) -> dict[str, str]:
-        """The declared aliases, less any that is an argument in its own right."""
-        return {wrong: right for wrong, right in self.spec.aliases.items() if wrong not in self.schema.keys}
 
     def valid(self, text: str) -> dict[str, Any] | None:
         """The arguments, if they fit as they stand."""
@@ -73,15 +72,20 @@ class Entry:
         hint = nearest(rule.argument, sorted(self.schema.names)) if self.schema.names else "It has none."
         return f"A rule names '{rule.argument}', which is no argument of {name}. {hint}"
 
-    def complaint(self, text: str) -> str:
-        """What is wrong with arguments that are not valid."""
+    def diagnosis(self, text: str) -> tuple[str, object]:
+        """What is wrong with arguments that are not valid, and their value if they can be read."""
+        arguments = None
         try:
-            problem = explain(_read(text), self.schema)
+            arguments = _read(text)
+            problem = explain(arguments, self.schema)
         except JSONDecodeError as error:
             problem = f"not valid JSON ({error})"
         except Unreadable as error:
             problem = str(error)
-        return f"Invalid arguments for {self.spec.name}: {problem}. {expected(self.schema)}".rstrip()
+        return (
+            f"Invalid arguments for {self.spec.name}: {problem}. {expected(self.schema)}".rstrip(),
+            arguments,
+        )
 
 
 def _read(text: str) -> Any:
@@ -132,7 +136,7 @@ class Toolbox:
     def complaint(self, call: Call) -> str:
         """What a model is told about an invalid call, with or without a kernel."""
         if entry := self.entry(call.name):
-            return entry.complaint(call.arguments)
+            return entry.diagnosis(call.arguments)[0]
         return f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(self._specs) or 'none'}."
 
     def check_policy(self) -> None:
