@@ -1,9 +1,10 @@
 """A trial as a line of `trials.jsonl`, in which what its episodes share stands once.
 
 Turns are numbered through the line, from 0. A turn that is the same as an earlier one is that one's number, and a
-long result that an earlier step had too is the numbers of that turn and step.
+long result that an earlier step had too is the numbers of that turn and step. The line ends with a seal.
 """
 
+import hashlib
 from collections import defaultdict
 from typing import Any
 
@@ -36,7 +37,8 @@ def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
                 if first != (number, position):
                     result["content"] = first
     redacted = redact.json(data)
-    line = orjson.dumps(redacted, option=orjson.OPT_APPEND_NEWLINE)
+    unsealed = memoryview(orjson.dumps(redacted))[:-1]
+    line = b"".join((unsealed, _ending(unsealed), b"\n"))
     return line, record if redacted is data else decode(line)
 
 
@@ -55,6 +57,15 @@ def decode(line: bytes) -> TrialRecord:
                     number, place = result["content"]
                     result["content"] = turns[number]["steps"][place]["result"]["content"]
     return TRIAL_RECORD.validate_python(data)
+
+
+def is_intact(line: bytes) -> bool:
+    unsealed = memoryview(line)[: line.rfind(b',"seal":')]
+    return line[len(unsealed) :].rstrip() == _ending(unsealed)
+
+
+def _ending(unsealed: memoryview) -> bytes:
+    return b',"seal":"%s"}' % hashlib.sha256(unsealed).hexdigest()[:16].encode()
 
 
 def _lists_of_turns(data: dict[str, Any]) -> list[list[Any]]:

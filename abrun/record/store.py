@@ -113,6 +113,12 @@ class RunFolder:
                 return record
         raise UsageError(f"{self.path} has no finished trial '{trial_id}'.")
 
+    def edited_lines(self) -> list[int]:
+        """Of `trials.jsonl`. Format 1 has no seals."""
+        return (
+            [] if self._format1 else [number for number, line in self._lines() if not lines.is_intact(line)]
+        )
+
     def append(self, line: bytes) -> None:
         with (self.path / TRIALS).open("ab") as file:
             file.write(line)

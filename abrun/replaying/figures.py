@@ -12,7 +12,7 @@ from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.record import format1, spending
 from abrun.record.results import RunResult
-from abrun.record.store import REQUESTS, RunFolder, seal
+from abrun.record.store import REQUESTS, TRIALS, RunFolder, seal
 from abrun.record.trials import Condition, TrialSummary
 from abrun.replaying.differences import contrast
 from abrun.settings import NO_FAULT
@@ -34,6 +34,7 @@ def counted(folder: RunFolder, stored: RunResult, trials: Sequence[TrialSummary]
     spent = spending.read(folder.path / REQUESTS).figures(stored.experiment.reuse)
     result = with_figures(stored.model_copy(update=spent), folder, trials)
     result.differences = list(_edited(folder.stored(), result, trials))
+    result.differences += [f"Line {number} of {TRIALS} has been edited." for number in folder.edited_lines()]
     return result
 
 

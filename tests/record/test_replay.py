@@ -10,6 +10,7 @@ from support.runs import REFUNDS, edit, inject
 
 import abrun
 from abrun import UsageError
+from abrun.record import serializer
 
 
 @pytest.fixture
@@ -38,28 +39,61 @@ def test_concurrent_trials_of_one_prompt_keep_their_own_replies(provider, here):
         assert (replayed.differences, replayed.comparisons) == ([], live.comparisons)
 
 
-def test_stock_vcrpy_plays_a_cassette(provider, run):
-    file = run / "cassettes" / "trial-0001.json"
-    interactions = json.loads(file.read_text())["interactions"]
-    with vcr.use_cassette(
-        file, serializer="json", record_mode="none", match_on=["method", "uri", "body"]
-    ) as tape:
-        for entry in interactions:
-            request = entry["request"]
-            response = httpx.post(request["uri"], json=json.loads(request["body"]))
-            assert response.text == entry["response"]["body"]["string"]
+def test_vcrpy_plays_a_cassette_through_the_serializer(provider, here):
+    file = inject(**provider.keywords).path / "cassettes" / "trial-0001.json"
+    player = vcr.VCR(serializer="abrun", record_mode="none", match_on=["method", "uri", "body"])
+    player.register_serializer("abrun", serializer)
+    sent, provider.requests = provider.requests, []
+    with player.use_cassette(file) as tape:
+        replies = [httpx.post(f"{provider.url}/v1/chat/completions", json=body).json() for body in sent]
         assert tape.all_played
-    assert (len(interactions), provider.requests) == (9, [])
+    assert [reply["created"] for reply in replies] == list(range(1, 10))
+    assert provider.requests == []
 
 
-def test_requests_are_matched_on_what_they_say_not_on_their_bytes(run):
-    file = run / "cassettes" / "trial-0001.json"
-    cassette = json.loads(file.read_text())
-    for entry in cassette["interactions"]:
-        body = json.loads(entry["request"]["body"]) | {"stream": False}
-        entry["request"]["body"] = json.dumps(body, indent=3, sort_keys=True)
-    file.write_text(json.dumps(cassette, indent=4), newline="\r\n")
+def test_spacing_and_key_order_are_no_edit(run):
+    for file in (run / "cassettes" / "trial-0001.json", run / "result.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()), indent=4, sort_keys=True), newline="\r\n")
     assert abrun.replay(run).differences == []
+
+
+def test_a_changed_statistic_counts_an_old_run_again_and_breaks_nothing(run, monkeypatch):
+    from abrun.analysis import summary
+
+    before, family = abrun.replay(run), summary.family
+
+    def wider(*arguments):
+        contrasts = family(*arguments)
+        for contrast in contrasts:
+            contrast.turn_delta.low -= 1
+            contrast.verdict = "not_comparable"
+        return contrasts
+
+    monkeypatch.setattr(summary, "family", wider)
+    after = abrun.replay(run)
+    assert (after.differences, after.replayed) == ([], "record")
+    assert after.harms[0].turn_delta.low == before.harms[0].turn_delta.low - 1
+
+
+class DropsPolicy(abrun.Middleware):
+    def propose(self, call):
+        return () if call.name == "fetch_policy" else (call,)
+
+
+class AsksTwice(abrun.Middleware):
+    def propose(self, call):
+        return (call, call) if call.name == "get_user_details" else (call,)
+
+
+@pytest.mark.parametrize(
+    ("injector", "arm"),
+    [("alias", DropsPolicy), ("alias", AsksTwice), ("error", "retry"), ("late-write", "retry-all")],
+)
+def test_middleware_that_drops_doubles_or_repeats_a_call_replays(here, injector, arm):
+    live = inject(injector=injector, arms=["baseline", arm], controls=True)
+    assert abrun.replay(live.path).differences == []
+    again = abrun.replay(live.path, task="airline", code=[] if isinstance(arm, str) else [arm])
+    assert (again.differences, again.replayed) == ([], "code")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +103,7 @@ def test_requests_are_matched_on_what_they_say_not_on_their_bytes(run):
             "cassettes/trial-0002.json",
             "is booked",
             "is lost",
-            "trial-0002, alias, fak arm, turn 6: the model's text",
+            "trial-0002, none, fak arm, turn 6: the model's text",
         ),
         (
             "cassettes/trial-0001.json",
@@ -90,6 +124,8 @@ def test_requests_are_matched_on_what_they_say_not_on_their_bytes(run):
         ("result.json", '"source": "scripted"', '"source": "live"', "at source"),
         ("result.json", '"requests": 18', '"requests": 8', "at requests"),
         ("result.json", '"seed": 0', '"seed": 5', "The settings"),
+        ("result.json", '"verdict": "inconclusive"', '"verdict": "difference"', "verdict"),
+        ("trials.jsonl", "renamed", "restored", "of trials.jsonl has been edited"),
         (
             "result.json",
             '"endpoint": "http://127.0.0.1',
@@ -110,7 +146,7 @@ def test_an_edit_shows_where_it_first_diverged(run, file, old, new, expected):
 def test_a_turn_cut_from_the_record_is_found(run):
     first, second = (run / "trials.jsonl").read_text().splitlines()
     record = json.loads(first)
-    record["plays"][0]["episode"]["turns"].pop()
+    record["plays"][-1]["episode"]["turns"].pop()
     (run / "trials.jsonl").write_text(f"{json.dumps(record)}\n{second}\n")
     assert "the cassette does not" in abrun.replay(run).differences[0]
 
