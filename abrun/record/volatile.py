@@ -6,7 +6,7 @@ alike is decided with both in hand, by `compare`. Where in doubt they are not, a
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -48,11 +48,10 @@ def blank(text: str) -> tuple[str, list[str]]:
     return "\0".join((*kept, text[at:])), values
 
 
-def masked(text: str) -> str:
+def masked(text: str, steady: Container[str] = ()) -> str:
     """Equal for texts that differ only in what looks like a clock or a random id. For reports, not for matching."""
-    return substitute(
-        text, {value: "…" for value in blank(text)[1] if _IS_CLOCK(value) or _random(value, value)}
-    )
+    values = (v for v in blank(text)[1] if _IS_CLOCK(v) or (v not in steady and _random(v, v)))
+    return substitute(text, dict.fromkeys(values, "…"))
 
 
 def substitute(text: str, replacements: dict[str, str]) -> str:

@@ -1,8 +1,10 @@
 """A replay that runs the task or the program, the check, the injectors and the arms again: a regression test."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NoReturn
@@ -19,7 +21,7 @@ from abrun.record.admission import Demand, Recorded
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.trials import TrialRecord, TrialSummary
-from abrun.record.volatile import masked
+from abrun.record.volatile import blank, masked
 from abrun.replaying.bare import verify
 from abrun.replaying.differences import Fact, as_replay, contrast, first_unequal, reply_facts, where
 from abrun.tools.spec import ToolSpec
@@ -66,23 +68,32 @@ async def _again(
     again = {play.condition: play for play in played.record.plays}
     whole = replace(record, plays=[again.get(play.condition, play) for play in record.plays])
     changed = _changed_tool(stored.design.toolsets[record.toolset], played.tools)
+    plain = partial(masked, steady=_steady(record))
     found = [
         where(record, play) + difference
         for play in chosen
-        if (difference := _first_difference(play.episode, again[play.condition].episode))
+        if (difference := _first_difference(play.episode, again[play.condition].episode, plain))
     ]
     if changed and found:
         found = [f"{record.id}: the name, description or schema of {changed} is not as recorded."]
     return summarise(whole, stored), found
 
 
-def _first_difference(recorded: Episode, replayed: Episode) -> str | None:
+def _steady(record: TrialRecord) -> set[str]:
+    """An id that the tools gave in two episodes is not drawn afresh, so a change in it is a difference."""
+    results = ({step.result.content for step in play.episode.steps if step.result} for play in record.plays)
+    values = cache(blank)
+    episodes = Counter(value for texts in results for value in {v for text in texts for v in values(text)[1]})
+    return {value for value, times in episodes.items() if times > 1}
+
+
+def _first_difference(recorded: Episode, replayed: Episode, plain: Callable[[str], str]) -> str | None:
     unanswered = _NOT_RECORDED in replayed.error
     if unanswered and recorded.outcome == "context_full" and len(recorded.turns) == len(replayed.turns):
         replayed, unanswered = replace(replayed, outcome=recorded.outcome), False
     turns = len(replayed.turns)
     cut = replace(recorded, turns=recorded.turns[:turns]) if unanswered else recorded
-    unequal = first_unequal(_facts(cut, not unanswered), _facts(replayed, not unanswered), masked)
+    unequal = first_unequal(_facts(cut, not unanswered), _facts(replayed, not unanswered), plain)
     if unanswered and not unequal:  # What looks like a clock or an id may have been none.
         unequal = first_unequal(_last(cut), _last(replayed))
     if unequal:

@@ -17,7 +17,7 @@ from support.runs import REFUNDS, inject
 import abrun
 from abrun import Limits
 
-PER_TRIAL = 5
+PER_TRIAL = 6
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_a_reply_cut_at_the_models_own_limit_is_its_own_failure(provider, shop):
 
 def test_a_sensible_cap_wastes_nothing_and_keeps_the_concurrency(provider, shop):
     meter = Meter(provider, lambda message: 300, lambda number: 0.03)
-    result = inject(**shop, trials=32, concurrency=16, max_cost=2)
+    result = inject(**shop, trials=32, concurrency=16, max_cost=2.5)
     assert (result.state, len(provider.requests), meter.cut) == ("finished", 32 * PER_TRIAL, 0)
     assert provider.most_in_flight >= 12
     assert meter.bill > 1.2
@@ -101,7 +101,7 @@ def test_a_sensible_cap_wastes_nothing_and_keeps_the_concurrency(provider, shop)
 def test_most_of_a_cap_that_runs_out_went_on_whole_trials(provider, shop):
     Meter(provider, lambda message: 8000 if message["content"] else 30, lambda number: 0.005)
     result = inject(**shop, trials=40, max_cost=3)
-    assert result.trials_done >= 6  # Each has two answers, of $0.20.
+    assert result.trials_done >= 4  # Each has three answers, of $0.20.
 
 
 @pytest.mark.parametrize(
@@ -154,12 +154,12 @@ def test_on_a_quota_that_nobody_told_abrun_of_whole_trials_finish_first(provider
     quota = {"error": {"message": "Quota exceeded: GenerateRequestsPerDay."}}
     provider.latency = 0.01
     provider.intercept = lambda number, request: web.json_response(quota, status=429) if number > 20 else None
-    assert inject(**provider.keywords, trials=30).trials_done == 2
+    assert inject(**provider.keywords, trials=30).trials_done == 1
 
 
 def test_a_small_request_cap_goes_to_whole_trials_at_any_concurrency(provider, here):
     provider.latency = 0.005
-    assert inject(**provider.keywords, trials=30, concurrency=16, max_requests=40).trials_done == 4
+    assert inject(**provider.keywords, trials=30, concurrency=16, max_requests=45).trials_done == 4
 
 
 def test_a_run_widens_to_its_usual_concurrency(provider, shop):

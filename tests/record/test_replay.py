@@ -47,7 +47,7 @@ def test_vcrpy_plays_a_cassette_through_the_serializer(provider, here):
     with player.use_cassette(file) as tape:
         replies = [httpx.post(f"{provider.url}/v1/chat/completions", json=body).json() for body in sent]
         assert tape.all_played
-    assert [reply["created"] for reply in replies] == list(range(1, 10))
+    assert [reply["created"] for reply in replies] == list(range(1, 12))
     assert provider.requests == []
 
 
@@ -122,7 +122,7 @@ def test_middleware_that_drops_doubles_or_repeats_a_call_replays(here, injector,
             "retry_turns_per_error",
         ),
         ("result.json", '"source": "scripted"', '"source": "live"', "at source"),
-        ("result.json", '"requests": 18', '"requests": 8', "at requests"),
+        ("result.json", '"requests": 22', '"requests": 8', "at requests"),
         ("result.json", '"seed": 0', '"seed": 5', "The settings"),
         ("result.json", '"verdict": "inconclusive"', '"verdict": "difference"', "verdict"),
         ("trials.jsonl", "renamed", "restored", "of trials.jsonl has been edited"),

@@ -34,7 +34,7 @@ def run(provider, here):
 
 def test_the_same_run_again_is_free_and_stands_alone(provider, run):
     second = run("second", reuse="first")
-    assert (provider.requests, second.requests, second.spent_usd, second.reused.replies) == ([], 0, 0, 10)
+    assert (provider.requests, second.requests, second.spent_usd, second.reused.replies) == ([], 0, 0, 12)
     assert second.comparisons == abrun.replay("first").comparisons
     assert abs((datetime.now(UTC) - datetime.fromisoformat(second.reused.oldest)).total_seconds()) < 600
     shutil.rmtree("first")
@@ -51,23 +51,23 @@ def test_replies_keep_their_age_through_a_chain_of_runs(run, monkeypatch):
 def test_only_what_changed_is_paid_for(provider, run):
     edit("refunds.py", '"refunded"', '"refunded in full"')
     result = run("second", reuse="first", trials=3)
-    assert (len(provider.requests), result.reused.replies) == (2 + 2 + 5, 3 + 3)
+    assert (len(provider.requests), result.reused.replies) == (3 + 3 + 6, 3 + 3)
     assert abrun.replay("second").differences == []
 
 
 def test_a_task_that_has_moved_in_the_matrix_keeps_its_replies(run):
     Path("other.py").write_text(REFUNDS.replace("in full", "now"))
-    assert run("second", reuse="first", tasks=["other.py", "refunds.py"]).reused.replies == 10
+    assert run("second", reuse="first", tasks=["other.py", "refunds.py"]).reused.replies == 12
 
 
 @pytest.mark.parametrize("settings", [{"temperature": 0.3}, {"max_tokens": 999}, {"params": {"top_p": 0.5}}])
 def test_a_model_that_is_asked_differently_gets_no_old_reply(provider, run, settings):
-    assert (run("second", settings, reuse="first").reused.replies, len(provider.requests)) == (0, 10)
+    assert (run("second", settings, reuse="first").reused.replies, len(provider.requests)) == (0, 12)
 
 
 def test_an_edited_reply_is_not_reused(provider, run):
     edit("first/cassettes/trial-0001.json", "is booked", "is lost")
-    assert (run("second", reuse="first").reused.replies, len(provider.requests)) == (9, 1)
+    assert (run("second", reuse="first").reused.replies, len(provider.requests)) == (11, 1)
 
 
 def test_a_resume_goes_on_reusing_from_any_folder(provider, run, monkeypatch):
@@ -75,7 +75,7 @@ def test_a_resume_goes_on_reusing_from_any_folder(provider, run, monkeypatch):
     assert run("second", reuse="first", max_requests=1).exit_status == 3
     monkeypatch.chdir("first")
     result = abrun.resume("../second", limits=Limits(max_requests=99))
-    assert (len(provider.requests), result.reused.replies) == (4, 6)
+    assert (len(provider.requests), result.reused.replies) == (6, 6)
 
 
 @pytest.mark.parametrize("name", ["nowhere", "refunds.py", "second"])

@@ -55,10 +55,10 @@ def leaks(secret, result):
 def test_the_model_and_the_tools_get_a_secret_that_no_file_holds(provider, monkeypatch, variable, secret):
     monkeypatch.setenv(variable, secret if variable != "UNRELATED" else "")
     task, provider.script = vault(secret)
-    stopped = inject(**provider.keywords, task=task, trials=2, max_requests=7, out="run")
+    stopped = inject(**provider.keywords, task=task, trials=2, max_requests=9, out="run")
     assert not leaks(secret, stopped)
     result = abrun.resume("run", limits=Limits(max_requests=99), objects=[task])
-    assert (result.comparisons[0].both_completed, len(provider.requests)) == (2, 10)
+    assert (result.comparisons[0].both_completed, len(provider.requests)) == (2, 12)
     assert json.loads(provider.requests[1]["messages"][-1]["content"]) == {"code": secret}
     assert not leaks(secret, result)
     assert abrun.replay("run", task=task).differences == []

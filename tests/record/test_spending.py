@@ -38,7 +38,7 @@ def finishes(provider, trials, resent, **options):
     provider.intercept = None
     result = abrun.resume("run", **options)
     assert (result.state, result.comparisons[0].both_completed) == ("finished", trials)
-    assert len(provider.requests) == 9 * trials + resent
+    assert len(provider.requests) == 11 * trials + resent
     assert abrun.replay("run").differences == []
     return result
 
@@ -73,7 +73,7 @@ def test_a_full_disk_stops_the_run_and_costs_one_reply(provider):
     import resource
 
     def tiny_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
 
     process = start(provider, "--trials", "2", "--concurrency", "1", preexec_fn=tiny_files)
     output, _ = process.communicate()
@@ -95,9 +95,9 @@ def test_a_daily_quota_stops_at_once_and_resumes(provider):
         {"retryDelay": "1s"},
     ]
     quota = {"error": {"code": 429, "message": "Quota exceeded.", "details": details}}
-    provider.intercept = lambda number, request: web.json_response(quota, status=429) if number > 20 else None
+    provider.intercept = lambda number, request: web.json_response(quota, status=429) if number > 24 else None
     stopped = inject(**provider.keywords, trials=3, concurrency=1, out="run")
-    assert (stopped.exit_status, stopped.trials_done, len(provider.requests)) == (3, 2, 21)
+    assert (stopped.exit_status, stopped.trials_done, len(provider.requests)) == (3, 2, 25)
     assert "quota" in stopped.stop_reason
     finishes(provider, 3, resent=1)
 
@@ -107,7 +107,7 @@ def test_max_requests_caps_the_whole_run_under_concurrency(provider):
     assert inject(**provider.keywords, trials=20, concurrency=16, max_requests=50, out="run").exit_status == 3
     assert len(provider.requests) == 50
     assert (abrun.resume("run").exit_status, len(provider.requests)) == (3, 50)
-    finishes(provider, 20, resent=0, limits=Limits(max_requests=180))
+    finishes(provider, 20, resent=0, limits=Limits(max_requests=220))
 
 
 @pytest.mark.parametrize("cap", [0.0, 0.05, 0.3, 0.6])
@@ -117,7 +117,7 @@ def test_max_cost_caps_the_whole_run_under_concurrency(provider, cap):
     tokens = sum(100 + 50 * sum(m["role"] == "tool" for m in body["messages"]) for body in provider.requests)
     spent = (10 * tokens + 100 * 10 * len(provider.requests)) / 1e6
     assert result.exit_status == 3
-    assert cap - 0.06 <= spent <= cap
+    assert cap - 0.08 <= spent <= cap
     assert (result.spent_usd or 0) == pytest.approx(spent)
     finishes(provider, 20, resent=0, limits=Limits(max_cost=10))
 
@@ -159,11 +159,11 @@ def test_concurrency_backs_off_on_429(provider):
     provider.intercept = three_at_a_time
     result = inject(**provider.keywords, trials=32, concurrency=32)
     assert result.comparisons[0].both_completed == 32
-    assert 0 < len(refused) < 9 * 32 / 2
+    assert 0 < len(refused) < 11 * 32 / 2
 
 
 def test_a_failed_trial_does_not_end_the_run_and_resume_plays_it_again(provider):
-    provider.intercept = lambda number, request: web.Response(status=400, text="no") if number == 12 else None
+    provider.intercept = lambda number, request: web.Response(status=400, text="no") if number == 14 else None
     comparison = inject(**provider.keywords, trials=3, concurrency=1, out="run").comparisons[0]
     assert (comparison.void, comparison.pairs, comparison.cells.neither) == (1, 2, 0)
     assert abrun.replay("run").differences == []

@@ -19,7 +19,7 @@ from abrun.record.texts import replace_across_deltas
 
 pytestmark = pytest.mark.usefixtures("here")
 RANDOM = Random(0)
-STEADY_REQUESTS = 4 + 2
+STEADY_REQUESTS = 4 + 2 + 1
 A, B, C = (str(uuid.UUID(int=Random(seed).getrandbits(128))) for seed in "abc")
 
 
