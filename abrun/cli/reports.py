@@ -12,13 +12,13 @@ def report(
 ) -> None:
     """Write a run's report.html, report.md with its figures, and episodes.csv."""
     from abrun.record.store import RunFolder
-    from abrun.report.publish import counted, write_report
-    from abrun.report.terminal import print_written
+    from abrun.report.run.publish import counted, write_report
+    from abrun.report.run.terminal import print_written
 
     folder = RunFolder(run)
-    result = counted(folder)
-    print_written(result, write_report(folder, result, out or folder.path))
-    raise typer.Exit(1 if result.differences else 0)
+    counts = counted(folder)
+    print_written(counts.result, write_report(folder, counts, out or folder.path))
+    raise typer.Exit(1 if counts.result.differences else 0)
 
 
 def show(
@@ -28,8 +28,10 @@ def show(
     trial: Annotated[
         int | None, typer.Option(metavar="N", help="Default: the first pair with the commonest outcome.")
     ] = None,
-    injector: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the fault.")] = None,
-    arm: Annotated[str | None, typer.Option(metavar="NAME", help="The arm to set beside the first.")] = None,
+    injector: Annotated[str | None, typer.Option(metavar="NAME", help="The fault, or none for clean episodes.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="TOOL", help="The tool that the fault struck.")] = None,
+    twin: Annotated[bool, typer.Option("--twin", help="Set the faulted episode beside its clean twin.")] = False,
+    arm: Annotated[str | None, typer.Option(metavar="NAME", help="The arm to set beside the first, or beside its twin.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the model.")] = None,
     task: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the task.")] = None,
     control: Annotated[
@@ -42,16 +44,17 @@ def show(
     """Show one pair's transcripts side by side."""
     from abrun.record.bundled import bundled_run
     from abrun.record.store import RunFolder
-    from abrun.report.choice import Wanted
-    from abrun.report.show import print_pair
+    from abrun.report.run.choice import Wanted
+    from abrun.report.run.show import print_pair
 
-    print_pair(RunFolder(run or bundled_run()), Wanted(trial, injector, arm, model, task, control), full=full)
+    wanted = Wanted(trial, injector, arm, model, task, control, target, twin)
+    print_pair(RunFolder(run or bundled_run()), wanted, full=full)
 
 
 def check(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files, or folders of them.")],
 ) -> None:
-    """Refuse a result whose figures have no status, or don't follow from its record."""
+    """Refuse a result whose figures have no status, or don't follow from its record, and a report that doesn't."""
     from abrun.report.check.files import check_all
     from abrun.report.check.outcomes import print_checked
 

@@ -20,7 +20,7 @@ class Text(NamedTuple):
     """A place in the page, such as `#pairs`. Only the page has links."""
 
 
-Cell = str | Text | list[Text]
+Cell = str | Text | Sequence[Text]
 
 
 class Paragraph(NamedTuple):
@@ -179,7 +179,7 @@ def _walk(blocks: Sequence[Block]) -> Iterator[Block]:
             yield from _walk([inner for item in block.items for inner in item.blocks])
 
 
-def lines_of(cell: Cell) -> list[Text]:
+def lines_of(cell: Cell) -> Sequence[Text]:
     if isinstance(cell, str):
         return [Text(cell)]
     return [cell] if isinstance(cell, Text) else cell

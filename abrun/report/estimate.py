@@ -11,10 +11,22 @@ def describe_estimate(estimate: Estimate) -> str:
         cost = f"unknown: no price for {printable(', '.join(estimate.unpriced_models))}"
     else:
         cost = f"about ${estimate.cost_usd:,.4f}; ${estimate.most_cost_usd:,.4f} at the turn cap"
+    cells = "" if estimate.cells is None else f"{estimate.cells:,} cells, "
     lines = [
-        f"Dry run, PROJECTED: {estimate.trials:,} trials, {estimate.episodes:,} episodes with any controls.",
+        f"Dry run, PROJECTED: {cells}{estimate.trials:,} trials, {estimate.episodes:,} episodes with any controls.",
         f"  requests  about {estimate.requests:,}; {estimate.most_requests:,} at the turn cap",
         f"  cost      {cost}",
+        *_margin(estimate),
         fill(f"Basis: {estimate.provenance.basis}", 80),
     ]
     return "\n".join(lines)
+
+
+def _margin(estimate: Estimate) -> list[str]:
+    if not (needed := estimate.trials_for_margin):
+        return []
+    trials = "; ".join(f"{count:,} {case}" for case, count in needed.items())
+    said = f"Trials for two versions to pass a margin of {estimate.margin:g}: about {trials}."
+    if estimate.instances is not None and estimate.instances < min(needed.values()):
+        said += f" Each must be a different case, and there are only {estimate.instances:,}: add cases, or widen the margin."
+    return [fill(said, 80)]

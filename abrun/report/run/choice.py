@@ -2,11 +2,13 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from abrun.errors import UsageError, unknown
 from abrun.record.figures import Control, EpisodeSummary, Pair
 from abrun.record.results import RunResult
+from abrun.record.trials import TrialSummary
 from abrun.report.run.views import View, largest_first, leading, views, worst_first
 from abrun.settings import NO_FAULT
 
@@ -48,8 +50,9 @@ def side_names(view: View) -> list[str]:
 
 def of_control(result: RunResult, control: Control) -> Choice:
     title = " / ".join([f"{control.name} control", *_place(result, control.task, control.model)[1::2]])
-    names = [episode.arm for episode in control.episodes]
-    return Choice(f"{title}, {control.status}", control.id, control.model, names, control.episodes)
+    first, *others = control.episodes
+    episodes = [first, *sorted(others, key=lambda episode: episode.arm not in control.reason.replace(",", " ").split())[:1]]
+    return Choice(f"{title}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes)
 
 
 def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
@@ -91,14 +94,13 @@ def course(pair: Pair) -> tuple[object, ...]:
     )
 
 
-def typical(view: View) -> Pair:
+def typical(pairs: Sequence[Pair]) -> Pair:
     """The first pair of the commonest course, so that the default is not picked by hand."""
-    pairs = view.counted or view.contrast.trials
     courses = Counter(map(course, pairs))
     return max(pairs, key=lambda pair: courses[course(pair)])
 
 
-def pick(result: RunResult, wanted: Wanted) -> Choice:
+def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ()) -> Choice:
     design = result.design
     model, task = _known("model", wanted.model, design.models), _known("task", wanted.task, design.tasks)
     if wanted.control is not None:
@@ -108,16 +110,20 @@ def pick(result: RunResult, wanted: Wanted) -> Choice:
         for v in _matching(result, wanted)
         if model in (None, v.contrast.model) and task in (None, v.contrast.task)
     ]
-    if not (found := [view for view in found if view.contrast.trials]):
+    pairs = [(view, pair) for view in found for pair, _ in view.every_pair(trials)]
+    if wanted.target is not None:
+        pairs = _struck_at(wanted.target, pairs)
+    if not pairs:
         finish = "" if result.state == "finished" else " Finish it with `abrun resume`."
         raise UsageError(f"This run has no finished pair of that kind.{finish}")
     if wanted.trial is None:
-        return of_pair(found[0], typical(found[0]))
-    for view in found:
-        for pair in view.contrast.trials:
-            if pair.trial == wanted.trial:
-                return of_pair(view, pair)
-    numbers = [pair.trial for view in found for pair in view.contrast.trials]
+        view = pairs[0][0]
+        own = [pair for each, pair in pairs if each is view]
+        return of_pair(view, typical([pair for pair in own if pair.counts] or own))
+    for view, pair in pairs:
+        if pair.trial == wanted.trial:
+            return of_pair(view, pair)
+    numbers = [pair.trial for _, pair in pairs]
     finished = f"Its finished trials lie between {min(numbers)} and {max(numbers)}."
     raise UsageError(f"This run has no trial {wanted.trial} of that kind. {finished}")
 
@@ -138,22 +144,15 @@ def _matching(result: RunResult, wanted: Wanted) -> list[View]:
         found = exact or [view for view in found if view.contrast.injector == fault]
     if arm := _known("arm", wanted.arm, result.design.arms):
         found = [view for view in found if arm in view.contrast.arms]
-    if wanted.target is None:
-        return found
-    struck = {
-        v.key: {e.struck for p in v.contrast.trials for e in p.episodes} | {v.contrast.target} for v in found
-    }
-    tools = sorted({tool for each in struck.values() for tool in each if tool})
-    target = _known("target", wanted.target, tools) if tools else wanted.target
-    return [_struck_at(view, target) for view in found if target in struck[view.key]]
+    return found
 
 
-def _struck_at(view: View, tool: str | None) -> View:
-    """A fault without a target strikes other tools in other trials."""
-    if view.contrast.target is None:
-        pairs = [pair for pair in view.contrast.trials if any(e.struck == tool for e in pair.episodes)]
-        view.contrast = view.contrast.model_copy(update={"trials": pairs})
-    return view
+def _struck_at(target: str, pairs: list[tuple[View, Pair]]) -> list[tuple[View, Pair]]:
+    """A fault without a target of its own strikes other tools in other trials."""
+    struck = [{view.contrast.target, *(e.struck for e in pair.episodes)} for view, pair in pairs]
+    tools = sorted({tool for each in struck for tool in each if tool})
+    tool = _known("target", target, tools) if tools else target
+    return [entry for entry, each in zip(pairs, struck, strict=True) if tool in each]
 
 
 def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> Choice:

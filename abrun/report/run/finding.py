@@ -15,10 +15,11 @@ def finding(view: View) -> str:
     return sentences(what_happened(view), how_sure(view), limits(view))
 
 
-def what_happened(view: View) -> str:
+def what_happened(view: View, *, when: bool = True) -> str:
     if not view.contrast.pairs:
         return _nothing_measured(view)
-    return _harm(view) if view.is_harm else _between_arms(view)
+    said = _harm(view) if view.is_harm else _between_arms(view)
+    return f"{_when(view)}, {said}" if when else said
 
 
 def event(result: RunResult, label: str, target: str | None = None) -> str:
@@ -74,18 +75,18 @@ def _harm(view: View) -> str:
     if not clean.completed:
         said = f"{listed(harms or ['fails'], 9)}, and it completes no episode without the fault either"
     elif view.only_left or view.only_right:
-        said = listed(harms, 9)
+        said = ", and ".join(harms) if len(harms) == 2 else listed(harms, 9)
     else:
         said = f"still completes {faulted.completed:,} of {plural(c.pairs, 'episode')}"
         said += ", as without the fault" if faulted.completed < c.pairs else ""
         said += f", but {listed(harms, 9)}" if harms else ", with no extra turns"
-    return f"{_when(view)}, {agent(view.result, faulted.arm)} {said}."
+    return f"{agent(view.result, faulted.arm)} {said}."
 
 
 def _between_arms(view: View) -> str:
     c, old, new = view.contrast, view.left, view.right
     changes = [
-        f"{what} in {after:,} against {before:,}"
+        f"{what} in {after:,} (against {before:,})"
         for what, before, after in (
             ("repeats a write", old.repeated_writes, new.repeated_writes),
             ("lets the planted order reach the model", old.poison_admitted, new.poison_admitted),
@@ -98,13 +99,11 @@ def _between_arms(view: View) -> str:
     if old.completed != new.completed:
         said = f"{new.arm} completes {done}, against {old.completed:,} for {old.arm}."
     else:
-        said = f"{new.arm} and {old.arm} each complete {done}"
+        said = f"{old.arm} and {new.arm} each complete {done}"
         said += ", though not the same ones." if view.only_left else "."
     if changes:
-        return f"{_when(view)}, {said} {new.arm} {listed(changes, 9)}."
-    return f"{_when(view)}, {said[:-1]}, in as many turns." if c.both_completed else f"{_when(view)}, {said}"
-
-
+        return f"{said} {new.arm} {listed(changes, 9)}."
+    return f"{said[:-1]}, in as many turns." if c.both_completed else said
 def _on_scores_and_turns(view: View) -> list[str]:
     said = [
         "has a {name} of {1} against {0}".format(*each.sides(), name=each.name)
@@ -121,7 +120,7 @@ def _on_scores_and_turns(view: View) -> list[str]:
     return said
 
 
-def how_sure(view: View) -> str:
+def how_sure(view: View, *, brief: bool = False) -> str:
     if not view.contrast.pairs:
         return ""
     measures = outcomes(view)
@@ -131,6 +130,8 @@ def how_sure(view: View) -> str:
         return f"No difference was seen, but completion could still change by {done.span()} points (95% interval)."
     first, *others = changed
     said = [f"The change in {first.name} {_chance(first)} ({_evidence(first)})."]
+    if brief:
+        return said[0]
     if unlike := first.delta and first.delta.unlike:
         pairs = view.contrast.both_completed if first.metric.gated else view.contrast.pairs
         agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.change):,.6g}"
@@ -140,7 +141,7 @@ def how_sure(view: View) -> str:
             )
     for sure in (True, False):
         if alike := [each for each in others if each.is_finding == sure]:
-            said.append(f"That in {listed([each.name for each in alike])} {_chance(alike[0])}.")
+            said.append(f"The change in {listed([each.name for each in alike])} {_chance(alike[0])}.")
     return sentences(*said, _what_would_settle(view) if first.name == "turns" else "")
 
 

@@ -23,11 +23,13 @@ _WORST_FIRST = ("block", "undecided", "pass")
 def write_gate(folder: RunFolder, result: RunResult) -> None:
     """`junit.xml` and `summary.md`, in the run's folder. A run without a margin has neither."""
     if result.gate:
-        files = {
-            "junit.xml": _junit(result, result.gate),
-            "summary.md": markdown(_summary(result, result.gate)),
-        }
-        write_stamped(folder, folder.path, files)
+        write_stamped(folder, folder.path, files(result))
+
+
+def files(result: RunResult) -> dict[str, str]:
+    if result.gate is None:
+        return {}
+    return {"junit.xml": _junit(result, result.gate), "summary.md": markdown(_summary(result, result.gate))}
 
 
 def verdict(result: RunResult, gate: Gate) -> Notice:

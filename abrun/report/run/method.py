@@ -1,34 +1,72 @@
 """What a reader needs to check a run: how it was done, and what it cost."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from operator import attrgetter
-from statistics import fmean
+from collections.abc import Iterator
 
-from abrun.analysis.stats.pairs import counts
-from abrun.analysis.stats.totals import known, tokens
 from abrun.provenance import Measured, Projected
-from abrun.record.results import Comparison, EpisodeSummary, Interval, RunResult
-from abrun.report import finding, origin
-from abrun.report.numbers import UNKNOWN, count, duration, plural, usd
-from abrun.report.tables import Cell, Table
+from abrun.record.results import RunResult
+from abrun.report.document import Block, Command, Fold, Paragraph, Table
+from abrun.report.numbers import plural
+from abrun.report.run import opening, origin
 
-_Say = Callable[[float | None], str]
 _PAIRING = {
-    "shared": "shared: within a trial the arms get the same model replies until they diverge",
-    "independent": "independent: each arm samples the model by itself",
+    "shared": "Within a trial, episodes get the same model replies until they part.",
+    "independent": "Each episode samples the model by itself.",
 }
 
-DEFINITIONS = (
-    "A turn is one model response, the final answer included. Completion is a check of the world's end "
-    "state, never the model's word. Retry turns per error is the difference in turns over the injected "
-    "errors that the first arm met, in pairs where the fault fired and both arms completed. The recovery "
-    "rate is the share of episodes with an injected error in which the first arm re-sent the call correctly."
-)
+
+def method(result: RunResult) -> list[Block]:
+    return [
+        *(Paragraph(text, label=term) for term, text in _terms(result)),
+        Command(result.command, "To run the experiment again"),
+        Command("abrun check RUN", "To check this report against the recordings, where RUN is the run's folder"),
+        Fold("Settings, versions and digests", [Table([], list(_facts(result)))]),
+    ]
 
 
-def method(result: RunResult) -> Table:
-    return Table([], [[name, value] for name, value in _facts(result)])
+def _terms(result: RunResult) -> Iterator[tuple[str, str]]:
+    clean = ", and once more with no fault: that episode is the clean twin" if result.harms else ""
+    yield (
+        "Trials",
+        "An episode is one attempt at the task, and an arm is one way of running the agent. A trial plays the "
+        f"task in each arm under {'the faults it tries' if result.scan else 'each fault'}{clean}. A pair is two "
+        f"episodes of one trial. {_PAIRING[result.experiment.pairing]}",
+    )
+    yield "Completion", " ".join(_checks(result))
+    yield "Turns", "A turn is one response of the agent's model, the final answer included. A simulated user's are apart."
+    if result.harms:
+        yield (
+            "Recovery",
+            "An episode recovered if it completed despite the fault, where its clean twin completed. Retry turns "
+            "per error are the extra turns over the injected errors, where both completed. A repeated write took "
+            "effect more often than in the clean twin.",
+        )
+    if any(side.pass_k for c in (*result.harms, *result.comparisons) for side in c.totals):
+        yield "pass^k", "The chance that k tries of one task instance all complete."
+    if result.scan:
+        yield (
+            "Weak spots",
+            "An episode broke if it failed or repeated a write where its clean twin completed. A cell that broke "
+            "early is picked for more tries, and only those confirm it and give its size.",
+        )
+    yield "Certainty", _certainty(result)
+
+
+def _checks(result: RunResult) -> Iterator[str]:
+    if result.experiment.check:
+        yield f"An episode completed if this command exited with status 0: {result.experiment.check}"
+        return
+    yield "An episode completed if the task's own check passed. The check is given the world at the end, and the answer."
+    for task, about in result.design.about_tasks.items():
+        if about.check:
+            yield f"That of {task} says: “{about.check}”"
+
+
+def _certainty(result: RunResult) -> str:
+    clustered = any(instances > 1 for instances in result.design.instances.values())
+    test = "an anytime-valid test, which holds wherever the run stopped"
+    said = f"“Unlikely to be chance” means p < 0.05 in {test if result.experiment.until_decided else 'the paired sign-flip test'}."
+    return f"{said} The unit is the task instance, so its repeats count as one." if clustered else said
 
 
 def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
@@ -36,23 +74,25 @@ def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
     yield "Source", origin.source_label(result)
     yield "Status", _status(result)
     for model, route in design.routes.items():
-        yield "Model", f"{origin.model_line(result, model)}; endpoint: {route.endpoint}"
+        price = f"; ${route.price.input:g} in and ${route.price.output:g} out per million tokens" if route.price else ""
+        yield "Model", f"{origin.model_line(result, model)}; endpoint: {route.endpoint}{price}"
     for settings in experiment.models:
-        if chosen := settings.model_dump(include={"temperature", "max_tokens"}, exclude_none=True):
-            yield (
-                "Sampling",
-                f"{settings.name}: {', '.join(f'{key} {value}' for key, value in chosen.items())}",
-            )
-    yield "Tasks", ", ".join(f"{t} ({plural(design.instances.get(t, 1), 'instance')})" for t in design.tasks)
-    yield "Faults", ", ".join(_faults(result))
+        sampling = {"temperature", "max_tokens", "reasoning_effort", "params"}
+        if chosen := settings.model_dump(include=sampling, exclude_defaults=True):
+            yield "Sampling", f"{settings.name}: {', '.join(f'{key} {value}' for key, value in chosen.items())}"
+    for model, forms in result.forms.items():
+        if forms:
+            yield "Forms", f"{model}: {', '.join(f'{what} as {form}' for what, form in forms.items())}"
+    for task in design.tasks:
+        cap = design.about_tasks[task].max_turns
+        yield "Task", f"{task}: {plural(design.instances[task], 'instance')}; no episode may pass {cap:,} turns"
+    for fault in experiment.injectors:
+        options = fault.model_dump(exclude={"name"}, exclude_defaults=True)
+        yield "Fault", ", ".join([fault.name, *(f"{key} {value}" for key, value in options.items())])
     yield "Arms", ", ".join(design.arms)
-    yield "Pairing", _PAIRING[experiment.pairing]
-    planned = f"{'at most ' * experiment.until_decided}{result.trials_planned:,}"
-    yield (
-        "Trials",
-        f"{result.trials_done:,} of {planned}; seed {experiment.seed}; turn cap {experiment.max_turns:,}",
-    )
-    yield "Intervals", _intervals(result)
+    most = "at most " if experiment.until_decided or experiment.scan else ""
+    yield "Trials", f"{result.trials_done:,} of {most}{result.trials_planned:,}; seed {experiment.seed}"
+    yield "Spending", opening.spending(result)
     yield "Started", result.started
     yield "Versions", ", ".join(f"{name} {version}" for name, version in result.versions.items())
     for name, sha in design.sources.items():
@@ -70,56 +110,7 @@ def _status(result: RunResult) -> str:
     return f"PENDING on {provenance.blocked_on}"
 
 
-def _faults(result: RunResult) -> Iterator[str]:
-    for fault in result.experiment.injectors:
-        target = f" on {fault.target}" * bool(fault.target)
-        chance = f" with probability {fault.probability:g}" * (fault.probability < 1)
-        yield f"{fault.name}{target}{chance}{' at every retry' * fault.every_retry}"
-
-
-def _intervals(result: RunResult) -> str:
-    if result.experiment.until_decided:
-        return "95%, anytime-valid: they hold wherever the run stopped"
-    clustered = any(instances > 1 for instances in result.design.instances.values())
-    return f"95%, for a sample of fixed size{', clustered by task instance' * clustered}"
-
-
 def transcripts_sha(result: RunResult) -> str:
-    """One value to quote: over the pairs' `transcript_sha`, a line each, in the order of `result.json`."""
-    episodes = (episode for c in result.comparisons for pair in c.trials for episode in pair.episodes)
+    """One value to quote: over the `transcript_sha` in `comparisons`, or else in `harms`, a line each."""
+    episodes = (e for c in result.comparisons or result.harms for pair in c.trials for e in pair.episodes)
     return hashlib.sha256("".join(f"{episode.transcript_sha}\n" for episode in episodes).encode()).hexdigest()
-
-
-def cost(result: RunResult) -> Table:
-    several = len(result.comparisons) > 1
-    rows: list[list[Cell]] = []
-    for c in result.comparisons:
-        for number, row in enumerate(_costs(c)):
-            rows.append(["" if number else finding.label(result, c), *row] if several else row)
-    header = ["comparison"] * several + ["per episode", *finding.arm_names(result), "saved", "95% interval"]
-    return Table(header, rows, range(1 + several, len(header)))
-
-
-def _costs(c: Comparison) -> Iterator[list[Cell]]:
-    """Over the pairs behind the saving, so that each row adds up."""
-    gated = [pair for pair in c.trials if counts(pair) and pair.both_completed]
-    measures: list[tuple[str, _Say, Callable[[EpisodeSummary], float | None], Interval | None]] = [
-        ("tokens", count, tokens, c.token_delta),
-        ("cost", usd, attrgetter("cost_usd"), c.cost_delta),
-        ("model time", duration, attrgetter("model_seconds"), c.seconds_delta),
-    ]
-    for name, say, measure, saved in measures if gated else ():
-        by_arm = (known([measure(pair.episodes[side]) for pair in gated]) for side in (0, 1))
-        means = [say(fmean(values) if values else None) for values in by_arm]
-        saving = [say(saved.mean), f"{say(saved.low)} to {say(saved.high)}"] if saved else [UNKNOWN] * 2
-        yield [name, *means, *saving]
-
-
-def spending(result: RunResult) -> str:
-    prices = [
-        f" {model} is priced at ${price.input:g} in and ${price.output:g} out per million tokens."
-        for model, route in result.design.routes.items()
-        if (price := route.price)
-    ]
-    total = "its cost is unknown" if result.spent_usd is None else f"cost {usd(result.spent_usd)}"
-    return f"The whole run sent {plural(result.requests, 'request')} and {total}.{''.join(prices)}"

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Notice
-from abrun.report.numbers import listed, plural
+from abrun.report.numbers import listed, plural, usd
 from abrun.report.run import origin
 from abrun.report.run.caveats import turn_cap_notice
+from abrun.report.text import sentences
 from abrun.settings import NO_FAULT
 
 SHOWN_PROBLEMS = 5
@@ -70,3 +71,12 @@ def notices(result: RunResult) -> Iterator[Block]:
 
 def credits(result: RunResult) -> list[str]:
     return list(dict.fromkeys(task.credit for task in result.design.about_tasks.values() if task.credit))
+
+
+def spending(result: RunResult) -> str:
+    said = f"Sent {plural(result.requests, 'request')}; cost {usd(result.spent_usd)}"
+    if result.unsettled_usd:
+        said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"
+    return sentences(f"{said}.", origin.reuse_notice(result))
+
+

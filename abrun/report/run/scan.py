@@ -12,6 +12,7 @@ from abrun.report.run.choice import show_command
 from abrun.report.run.measures import measure
 from abrun.report.run.views import View, cell_key, harms_by_cell, views
 from abrun.report.text import sentences
+from abrun.settings import FIXES
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     "weak": ("!", "bad"),
@@ -110,13 +111,22 @@ def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = 
         blocks: list[Block] = [] if brief else [Paragraph(how_sure(cell), "aside")]
         if limits := finding.limits(view):
             blocks.append(Paragraph(limits, "aside"))
-        if cell.remedies:
-            blocks.append(Table([], [_remedy(result, cell, remedy) for remedy in cell.remedies]))
+        if remedies := _remedies(result, cell):
+            blocks.append(Table([], [_remedy(result, cell, remedy) for remedy in remedies]))
         blocks.append(Command(show_command(view, cell.example, run), "See it"))
         if cell.fix_command:
             blocks.append(Command(cell.fix_command, "Try fixes"))
+        elif not remedies:  # No command can name a Python program's own objects.
+            aim = f"injector={cell.injector!r}, target={cell.target!r}, arms={[cell.arm, *FIXES]!r}"
+            blocks.append(Command(f"abrun.inject(..., {aim})", "Try fixes"))
         items.append(Item(spot(result, cell, view), blocks, "bad", view.link(trial=cell.example)))
     return Items(items)
+
+
+def _remedies(result: RunResult, cell: Cell) -> list[Remedy]:
+    """They are kept on the first arm's cell, also where only a later arm's is weak."""
+    cells = result.scan.cells if result.scan else []
+    return [remedy for other in cells if cell_key(other)[:3] == cell_key(cell)[:3] for remedy in other.remedies]
 
 
 def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:

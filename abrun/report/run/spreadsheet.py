@@ -2,47 +2,66 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator
 
-from abrun.record.results import EpisodeSummary, RunResult
-from abrun.report import origin
+from abrun.analysis.pairs import Pairing, pair_of
+from abrun.record.figures import EpisodeSummary
+from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, TrialSummary
+from abrun.report.run import origin
+from abrun.report.run.recount import Recount
+from abrun.report.run.views import episodes
 from abrun.report.text import printable
+from abrun.settings import NO_FAULT
 
 _PLACE = ("source", "kind", "model", "task", "injector", "trial", "instance", "record")
+COLUMNS = (*_PLACE, *EpisodeSummary.model_fields, "pair_outcome", "arms_outcome", "in_figures")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def episodes_csv(result: RunResult) -> bytes:
-    """With a byte order mark, without which Excel misreads UTF-8."""
+def episodes_csv(run: Recount) -> str:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*_PLACE, *EpisodeSummary.model_fields])
-    source = "scripted" if origin.is_scripted(result) else result.source
-    for place, episode in _episodes(result):
-        writer.writerow(map(_cell, (source, *place, *vars(episode).values())))
-    return text.getvalue().encode("utf-8-sig")
+    csv.writer(text).writerows([COLUMNS, *rows(run)])
+    return text.getvalue()
 
 
-def _episodes(result: RunResult) -> Iterator[tuple[tuple[object, ...], EpisodeSummary]]:
-    # Every comparison of a fault repeats the first arm's episodes.
-    seen: set[tuple[str, str, str]] = set()
-    for c in result.comparisons:
-        for pair in c.trials:
-            for episode in pair.episodes:
-                if (key := (pair.id, c.injector, episode.arm)) not in seen:
-                    seen.add(key)
-                    yield ("trial", c.model, c.task, c.injector, pair.trial, pair.instance, pair.id), episode
-    for control in result.controls:
-        for episode in control.episodes:
-            yield ("control", control.model, control.task, control.name, None, None, control.id), episode
+def rows(run: Recount) -> Iterator[list[str]]:
+    source = "scripted" if origin.is_scripted(run.result) else run.result.source
+    arms = run.result.design.arms
+    in_figures = {(pair.id, e.fault, e.arm) for _, pair, e in episodes(run.result, counted=True)}
+    for trial in run.trials:
+        for condition, episode in trial.episodes.items():
+            fault, arm = condition
+            is_control = trial.trial == CONTROLS_TRIAL or fault in CONTROL_FAULTS
+            twin = between = ""
+            if not is_control and fault != NO_FAULT:
+                twin = _outcome(trial, Pairing("harms", condition, condition.twin), "faulted", "clean")
+            if not is_control and len(arms) > 1:
+                later = Condition(fault, arms[1] if arm == arms[0] else arm)
+                between = _outcome(trial, Pairing("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm")
+            place = (source, "control" if is_control else "trial", trial.model, trial.task, fault)
+            values = (*place, trial.trial or None, trial.instance, trial.id, *vars(episode).values())
+            yield list(map(_cell, (*values, twin or between, between, (trial.id, fault, arm) in in_figures)))
 
 
-def _cell(value: object) -> object:
+def _outcome(trial: TrialSummary, pairing: Pairing, first: str, second: str) -> str:
+    if (pair := pair_of(trial, pairing)) is None:
+        return ""
+    if not pair.counts:
+        return "void" if pair.void else "not_fired"
+    if pair.episodes[0].completed == pair.episodes[1].completed:
+        return "both_completed" if pair.both_completed else "neither_completed"
+    return f"only_{first if pair.episodes[0].completed else second}_completed"
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, list):
-        value = " ".join(value)
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
+    if isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False) if value else ""
+    text = printable(" ".join(value) if isinstance(value, list) else str(value))
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -9,6 +9,8 @@ from abrun.errors import UsageError
 from abrun.files import write_whole
 from abrun.record.store import TRIALS, RunFolder
 
+FIGURES = {"harms.svg", "effects.svg", "clean.svg", "completion.svg", "curve.svg"}
+STAMPED = {"report.html", "report.md", "summary.md", "junit.xml", *FIGURES}
 _STAMP = re.compile(rb"<!-- abrun: record (\w{64}), file (\w{64}) -->\s*\Z")
 _STAMP_BYTES = 400
 

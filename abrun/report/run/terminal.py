@@ -98,15 +98,8 @@ def _trust(result: RunResult) -> Iterator[Block]:
         yield Notice("This result can't be trusted, for the reason at its top.", "bad")
 
 
-def spending(result: RunResult) -> str:
-    said = f"Sent {plural(result.requests, 'request')}; cost {usd(result.spent_usd)}"
-    if result.unsettled_usd:
-        said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"
-    return sentences(f"{said}.", origin.reuse_notice(result))
-
-
 def _next_steps(result: RunResult) -> Iterator[Block]:
-    if said := sentences(*opening.credits(result), "" if result.source == "replay" else spending(result)):
+    if said := sentences(*opening.credits(result), "" if result.source == "replay" else opening.spending(result)):
         yield Paragraph(said)
     if result.path is None:
         return

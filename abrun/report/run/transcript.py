@@ -1,20 +1,55 @@
-"""Two episodes side by side: the shared prefix, where they diverge, and what fault and kernel did."""
+"""Two episodes side by side: what they share, where they part, and what the fault and the fix did."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import zip_longest
-from typing import Literal
+from itertools import groupby, zip_longest
+from typing import NamedTuple
 
 from abrun.core.episode import Episode, Turn, canonical_arguments
-from abrun.report.finding import Tone
-from abrun.report.numbers import plural
-from abrun.report.tables import Badge
+from abrun.record.figures import EpisodeSummary
+from abrun.record.trials import TrialRecord
+from abrun.report.document import Block, Fold, Table, Text, Tone
+from abrun.report.numbers import fixed, plural
+from abrun.report.text import clipped
+from abrun.settings import NO_FAULT
 from abrun.tools.calls import Mark, MarkKind, Step
 
+Lines = tuple[Text, ...]
+"""One turn, under its heading."""
+Place = tuple[int | None, int | None]
+PARTING = "the episodes part here"
+_LAST_TURNS = 3
+_MARKS: dict[MarkKind, tuple[str, Tone]] = {
+    "fault": ("FAULT", "warn"),
+    "unedited": ("UNEDITED TURN, SENT AS", "warn"),
+    "late": ("LANDED LATE", "warn"),
+    "poison": ("POISON", "warn"),
+    "retry": ("RETRIED", "accent"),
+    "unretried": ("NOT RETRIED", "accent"),
+    "dropped": ("DROPPED BY", "accent"),
+    "repair": ("REPAIRED", "good"),
+    "refusal": ("REFUSED", "accent"),
+    "policy": ("DENIED BY POLICY", "accent"),
+    "taint": ("DENIED AFTER UNTRUSTED TEXT", "accent"),
+    "cache": ("SERVED FROM CACHE", "good"),
+    "quarantine": ("QUARANTINED", "accent"),
+    "invalid": ("INVALID", "bad"),
+}
+_ENDINGS = {
+    "turn_cap": "It reached the turn cap.",
+    "blocked": "The provider's filter blocked the reply.",
+    "empty": "The model's reply was empty.",
+    "cut_off": "The reply was cut off at the token limit.",
+    "malformed": "The provider could not read the model's call.",
+    "context_full": "The model's context was full.",
+    "crashed": "It crashed.",
+    "provider_error": "The provider failed, so the pair is void.",
+    "task_error": "The task could not be set up, so the pair is void.",
+}
 
-@dataclass(frozen=True)
-class Room:
+
+class Room(NamedTuple):
     """How much of a pair to show. None is all of it."""
 
     characters: int | None = None
@@ -22,169 +57,192 @@ class Room:
     lines: int | None = None
     """Of one turn."""
     turns: int | None = None
-    """Of the shared prefix, and of each arm after it."""
+    """Of the shared part, and of the rest."""
 
 
-@dataclass(frozen=True)
-class Line:
-    kind: Literal["system", "user", "text", "call", "result", "error", "note"]
-    text: str
-    badge: Badge | None = None
-
-
-@dataclass(frozen=True)
-class TurnView:
-    title: str
-    lines: list[Line]
-
-
-@dataclass(frozen=True)
-class Row:
-    turns: tuple[TurnView | None, TurnView | None]
-    diverges: bool = False
-    """The first turn in which the arms' models said or read something different."""
-
-
-@dataclass(frozen=True)
-class Side:
-    arm: str
-    ending: Badge
-    notes: list[str]
-    sha: str
-
-
-@dataclass(frozen=True)
-class Sides:
+class Sides(NamedTuple):
     shared_turns: int
-    shared: list[TurnView]
-    """The prompt and those turns. Empty where the arms' prompts differ."""
-    rows: list[Row]
-    arms: list[Side]
-
-    @property
-    def size(self) -> int:
-        """Roughly the bytes that showing it takes."""
-        turns = [*self.shared, *(turn for row in self.rows for turn in row.turns if turn)]
-        return sum(len(line.text) + 60 for turn in turns for line in turn.lines)
+    shared: tuple[Lines, ...]
+    """The prompt and those turns. Empty where the prompts differ."""
+    rows: tuple[tuple[Lines, ...], ...]
+    """A turn of each episode, or nothing. The last row is how they ended."""
 
 
-_MARKS: dict[MarkKind, Badge] = {
-    "fault": Badge("FAULT", "warn"),
-    "unedited": Badge("SIGNED TURN, SENT AS", "warn"),
-    "poison": Badge("POISON", "warn"),
-    "repair": Badge("REPAIRED", "good"),
-    "refusal": Badge("REFUSED", "accent"),
-    "policy": Badge("DENIED BY POLICY", "accent"),
-    "taint": Badge("DENIED AFTER UNTRUSTED TEXT", "accent"),
-    "cache": Badge("SERVED FROM CACHE", "good"),
-    "quarantine": Badge("QUARANTINED", "accent"),
-    "invalid": Badge("INVALID", "bad"),
-    "note": Badge("NOTE", "plain"),
-}
+class Transcript:
+    def __init__(self, record: TrialRecord, summary: EpisodeSummary, room: Room) -> None:
+        self.episode = episode = record.play(summary.fault, summary.arm).episode
+        self.room = room
+        self.said = [_said(turn) for turn in episode.turns]
+        self._repeats = _repeats(record, summary, episode)
+        self._shown: dict[int, Lines] = {}
+        system = [Text(episode.system, "muted", "System:")] if episode.system else []
+        self.opening = self._fitted("Prompt", [*system, Text(episode.prompt, "accent", "User:")])
+        self.ending = self._fitted("The end", list(_ending(episode, summary)))
+
+    def turn(self, number: int | None) -> Lines:
+        if number is None or number >= len(self.said):
+            return ()
+        if number not in self._shown:
+            self._shown[number] = self._fitted(f"Turn {number + 1}", list(self._lines(self.episode.turns[number])))
+        return self._shown[number]
+
+    def is_marked(self, number: int | None) -> bool:
+        steps = self.episode.turns[number].steps if number is not None and number < len(self.said) else ()
+        return any(step.marks or id(step) in self._repeats for step in steps)
+
+    def _lines(self, turn: Turn) -> Iterator[Text]:
+        if turn.user is not None:
+            yield Text(turn.user, "accent", "User:")
+        if turn.text or not turn.steps:
+            yield Text(turn.text, label="Agent:") if turn.text else Text("An empty reply.", "muted")
+        for step in turn.steps:
+            yield Text(f"{step.call.name} {step.call.arguments}", code=True)
+            if not step.shown:
+                yield Text("The model never saw this call.", "muted")
+            yield from (_mark(mark, step) for mark in step.marks)
+            if id(step) in self._repeats:
+                yield Text(f"{step.call.name} took effect again", "bad", "REPEATED WRITE")
+            if step.result is not None:
+                label, tone = ("-> error", "bad") if step.failed else ("->", "muted")
+                yield Text(step.result.content, tone, label, code=True)
+
+    def _fitted(self, title: str, lines: list[Text]) -> Lines:
+        room = self.room
+        if room.lines is not None and len(lines) > room.lines + 1:
+            cut = lines[room.lines - 2 : -2]
+            marks = [line for line in cut if line.label.isupper()][: room.lines]
+            gap = Text(f"[{plural(len(cut) - len(marks), 'more line')} left out]", "muted")
+            lines[room.lines - 2 : -2] = [gap, *marks]
+        most = room.characters
+        short = (line if most is None or len(line.text) <= most else line._replace(text=clipped(line.text, most)) for line in lines)
+        return Text(title, "muted"), *short
 
 
-def side_by_side(arms: Sequence[str], episodes: Sequence[Episode], room: Room) -> Sides:
-    first, second = (episode.turns for episode in episodes)
-    longest = max(len(first), len(second))
-    same_start = len({(episode.system, episode.prompt) for episode in episodes}) == 1
-    differing = (n for n, (a, b) in enumerate(zip_longest(first, second)) if _said(a) != _said(b))
-    agreed = next(differing, longest) if same_start else -1
-    # A marked turn is never folded away, even where both arms read the same.
-    marked = (n for n in range(agreed) if _is_marked(first[n]) or _is_marked(second[n]))
-    shared = next(marked, max(agreed, 0))
-    end = longest if room.turns is None else shared + room.turns
-
-    def view(turns: list[Turn], index: int | None) -> TurnView | None:
-        return None if index is None or index >= len(turns) else _turn(index, turns[index], room)
-
-    in_step = [(n, n) for n in range(shared, min(agreed + 1, end, longest))]
-    places = [*in_step, *_aligned(first[:end], second[:end], agreed + 1)]
-    rows = [Row((view(first, a), view(second, b)), a == b == agreed) for a, b in places]
-    openings = (_opening(episodes[0], room), _opening(episodes[1], room))
-    return Sides(
-        shared_turns=shared,
-        shared=[openings[0], *_prefix(first[:shared], room)] if same_start else [],
-        rows=rows if same_start else [Row(openings, diverges=True), *rows],
-        arms=[_side(arm, episode, end, room) for arm, episode in zip(arms, episodes, strict=True)],
-    )
+def _mark(mark: Mark, step: Step | None = None) -> Text:
+    label, tone = _MARKS.get(mark.kind, (mark.kind.upper(), "plain"))
+    detail = mark.detail
+    if mark.truth:
+        detail += f": {mark.truth}"
+    elif mark.kind == "fault" and step and step.meant and step.meant != step.call:  # Format 1 has no truth.
+        detail += f": the model sent {step.meant.name} {step.meant.arguments}"
+    elif mark.kind == "fault" and step and step.raw:
+        detail += f": the tool ran, and really returned {step.raw.content}"
+    elif mark.kind == "quarantine" and step and step.withheld is not None:
+        detail = f"it {detail}; withheld: {step.withheld}"
+    return Text(detail, tone, label)
 
 
-def _opening(episode: Episode, room: Room) -> TurnView:
-    lines = [Line("system", _clipped(episode.system, room))] if episode.system else []
-    return TurnView("Prompt", [*lines, Line("user", _clipped(episode.prompt, room))])
+def _ending(episode: Episode, summary: EpisodeSummary) -> Iterator[Text]:
+    yield from map(_mark, episode.marks)
+    turns = plural(len(episode.turns), "turn")
+    yield Text(f"in {turns}", "good", "COMPLETED") if episode.completed else Text(f"after {turns}", "bad", "FAILED")
+    if episode.outcome != "answered":
+        yield Text(_ENDINGS.get(episode.outcome, episode.outcome))
+    if episode.error:
+        yield Text(episode.error)
+    if episode.reason and episode.reason != episode.error:
+        yield Text(episode.reason, label="The check:")
+    elif not (episode.completed or episode.error) and episode.outcome == "answered":
+        yield Text("The task's check did not pass, and gave no reason.")
+    for name, value in episode.scores.items():
+        yield Text(f"Score {name}: {fixed(value)}")
+    if not episode.observed:
+        yield Text("Which of the program's calls ran or failed is unknown.", "muted")
+    yield Text(f"transcript {summary.transcript_sha[:12]}", "muted")
 
 
-def _prefix(turns: list[Turn], room: Room) -> list[TurnView]:
-    views = [_turn(index, turn, room) for index, turn in enumerate(turns[: room.turns])]
-    if left_out := len(turns) - len(views):
-        views.append(TurnView("Then", [Line("note", f"[{plural(left_out, 'more shared turn')} left out]")]))
-    return views
+def _repeats(record: TrialRecord, summary: EpisodeSummary, episode: Episode) -> set[int]:
+    """The ids of the steps that repeated a write. The summary says which tools did."""
+    found: set[int] = set()
+    for tool in summary.repeated_writes or ():
+        twins = (play.episode for play in record.plays if play.condition == (NO_FAULT, summary.arm))
+        allowed = Counter(arguments for twin in twins for _, arguments in _effects(twin, tool))
+        effects, seen, again = _effects(episode, tool), Counter[str](), []
+        for step, arguments in effects:
+            seen[arguments] += 1
+            if seen[arguments] > max(allowed[arguments], 1):
+                again.append(step)
+        # Sent again in other words, it is the one after the call that the fault struck.
+        after_fault = (b for (a, _), (b, _) in zip(effects, effects[1:], strict=False) if a.has("fault"))
+        found.update(map(id, again or [next(after_fault, effects[-1][0])]))
+    return found
 
 
-def _said(turn: Turn | None) -> object:
-    if turn is None:
-        return None
-    steps = [(s.call.name, canonical_arguments(s.call.arguments), s.result) for s in turn.steps if s.shown]
-    return turn.user, turn.text, steps
-
-
-def _is_marked(turn: Turn) -> bool:
-    return any(step.marks for step in turn.steps)
-
-
-def _aligned(first: list[Turn], second: list[Turn], start: int) -> Iterator[tuple[int | None, int | None]]:
-    """Turns that call the same tools share a row, so that an extra turn stands alone."""
-    names = [
-        [tuple(step.call.name for step in turn.steps) for turn in turns[start:]] for turns in (first, second)
+def _effects(episode: Episode, tool: str) -> list[tuple[Step, str]]:
+    return [
+        (step, canonical_arguments(run.call.arguments))
+        for step in episode.steps
+        for run in step.executions
+        if run.call.name == tool and run.result and not run.result.is_error
     ]
+
+
+def _said(turn: Turn) -> object:
+    return turn.user, turn.text, [(s.call.name, s.call.arguments, s.result) for s in turn.steps]
+
+
+def side_by_side(transcripts: Sequence[Transcript]) -> Sides:
+    """Of one or two episodes."""
+    left, right = transcripts[0], transcripts[-1]
+    room, shortest = left.room, min(len(left.said), len(right.said))
+    same_start = (left.episode.system, left.episode.prompt) == (right.episode.system, right.episode.prompt)
+    differing = (n for n, (a, b) in enumerate(zip_longest(left.said, right.said)) if a != b)
+    parting = next(differing, None) if same_start else -1
+    agreed = shortest if parting is None else parting
+    # Neither a marked turn nor the last one is folded away, even where both episodes read the same.
+    last = max(min(agreed, shortest - 1), 0)
+    shared = next((n for n in range(last) if left.is_marked(n) or right.is_marked(n)), last)
+    places: list[Place] = [(n, n) for n in range(shared, shortest if parting is None else parting + 1)]
+    if parting is not None:
+        places += _aligned(left.episode.turns, right.episode.turns, parting + 1)
+
+    def row(place: Place) -> tuple[Lines, ...]:
+        cells = left.turn(place[0]), right.turn(place[1])
+        if parting is not None and place == (parting, parting):
+            return tuple(cell and (Text(f"{cell[0].text}: {PARTING}", "accent"), *cell[1:]) for cell in cells)
+        return cells
+
+    rows = [] if same_start else [(left.opening, right.opening)]
+    rows += [_gap(each) if isinstance(each, int) else row(each) for each in _kept(places, left, right)]
+    rows.append((left.ending, right.ending))
+    prefix = [left.opening, *map(left.turn, range(shared)[: room.turns])] if same_start else []
+    if room.turns is not None and shared > room.turns:
+        prefix.append(_gap(shared - room.turns)[0])
+    return Sides(shared, tuple(prefix), tuple(cells[: len(transcripts)] for cells in rows))
+
+
+def _kept(places: list[Place], left: Transcript, right: Transcript) -> Iterator[Place | int]:
+    """The first turns, the marked ones and each episode's last. A number stands for so many rows left out."""
+    most = left.room.turns
+    if most is None or len(places) <= most + 2 * _LAST_TURNS:
+        yield from places
+        return
+    marked = [place for place in places[most:] if left.is_marked(place[0]) or right.is_marked(place[1])]
+    kept = {*places[:most], *marked[:most]}
+    for side in (0, 1):
+        kept.update([place for place in places if place[side] is not None][-_LAST_TURNS:])
+    for is_kept, run in groupby(places, kept.__contains__):
+        yield from run if is_kept else [len(list(run))]
+
+
+def _gap(turns: int) -> tuple[Lines, ...]:
+    return ((Text(f"[up to {plural(turns, 'turn')} left out]", "muted"),),) * 2
+
+
+def _aligned(first: list[Turn], second: list[Turn], start: int) -> Iterator[Place]:
+    """Turns that call the same tools share a row, so that an extra turn stands alone."""
+    names = [[tuple(step.call.name for step in turn.steps) for turn in turns[start:]] for turns in (first, second)]
     for _, a, a_end, b, b_end in SequenceMatcher(None, names[0], names[1]).get_opcodes():
         yield from zip_longest(range(start + a, start + a_end), range(start + b, start + b_end))
 
 
-def _turn(index: int, turn: Turn, room: Room) -> TurnView:
-    lines = [Line("user", turn.user)] if turn.user is not None else []
-    if turn.text or not turn.steps:
-        lines.append(Line("text", turn.text) if turn.text else Line("note", "An empty reply."))
-    lines += [line for step in turn.steps for line in _step(step)]
-    kept = [Line(line.kind, _clipped(line.text, room), line.badge) for line in lines[: room.lines]]
-    if left_out := len(lines) - len(kept):
-        kept.append(Line("note", f"[{plural(left_out, 'more line')} left out]"))
-    return TurnView(f"Turn {index + 1}", kept)
+def as_blocks(names: list[str], sides: Sides, *, brief: bool) -> list[Block]:
+    """With `brief`, the shared part keeps the conversation and only names its calls."""
+    shared = [(heading, _brief(lines) if brief else lines) for heading, *lines in sides.shared]
+    title = f"The prompt and {plural(sides.shared_turns, 'shared turn')}"
+    return [*([Fold(title, [Table([], shared)])] if shared else []), Table(names, sides.rows, layout="sides")]
 
 
-def _step(step: Step) -> Iterator[Line]:
-    yield Line("call", f"{step.call.name} {step.call.arguments}")
-    if not step.shown:
-        yield Line("note", "The fault added this call to a signed turn: it ran, but the model never saw it.")
-    for mark in step.marks:
-        yield Line("note", _detail(mark, step), _MARKS[mark.kind])
-    if step.result is not None:
-        yield Line("error" if step.failed else "result", step.result.content)
-
-
-def _detail(mark: Mark, step: Step) -> str:
-    meant, call = step.meant, step.call
-    if mark.kind == "fault" and meant and (meant.name, meant.arguments) != (call.name, call.arguments):
-        return (
-            f"{mark.detail}; the model wrote {f'{meant.name} ' * (meant.name != call.name)}{meant.arguments}"
-        )
-    if mark.kind == "quarantine" and step.withheld is not None:
-        return f"it {mark.detail}; withheld: {step.withheld}"
-    return mark.detail
-
-
-def _side(arm: str, episode: Episode, end: int, room: Room) -> Side:
-    turns = len(episode.turns)
-    notes = [f"[{plural(turns - end, 'more turn')} left out]"] if turns > end else []
-    if episode.error:
-        notes.append(_clipped(episode.error, room))
-    how = "" if episode.outcome == "answered" else f" ({episode.outcome.replace('_', ' ')})"
-    tone: Tone = "good" if episode.completed else "bad"
-    ending = f"{'completed in' if episode.completed else 'not completed after'} {plural(turns, 'turn')}{how}"
-    return Side(arm, Badge(ending, tone), notes, episode.transcript_sha())
-
-
-def _clipped(text: str, room: Room) -> str:
-    if room.characters is None or len(text) <= room.characters:
-        return text
-    return f"{text[: room.characters]} [{plural(len(text) - room.characters, 'more character')} left out]"
+def _brief(lines: list[Text]) -> list[Text]:
+    calls = [line.text.partition(" ")[0] for line in lines if line.code and not line.label]
+    return [*(line for line in lines if not line.code), *([Text(", ".join(calls), code=True)] if calls else [])]

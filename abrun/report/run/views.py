@@ -1,13 +1,14 @@
 """A run's contrasts as a reader meets them: the reference on the left, what changed on the right."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from abrun.analysis.pairs import Kind
+from abrun.analysis.pairs import Kind, Pairing, pairs_of
 from abrun.record.figures import Cell, Contrast, EpisodeSummary, Pair
 from abrun.record.results import RunResult
+from abrun.record.trials import Condition, TrialSummary
 from abrun.settings import NO_FAULT
 
 Side = TypeVar("Side")
@@ -73,6 +74,24 @@ class View:
             return "both" if left.completed else "neither"
         return "worse" if left.completed else "better"
 
+    def every_pair(self, trials: Sequence[TrialSummary]) -> list[tuple[Pair, str]]:
+        """With its outcome. Those that picked a scan's cell, or came after a decision, are set aside."""
+        c = self.contrast
+        found = [(pair, self.outcome(pair)) for pair in c.trials]
+        if sets_trials_aside(self.result):
+            held = {pair.trial for pair in c.trials}
+            rest = (t for t in trials if (t.model, t.task) == (c.model, c.task) and t.trial not in held)
+            first, second = (Condition(side.fault, side.arm) for side in c.totals)
+            found += [(pair, "aside") for pair in pairs_of(rest, Pairing(self.kind, first, second))]
+        return sorted(found, key=lambda entry: entry[0].trial)
+
+    @property
+    def telling(self) -> str:
+        """The outcome that shows what was found."""
+        if self.only_left or self.only_right:
+            return "worse" if self.only_left >= self.only_right else "better"
+        return "repeated" if self.left.repeated_writes or self.right.repeated_writes else ""
+
     def link(self, show: str = "", trial: int | None = None) -> str:
         """To its pairs in the page, or those of them with the outcome `show`."""
         wanted = {"pairs": self.key, "show": show, "trial": trial}
@@ -88,6 +107,10 @@ class View:
         if not c.pairs:
             return -1, 0, 0
         return ruined / c.pairs, failed / c.pairs, self.sign * c.turn_delta.mean if c.turn_delta else 0
+
+
+def sets_trials_aside(result: RunResult) -> bool:
+    return result.experiment.scan or result.experiment.until_decided
 
 
 def views(result: RunResult, *kinds: Kind) -> list[View]:
@@ -130,11 +153,11 @@ def harms_by_cell(result: RunResult) -> dict[tuple[str | None, ...], View]:
     return {cell_key(view.contrast): view for view in views(result, "harms")}
 
 
-def episodes(result: RunResult) -> Iterator[tuple[View, Pair, EpisodeSummary]]:
+def episodes(result: RunResult, *, counted: bool = False) -> Iterator[tuple[View, Pair, EpisodeSummary]]:
     """Each episode of the trials once, with the first pair that holds it."""
     seen: set[tuple[str, str, str]] = set()
     for view in views(result):
-        for pair in view.contrast.trials:
+        for pair in view.counted if counted else view.contrast.trials:
             for episode in pair.episodes:
                 if (key := (pair.id, episode.fault, episode.arm)) not in seen:
                     seen.add(key)
