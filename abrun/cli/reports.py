@@ -12,11 +12,12 @@ def report(
 ) -> None:
     """Write a run's report.html, report.md with its figures, and episodes.csv."""
     from abrun.record.store import RunFolder
-    from abrun.report.run.publish import counted, write_report
+    from abrun.report.run.publish import write_report
+    from abrun.report.run.recount import recount
     from abrun.report.run.terminal import print_written
 
     folder = RunFolder(run)
-    counts = counted(folder)
+    counts = recount(folder)
     print_written(counts.result, write_report(folder, counts, out or folder.path))
     raise typer.Exit(1 if counts.result.differences else 0)
 
@@ -28,10 +29,18 @@ def show(
     trial: Annotated[
         int | None, typer.Option(metavar="N", help="Default: the first pair with the commonest outcome.")
     ] = None,
-    injector: Annotated[str | None, typer.Option(metavar="NAME", help="The fault, or none for clean episodes.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="TOOL", help="The tool that the fault struck.")] = None,
-    twin: Annotated[bool, typer.Option("--twin", help="Set the faulted episode beside its clean twin.")] = False,
-    arm: Annotated[str | None, typer.Option(metavar="NAME", help="The arm to set beside the first, or beside its twin.")] = None,
+    injector: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The fault, or none for clean episodes.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="TOOL", help="The tool that the fault struck.")
+    ] = None,
+    twin: Annotated[
+        bool, typer.Option("--twin", help="Set the faulted episode beside its clean twin.")
+    ] = False,
+    arm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The arm to set beside the first, or beside its twin.")
+    ] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the model.")] = None,
     task: Annotated[str | None, typer.Option(metavar="NAME", help="In a matrix, the task.")] = None,
     control: Annotated[

@@ -13,11 +13,13 @@ from abrun.experiment.estimate import Estimate
 from abrun.files import describe_invalid, read_text
 from abrun.guard.bench.served import ServedInlineResult
 from abrun.provenance import Pending
+from abrun.record import format1
 from abrun.record.results import RunResult
-from abrun.record.store import RESULT, TRIALS
+from abrun.record.store import RESULT, TRIALS, RunFolder
 from abrun.report.check import guard_hop, sums
 from abrun.report.check.outcomes import CheckedFile
-from abrun.report.check.runs import check_run
+from abrun.report.check.reports import REPORTS
+from abrun.report.check.runs import NEEDS_ITS_FOLDER, check_run
 from abrun.report.check.status import provenance_faults
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.kernel_bench import KernelBench
@@ -59,7 +61,7 @@ def check_all(paths: Sequence[Path]) -> Iterator[CheckedFile]:
         if not path.exists():
             raise UsageError(f"{path} does not exist.")
         if not path.is_dir():
-            found[path] = True
+            found[path.with_name(RESULT) if path.name in REPORTS else path] = True  # Only its run can vouch.
     done: set[Path] = set()
     # Runs go first, since each vouches for its cassettes.
     for file in sorted(found, key=lambda file: file.name != RESULT):
@@ -96,10 +98,14 @@ def _examine(file: Path, data: object) -> tuple[str, list[str], list[Path]]:
         raise UsageError('It names no "schema", so it is not a result of abrun\'s.')
     if schema == guard_hop.SCHEMA:
         return _note(schema, guard_hop.arms_of(data).values()), list(guard_hop.row_faults(data)), []
-    if schema not in MODELS:
+    if schema == format1.SCHEMA and file.name == RESULT and not any(provenance_faults(data)):
+        return check_run(file, RunFolder(file).result())
+    if schema not in (*MODELS, format1.SCHEMA):
         raise UsageError(f"Its schema '{schema}' is unknown. {nearest(schema, [*MODELS, guard_hop.SCHEMA])}")
     if faults := list(provenance_faults(data)):
         return "", faults, []
+    if schema == format1.SCHEMA:
+        raise UsageError(NEEDS_ITS_FOLDER)
     model = MODELS[schema]
     try:
         result = model.model_validate(data, extra="forbid")

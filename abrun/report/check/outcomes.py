@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from rich.text import Text
-
-from abrun.report.console import console
-from abrun.report.terminal import styled
+from abrun.report.render.terminal import print_lines, styled
 
 SHOWN_FAULTS = 20
-_STYLES = {"ok": "green", "REFUSED": "bold red", "skipped": "yellow"}
+_STYLES = {"ok": "good", "REFUSED": "bad", "skipped": "warn"}
 
 
 @dataclass(frozen=True)
@@ -25,19 +22,16 @@ class CheckedFile:
 
 def print_checked(files: Iterable[CheckedFile]) -> bool:
     """Whether something passed and nothing was refused."""
-    out = console()
     counts: Counter[str] = Counter()
     for checked in files:
         counts[checked.status] += 1
         said = f"{checked.path}: {checked.note}" if checked.note else str(checked.path)
-        out.print(
-            Text.assemble((f"{checked.status:8}", _STYLES[checked.status]), styled(said)), soft_wrap=True
-        )
-        for fault in checked.faults[:SHOWN_FAULTS]:
-            out.print(f"        - {fault}", soft_wrap=True)
-        if len(checked.faults) > SHOWN_FAULTS:
-            out.print(f"        - and {len(checked.faults) - SHOWN_FAULTS:,} more")
-    out.print(f"{counts['ok']:,} passed, {counts['REFUSED']:,} refused, {counts['skipped']:,} skipped.")
+        faults = [*checked.faults[:SHOWN_FAULTS]]
+        if rest := len(checked.faults) - len(faults):
+            faults.append(f"and {rest:,} more")
+        status = styled(f"{checked.status:8}", _STYLES[checked.status])
+        print_lines([status + styled(said), *(styled(f"        - {fault}") for fault in faults)])
+    print_lines([f"{counts['ok']:,} passed, {counts['REFUSED']:,} refused, {counts['skipped']:,} skipped."])
     if not counts["ok"] and not counts["REFUSED"]:
-        out.print("No result of abrun's was found, so nothing was checked.")
+        print_lines(["No result of abrun's was found, so nothing was checked."])
     return counts["ok"] > 0 and not counts["REFUSED"]

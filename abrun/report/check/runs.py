@@ -3,31 +3,36 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from abrun.errors import UsageError
 from abrun.models.scripted import ScriptedModel
+from abrun.record import serializer
 from abrun.record.results import RunResult
 from abrun.record.store import RESULT, TRIALS, RunFolder
 from abrun.replaying import verify
-from abrun.report import finding, origin
+from abrun.report.check.reports import report_faults
 from abrun.report.numbers import plural
+from abrun.report.run import origin
+
+NEEDS_ITS_FOLDER = f"Its figures can be recomputed only from a run's folder, as the {RESULT} beside {TRIALS}."
 
 
 def check_run(path: Path, stored: RunResult) -> tuple[str, list[str], list[Path]]:
     """A note on what was checked, the faults, and the run's cassettes."""
     if path.name != RESULT or not path.with_name(TRIALS).is_file():
-        why = f"Its figures can be recomputed only from a run's folder, as the {RESULT} beside {TRIALS}."
-        return "", [why], []
+        raise UsageError(NEEDS_ITS_FOLDER)
     folder = RunFolder(path.parent)
     replayed = verify(folder)
-    ids = {pair.id for c in replayed.comparisons for pair in c.trials} | {c.id for c in replayed.controls}
-    cassettes = [file for file in map(folder.cassette_path, sorted(ids)) if file.is_file()]
-    faults = [*replayed.differences, *_mislabelled(stored), *filter(None, map(_unplayable, cassettes))]
-    return _note(replayed, len(cassettes)), faults, cassettes
+    cassettes = [file for record in folder.trials() if (file := folder.cassette_path(record.id)).is_file()]
+    reports, mismatches = report_faults(folder, replayed)
+    unplayable = filter(None, map(_unplayable, cassettes))
+    faults = [*replayed.differences, *_mislabelled(stored, replayed), *unplayable, *mismatches]
+    return _note(replayed, len(cassettes), reports), faults, cassettes
 
 
-def _mislabelled(stored: RunResult) -> Iterator[str]:
+def _mislabelled(stored: RunResult, replayed: RunResult) -> Iterator[str]:
     by_script = any(route.endpoint == ScriptedModel.endpoint for route in stored.design.routes.values())
-    answered = any(c.served_models for c in stored.comparisons)
-    if stored.source != "scripted" and answered and (by_script or origin.is_scripted(stored)):
+    answered = any(c.served_models for c in (*replayed.harms, *replayed.comparisons, *replayed.clean))
+    if stored.source != "scripted" and answered and (by_script or origin.is_scripted(replayed)):
         yield f"A script answered in this run, but its source is '{stored.source}'."
     if stored.provenance.status != "MEASURED":
         yield f"A run's figures are MEASURED, not {stored.provenance.status}."
@@ -37,16 +42,17 @@ def _unplayable(cassette: Path) -> str | None:
     import vcr  # type: ignore[import-untyped]
 
     try:
-        loaded = vcr.cassette.Cassette.load(path=cassette, serializer=vcr.serializers.jsonserializer)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        loaded = vcr.cassette.Cassette.load(path=cassette, serializer=serializer)
+    except (UsageError, ValueError, LookupError, TypeError, AttributeError) as error:
         return f"vcrpy can't load {cassette}: {error!r}."
     return None if len(loaded) else f"vcrpy finds nothing to play in {cassette}."
 
 
-def _note(result: RunResult, cassettes: int) -> str:
+def _note(result: RunResult, cassettes: int, reports: int) -> str:
     kind = "SCRIPTED run" if origin.is_scripted(result) else "run"
     checked = (
-        f"{kind}; {plural(result.trials_done, 'trial')} recomputed, {plural(cassettes, 'cassette')} replayed."
+        f"{kind}; {plural(result.trials_done, 'trial')} recomputed, {plural(cassettes, 'cassette')} replayed"
     )
+    checked += f", {plural(reports, 'report file')} matched." if reports else "."
     # An honest record of a bad run passes, but not in silence.
-    return " ".join(filter(None, (checked, finding.state_notice(result), *result.problems)))
+    return " ".join(filter(None, (checked, origin.state_notice(result), *result.problems)))

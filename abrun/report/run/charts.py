@@ -34,7 +34,9 @@ def _row(change: Measure) -> IntervalRow:
         return IntervalRow(view.label, None, "", why, link=view.link())
     low, mean, high = (100 * each if change.metric.binary else each for each in change.interval)
     pairs = plural(c.both_completed if change.metric.gated else c.pairs, "pair")
-    note = {"good": "better", "bad": "worse"}.get(change.tone, "could be chance" if change.change else "no change")
+    note = {"good": "better", "bad": "worse"}.get(
+        change.tone, "could be chance" if change.change else "no change"
+    )
     value = f"{change.signed(change.change)} ({change.span()})"
     return IntervalRow(view.label, (low, mean, high), value, f"{note}; {pairs}", change.tone, view.link())
 
@@ -51,17 +53,26 @@ def completion(found: Sequence[View]) -> Figure:
 
 def _parts(view: View, named: bool) -> list[Part]:
     return [
-        Part(name if named or outcome != "better" else "only the other arm", pairs, _TONES[outcome], view.link(outcome))
+        Part(
+            name if named or outcome != "better" else "only the other arm",
+            pairs,
+            _TONES[outcome],
+            view.link(outcome),
+        )
         for outcome, name, pairs in view.cells
     ]
 
 
 def curves(result: RunResult) -> Figure:
     most = max(point.rate for curve in result.curves for point in curve.points)
-    x = Axis("chance that the fault strikes a call", [(most * n / 4, f"{25 * most * n:.3g}%") for n in range(5)])
+    x = Axis(
+        "chance that the fault strikes a call", [(most * n / 4, f"{25 * most * n:.3g}%") for n in range(5)]
+    )
     y = Axis("episodes completed", [(n / 4, f"{25 * n}%") for n in range(5)])
     series = {
-        curve_name(result, curve): [Dot(p.rate, p.completed / p.episodes, p.low, p.high) for p in curve.points]
+        curve_name(result, curve): [
+            Dot(p.rate, p.completed / p.episodes, p.low, p.high) for p in curve.points
+        ]
         for curve in result.curves
     }
     chart = Lines("Completion against the fault's rate", "with 95% intervals", x, y, series)

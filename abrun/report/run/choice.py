@@ -51,8 +51,13 @@ def side_names(view: View) -> list[str]:
 def of_control(result: RunResult, control: Control) -> Choice:
     title = " / ".join([f"{control.name} control", *_place(result, control.task, control.model)[1::2]])
     first, *others = control.episodes
-    episodes = [first, *sorted(others, key=lambda episode: episode.arm not in control.reason.replace(",", " ").split())[:1]]
-    return Choice(f"{title}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes)
+    episodes = [
+        first,
+        *sorted(others, key=lambda episode: episode.arm not in control.reason.replace(",", " ").split())[:1],
+    ]
+    return Choice(
+        f"{title}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes
+    )
 
 
 def show_command(view: View, trial: int | None, run: str = "RUN") -> str:

@@ -104,6 +104,8 @@ def _between_arms(view: View) -> str:
     if changes:
         return f"{said} {new.arm} {listed(changes, 9)}."
     return f"{said[:-1]}, in as many turns." if c.both_completed else said
+
+
 def _on_scores_and_turns(view: View) -> list[str]:
     said = [
         "has a {name} of {1} against {0}".format(*each.sides(), name=each.name)

@@ -1,7 +1,7 @@
 """What a reader needs to check a run: how it was done, and what it cost."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from abrun.provenance import Measured, Projected
 from abrun.record.results import RunResult
@@ -19,7 +19,9 @@ def method(result: RunResult) -> list[Block]:
     return [
         *(Paragraph(text, label=term) for term, text in _terms(result)),
         Command(result.command, "To run the experiment again"),
-        Command("abrun check RUN", "To check this report against the recordings, where RUN is the run's folder"),
+        Command(
+            "abrun check RUN", "To check this report against the recordings, where RUN is the run's folder"
+        ),
         Fold("Settings, versions and digests", [Table([], list(_facts(result)))]),
     ]
 
@@ -33,7 +35,10 @@ def _terms(result: RunResult) -> Iterator[tuple[str, str]]:
         f"episodes of one trial. {_PAIRING[result.experiment.pairing]}",
     )
     yield "Completion", " ".join(_checks(result))
-    yield "Turns", "A turn is one response of the agent's model, the final answer included. A simulated user's are apart."
+    yield (
+        "Turns",
+        "A turn is one response of the agent's model, the final answer included. A simulated user's are apart.",
+    )
     if result.harms:
         yield (
             "Recovery",
@@ -56,7 +61,7 @@ def _checks(result: RunResult) -> Iterator[str]:
     if result.experiment.check:
         yield f"An episode completed if this command exited with status 0: {result.experiment.check}"
         return
-    yield "An episode completed if the task's own check passed. The check is given the world at the end, and the answer."
+    yield "An episode completed if the task's own check passed. It can read the tools' end state and the answer."
     for task, about in result.design.about_tasks.items():
         if about.check:
             yield f"That of {task} says: “{about.check}”"
@@ -64,8 +69,10 @@ def _checks(result: RunResult) -> Iterator[str]:
 
 def _certainty(result: RunResult) -> str:
     clustered = any(instances > 1 for instances in result.design.instances.values())
-    test = "an anytime-valid test, which holds wherever the run stopped"
-    said = f"“Unlikely to be chance” means p < 0.05 in {test if result.experiment.until_decided else 'the paired sign-flip test'}."
+    test = "the paired sign-flip test"
+    if result.experiment.until_decided or result.scan:
+        test = "a test that holds wherever the run stopped"
+    said = f"“Unlikely to be chance” means p < 0.05 in {test}."
     return f"{said} The unit is the task instance, so its repeats count as one." if clustered else said
 
 
@@ -74,18 +81,28 @@ def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
     yield "Source", origin.source_label(result)
     yield "Status", _status(result)
     for model, route in design.routes.items():
-        price = f"; ${route.price.input:g} in and ${route.price.output:g} out per million tokens" if route.price else ""
+        price = (
+            f"; ${route.price.input:g} in and ${route.price.output:g} out per million tokens"
+            if route.price
+            else ""
+        )
         yield "Model", f"{origin.model_line(result, model)}; endpoint: {route.endpoint}{price}"
     for settings in experiment.models:
         sampling = {"temperature", "max_tokens", "reasoning_effort", "params"}
         if chosen := settings.model_dump(include=sampling, exclude_defaults=True):
-            yield "Sampling", f"{settings.name}: {', '.join(f'{key} {value}' for key, value in chosen.items())}"
+            yield (
+                "Sampling",
+                f"{settings.name}: {', '.join(f'{key} {value}' for key, value in chosen.items())}",
+            )
     for model, forms in result.forms.items():
         if forms:
             yield "Forms", f"{model}: {', '.join(f'{what} as {form}' for what, form in forms.items())}"
     for task in design.tasks:
         cap = design.about_tasks[task].max_turns
-        yield "Task", f"{task}: {plural(design.instances[task], 'instance')}; no episode may pass {cap:,} turns"
+        yield (
+            "Task",
+            f"{task}: {plural(design.instances[task], 'instance')}; no episode may pass {cap:,} turns",
+        )
     for fault in experiment.injectors:
         options = fault.model_dump(exclude={"name"}, exclude_defaults=True)
         yield "Fault", ", ".join([fault.name, *(f"{key} {value}" for key, value in options.items())])
@@ -113,4 +130,8 @@ def _status(result: RunResult) -> str:
 def transcripts_sha(result: RunResult) -> str:
     """One value to quote: over the `transcript_sha` in `comparisons`, or else in `harms`, a line each."""
     episodes = (e for c in result.comparisons or result.harms for pair in c.trials for e in pair.episodes)
-    return hashlib.sha256("".join(f"{episode.transcript_sha}\n" for episode in episodes).encode()).hexdigest()
+    return sha_of_shas(episode.transcript_sha for episode in episodes)
+
+
+def sha_of_shas(shas: Iterable[str]) -> str:
+    return hashlib.sha256("".join(f"{sha}\n" for sha in shas).encode()).hexdigest()

@@ -78,5 +78,3 @@ def spending(result: RunResult) -> str:
     if result.unsettled_usd:
         said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"
     return sentences(f"{said}.", origin.reuse_notice(result))
-
-

@@ -133,7 +133,10 @@ def _printable(value: Any) -> Any:
 def _row(view: View, pair: Pair, outcome: str) -> list[object]:
     left, right = view.ordered(pair.episodes)
     repeated = bool(left.repeated_writes or right.repeated_writes)
-    marks = [(e.completed, e.turns, e.outcome, e.scores, e.repeated_writes, e.poison_admitted) for e in (left, right)]
+    marks = [
+        (e.completed, e.turns, e.outcome, e.scores, e.repeated_writes, e.poison_admitted)
+        for e in (left, right)
+    ]
     instance = printable(pair.instance[:200]) if view.result.design.instances[view.contrast.task] > 1 else ""
     return [pair.trial, instance, outcome, int(marks[0] != marks[1]), int(repeated), _endings([left, right])]
 
@@ -160,7 +163,10 @@ def printed(folder: RunFolder, run: Recount) -> list[Block]:
 
 def _telling(run: Recount) -> Iterator[tuple[View, Pair]]:
     """The commonest course of each contrast, then the next commonest of each."""
-    harms, arms = worst_first(views(run.result, "harms")), largest_first(views(run.result, "comparisons", "clean"))
+    harms, arms = (
+        worst_first(views(run.result, "harms")),
+        largest_first(views(run.result, "comparisons", "clean")),
+    )
     ranked = []
     for found in (harms, arms):
         for place, view in enumerate(found):

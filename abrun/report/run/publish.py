@@ -3,24 +3,14 @@
 from pathlib import Path
 
 from abrun.record.store import RunFolder
-from abrun.replaying import edited_figures
 from abrun.report.render.html import figure_files, page
 from abrun.report.render.markdown import markdown
 from abrun.report.run import gate, origin, pairs
-from abrun.report.run.recount import Recount, recount
+from abrun.report.run.recount import Recount
 from abrun.report.run.report import report
 from abrun.report.run.spreadsheet import episodes_csv
 from abrun.report.run.stamp import FIGURES, write_stamped
 from abrun.report.text import sentences
-
-
-def counted(folder: RunFolder) -> Recount:
-    """The figures of the recorded episodes. `differences` says where `result.json` has others."""
-    stored = folder.result()
-    run = recount(folder, stored)
-    if stored.state != "running":
-        run.result.differences = list(edited_figures(stored, run.result))
-    return run
 
 
 def write_report(folder: RunFolder, run: Recount, out: Path) -> list[Path]:

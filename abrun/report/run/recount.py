@@ -3,18 +3,21 @@
 from typing import NamedTuple
 
 from abrun.analysis.episodes import summarise
-from abrun.analysis.summary import with_figures
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.trials import TrialSummary
+from abrun.replaying.figures import counted
 
 
 class Recount(NamedTuple):
     result: RunResult
+    """Its `differences` say where `result.json` has been edited."""
     trials: list[TrialSummary]
     """These hold the episodes that no figure counts too."""
 
 
-def recount(folder: RunFolder, stored: RunResult) -> Recount:
-    trials = sorted((summarise(record, stored) for record in folder.trials()), key=lambda trial: trial.trial)
-    return Recount(with_figures(stored, folder, trials), trials)
+def recount(folder: RunFolder) -> Recount:
+    stored = folder.result()
+    trials = [summarise(record, stored) for record in folder.trials()]
+    trials.sort(key=lambda trial: (trial.trial, trial.id))
+    return Recount(counted(folder, stored, trials), trials)

@@ -31,7 +31,9 @@ def report(result: RunResult, prompt: str, pairs: list[Block]) -> Document:
         Section("Caveats", [Paragraph(text, label=topic) for topic, text in caveats(result)]),
         Section("Method", method(result)),
     ]
-    return Document(opening.title(result), opening.subtitle(result), list(_first_screen(result, prompt)), sections)
+    return Document(
+        opening.title(result), opening.subtitle(result), list(_first_screen(result, prompt)), sections
+    )
 
 
 def _first_screen(result: RunResult, prompt: str) -> Iterator[Block]:
@@ -59,7 +61,10 @@ def _lead(result: RunResult, lead: View) -> Iterator[Block]:
         return
     fix = _fix_of(result, lead)
     if fix:
-        yield Paragraph(sentences(finding.what_happened(fix, when=False), finding.how_sure(fix, brief=True)), label="The fix" if not result.gate else "The versions")
+        yield Paragraph(
+            sentences(finding.what_happened(fix, when=False), finding.how_sure(fix, brief=True)),
+            label="The fix" if not result.gate else "The versions",
+        )
     yield Stats(list(_stats(lead, fix)))
 
 
@@ -78,7 +83,9 @@ def _fix_of(result: RunResult, harm: View) -> View | None:
 def _stats(lead: View, fix: View | None) -> Iterator[Text]:
     def completed(side: int, view: View, what: str, show: str = "") -> Text:
         totals = (view.left, view.right)[side]
-        return Text(f"completed {what}", "plain", out_of(totals.completed, totals.episodes), link=view.link(show))
+        return Text(
+            f"completed {what}", "plain", out_of(totals.completed, totals.episodes), link=view.link(show)
+        )
 
     done, turns = measure(lead, "completion_delta"), measure(lead, "turn_delta")
     if lead.is_harm:
@@ -91,10 +98,14 @@ def _stats(lead: View, fix: View | None) -> Iterator[Text]:
         side = int(fix.right.arm != lead.right.arm)
         yield completed(side, fix, f"by {fix.names[side]} with the fault")
     if repeats := lead.right.repeated_writes:
-        yield Text("repeated a write", "bad", out_of(repeats, lead.contrast.pairs), link=lead.link("repeated"))
+        yield Text(
+            "repeated a write", "bad", out_of(repeats, lead.contrast.pairs), link=lead.link("repeated")
+        )
     if turns.delta:
         what = "turns with the fault" if lead.is_harm else f"turns for {lead.names[1]}"
-        yield Text(f"{what}, where both completed", turns.tone, turns.signed(turns.change), link=lead.link("both"))
+        yield Text(
+            f"{what}, where both completed", turns.tone, turns.signed(turns.change), link=lead.link("both")
+        )
 
 
 def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Cell]]:
@@ -118,15 +129,23 @@ def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Ce
         yield ["Trials", Text(finding.accounted(lead), link=lead.link())]
     elif result.scan:
         tries = sum(cell.tries + cell.screening_tries for cell in result.scan.cells)
-        played = f"{plural(result.trials_done, 'trial')} played the task with no fault, and then again with one fault at one tool"
-        yield ["Trials", f"{played}: {plural(tries, 'try', 'tries')} in all. Only cells that broke were tried more."]
+        played = (
+            f"{plural(result.trials_done, 'trial')} played the task with no fault, and again with one fault"
+        )
+        yield [
+            "Trials",
+            f"{played} at one tool: {plural(tries, 'try', 'tries')} in all. Cells that broke got more.",
+        ]
 
 
 def _faults(result: RunResult, faults: list[str], lead: View | None) -> list[Text]:
     worst = lead.contrast if lead else None
     faults = sorted(faults, key=lambda label: worst is not None and label != worst.fault)
     lines = [
-        Text(f"{finding.event(result, label, worst.target if worst and worst.fault == label else None)}.", label=label)
+        Text(
+            f"{finding.event(result, label, worst.target if worst and worst.fault == label else None)}.",
+            label=label,
+        )
         for label in faults[: NAMED + 1]
     ]
     if rest := faults[NAMED + 1 :]:
@@ -161,7 +180,10 @@ def _answer(figure: str, ranked: list[View]) -> Iterator[Block]:
     if len(ranked) == 1:
         yield from tables.in_full(ranked[0])
         return
-    folds = [Fold(f"{view.label}, in full", [Paragraph(finding.finding(view)), *tables.in_full(view)]) for view in ranked]
+    folds = [
+        Fold(f"{view.label}, in full", [Paragraph(finding.finding(view)), *tables.in_full(view)])
+        for view in ranked
+    ]
     yield from folds if len(folds) <= NAMED else [Fold("Each of them in full", folds)]
 
 
@@ -169,14 +191,19 @@ def _scan_lead(result: RunResult, found: Scan, lead: View | None) -> Iterator[Bl
     if found.weak_spots and lead:
         worst = found.weak_spots[0]
         yield Paragraph(scan.spot(result, worst, lead), "lead", link=lead.link(trial=worst.example))
-        yield Paragraph(sentences(scan.how_sure(worst), finding.limits(lead), scan.headline(result, found)), label="How sure")
+        yield Paragraph(
+            sentences(scan.how_sure(worst), finding.limits(lead), scan.headline(result, found)),
+            label="How sure",
+        )
     else:
         yield Paragraph(scan.headline(result, found), "lead")
     yield from scan.grids(result, found, result.design.arms[:1])
 
 
 def _scan(result: RunResult, found: Scan) -> Iterator[Section]:
-    yield Section("Weak spots", [scan.weak_spots(result, found.weak_spots, "RUN")] if found.weak_spots else [])
+    yield Section(
+        "Weak spots", [scan.weak_spots(result, found.weak_spots, "RUN")] if found.weak_spots else []
+    )
     yield Section("The grid with each fix", list(scan.grids(result, found, result.design.arms[1:])))
     yield from _questions(result, [view for view in views(result, "clean") if view.contrast.trials])
     if harms := worst_first([view for view in views(result, "harms") if view.contrast.trials]):
@@ -192,5 +219,7 @@ def _bars(result: RunResult, found: list[View]) -> list[Block]:
 
 def _controls(result: RunResult) -> Iterator[Block]:
     if result.controls:
-        yield Paragraph("A control is a test of the experiment itself, with an outcome that is known in advance.")
+        yield Paragraph(
+            "A control is a test of the experiment itself, with an outcome that is known in advance."
+        )
         yield tables.controls(result)

@@ -126,7 +126,9 @@ def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = 
 def _remedies(result: RunResult, cell: Cell) -> list[Remedy]:
     """They are kept on the first arm's cell, also where only a later arm's is weak."""
     cells = result.scan.cells if result.scan else []
-    return [remedy for other in cells if cell_key(other)[:3] == cell_key(cell)[:3] for remedy in other.remedies]
+    return [
+        remedy for other in cells if cell_key(other)[:3] == cell_key(cell)[:3] for remedy in other.remedies
+    ]
 
 
 def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:

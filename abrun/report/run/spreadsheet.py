@@ -38,7 +38,9 @@ def rows(run: Recount) -> Iterator[list[str]]:
                 twin = _outcome(trial, Pairing("harms", condition, condition.twin), "faulted", "clean")
             if not is_control and len(arms) > 1:
                 later = Condition(fault, arms[1] if arm == arms[0] else arm)
-                between = _outcome(trial, Pairing("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm")
+                between = _outcome(
+                    trial, Pairing("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm"
+                )
             place = (source, "control" if is_control else "trial", trial.model, trial.task, fault)
             values = (*place, trial.trial or None, trial.instance, trial.id, *vars(episode).values())
             yield list(map(_cell, (*values, twin or between, between, (trial.id, fault, arm) in in_figures)))

@@ -7,7 +7,6 @@ from pathlib import Path
 from abrun.record.figures import Scan
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Command, Document, Notice, Paragraph, Section, Table
-from abrun.report.numbers import plural, usd
 from abrun.report.render.terminal import print_document
 from abrun.report.run import finding, opening, origin, tables
 from abrun.report.run.caveats import caveats, failure_causes
@@ -99,7 +98,9 @@ def _trust(result: RunResult) -> Iterator[Block]:
 
 
 def _next_steps(result: RunResult) -> Iterator[Block]:
-    if said := sentences(*opening.credits(result), "" if result.source == "replay" else opening.spending(result)):
+    if said := sentences(
+        *opening.credits(result), "" if result.source == "replay" else opening.spending(result)
+    ):
         yield Paragraph(said)
     if result.path is None:
         return

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 from typing import NamedTuple
 
 from abrun.core.episode import Episode, Turn, canonical_arguments
@@ -83,7 +83,9 @@ class Transcript:
         if number is None or number >= len(self.said):
             return ()
         if number not in self._shown:
-            self._shown[number] = self._fitted(f"Turn {number + 1}", list(self._lines(self.episode.turns[number])))
+            self._shown[number] = self._fitted(
+                f"Turn {number + 1}", list(self._lines(self.episode.turns[number]))
+            )
         return self._shown[number]
 
     def is_marked(self, number: int | None) -> bool:
@@ -114,7 +116,10 @@ class Transcript:
             gap = Text(f"[{plural(len(cut) - len(marks), 'more line')} left out]", "muted")
             lines[room.lines - 2 : -2] = [gap, *marks]
         most = room.characters
-        short = (line if most is None or len(line.text) <= most else line._replace(text=clipped(line.text, most)) for line in lines)
+        short = (
+            line if most is None or len(line.text) <= most else line._replace(text=clipped(line.text, most))
+            for line in lines
+        )
         return Text(title, "muted"), *short
 
 
@@ -135,7 +140,11 @@ def _mark(mark: Mark, step: Step | None = None) -> Text:
 def _ending(episode: Episode, summary: EpisodeSummary) -> Iterator[Text]:
     yield from map(_mark, episode.marks)
     turns = plural(len(episode.turns), "turn")
-    yield Text(f"in {turns}", "good", "COMPLETED") if episode.completed else Text(f"after {turns}", "bad", "FAILED")
+    yield (
+        Text(f"in {turns}", "good", "COMPLETED")
+        if episode.completed
+        else Text(f"after {turns}", "bad", "FAILED")
+    )
     if episode.outcome != "answered":
         yield Text(_ENDINGS.get(episode.outcome, episode.outcome))
     if episode.error:
@@ -163,7 +172,7 @@ def _repeats(record: TrialRecord, summary: EpisodeSummary, episode: Episode) -> 
             if seen[arguments] > max(allowed[arguments], 1):
                 again.append(step)
         # Sent again in other words, it is the one after the call that the fault struck.
-        after_fault = (b for (a, _), (b, _) in zip(effects, effects[1:], strict=False) if a.has("fault"))
+        after_fault = (b for (a, _), (b, _) in pairwise(effects) if a.has("fault"))
         found.update(map(id, again or [next(after_fault, effects[-1][0])]))
     return found
 
@@ -221,8 +230,9 @@ def _kept(places: list[Place], left: Transcript, right: Transcript) -> Iterator[
     kept = {*places[:most], *marked[:most]}
     for side in (0, 1):
         kept.update([place for place in places if place[side] is not None][-_LAST_TURNS:])
-    for is_kept, run in groupby(places, kept.__contains__):
-        yield from run if is_kept else [len(list(run))]
+    for is_kept, group in groupby(places, kept.__contains__):
+        run = list(group)
+        yield from run if is_kept else [len(run)]
 
 
 def _gap(turns: int) -> tuple[Lines, ...]:
@@ -231,7 +241,9 @@ def _gap(turns: int) -> tuple[Lines, ...]:
 
 def _aligned(first: list[Turn], second: list[Turn], start: int) -> Iterator[Place]:
     """Turns that call the same tools share a row, so that an extra turn stands alone."""
-    names = [[tuple(step.call.name for step in turn.steps) for turn in turns[start:]] for turns in (first, second)]
+    names = [
+        [tuple(step.call.name for step in turn.steps) for turn in turns[start:]] for turns in (first, second)
+    ]
     for _, a, a_end, b, b_end in SequenceMatcher(None, names[0], names[1]).get_opcodes():
         yield from zip_longest(range(start + a, start + a_end), range(start + b, start + b_end))
 
@@ -245,4 +257,7 @@ def as_blocks(names: list[str], sides: Sides, *, brief: bool) -> list[Block]:
 
 def _brief(lines: list[Text]) -> list[Text]:
     calls = [line.text.partition(" ")[0] for line in lines if line.code and not line.label]
-    return [*(line for line in lines if not line.code), *([Text(", ".join(calls), code=True)] if calls else [])]
+    return [
+        *(line for line in lines if not line.code),
+        *([Text(", ".join(calls), code=True)] if calls else []),
+    ]
