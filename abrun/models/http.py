@@ -10,6 +10,8 @@ from abrun.models.base import Exchange, Wire
 from abrun.models.failures import ProviderError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_JSON = "application/json"
+_READ_HEADERS = ("content-type", "retry-after")
 
 
 def session(url: URL, **options: Any) -> aiohttp.ClientSession:
@@ -26,7 +28,9 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
 async def post(session: aiohttp.ClientSession, url: URL, body: bytes) -> Exchange:
     """A redirect is not followed, since the key and the user's headers would go with it."""
     try:
-        async with session.post(url, data=body, allow_redirects=False) as response:
+        async with session.post(
+            url, data=aiohttp.BytesPayload(body, content_type=_JSON), allow_redirects=False
+        ) as response:
             return await exchange("openai", body.decode(), response)
     except aiohttp.ClientError as error:
         raise connection_failure(error) from None
@@ -34,7 +38,7 @@ async def post(session: aiohttp.ClientSession, url: URL, body: bytes) -> Exchang
 
 async def exchange(wire: Wire, sent: str, response: aiohttp.ClientResponse) -> Exchange:
     received = (await response.read()).decode(errors="replace")
-    headers = {name.lower(): value for name, value in response.headers.items()}
+    headers = {name: value for name in _READ_HEADERS if (value := response.headers.get(name))}
     return Exchange(wire, str(response.url), sent, response.status, received, headers)
 
 

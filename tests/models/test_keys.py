@@ -1,6 +1,7 @@
 """A provider's key reaches that provider, and no other server unless the user says so."""
 
 import json
+from contextlib import suppress
 
 import pytest
 from aiohttp import web
@@ -155,3 +156,27 @@ def test_azure_without_credentials_sends_nothing(provider):
     with pytest.raises(ProviderError, match="AZURE_API_KEY") as raised:
         ask(ModelSettings(name="azure/gpt-4o", base_url=provider.url))
     assert (raised.value.kind, provider.requests) == ("key", [])
+
+
+def test_bedrock_without_credentials_sends_nothing(provider, monkeypatch):
+    monkeypatch.setenv("AWS_REGION_NAME", "us-west-2")
+    with pytest.raises(ProviderError, match="credentials") as raised:
+        ask(ModelSettings(name=BEDROCK, base_url=provider.url))
+    assert (raised.value.kind, provider.requests) == ("key", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("azure", "/openai/v1"),
+        ("azure_ai", ""),
+        ("litellm_proxy", ""),
+        ("custom_openai", ""),
+        ("llamafile", ""),
+    ],
+)
+def test_openais_key_is_no_fallback_for_a_deployment(provider, monkeypatch, name, path):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with suppress(ProviderError, UsageError):
+        ask(ModelSettings(name=f"{name}/gpt-4o", base_url=provider.url + path))
+    assert KEY not in json.dumps(provider.headers)

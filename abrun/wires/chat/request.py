@@ -22,6 +22,7 @@ Message = dict[str, Any]
 FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
 """What a provider may refuse in a history, with the ways to write it, the most faithful first."""
 _REASONING = ("reasoning", "reasoning_content")
+_ECHOED = frozenset((*_REASONING, *SIGNATURES))
 _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 
@@ -69,9 +70,9 @@ def _raised(turn: Turn, echo: Message | None) -> list[str]:
 def _turn_messages(turn: Turn, echo: Message, tools: Toolbox, chosen: Mapping[str, str]) -> list[Message]:
     form = chosen.get("signed") if "signed" in chosen and "signed" in _raised(turn, echo) else None
     steps = unedited(turn) if form == "unedited" else turn.steps
-    reasoning = {key: echo[key] for key in (*_REASONING, *SIGNATURES) if echo.get(key) is not None}
+    reasoning = {key: value for key, value in echo.items() if key in _ECHOED and value is not None}
     # A signature belongs to a place: Gemini signs only the first of a turn's calls.
-    signatures = [_signature(call) for call in echo.get("tool_calls") or ()]
+    signatures = list(map(_signature, echo.get("tool_calls") or ()))
     if form == "unsigned":
         reasoning = {key: value for key, value in reasoning.items() if key in _REASONING}
         signatures = [waived(signature) for signature in signatures]
@@ -158,4 +159,7 @@ def own_names(tools: Toolbox) -> dict[str, str]:
 
 
 def _is_object(arguments: str) -> bool:
-    return bool(arguments) and as_object(arguments) != {"INVALID_JSON": arguments}
+    try:
+        return type(orjson.loads(arguments)) is dict
+    except ValueError:
+        return False

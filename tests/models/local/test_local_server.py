@@ -13,7 +13,7 @@ from openai import AsyncOpenAI, BadRequestError
 from support.routes import TOOLS, request_of, turn_of
 from yarl import URL
 
-from abrun import Result
+from abrun import Result, Toolbox
 from abrun.errors import UsageError
 from abrun.models.base import ModelSettings
 from abrun.models.failures import ProviderError, raise_for_status
@@ -70,6 +70,15 @@ def test_a_later_turn_and_a_fork_reuse_the_prefix(built_in, tiny_gguf):
     first, later, fork = (read_reply(exchange).usage for exchange in exchanges)
     assert first.cached_tokens == 0 < first.prompt_tokens - 1 <= later.cached_tokens < fork.cached_tokens
     assert str(tiny_gguf.parent) not in repr(exchanges)
+
+
+def test_a_simulated_users_turn_does_not_evict_the_agents_prefix(built_in):
+    async def play(model):
+        requests = [request_of(), request_of(tools=Toolbox(), system="Be a customer."), request_of(turn_of())]
+        return [read_reply(await model.send(request)).usage for request in requests]
+
+    first, _, later = using(built_in(max_tokens=2), play)
+    assert later.cached_tokens >= first.prompt_tokens - 1
 
 
 @pytest.mark.parametrize("stream", [False, True])
