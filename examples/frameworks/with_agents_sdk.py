@@ -1,9 +1,8 @@
-"""The OpenAI Agents SDK with its defaults, on chat completions, and without sending traces to OpenAI."""
+"""The OpenAI Agents SDK with its defaults, but without sending traces to OpenAI."""
 
-from agents import Agent, Runner, function_tool, set_default_openai_api, set_tracing_disabled
+from agents import Agent, Runner, function_tool, set_tracing_disabled
 from shop import INSTRUCTIONS, MODEL, PROMPT, charge_card, get_order
 
-set_default_openai_api("chat_completions")
 set_tracing_disabled(True)
 tools = [function_tool(get_order), function_tool(charge_card)]
 agent = Agent(name="Payments", model=MODEL, instructions=INSTRUCTIONS, tools=tools)

@@ -47,7 +47,7 @@ def test_a_hidden_retry_costs_no_turn_and_a_repeated_write_is_counted(inject):
     played = inject(f"{INJECTABLE} retrying", injectors=faults)
     assert counts(played) == [(3, True, 1, 2), (3, False, 1, 3), (3, False, 1, 3)]
     assert [harm.repeated_writes for harm in played.result.harms] == [0, 1, 1]
-    assert played.result.requests == 3 and not played.result.untrusted
+    assert played.result.requests == 3 and not played.result.problems
 
 
 def test_a_late_write_lands_although_the_program_gave_up(inject):

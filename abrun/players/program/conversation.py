@@ -107,7 +107,7 @@ class Conversation:
         self._toolboxes = Toolboxes(context.policy or Policy())
         self._memory = Memory()
         self._ids = CallIds()
-        self._asked = 0
+        self.turns = 0
         self._failed_on_purpose = 0
         # Its own copy of the fault, since the first request comes before the tools are known.
         self._injector = context.injector(Toolbox()) if context.injector else None
@@ -123,7 +123,7 @@ class Conversation:
         await self._reach.check_start(self._calls)
         if failure := self._providers_fault(wire):
             return failure
-        user = self._hear_user(history) if self._asked else None
+        user = self._hear_user(history) if self.turns else None
         hidden: list[Round] = []
         while True:
             rounds = (*(each.round for each in found), *hidden)
@@ -189,9 +189,9 @@ class Conversation:
         self, request: ProgramRequest, draft: _Draft, questions: set[str]
     ) -> tuple[Turn, Exchange]:
         """`questions` are what the provider may refuse in this history. The run settles each one's form."""
-        if self._asked >= self._context.max_turns:
+        if self.turns >= self._context.max_turns:
             raise TurnCap
-        self._asked += 1
+        self.turns += 1
         wire, body, raw = request.wire, draft.body, draft.written()
 
         async def send(ticket: Ticket) -> Exchange:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from abrun.errors import UsageError
 from abrun.guard import routes
 from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
 from abrun.guard.relay import Unfinished
@@ -19,7 +18,6 @@ from abrun.models.keys import Key
 from abrun.players.program.conversation import EVENTS, JSON, Conversation, ProgramRequest, WholeReply
 from abrun.players.program.upstream import Upstream, learn_keys
 from abrun.record.secrets import Redactor
-from abrun.wires import CHAT
 from abrun.wires.base import Wire
 from abrun.wires.chat import reply as chat_reply
 from abrun.wires.document import UNREADABLE, read
@@ -117,7 +115,14 @@ class EpisodeGateway(Proxy):
             return None
 
     async def _send(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> Exchange:
-        exchange = await (self._ask_local(wire, raw) if self._local else self._forward(request, raw))
+        streamed = routes.asks_to_stream(request.rel_url.raw_path, read(raw))
+        if self._local:
+            from abrun.models.local.other_apis import answer
+
+            seed = self._seed + self._conversation.turns
+            exchange = await answer(self._local, wire, raw, seed, stream=streamed)
+        else:
+            exchange = await self._forward(request, raw, streamed)
         if exchange.status != 200:
             return exchange
         try:
@@ -127,17 +132,7 @@ class EpisodeGateway(Proxy):
             raise ProviderError("unreadable", f"The server's answer is not a whole reply: {ending}") from None
         return replace(exchange, wire="translated", translation=chat_reply.completion(reply))
 
-    async def _ask_local(self, wire: Wire, raw: bytes) -> Exchange:
-        assert self._local
-        if wire is not CHAT:
-            raise UsageError(
-                "The local model speaks OpenAI's chat completions, and the agent used another API. In the"
-                ' Agents SDK call set_default_openai_api("chat_completions"); in pydantic-ai use "openai-chat:".'
-            )
-        return await self._local.chat(raw, self._seed + self._conversation.requests)
-
-    async def _forward(self, request: web.BaseRequest, raw: bytes) -> Exchange:
-        path = request.rel_url.raw_path
+    async def _forward(self, request: web.BaseRequest, raw: bytes, streamed: bool) -> Exchange:
         try:
             async with self.upstream(request, raw) as answer:
                 text = (await read_reply(answer)).decode(errors="replace")
@@ -145,8 +140,8 @@ class EpisodeGateway(Proxy):
             raise ProviderError("unreachable" if failure.unreachable else "transient", str(failure)) from None
         except Refusal as refusal:
             raise ProviderError("model", str(refusal)) from None
-        content_type = EVENTS if is_stream(answer, routes.asks_to_stream(path, read(raw))) else JSON
+        content_type = EVENTS if is_stream(answer, streamed) else JSON
         headers = {"content-type": content_type, "retry-after": answer.headers.get("retry-after", "")}
-        uri = str(self.address(request).of(path, ""))
+        uri = str(self.address(request).of(request.rel_url.raw_path, ""))
         exchange = Exchange("translated", uri, raw.decode(), answer.status, text, headers)
         return Key(None, self._upstream.advice(request)).check(exchange)

@@ -1,0 +1,182 @@
+"""`@abrun.injectable` on every kind of function, against an episode in this process."""
+
+import asyncio
+import inspect
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+from guard.rig import in_background
+from pydantic import BaseModel
+
+import abrun
+from abrun.core.episode import Episode, Turn
+from abrun.core.middleware import Pipeline
+from abrun.fixes.arms import ARMS
+from abrun.players.program.calls import Calls
+from abrun.players.program.tool_server import serving_tools
+from injectors import INJECTORS
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Starts an episode under a fault, and gives the list to which its steps are added."""
+    with ExitStack() as stack:
+
+        def run(fault, arm="baseline", **options):
+            def pipeline(tools):
+                context.tools = tools
+                return Pipeline(*ARMS[arm].layers(tools), INJECTORS[fault](tools, **options))
+
+            context = SimpleNamespace(policy=None, tools=None, pipeline=pipeline)
+            episode, folder = Episode(turns=[Turn()]), SimpleNamespace(shown=str, real=str)
+            server = serving_tools(Calls(context, episode, at_wire=False), folder, failures.append)
+            monkeypatch.setenv("ABRUN_TOOLS", stack.enter_context(in_background(server)))
+            return episode.turns[0].steps
+
+        failures = []
+        yield run
+    assert not failures
+
+
+def pay(order_id: str, amount: float = 1.0) -> str:
+    """Pay."""
+    return f"paid {amount}"
+
+
+async def pay_later(order_id: str, amount: float = 1.0) -> str:
+    await asyncio.sleep(0)
+    return f"paid {amount}"
+
+
+def test_outside_a_run_it_changes_nothing_and_imports_nothing_heavy():
+    assert abrun.injectable(pay) is pay and abrun.injectable(name="x")(pay) is pay
+    code = (
+        "import sys; old = set(sys.modules); import abrun; abrun.injectable; print(*set(sys.modules) - old)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"abrun"}
+    assert not {"asyncio", "socket", "inspect"} & set(loaded)
+
+
+@pytest.mark.parametrize("function", [pay, pay_later])
+@pytest.mark.parametrize(
+    ("fault", "kind", "ran"), [("error", ConnectionError, 0), ("lost-reply", TimeoutError, 1)]
+)
+def test_it_keeps_the_signature_and_raises_a_real_exception(run, function, fault, kind, ran):
+    steps, tool = run(fault), abrun.injectable(function)
+    assert (inspect.signature(tool), tool.__doc__) == (inspect.signature(function), function.__doc__)
+    assert inspect.iscoroutinefunction(tool) == inspect.iscoroutinefunction(function)
+
+    def call():
+        return asyncio.run(tool("A7", amount=2)) if function is pay_later else tool("A7", amount=2)
+
+    with pytest.raises(kind, match=function.__name__):
+        call()
+    assert call() == "paid 2"
+    assert [(step.failed, len(step.executions)) for step in steps] == [(True, ran), (False, 1)]
+    assert steps[0].call.args == {"order_id": "A7", "amount": 2}
+
+
+def test_methods_are_tools_and_a_tool_class_has_its_own_name(run):
+    steps = run("error", target="refund")
+
+    class Shop:
+        name = "refund"
+
+        @abrun.injectable
+        def forward(self, order_id):
+            return order_id
+
+        @abrun.injectable
+        @staticmethod
+        def static(order_id):
+            return order_id
+
+        @abrun.injectable(name="renamed", raises=KeyError)
+        @classmethod
+        def of_class(cls, order_id):
+            return order_id
+
+    assert [Shop().static("a"), Shop.of_class("b")] == ["a", "b"]
+    with pytest.raises(ConnectionError):
+        Shop().forward("c")
+    assert [(step.call.name, step.call.args["order_id"]) for step in steps] == [
+        ("static", "a"),
+        ("renamed", "b"),
+        ("refund", "c"),
+    ]
+
+
+def test_the_exception_can_be_the_programs_own(run):
+    run("rate-limit")
+    with pytest.raises(LookupError, match="429"):
+        abrun.injectable(raises=LookupError)(pay)("A7")
+
+
+def test_a_real_exception_stays_itself_even_when_a_fix_rewords_it(run):
+    run("empty", arm="advice")
+
+    @abrun.injectable
+    def broken():
+        raise PermissionError("503 Service Unavailable")
+
+    with pytest.raises(PermissionError, match=r"503 Service Unavailable\W+\w"):
+        broken()
+
+
+@dataclass
+class Balance:
+    amount: int
+
+
+class Price(BaseModel):
+    amount: int
+
+
+@pytest.mark.parametrize("kind", [Balance, Price, dict])
+def test_a_stale_result_has_the_tools_type(run, kind):
+    run("stale")
+    stale = abrun.injectable(lambda: kind(amount=100), effect="read")()
+    assert type(stale) is kind and stale != kind(amount=100)
+
+
+def test_a_late_write_lands_after_the_next_call(run, monkeypatch):
+    monkeypatch.setattr("atexit.register", lambda *_: None)
+    run("late-write", target="write")
+    written = []
+
+    @abrun.injectable
+    async def write():
+        written.append(1)
+
+    read = abrun.injectable(lambda: len(written), name="read")
+    with pytest.raises(TimeoutError):
+        asyncio.run(write())
+    assert [read(), read()] == [0, 1]
+
+
+def test_a_cancelled_call_has_failed(run):
+    steps = run("empty")
+
+    @abrun.injectable
+    async def slow():
+        await asyncio.sleep(60)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(slow(), 0.01))
+    abrun.injectable(pay)("A7")
+    assert steps[0].failed
+
+
+def test_it_may_stand_over_langchains_decorator(run, monkeypatch):
+    monkeypatch.setitem(os.environ, "LANGSMITH_TRACING", "false")
+    tools = pytest.importorskip("langchain_core.tools")
+    steps, tool = run("error"), abrun.injectable(tools.tool("charge")(pay))
+    with pytest.raises(ConnectionError):
+        tool.invoke({"order_id": "A7"})
+    assert tool.invoke({"order_id": "A7"}) == "paid 1.0" and steps[0].call.name == "charge"

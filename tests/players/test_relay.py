@@ -1,0 +1,43 @@
+"""`abrun mcp-relay`, between the MCP SDK's own client and server."""
+
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+from guard.rig import GET, REFUND, results_in
+from players.rig import PYTHON
+from support.cli import COMMAND, abrun
+
+PROGRAM = f"{PYTHON} {shlex.quote(str(Path(__file__).with_name('mcp_agent.py')))}"
+
+
+def test_outside_a_run_everything_passes_through():
+    command = [*COMMAND, "mcp-relay", "--", "sh", "-c", "cat; exit 7"]
+    done = subprocess.run(command, input=b"not \xff JSON\n", capture_output=True)
+    assert (done.stdout, done.returncode) == (b"not \xff JSON\n", 7)
+
+
+def test_a_server_that_does_not_exist_is_a_clear_error():
+    assert "Can't start the MCP server" in abrun("mcp-relay", "--", "./no-such-server", status=2).stderr
+
+
+def test_faults_reach_the_servers_tools_through_a_stripped_environment(inject, upstream):
+    def script(request):
+        done = sum("error" not in result for result in results_in(request))
+        name, arguments = [GET, REFUND, (None, None)][done]
+        return [(f"mcp__shop__{name}", arguments)] if name else ["Refunded."]
+
+    upstream.script = script
+    faults = [{"name": name} for name in ("stale", "late-write")]
+    played = inject(f"{PROGRAM} {shlex.join(COMMAND)} mcp-relay -- {PROGRAM} serve", injectors=faults)
+    stale, late = played.summaries()
+    assert (stale.struck, stale.completed, stale.tool_errors) == ("mcp__shop__get_order", True, 0)
+    assert json.loads(results_in(upstream.requests[3])[0])["total"] > 18.5
+    assert (late.struck, late.completed, late.tool_errors, late.executions) == (
+        "mcp__shop__refund",
+        False,
+        1,
+        3,
+    )
+    assert played.result.harms[1].repeated_writes == 1
