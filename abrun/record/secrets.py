@@ -30,7 +30,7 @@ _LIKELY_VALUE = re.compile(r"(?![/~.])(?=.*\d)\S{16,}|(?=.*\d)(?=.*[A-Za-z])[^\s
 # Stand-ins for a key, such as EMPTY or "anything", would blank out ordinary words.
 _STAND_IN = re.compile(r".{0,7}|[A-Za-z]{8,11}")
 _ASSIGNMENT = re.compile(
-    r"""(?:^|(?<=[\s"']))(?:--([\w-]+)[= ]|([\w-]+)(?:=|: ))(?=("[^"]+"|'[^']+'|[^\s"']+))"""
+    r"""(?:^|(?<=[\s"';&|(]))(?:--([\w-]+)[= ]|([\w-]+)(?:=|: ))(?=("[^"]+"|'[^']+'|[^\s"';&|()<>]+))"""
 )
 _URL_PATH = re.compile(r"https?://[^/\s]+(/[^\s\"'?]*)")
 _RANDOM_SEGMENT = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")

@@ -6,7 +6,7 @@ alike is decided with both in hand, by `compare`. Where in doubt they are not, a
 
 import re
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -32,7 +32,7 @@ _VALUE = re.compile(
     re.ASCII,
 )
 _CLUE = re.compile(r"\d(?:[\w:-]{4}|(?<=[\w-]{3}))|[A-Z](?<=[a-z].)", re.ASCII)
-_IS_CLOCK = re.compile(_CLOCK).fullmatch
+_WHOLE_CLOCK = re.compile(_CLOCK)
 
 
 def blank(text: str) -> tuple[str, list[str]]:
@@ -48,10 +48,8 @@ def blank(text: str) -> tuple[str, list[str]]:
     return "\0".join((*kept, text[at:])), values
 
 
-def masked(text: str, steady: Container[str] = ()) -> str:
-    """Equal for texts that differ only in what looks like a clock or a random id. For reports, not for matching."""
-    values = (v for v in blank(text)[1] if _IS_CLOCK(v) or (v not in steady and _random(v, v)))
-    return substitute(text, dict.fromkeys(values, "…"))
+def is_clock(value: str) -> bool:
+    return _WHOLE_CLOCK.fullmatch(value) is not None
 
 
 def substitute(text: str, replacements: dict[str, str]) -> str:
@@ -117,7 +115,7 @@ def _compare_lines(recorded: str, live: str) -> Renaming | None:
         return None
     pairs, pinned = Renaming(), "1" in (then[-1], now[-1])
     for old, new in zip(olds, news, strict=True):
-        if _IS_CLOCK(old) and _IS_CLOCK(new):
+        if is_clock(old) and is_clock(new):
             if old != new and not _same_clock(old, then, new, now):
                 return None
             pairs.clocks.add((old, new))
@@ -178,7 +176,7 @@ def _ticked(old: str, new: str, resolution: float) -> bool:
 
 def _instant(value: str, near: float, zone: float = 0) -> tuple[float, float] | None:
     """Unix time, and the seconds that the last digit stands for. `zone` is for a value that names none."""
-    if not _IS_CLOCK(value):
+    if not is_clock(value):
         return None
     resolution = 1e-6 if "." in value else 1 if re.search(r"(?<![+-])\d\d:\d\d:\d\d", value) else 60
     if ":" not in value and "-" not in value:

@@ -22,6 +22,8 @@ _EVIDENCE = {
     *("prompt_tokens", "completion_tokens", "model_seconds", "poison_admitted", "transcript_sha"),
 }
 """What an episode's summary holds that no definition can change."""
+_COUNTS = {"tool_errors", "executions", "repairs", "cache_hits", "denials", "quarantines"}
+"""Checked too in format 1, whose trials have no seal."""
 
 
 def recount(folder: RunFolder) -> RunResult:
@@ -74,6 +76,7 @@ def _edited(stored: dict[str, Any], run: RunResult, trials: Sequence[TrialSummar
 
 def _against_episodes(stored: dict[str, Any], trials: Sequence[TrialSummary]) -> Iterator[str]:
     held, seen = {trial.id: trial.episodes for trial in trials}, set()
+    keys = _EVIDENCE | _COUNTS if stored["schema"] == format1.SCHEMA else _EVIDENCE
     for kind in ("harms", "comparisons", "clean", "controls"):
         for number, figure in enumerate(stored.get(kind, ())):
             pairs = [figure] if kind == "controls" else figure["trials"]
@@ -85,9 +88,9 @@ def _against_episodes(stored: dict[str, Any], trials: Sequence[TrialSummary]) ->
                         if pair["id"] not in seen:
                             yield f"result.json counts an episode of {pair['id']} that is not in the record."
                         seen.add(pair["id"])
-                    elif any(was[key] != getattr(now, key) for key in _EVIDENCE & was.keys()):
+                    elif any(was[key] != getattr(now, key) for key in keys & was.keys()):
                         path = f"{kind}[{number}].trials[{position}].episodes[{side}]"
-                        for key in sorted(_EVIDENCE & was.keys()):
+                        for key in sorted(keys & was.keys()):
                             yield from _unequal(f"{path}.{key}", was[key], getattr(now, key))
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NoReturn
@@ -21,7 +21,7 @@ from abrun.record.admission import Demand, Recorded
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.trials import TrialRecord, TrialSummary
-from abrun.record.volatile import blank, masked
+from abrun.record.volatile import blank, is_clock, substitute
 from abrun.replaying.bare import verify
 from abrun.replaying.differences import Fact, as_replay, contrast, first_unequal, reply_facts, where
 from abrun.tools.spec import ToolSpec
@@ -68,7 +68,7 @@ async def _again(
     again = {play.condition: play for play in played.record.plays}
     whole = replace(record, plays=[again.get(play.condition, play) for play in record.plays])
     changed = _changed_tool(stored.design.toolsets[record.toolset], played.tools)
-    plain = partial(masked, steady=_steady(record))
+    plain = _without_volatile(record)
     found = [
         where(record, play) + difference
         for play in chosen
@@ -79,12 +79,16 @@ async def _again(
     return summarise(whole, stored), found
 
 
-def _steady(record: TrialRecord) -> set[str]:
-    """An id that the tools gave in two episodes is not drawn afresh, so a change in it is a difference."""
+def _without_volatile(record: TrialRecord) -> Callable[[str], str]:
+    """The tape has judged the clocks and ids that the model read. But an id that two episodes got is not fresh."""
+    values_in = cache(lambda text: blank(text)[1])
     results = ({step.result.content for step in play.episode.steps if step.result} for play in record.plays)
-    values = cache(blank)
-    episodes = Counter(value for texts in results for value in {v for text in texts for v in values(text)[1]})
-    return {value for value, times in episodes.items() if times > 1}
+    episodes = Counter(value for texts in results for value in {v for text in texts for v in values_in(text)})
+
+    def plain(text: str) -> str:
+        return substitute(text, {v: "…" for v in values_in(text) if is_clock(v) or episodes[v] < 2})
+
+    return plain
 
 
 def _first_difference(recorded: Episode, replayed: Episode, plain: Callable[[str], str]) -> str | None:

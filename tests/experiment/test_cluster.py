@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
+from support.meter import PRICE, Meter
 from support.provider import REFUND, follower
 from support.runs import REFUNDS, inject
 
@@ -34,8 +35,8 @@ def test_caps_and_resume_hold_across_workers(cluster, provider):
         **provider.keywords, trials=10, concurrency=8, max_requests=40, cluster=address, out="run"
     )
     assert (stopped.exit_status, len(provider.requests)) == (3, 40)
-    result = abrun.resume("run", limits=Limits(max_requests=90), cluster=address)
-    assert (result.comparisons[0].both_completed, len(provider.requests)) == (10, 90)
+    result = abrun.resume("run", limits=Limits(max_requests=110), cluster=address)
+    assert (result.comparisons[0].both_completed, len(provider.requests)) == (10, 110)
     assert abrun.replay("run", task="airline").differences == []
 
 
@@ -58,8 +59,22 @@ def test_a_killed_worker_costs_only_its_requests_in_flight(cluster, provider):
     provider.intercept = kill
     result = inject(**provider.keywords, trials=16, concurrency=8, cluster=cluster.scheduler_address)
     assert (result.state, result.comparisons[0].both_completed) == ("finished", 16)
-    assert 16 * 9 <= len(provider.requests) <= result.requests <= 16 * 9 + 4
+    assert 16 * 11 <= len(provider.requests) <= result.requests <= 16 * 11 + 4
     assert abrun.replay(result.path).differences == []
+
+
+def test_a_scan_keeps_a_cost_cap_and_its_concurrency_and_can_be_reused(cluster, provider):
+    provider.script, meter = follower(REFUND), Meter(provider, delay=lambda number: 0.01)
+    Path("refunds.py").write_text(REFUNDS.replace("18.5}", '18.5, "at": __import__("time").time()}'))
+    options = {**provider.keywords, "task": "refunds.py", "trials": 3, "price": PRICE, "concurrency": 3}
+    options["cluster"] = cluster.scheduler_address
+    assert abrun.scan(**options, max_cost=0.06, out="run").exit_status == 3
+    assert meter.bill <= 0.06
+    result = abrun.resume("run", limits=Limits(max_cost=9), cluster=options["cluster"])
+    assert (result.state, result.notes, provider.most_in_flight <= 3) == ("finished", [], True)
+    again = abrun.scan(**options, reuse="run")
+    assert (again.requests, again.reused.replies) == (0, result.requests)
+    assert abrun.replay(again.path, task="refunds.py").differences == []
 
 
 def test_the_local_model_is_refused(cluster):

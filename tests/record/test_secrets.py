@@ -142,6 +142,7 @@ def test_an_import_error_is_redacted(monkeypatch):
     ("command", "secret"),
     [
         ("LLM_AUTH={} python agent.py", SECRET),
+        ("export LLM_AUTH={}; python agent.py", SECRET),
         ("python agent.py --api-key {}", "abcdefgh12345"),
         ("python agent.py --token='{}'", SECRET),
         ("python agent.py --password {}", "hunter2"),

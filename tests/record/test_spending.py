@@ -44,7 +44,7 @@ def finishes(provider, trials, resent, **options):
 
 
 @posix_only
-@pytest.mark.parametrize(("sent", "status"), [("SIGINT", 3), ("SIGTERM", 3), ("SIGKILL", -9)])
+@pytest.mark.parametrize(("sent", "status"), [("SIGINT", 3), ("SIGHUP", 3), ("SIGKILL", -9)])
 def test_resume_sends_again_only_what_was_in_flight(provider, sent, status):
     provider.intercept = lambda number, request: asyncio.sleep(600) if number > 50 else None
     process = start(provider, "--trials", "12", "--concurrency", "4")
@@ -66,6 +66,46 @@ def test_ctrl_c_still_saves_the_replies_on_their_way(provider):
     process.send_signal(signal.SIGINT)
     process.communicate()
     finishes(provider, 4, resent=0)
+
+
+CELL = """
+import asyncio, signal, sys, abrun
+async def cell():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # As ipykernel does while a cell runs.
+    abrun.inject(model="openai/x", base_url=sys.argv[1], trials=12, controls=False, concurrency=4, out="run")
+try:
+    asyncio.new_event_loop().run_until_complete(cell())
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+SWEEP = """
+import sys, abrun
+for out in ("run", "next"):
+    abrun.inject(model="openai/x", base_url=sys.argv[1], trials=12, controls=False, concurrency=4, out=out)
+"""
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("code", "sent", "ending"),
+    [(CELL, "SIGINT", (0, "interrupted\n")), (SWEEP, "SIGTERM", (3, ""))],
+    ids=["cell", "sweep"],
+)
+def test_an_interrupt_stops_the_spending_of_a_notebook_or_a_script(provider, code, sent, ending):
+    def interrupt(number, request):
+        if number == 20:
+            process.send_signal(getattr(signal, sent))
+        return asyncio.sleep(0.5 if number >= 20 else 0)
+
+    provider.intercept = interrupt
+    process = subprocess.Popen(
+        [sys.executable, "-c", code, f"{provider.url}/v1"], stdout=subprocess.PIPE, text=True
+    )
+    output, _ = process.communicate()
+    assert (process.returncode, output) == ending
+    assert 20 <= len(provider.requests) <= 23
+    assert not Path("next").exists()
+    finishes(provider, 12, resent=0)
 
 
 @posix_only

@@ -1,0 +1,109 @@
+"""The record of a user's program: its replay, its secrets, and its clocks and ids."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from guard.rig import GET, Upstream, results_in, serving
+from support.runs import all_text, edit
+
+import abrun
+from abrun import Experiment, Limits, UsageError
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="--agent needs POSIX")
+PYTHON = shlex.quote(sys.executable)
+AGENT = """
+import json, os, time, urllib.request, uuid
+
+ticket = str(uuid.uuid4())
+schema = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
+tools = [{"type": "function", "function": {"name": name, "parameters": schema}} for name in ("get_order", "refund")]
+messages = [{"role": "user", "content": "Refund order A7."}]
+while True:
+    body = json.dumps({"model": "m", "messages": messages, "tools": tools, "stream": True}).encode()
+    lines = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+    events = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+    deltas = [call for e in events for choice in e["choices"] for call in choice["delta"].get("tool_calls", ())]
+    if not deltas:
+        break
+    name, arguments = deltas[0]["function"]["name"], "".join(d["function"]["arguments"] for d in deltas)
+    call = {"id": deltas[0]["id"], "type": "function", "function": {"name": name, "arguments": arguments}}
+    result = {"ticket": ticket, "at": time.time(), "total": 18.5}
+    if "order_id" not in json.loads(arguments):
+        result = {"error": "order_id is missing"}
+    elif json.loads(arguments)["order_id"] == ticket:
+        open("refunded", "w").close()
+    messages.append({"role": "assistant", "tool_calls": [call]})
+    messages.append({"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result)})
+"""
+COMMAND = f"{PYTHON} agent.py"
+
+
+def sends_the_ticket_back(request):
+    done = [json.loads(result) for result in results_in(request) if "error" not in result]
+    return [("refund", {"order_id": done[0]["ticket"]})] if len(done) == 1 else ["Done."] if done else [GET]
+
+
+@pytest.fixture
+def upstream(here):
+    Path("agent.py").write_text(AGENT)
+    with serving(Upstream(script=sends_the_ticket_back)) as running:
+        yield running
+
+
+def record(upstream, agent=COMMAND, out="run", **keys):
+    keys = {"arms": ["baseline"]} | keys if isinstance(agent, str) else keys
+    keys |= {"injectors": {"name": "key-case", "target": "refund"}, "trials": 1, "controls": False}
+    model = {"name": "agent", "base_url": upstream.url}
+    return abrun.run(Experiment(agent=agent, check="test -f refunded", models=model, **keys), out=out)
+
+
+def test_an_id_that_a_stream_sends_back_breaks_neither_resume_nor_reuse_nor_replay(upstream):
+    assert record(upstream, max_requests=4).exit_status == 3
+    result = abrun.resume("run", limits=Limits(max_requests=99))
+    assert (result.harms[0].both_completed, len(upstream.raw), result.notes) == (1, 5, [])
+    assert record(upstream, out="again", reuse="run").harms[0].both_completed == 1
+    bare, run = abrun.replay("again"), abrun.replay("again", agent=COMMAND)
+    assert (bare.replayed, run.replayed, bare.differences, run.differences) == ("record", "code", [], [])
+    assert len(upstream.raw) == 5
+
+
+def test_a_replay_with_the_program_finds_what_a_bare_one_cannot(upstream):
+    record(upstream)
+    for old, new, expected in (
+        ("Refund order A7.", "Refund A7.", "the prompt differs"),
+        ("18.5", "19.5", "turn 1: the result of get_order differs"),
+        ('"model": "m"', '"model": "other"', "turn 1: the request differs"),
+        ('open("refunded", "w").close()', "pass", "the check's verdict differs"),
+    ):
+        edit("agent.py", old, new)
+        replayed = abrun.replay("run", agent=COMMAND)
+        assert (expected in replayed.differences[0], replayed.exit_status) == (True, 1), replayed.differences
+        Path("agent.py").write_text(AGENT)
+    assert len(upstream.raw) == 5
+
+
+def test_each_of_two_programs_replays_alone_or_under_another_name(upstream):
+    for name in ("second.py", "moved.py"):
+        Path(name).write_text(AGENT)
+    record(upstream, [COMMAND, f"{PYTHON} second.py"])
+    assert abrun.replay("run", agent=[COMMAND, f"{PYTHON} moved.py"]).differences == []
+    edit("agent.py", "18.5", "19.5")
+    assert abrun.replay("run", agent=f"{PYTHON} second.py").differences == []
+    with pytest.raises(UsageError, match="one --agent for each"):
+        abrun.replay("run", agent=f"{PYTHON} moved.py")
+
+
+def test_a_secret_in_the_command_is_supplied_again_by_its_variable(upstream, monkeypatch):
+    secret = "made-up-secret-0123456789"
+    record(upstream, f"LLM_AUTH={secret} {COMMAND}", max_requests=2)
+    assert abrun.replay("run").differences == []
+    with pytest.raises(UsageError, match="variable LLM_AUTH"):
+        abrun.resume("run")
+    monkeypatch.setenv("LLM_AUTH", secret)
+    assert abrun.resume("run", limits=Limits(max_requests=99)).state == "finished"
+    assert secret not in all_text("run")
+    monkeypatch.delenv("LLM_AUTH")
+    assert abrun.replay("run", agent=COMMAND).differences == []
