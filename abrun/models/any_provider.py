@@ -12,6 +12,7 @@ from typing import Any
 os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
 import litellm
+from litellm.constants import openai_compatible_providers
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from litellm.llms.azure.common_utils import BaseAzureLLM, default_azure_api_version
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
@@ -72,7 +73,7 @@ class AnyProviderModel(Model):
             "num_retries": 0,
             "timeout": _NO_TIME_LIMIT,
         }
-        self._http: RecordingClient | None = None
+        self._http: Any = None  # OpenAI's SDK takes httpx's client, though its types name only httpx2's.
 
     def _find_key(self, issuer: Issuer, found: str | None) -> Key:
         """With no value, litellm finds the provider's credentials by itself."""
@@ -88,7 +89,7 @@ class AnyProviderModel(Model):
             raise UsageError(
                 f"{settings.name} needs a key. Set {' and '.join(missing)}, or use --model local."
             )
-        if self._provider in ("openai", *litellm.openai_compatible_providers):
+        if self._provider in ("openai", *openai_compatible_providers):
             # Given none, litellm would send OpenAI's key to any of these.
             return Key(
                 found or key_for(settings.model_copy(update={"base_url": None}), issuer).value or PLACEHOLDER

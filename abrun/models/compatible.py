@@ -27,7 +27,9 @@ class CompatibleModel(Model):
         self._settings = settings
         self._key = key or Key(None)
         self._url = URL(base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
-        self._headers = {"authorization": f"Bearer {self._key.value}"} if self._key.value else {}
+        self._headers = {"content-type": "application/json"}
+        if self._key.value:
+            self._headers["authorization"] = f"Bearer {self._key.value}"
         self._headers |= settings.header_values()
         name = settings.name.removeprefix("openai/")
         self._fixed = {"model": name, **chat_parameters(settings)}

@@ -10,7 +10,6 @@ from abrun.models.base import Exchange, Wire
 from abrun.models.failures import ProviderError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_JSON = "application/json"
 _READ_HEADERS = ("content-type", "retry-after")
 
 
@@ -28,9 +27,7 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
 async def post(session: aiohttp.ClientSession, url: URL, body: bytes) -> Exchange:
     """A redirect is not followed, since the key and the user's headers would go with it."""
     try:
-        async with session.post(
-            url, data=aiohttp.BytesPayload(body, content_type=_JSON), allow_redirects=False
-        ) as response:
+        async with session.post(url, data=body, allow_redirects=False) as response:
             return await exchange("openai", body.decode(), response)
     except aiohttp.ClientError as error:
         raise connection_failure(error) from None

@@ -39,7 +39,8 @@ class RecordingClient(httpx.AsyncClient):
             request = _with_errors_flagged(request, attempt.failed_calls)
         try:
             # A redirect would take the key and the user's headers along.
-            response = await super().send(request, **options | {"follow_redirects": False})
+            options["follow_redirects"] = False
+            response = await super().send(request, **options)
             received = (await response.aread()).decode(errors="replace")
         except Exception as error:
             attempt.failure = error

@@ -71,8 +71,8 @@ def _chat_message(entry: Entry) -> Json | None:
 
 def _response(reply: Reply, usage: Usage, name: str) -> Json:
     text = {"type": "output_text", "text": reply.text, "annotations": []}
-    said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": [text]}
-    calls = [
+    said: Json = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": [text]}
+    calls: list[Json] = [
         {
             "type": "function_call",
             "id": f"fc_{c.id}",

@@ -73,6 +73,7 @@ def _serve(path: Path, alias: str, threads: int, context: int) -> Any:
     params.hostnames, params.port = ["127.0.0.1"], 0
     params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, _PROMPT_CACHE_MIB
     params.ui = params.endpoint_slots = params.warmup = params.fit_params = False
+    params.slot_prompt_similarity = 0  # Or a prompt that merely begins alike would keep the cache unread.
     params.verbosity = 0
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     try:
