@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
-from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.record import format1, spending
 from abrun.record.results import RunResult
@@ -26,22 +25,13 @@ _COUNTS = {"tool_errors", "executions", "repairs", "cache_hits", "denials", "qua
 """Checked too in format 1, whose trials have no seal."""
 
 
-def recount(folder: RunFolder) -> RunResult:
-    """The figures of the recorded episodes. `differences` says where `result.json` has been edited."""
-    stored = folder.result()
-    return counted(folder, stored, [summarise(record, stored) for record in folder.trials()])
-
-
 def counted(folder: RunFolder, stored: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
+    """Today's figures for the recorded trials. `differences` says where the run's files have been edited."""
     spent = spending.read(folder.path / REQUESTS).figures(stored.experiment.reuse)
     result = with_figures(stored.model_copy(update=spent), folder, trials)
     result.differences = list(_edited(folder.stored(), result, trials))
     result.differences += [f"Line {number} of {TRIALS} has been edited." for number in folder.edited_lines()]
     return result
-
-
-def edited_figures(stored: RunResult, _: RunResult) -> list[str]:
-    return recount(RunFolder(stored.path or "")).differences
 
 
 def _edited(stored: dict[str, Any], run: RunResult, trials: Sequence[TrialSummary]) -> Iterator[str]:
