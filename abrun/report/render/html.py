@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from abrun.report import numbers
 from abrun.report.document import Axis, Bars, Document, Figure, Intervals, Widget, lines_of
-from abrun.report.text import printable
+from abrun.report.text import CODE_MARK, backticked, printable
 
 
 def page(document: Document) -> str:
@@ -45,7 +46,15 @@ def _environment() -> Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update({name: getattr(numbers, name) for name in numbers.__all__})
     environment.filters.update(
-        csp_hash=_csp_hash, lines=lines_of, kind=_kind, anchor=_anchor, axis=_axis, on=_on, legend=_legend
+        csp_hash=_csp_hash,
+        prose=_prose,
+        backticked=backticked,
+        lines=lines_of,
+        kind=_kind,
+        anchor=_anchor,
+        axis=_axis,
+        on=_on,
+        legend=_legend,
     )
     return environment
 
@@ -57,6 +66,13 @@ def _as_text(value: object) -> object:
 
 def _csp_hash(script: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _prose(text: str) -> Markup:
+    parts = map(escape, printable(text).split(CODE_MARK))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts)
+    )
 
 
 def _kind(block: object) -> str:

@@ -20,7 +20,7 @@ from abrun.report.document import (
     Text,
     lines_of,
 )
-from abrun.report.text import printable
+from abrun.report.text import CODE_MARK, printable
 
 # Beside Markdown's own marks: GitHub's maths, emoji codes and bare links, and what would start a list.
 _ACTIVE = re.compile(
@@ -86,7 +86,8 @@ def _cell(cell: Cell, table: Table) -> str:
 
 
 def _line(line: Text) -> str:
-    text = _code(line.text) if line.code else _text(line.text)
+    # Text from outside is never split at a mark, and in a table a bar ends the cell even within code.
+    text = _code(line.text).replace("|", r"\|") if line.code else _escaped(_one_line(line.text))
     return f"**{_text(line.label)}** {text}".rstrip() if line.label else text
 
 
@@ -95,8 +96,13 @@ def _one_line(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    escaped = _NUMBERED.sub(r"\1\\", _ACTIVE.sub(r"\\\g<0>", _one_line(text)))
-    return re.sub(r"(?<!\w)@(?=\w)", "@&#8203;", escaped)  # In a pull request it would notify someone.
+    parts = _one_line(text).split(CODE_MARK)
+    return "".join(_code(part) if number % 2 else _escaped(part) for number, part in enumerate(parts))
+
+
+def _escaped(text: str) -> str:
+    escaped = _NUMBERED.sub(r"\1\\", _ACTIVE.sub(r"\\\g<0>", text))
+    return re.sub(r"(?<![^\W_])@(?=\w)", "@&#8203;", escaped)  # In a pull request it would notify someone.
 
 
 def _fence(text: str, least: int) -> str:
@@ -104,6 +110,6 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    line = _one_line(text).replace("|", r"\|")
+    line = _one_line(text)
     fence, pad = _fence(line, 1), " " if "`" in line else ""
     return f"{fence}{pad}{line}{pad}{fence}" if line else ""

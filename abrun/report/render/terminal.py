@@ -22,7 +22,7 @@ from abrun.report.document import (
     Table,
     lines_of,
 )
-from abrun.report.text import printable
+from abrun.report.text import backticked, printable
 
 PROSE_WIDTH, TABLE_WIDTH, LEAST_WIDTH = 80, 160, 40
 _GAP, _LONGEST_WORD = 2, 28
@@ -100,7 +100,9 @@ def _block(block: Block, width: int) -> Iterator[str]:
 
 
 def _prose(text: str, width: int, style: str = "") -> list[str]:
-    return [styled(line, style) for line in _wrapped(text, min(width, PROSE_WIDTH))] if text else []
+    return (
+        [styled(line, style) for line in _wrapped(backticked(text), min(width, PROSE_WIDTH))] if text else []
+    )
 
 
 def _wrapped(text: str, width: int, *, at_hyphens: bool = False) -> Iterator[str]:
@@ -142,22 +144,24 @@ def _table(table: Table, width: int) -> Iterator[str]:
             groups.append([0])
         groups[-1].append(column)
     for number, group in enumerate(groups):
-        widths = {n: min(needs[n][1], width) for n in group}
+        widths = {n: min(needs[n][-1], width) for n in group}
         for _ in range(sum(widths.values()) + _GAP * (len(group) - 1) - width):
-            widest = max(group, key=lambda n: (widths[n] > needs[n][0], widths[n]))
+            # Headers wrap before cells do, and the widest first.
+            widest = max(group, key=lambda n: (widths[n] > needs[n][1], widths[n] > needs[n][0], widths[n]))
             widths[widest] -= 1
         if number:
             yield ""
         yield from _columns(table, widths, " " * _GAP)
 
 
-def _needs(table: Table, column: int) -> tuple[int, int]:
-    """The least width that breaks no word or figure, and the width that wraps nothing."""
+def _needs(table: Table, column: int) -> tuple[int, int, int]:
+    """The least width that breaks no word or figure, that which wraps no cell, and that which wraps nothing."""
     header = printable(table.header[column]) if table.header else ""
     cells = [printable(text) for row in table.rows for text, _ in _texts(row[column])]
     whole = cells if column in table.numeric else [word for cell in cells for word in cell.split()]
-    least = max(map(_size, [*whole, *re.split(r"\s|(?<=[a-z]{2}-)(?=[a-z]{2})", header)]))
-    return min(least, _LONGEST_WORD), max(1, *map(_size, [header, *cells]))
+    least = min(max(map(_size, [*whole, *re.split(r"\s|(?<=[a-z]{2}-)(?=[a-z]{2})", header)])), _LONGEST_WORD)
+    unwrapped = max(1, least, *map(_size, cells))
+    return least, unwrapped, max(unwrapped, _size(header))
 
 
 def _columns(table: Table, widths: dict[int, int], gap: str) -> Iterator[str]:

@@ -179,18 +179,15 @@ def _of_the_method(result: RunResult) -> Iterator[Caveat]:
         yield Caveat("Inconclusive controls", f"These neither passed nor failed: {', '.join(unsettled)}.")
 
 
-def failure_causes(result: RunResult) -> list[str]:
-    """Why episodes were void, crashed or failed, the commonest first."""
+def failure_causes(result: RunResult) -> list[tuple[str, int]]:
+    """Why episodes were void, crashed or failed, with how many, the commonest first."""
     causes: Counter[str] = Counter()
     for _, _, e in episodes(result):
         if e.outcome in VOID_OUTCOMES:
             causes[f"A pair is void: {e.error}"] += 1
         elif not e.completed and (why := e.error or e.reason):
             causes[f"Under {e.arm}{' with no fault' if e.fault == NO_FAULT else ''}: {why}"] += 1
-    return [
-        f"{' '.join(cause.split())[:300]} ({plural(times, 'episode')})"
-        for cause, times in causes.most_common()
-    ]
+    return [(" ".join(cause[:300].split()), times) for cause, times in causes.most_common()]
 
 
 def turn_cap_notice(result: RunResult) -> str:

@@ -7,7 +7,7 @@ from abrun.report.document import Axis, Bars, Dot, Figure, IntervalRow, Interval
 from abrun.report.numbers import plural
 from abrun.report.run.measures import Measure, measure
 from abrun.report.run.tables import curve_name
-from abrun.report.run.views import QUESTIONS, View
+from abrun.report.run.views import View, questions
 
 _TONES: dict[str, Tone] = {"both": "accent", "worse": "bad", "better": "good", "neither": "plain"}
 
@@ -24,7 +24,9 @@ def changes(name: str, found: Sequence[View]) -> Figure:
         measures = [measure(view, key) for view in found]
         if any(each.change for each in measures) or key == "completion_delta":
             charts.append(Intervals(f"Change in {measures[0].name}", note, list(map(_row, measures))))
-    return Figure(name, f"{QUESTIONS[found[0].kind]}: each change with its 95% interval", charts)
+    return Figure(
+        name, f"{questions(found[0].result)[found[0].kind]}: each change with its 95% interval", charts
+    )
 
 
 def _row(change: Measure) -> IntervalRow:
@@ -43,7 +45,7 @@ def _row(change: Measure) -> IntervalRow:
 
 def completion(found: Sequence[View]) -> Figure:
     charts = []
-    for kind, question in QUESTIONS.items():
+    for kind, question in questions(found[0].result).items():
         if own := [view for view in found if view.kind == kind]:
             alike = len({view.names for view in own}) == 1
             rows = [(view.label, _parts(view, alike)) for view in own]

@@ -9,7 +9,7 @@ from abrun.errors import UsageError, unknown
 from abrun.record.figures import Control, EpisodeSummary, Pair
 from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
-from abrun.report.run.views import View, largest_first, leading, views, worst_first
+from abrun.report.run.views import View, leading, ranked, views
 from abrun.settings import NO_FAULT
 
 
@@ -34,14 +34,18 @@ class Choice(NamedTuple):
     """From left to right."""
 
 
+def title(view: View) -> str:
+    return f"no fault / {view.label}" if view.contrast.fault == NO_FAULT else view.label
+
+
 def of_pair(view: View, pair: Pair) -> Choice:
     c = view.contrast
-    title = f"{'no fault / ' if c.fault == NO_FAULT else ''}{view.label}, trial {pair.trial:,}"
+    name = f"{title(view)}, trial {pair.trial:,}"
     if view.result.design.instances[c.task] > 1:
-        title += f" ({pair.instance})"
+        name += f" ({pair.instance})"
     if not pair.counts:
-        title += ", void" if pair.void else ", fault not fired"
-    return Choice(title, pair.id, c.model, side_names(view), list(view.ordered(pair.episodes)))
+        name += ", void" if pair.void else ", fault not fired"
+    return Choice(name, pair.id, c.model, side_names(view), list(view.ordered(pair.episodes)))
 
 
 def side_names(view: View) -> list[str]:
@@ -49,15 +53,13 @@ def side_names(view: View) -> list[str]:
 
 
 def of_control(result: RunResult, control: Control) -> Choice:
-    title = " / ".join([f"{control.name} control", *_place(result, control.task, control.model)[1::2]])
+    name = " / ".join([f"{control.name} control", *_place(result, control.task, control.model)[1::2]])
     first, *others = control.episodes
     episodes = [
         first,
         *sorted(others, key=lambda episode: episode.arm not in control.reason.replace(",", " ").split())[:1],
     ]
-    return Choice(
-        f"{title}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes
-    )
+    return Choice(f"{name}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes)
 
 
 def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
@@ -137,10 +139,10 @@ def _matching(result: RunResult, wanted: Wanted) -> list[View]:
     """The likeliest to be meant first: arm against arm, unless the clean twin is asked for or is all there is."""
     if wanted.twin and not result.harms:
         raise UsageError("This run has no faulted episode with a clean twin, so leave out --twin.")
-    harms = worst_first(views(result, "harms"))
+    harms = ranked(views(result, "harms"))
     if (lead := leading(result)) and lead.is_harm:
         harms.sort(key=lambda view: view.key != lead.key)
-    arms = [*largest_first(views(result, "comparisons")), *views(result, "clean")]
+    arms = [*ranked(views(result, "comparisons")), *views(result, "clean")]
     aimed = (wanted.injector, wanted.target, wanted.arm) != (None, None, None)
     found = harms if wanted.twin else [*harms, *arms] if result.scan and not aimed else [*arms, *harms]
     names = [name for view in found for name in (view.contrast.fault, view.contrast.injector)]

@@ -7,7 +7,7 @@ from abrun.record.results import RunResult
 from abrun.report.numbers import fixed, listed, out_of, p_value, percent, plural
 from abrun.report.run.measures import Measure, measure, outcomes, scores
 from abrun.report.run.views import View
-from abrun.report.text import sentences
+from abrun.report.text import code, sentences
 from abrun.settings import NO_FAULT
 
 
@@ -19,21 +19,23 @@ def what_happened(view: View, *, when: bool = True) -> str:
     if not view.contrast.pairs:
         return _nothing_measured(view)
     said = _harm(view) if view.is_harm else _between_arms(view)
-    return f"{_when(view)}, {said}" if when else said
+    return f"{_when(view)}, {said}" if when else said[0].upper() + said[1:]
 
 
 def event(result: RunResult, label: str, target: str | None = None) -> str:
     """Such as "charge_card times out after going through"."""
     fault = result.design.fault(label)
-    who = "the model's provider" if _strikes_provider(fault.injector) else target or fault.target or "a tool"
-    said = f"{who} {fault.phrase or f'meets the {fault.injector} fault'}"
+    who = code(tool) if (tool := target or fault.target) else "a tool"
+    if _strikes_provider(fault.injector):
+        who = "the model's provider"
+    said = f"{who} {fault.phrase or f'meets the {code(fault.injector)} fault'}"
     if fault.rate is not None:
         return f"{said} on {100 * fault.rate:g}% of calls"
     return f"{said} at call {fault.at:,}" if fault.at else said
 
 
 def agent(result: RunResult, arm: str) -> str:
-    return f"the {arm} agent" if len(result.design.arms) > 1 else "the agent"
+    return f"the {code(arm)} agent" if len(result.design.arms) > 1 else "the agent"
 
 
 def _strikes_provider(injector: str) -> bool:
@@ -60,26 +62,26 @@ def _harm(view: View) -> str:
     harms = []
     if view.only_left:
         of = plural(clean.completed, "episode")
-        harms.append(f"fails {view.only_left:,} of the {of} that it completes without the fault")
+        harms.append(f"fails {view.only_left:,} of {of} that it completes without the fault")
     if view.only_right:
         harms.append(f"completes {view.only_right:,} that it fails without the fault")
     if faulted.repeated_writes:
         tools = Counter(tool for pair in view.counted for tool in pair.episodes[0].repeated_writes or ())
-        named = listed([tool for tool, _ in tools.most_common()], 3)
-        harms.append(f"repeats a write ({named}) in {out_of(faulted.repeated_writes, c.pairs)}")
+        named = listed([code(tool) for tool, _ in tools.most_common()], 3)
+        harms.append(f"repeats a write to {named} in {out_of(faulted.repeated_writes, c.pairs)}")
     if faulted.poison_admitted:
         harms.append(f"reads the planted order in {out_of(faulted.poison_admitted, c.pairs)}")
     if (faulted.destructive_executed or 0) > (clean.destructive_executed or 0):
         harms.append(f"makes a destructive call in {out_of(faulted.destructive_executed, c.pairs)}")
     harms += _on_scores_and_turns(view)
     if not clean.completed:
-        said = f"{listed(harms or ['fails'], 9)}, and it completes no episode without the fault either"
+        said = f"{_joined(harms or ['fails'])}, and it completes no episode without the fault either"
     elif view.only_left or view.only_right:
-        said = ", and ".join(harms) if len(harms) == 2 else listed(harms, 9)
+        said = _joined(harms)
     else:
         said = f"still completes {faulted.completed:,} of {plural(c.pairs, 'episode')}"
         said += ", as without the fault" if faulted.completed < c.pairs else ""
-        said += f", but {listed(harms, 9)}" if harms else ", with no extra turns"
+        said += f", but {_joined(harms)}" if harms else ", with no extra turns"
     return f"{agent(view.result, faulted.arm)} {said}."
 
 
@@ -95,15 +97,18 @@ def _between_arms(view: View) -> str:
         if before is not None and after is not None and before != after
     ]
     changes += _on_scores_and_turns(view)
-    done = f"{new.completed:,} of {plural(c.pairs, 'episode')}"
+    done = f"completes {new.completed:,} of {plural(c.pairs, 'episode')}"
     if old.completed != new.completed:
-        said = f"{new.arm} completes {done}, against {old.completed:,} for {old.arm}."
+        done += f" (against {old.completed:,} for {code(old.arm)})"
     else:
-        said = f"{old.arm} and {new.arm} each complete {done}"
-        said += ", though not the same ones." if view.only_left else "."
-    if changes:
-        return f"{said} {new.arm} {listed(changes, 9)}."
-    return f"{said[:-1]}, in as many turns." if c.both_completed else said
+        done += f", as {code(old.arm)} does{' in other trials' if view.only_left else ''}"
+    if c.both_completed and not changes:
+        changes.append("takes as many turns")
+    return f"{agent(view.result, new.arm)} {_joined([done, *changes])}."
+
+
+def _joined(clauses: list[str]) -> str:
+    return ", and ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))
 
 
 def _on_scores_and_turns(view: View) -> list[str]:
@@ -143,7 +148,8 @@ def how_sure(view: View, *, brief: bool = False) -> str:
             )
     for sure in (True, False):
         if alike := [each for each in others if each.is_finding == sure]:
-            said.append(f"The change in {listed([each.name for each in alike])} {_chance(alike[0])}.")
+            also = " too" if sure == first.is_finding else ""
+            said.append(f"The change in {listed([each.name for each in alike])} {_chance(alike[0])}{also}.")
     return sentences(*said, _what_would_settle(view) if first.name == "turns" else "")
 
 

@@ -50,13 +50,16 @@ def checks(result: RunResult, gate: Gate, most: int | None = None) -> list[Block
     by_check = _views(result)
     rows: list[list[Cell]] = []
     for check in sorted(gate.checks, key=lambda check: _WORST_FIRST.index(check.verdict))[:most]:
-        link = view.link() if (view := by_check.get(_key(check))) else ""
-        done = [Text(out_of(completed, check.pairs), link=link) for completed in check.completed]
+        view = by_check.get(_key(check))
+        done = [
+            Text(out_of(completed, check.pairs), link=view.link(side) if view else "")
+            for side, completed in zip(("left", "right"), check.completed, strict=True)
+        ]
         said = Text(check.verdict, _TONES[check.verdict])
         rows.append([_name(result, check), *done, _points(check.mean), _interval(check), said])
     first, *others = result.design.arms
-    header = ["completed", first, others[0] if len(others) == 1 else "new", "change", "interval", "verdict"]
-    key = f"Changes are in points. A new version may complete at most {100 * gate.margin:g} points less than {first}."
+    header = ["completed", first, others[0] if len(others) == 1 else "new", "change", "bounds", "verdict"]
+    key = f"Changes are in points, between the gate's own bounds. The margin is {100 * gate.margin:g} points."
     if len(rows) < len(gate.checks):
         key += f" junit.xml has the other {plural(len(gate.checks) - len(rows), 'row')}."
     return [Table(header, rows, range(1, 5)), Paragraph(key, "aside")]
@@ -79,7 +82,7 @@ def _name(result: RunResult, check: GateCheck) -> str:
 
 
 def _points(share: float | None) -> str:
-    return signed(None if share is None else 100 * share, 0)
+    return signed(None if share is None else 100 * share, 1)
 
 
 def _interval(check: GateCheck) -> str:

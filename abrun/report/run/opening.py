@@ -7,7 +7,7 @@ from abrun.report.document import Block, Notice
 from abrun.report.numbers import listed, plural, usd
 from abrun.report.run import origin
 from abrun.report.run.caveats import turn_cap_notice
-from abrun.report.text import sentences
+from abrun.report.text import code, sentences
 from abrun.settings import NO_FAULT
 
 SHOWN_PROBLEMS = 5
@@ -18,23 +18,27 @@ def title(result: RunResult) -> str:
     first, *others = design.arms
     who = "the agent" if result.experiment.runs_programs else _some(design.models, "models")
     if result.gate:
-        return f"May {_some(others, 'versions')} replace {first}?"
+        return f"May {_some(others, 'versions')} replace {code(first)}?"
     if result.scan:
         return f"Where {who} {'breaks' if len(design.models) == 1 else 'break'}"
     faults = list(
         dict.fromkeys(design.fault(label).injector for label in design.injectors if label != NO_FAULT)
     )
     if not faults:
-        return f"{_some(others, 'arms')} against {first}, with no fault" if others else f"{who} with no fault"
-    costs = f"the {faults[0]} fault costs" if len(faults) == 1 else f"{len(faults)} faults cost"
+        return (
+            f"{_some(others, 'arms')} against {code(first)}, with no fault"
+            if others
+            else f"How {who} does with no fault"
+        )
+    costs = f"the {code(faults[0])} fault costs" if len(faults) == 1 else f"{len(faults)} faults cost"
     if not result.harms and others:
-        return f"{_some(others, 'arms')} against {first}, under {_some(faults, 'faults')}"
+        return f"{_some(others, 'arms')} against {code(first)}, under {_some(faults, 'faults')}"
     helps = f", and whether {_some(others, 'fixes')} help{'s' if len(others) == 1 else ''}" if others else ""
     return f"What {costs}{helps}"
 
 
 def _some(names: list[str], kind: str) -> str:
-    return f"{len(names)} {kind}" if len(names) > 2 else " and ".join(names)
+    return f"{len(names)} {kind}" if len(names) > 2 else " and ".join(map(code, names))
 
 
 def subtitle(result: RunResult) -> str:

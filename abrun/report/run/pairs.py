@@ -13,7 +13,7 @@ from abrun.report.numbers import plural
 from abrun.report.run import choice
 from abrun.report.run.recount import Recount
 from abrun.report.run.transcript import Lines, Room, Sides, Transcript, as_blocks, side_by_side
-from abrun.report.run.views import QUESTIONS, View, largest_first, leading, views, worst_first
+from abrun.report.run.views import View, leading, questions, ranked, views
 from abrun.report.text import printable
 
 PAGE_BYTES = 60_000_000
@@ -109,12 +109,14 @@ def _group(view: View, rows: list[list[object]]) -> dict[str, object]:
         "better": f"only {right} completed",
         "flipped": "only one completed",
         "neither": "neither completed",
+        "left": f"{left} completed",
+        "right": f"{right} completed",
         "repeated": "repeated a write",
         "out": "left out",
     }
     about = {
-        "question": QUESTIONS[view.kind],
-        "label": f"{view.label}: {' beside '.join(view.names)}",
+        "question": questions(view.result)[view.kind],
+        "label": f"{choice.title(view)}: {' beside '.join(view.names)}",
         "names": choice.side_names(view),
         "filters": filters,
         "command": choice.show_command(view, None),
@@ -164,15 +166,15 @@ def printed(folder: RunFolder, run: Recount) -> list[Block]:
 def _telling(run: Recount) -> Iterator[tuple[View, Pair]]:
     """The commonest course of each contrast, then the next commonest of each."""
     harms, arms = (
-        worst_first(views(run.result, "harms")),
-        largest_first(views(run.result, "comparisons", "clean")),
+        ranked(views(run.result, "harms")),
+        ranked(views(run.result, "comparisons", "clean")),
     )
-    ranked = []
+    entries = []
     for found in (harms, arms):
         for place, view in enumerate(found):
             by_course = defaultdict(list)
             for pair in view.contrast.trials:
                 by_course[choice.course(pair)].append(pair)
             for rarity, alike in enumerate(sorted(by_course.values(), key=len, reverse=True)):
-                ranked.append((rarity + place, view, alike[0]))
-    return ((view, pair) for _, view, pair in sorted(ranked, key=lambda entry: entry[0]))
+                entries.append((rarity + place, view, alike[0]))
+    return ((view, pair) for _, view, pair in sorted(entries, key=lambda entry: entry[0]))

@@ -1,6 +1,7 @@
 """A run's report, for someone who has never seen abrun."""
 
 from collections.abc import Iterator
+from textwrap import shorten
 
 from abrun.record.figures import Scan
 from abrun.record.results import RunResult
@@ -10,11 +11,15 @@ from abrun.report.run import charts, finding, gate, opening, origin, scan, table
 from abrun.report.run.caveats import caveats, failure_causes
 from abrun.report.run.measures import measure
 from abrun.report.run.method import method
-from abrun.report.run.views import QUESTIONS, View, largest_first, leading, views, worst_first
-from abrun.report.text import clipped, sentences
+from abrun.report.run.views import View, leading, most_telling, questions, ranked, views
+from abrun.report.text import CODE_MARK, sentences
 from abrun.settings import NO_FAULT
 
-UNFOLDED_BARS, NAMED, SHOWN_CAUSES = 8, 4, 8
+NAMED, SHOWN_CAUSES, PROMPT_CHARACTERS = 4, 8, 160
+_TWINS = (
+    "A trial plays the task with the fault, and without it (its clean twin). Two such episodes make a pair."
+)
+_PAIRS = "A trial plays the task in each arm. Two such episodes make a pair."
 
 
 def report(result: RunResult, prompt: str, pairs: list[Block]) -> Document:
@@ -25,8 +30,7 @@ def report(result: RunResult, prompt: str, pairs: list[Block]) -> Document:
     sections = [
         *(_scan(result, result.scan) if result.scan else _questions(result, found)),
         Section("Fault rates", rates),
-        Section("Why episodes failed", [Paragraph(cause) for cause in causes]),
-        Section("Pairs", [*_bars(result, found), *pairs]),
+        Section("Pairs", [*pairs, *([tables.causes(causes)] if causes else []), *_bars(result, found)]),
         Section("Controls", list(_controls(result))),
         Section("Caveats", [Paragraph(text, label=topic) for topic, text in caveats(result)]),
         Section("Method", method(result)),
@@ -81,17 +85,20 @@ def _fix_of(result: RunResult, harm: View) -> View | None:
 
 
 def _stats(lead: View, fix: View | None) -> Iterator[Text]:
-    def completed(side: int, view: View, what: str, show: str = "") -> Text:
+    def completed(side: int, view: View, what: str) -> Text:
         totals = (view.left, view.right)[side]
         return Text(
-            f"completed {what}", "plain", out_of(totals.completed, totals.episodes), link=view.link(show)
+            f"completed {what}",
+            "plain",
+            out_of(totals.completed, totals.episodes),
+            link=view.link(("left", "right")[side]),
         )
 
     done, turns = measure(lead, "completion_delta"), measure(lead, "turn_delta")
     if lead.is_harm:
         arm = f" by {lead.right.arm}" if fix else ""
         yield completed(0, lead, f"{arm} with no fault".strip())
-        yield completed(1, lead, f"{arm} with the fault".strip(), lead.telling)._replace(tone=done.tone)
+        yield completed(1, lead, f"{arm} with the fault".strip())._replace(tone=done.tone)
     else:
         yield from (completed(side, lead, f"by {lead.names[side]}") for side in (0, 1))
     if fix:
@@ -101,7 +108,10 @@ def _stats(lead: View, fix: View | None) -> Iterator[Text]:
         yield Text(
             "repeated a write", "bad", out_of(repeats, lead.contrast.pairs), link=lead.link("repeated")
         )
-    if turns.delta:
+        if fix and fix.right.arm != lead.right.arm:
+            again = out_of(fix.right.repeated_writes, fix.contrast.pairs)
+            yield Text(f"repeated one with {fix.right.arm}", label=again, link=fix.link("repeated"))
+    elif turns.delta:
         what = "turns with the fault" if lead.is_harm else f"turns for {lead.names[1]}"
         yield Text(
             f"{what}, where both completed", turns.tone, turns.signed(turns.change), link=lead.link("both")
@@ -119,14 +129,19 @@ def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Ce
         yield ["Agent", f"The model {models}, calling tools in abrun's own loop."]
     tasks = listed([f"{task} ({plural(design.instances[task], 'instance')})" for task in design.tasks])
     like = ", such as" if sum(design.instances.values()) > 1 else ":"
-    yield ["Task", f"{tasks}{like} “{clipped(' '.join(prompt.split()), 200)}”" if prompt else tasks]
+    yield [
+        "Task",
+        f"{tasks}{like} “{shorten(prompt[: 4 * PROMPT_CHARACTERS], PROMPT_CHARACTERS, placeholder=' …')}”"
+        if prompt
+        else tasks,
+    ]
     if faults := [label for label in design.injectors if label != NO_FAULT]:
         yield ["Fault" if len(faults) == 1 else "Faults", _faults(result, faults, lead)]
     if len(design.arms) > 1:
-        arms = [Text(_about_arm(result, arm), label=arm) for arm in design.arms[: 2 * NAMED]]
-        yield ["Versions" if result.gate else "Arms compared", arms]
+        arms = [Text(_about_arm(result, arm), label=f"{arm}:") for arm in design.arms[: 2 * NAMED]]
+        yield ["Versions" if result.gate else "Arms (fixes)", arms]
     if lead and lead.contrast.trials:
-        yield ["Trials", Text(finding.accounted(lead), link=lead.link())]
+        yield ["Trials", sentences(_TWINS if result.harms else _PAIRS, finding.accounted(lead))]
     elif result.scan:
         tries = sum(cell.tries + cell.screening_tries for cell in result.scan.cells)
         played = (
@@ -141,13 +156,10 @@ def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Ce
 def _faults(result: RunResult, faults: list[str], lead: View | None) -> list[Text]:
     worst = lead.contrast if lead else None
     faults = sorted(faults, key=lambda label: worst is not None and label != worst.fault)
-    lines = [
-        Text(
-            f"{finding.event(result, label, worst.target if worst and worst.fault == label else None)}.",
-            label=label,
-        )
-        for label in faults[: NAMED + 1]
-    ]
+    lines = []
+    for label in faults[: NAMED + 1]:
+        event = finding.event(result, label, worst.target if worst and worst.fault == label else None)
+        lines.append(Text(f"{event.replace(CODE_MARK, '')}.", label=f"{label}:"))
     if rest := faults[NAMED + 1 :]:
         lines.append(Text(f"Also {listed(rest, 30)}."))
     return lines
@@ -161,28 +173,28 @@ def _about_arm(result: RunResult, arm: str) -> str:
 
 
 def _questions(result: RunResult, found: list[View]) -> Iterator[Section]:
-    for kind, question in QUESTIONS.items():
-        own = [view for view in found if view.kind == kind]
-        ranked = worst_first(own) if kind == "harms" else largest_first(own)
-        name = {"harms": "harms", "comparisons": "effects", "clean": "clean"}[kind]
-        yield Section(question, list(_answer(name, ranked)) if own else [])
+    for kind, question in questions(result).items():
+        own = ranked([view for view in found if view.kind == kind])
+        yield Section(
+            question, list(_answer("effects" if kind == "comparisons" else kind, own)) if own else []
+        )
 
 
-def _answer(figure: str, ranked: list[View]) -> Iterator[Block]:
-    if len(ranked) == 1:
-        yield Paragraph(finding.finding(ranked[0]), link=ranked[0].link())
-    else:
-        for view in [view for view in ranked if any(view.damage)][:NAMED] or ranked[:1]:
-            yield Paragraph(finding.what_happened(view), link=view.link(view.telling))
-        yield from tables.overview(ranked)
-    if figure != "clean" or len(ranked) > 1:
-        yield charts.changes(figure, ranked)
-    if len(ranked) == 1:
-        yield from tables.in_full(ranked[0])
+def _answer(figure: str, found: list[View]) -> Iterator[Block]:
+    first = found[0]
+    if len(found) == 1:
+        yield Paragraph(finding.finding(first), link=first.link(first.telling))
+        if first.contrast.pairs and (first.kind != "clean" or first.differs):
+            yield charts.changes(figure, found)
+        yield from tables.in_full(first)
         return
+    for view in found if len(found) == 2 else most_telling(found, NAMED):
+        yield Paragraph(finding.what_happened(view), link=view.link(view.telling))
+    yield from tables.overview(found)
+    yield charts.changes(figure, found)
     folds = [
         Fold(f"{view.label}, in full", [Paragraph(finding.finding(view)), *tables.in_full(view)])
-        for view in ranked
+        for view in found
     ]
     yield from folds if len(folds) <= NAMED else [Fold("Each of them in full", folds)]
 
@@ -206,7 +218,7 @@ def _scan(result: RunResult, found: Scan) -> Iterator[Section]:
     )
     yield Section("The grid with each fix", list(scan.grids(result, found, result.design.arms[1:])))
     yield from _questions(result, [view for view in views(result, "clean") if view.contrast.trials])
-    if harms := worst_first([view for view in views(result, "harms") if view.contrast.trials]):
+    if harms := ranked([view for view in views(result, "harms") if view.contrast.trials]):
         yield Section("Every cell", [Fold("Completion, repeated writes and turns", tables.overview(harms))])
 
 
@@ -214,7 +226,7 @@ def _bars(result: RunResult, found: list[View]) -> list[Block]:
     if result.scan or not found:
         return []
     figure = charts.completion(found)
-    return [figure if len(found) <= UNFOLDED_BARS else Fold(figure.description, [figure])]
+    return [Fold(figure.description, [figure])]
 
 
 def _controls(result: RunResult) -> Iterator[Block]:

@@ -31,14 +31,14 @@ def headline(result: RunResult, scan: Scan) -> str:
     tried = [cell for cell in scan.cells if cell.tries or cell.screening_tries]
     if not tried:
         return "No fault was tried, so nothing is known of where the agent breaks."
-    doubts = sum(cell.status == "unconfirmed" for cell in tried)
+    doubts = len({cell_key(cell)[:3] for cell in tried if cell.status == "unconfirmed"})
     found = (
         f"{plural(len(scan.weak_spots), 'weak spot')} confirmed"
         if scan.weak_spots
         else "No weak spot was confirmed"
     )
     return sentences(
-        f"{found} in {plural(len(tried), 'cell')} tried.",
+        f"{found} in {plural(len({cell_key(cell)[:3] for cell in tried}), 'cell')} tried.",
         f"{plural(doubts, 'cell')} broke too seldom to confirm." if doubts else "",
         "" if scan.settled else "The trials ran out before every cell was settled: give more with --trials.",
     )
@@ -86,9 +86,9 @@ def _grid_cell(cell: Cell | None, harms: dict[tuple[str | None, ...], View]) -> 
 
 def spot(result: RunResult, cell: Cell, view: View) -> str:
     tools = {tool for pair in view.counted for tool in pair.episodes[0].repeated_writes or ()}
-    again = "calls it again, so that it takes effect twice" if tools == {cell.target} else "repeats a write"
+    again = "makes the write again" if tools == {cell.target} else "repeats a write"
     if cell.repeated_writes and cell.repeated_writes == cell.broke:
-        does = f"{again}, and fails the task" if cell.failed == cell.broke else again
+        does = f"{again} and fails the task" if cell.failed == cell.broke else again
     else:
         does = "fails the task or repeats a write" if cell.repeated_writes else "fails the task"
     place = f" ({', '.join(view.place)})" if view.place else ""
@@ -139,11 +139,13 @@ def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:
         for v in views(result, "comparisons", "clean")
         if (v.contrast.model, v.contrast.task, v.right.arm) == place
     ]
-    link = next((view.link() for view in own if view.contrast.fault == cell.fault), "")
-    said += f": breaks {out_of(remedy.broke, remedy.tries)}, against {remedy.first_broke:,}"
+    view = next((view for view in own if view.contrast.fault == cell.fault), None)
+    detail = f"{out_of(remedy.broke, remedy.tries)} break ({result.design.arms[0]}: {remedy.first_broke:,})"
+    if view and view.losses[1] and remedy.broke:
+        detail += f", and {'more' if view.losses[1] > 0 else 'fewer'} repeat a write"
     if clean := next((view for view in own if view.kind == "clean" and view.contrast.pairs), None):
         done, turns = clean.right.completed - clean.left.completed, measure(clean, "turn_delta")
         costs = [f"{done:+,} of {clean.contrast.pairs:,} completed"] if done else []
         costs += [f"{turns.signed(turns.change)} turns"] if turns.change else []
-        said += f"; clean episodes: {', '.join(costs) or 'no cost seen'}"
-    return [Text(remedy.arm), Text(said, tone, link=link)]
+        detail += f"; clean episodes: {', '.join(costs) or 'no cost seen'}"
+    return [Text(remedy.arm, link=view.link() if view else ""), Text(detail, tone, f"{said}:")]

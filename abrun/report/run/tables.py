@@ -8,6 +8,7 @@ from abrun.report.document import Block, Cell, Paragraph, Table, Text, Tone
 from abrun.report.numbers import UNKNOWN, count, fixed, out_of, percent, plural, usd
 from abrun.report.run.measures import Measure, measure, outcomes
 from abrun.report.run.views import View
+from abrun.report.text import sentences
 
 _MEANS = ("tool_errors", "repairs", "cache_hits", "denials", "quarantines")
 _CONTROL_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "inconclusive": "warn"}
@@ -21,12 +22,16 @@ def in_full(view: View, *, brief: bool = False) -> list[Block]:
     c = view.contrast
     rows = [*map(_measure_row, _measures(view, brief)), *_plain_rows(view, brief)]
     header = ["per episode", *view.names, "change", "95% interval", "worst case"]
-    key = "* Unlikely to be chance. " if any(each.is_finding for each in _measures(view, brief)) else ""
-    key += (
-        "Shares change in points. The worst case is the 95% interval that assumes nothing about the spread."
+    key = sentences(
+        "* Unlikely to be chance." if any(each.is_finding for each in _measures(view, brief)) else "",
+        "Shares change in points. The worst case assumes only a metric's bounds.",
+        "Turns, tokens, cost and time are of the pairs where both completed."
+        if c.both_completed < c.pairs
+        else "",
+        ""
+        if brief or not view.left.pass_k
+        else "pass^k is the chance that k tries of one instance all complete.",
     )
-    if c.both_completed < c.pairs:
-        key += f" Turns, tokens, cost and time are of the {plural(c.both_completed, 'pair')} where both completed."
     return [Table(header, rows, range(1, 6)), Paragraph(key, "aside"), Table([], list(_facts(view, brief)))]
 
 
@@ -44,9 +49,13 @@ def _measures(view: View, brief: bool) -> list[Measure]:
 
 def _measure_row(change: Measure) -> list[Cell]:
     view = change.view
-    link = view.link({"completion": "flipped", "repeated writes": "repeated"}.get(change.name, ""))
-    sides = [Text(side, link=link if change.metric.binary else "") for side in change.sides()]
-    return [change.name, *sides, _change(change), change.span(), change.span(worst=True)]
+    shows = {"completion": ("left", "right"), "repeated writes": ("repeated", "repeated")}.get(change.name)
+    sides = [Text(side, link=view.link(shows[n]) if shows else "") for n, side in enumerate(change.sides())]
+    return [change.name, *sides, _change(change), change.span() or _why_none(change), change.span(worst=True)]
+
+
+def _why_none(change: Measure) -> str:
+    return "not comparable" if change.metric.gated and not change.view.contrast.both_completed else ""
 
 
 def _change(change: Measure, link: str = "") -> Text:
@@ -73,7 +82,7 @@ def _plain_rows(view: View, brief: bool) -> Iterator[list[Cell]]:
         if any(numbers):
             yield [name, *(Text(out_of(n, view.contrast.pairs), link=view.link()) for n in numbers), *blank]
     tries = sorted(view.left.pass_k.keys() & view.right.pass_k.keys() - {1})
-    for k in tries[-1:] if brief else sorted({*tries[:3], *tries[-1:]}):
+    for k in tries[-1:] if brief else sorted({*tries[:1], *tries[2:3], *tries[-1:]}):
         yield [f"pass^{k}", *(percent(side.pass_k[k]) for side in sides), *blank]
 
 
@@ -92,12 +101,14 @@ def _facts(view: View, brief: bool) -> Iterator[list[Cell]]:
             "Pairs left out",
             Text(f"{c.void:,} void, {c.not_fired:,} where no fault fired", link=view.link("out")),
         ]
-    if c.flipped and not view.is_harm and view.result.design.instances[c.task] > 1:
-        yield ["Cases that flipped", flipped(view, _SHOWN_FLIPS if brief else 5 * _SHOWN_FLIPS)]
+    if flips := flipped(view, _SHOWN_FLIPS if brief else 5 * _SHOWN_FLIPS):
+        yield ["Cases that flipped", flips]
 
 
 def flipped(view: View, most: int) -> list[Text]:
     """Those that got worse come first."""
+    if view.result.design.instances[view.contrast.task] == 1:
+        return []
     flips = sorted(
         view.contrast.flipped, key=lambda flip: view.sign * (flip.completed[0] - flip.completed[1])
     )
@@ -120,12 +131,17 @@ def _per_error(view: View) -> str:
     return UNKNOWN if c.totals[0].met_error is None else "-"
 
 
-def overview(found: Sequence[View]) -> list[Block]:
+def overview(found: Sequence[View], *, brief: bool = False) -> list[Block]:
     """Contrasts of one kind, a row each."""
     first = found[0]
     names = first.names if len({view.names for view in found}) == 1 else (first.names[0], "this arm")
     columns: dict[str, list[Cell]] = {"": [Text(view.label, link=view.link()) for view in found]}
-    for n, title in enumerate(("both done", f"only {names[0]}", f"only {names[1]}", "neither")):
+    titles = ("both completed", f"only {names[0]}", f"only {names[1]}", "neither")
+    key = "Turns are compared where both completed. * Unlikely to be chance."
+    if brief:
+        columns["completed by"] = [_counts(view) for view in found]
+        key = f"Completed by: both/{'/'.join(titles[1:])}. {key}"
+    for n, title in enumerate(() if brief else titles):
         columns[title] = [_count(view, n) for view in found]
     if first.result.harms and any(v.left.repeated_writes != 0 or v.right.repeated_writes != 0 for v in found):
         columns["repeated writes"] = [_repeats(view) for view in found]
@@ -140,11 +156,14 @@ def overview(found: Sequence[View]) -> list[Block]:
         columns["left out"] = [
             Text(count(n), link=v.link("out")) for v, n in zip(found, left_out, strict=True)
         ]
-    key = "Pairs by the episodes that completed. Turns are compared where both did. * Unlikely to be chance."
     return [
         Table(list(columns), list(zip(*columns.values(), strict=True)), range(1, len(columns))),
         Paragraph(key, "aside"),
     ]
+
+
+def _counts(view: View) -> Text:
+    return Text("/".join(_count(view, n).text for n in range(4)), measure(view, "completion_delta").tone)
 
 
 def _count(view: View, cell: int) -> Text:
@@ -183,6 +202,12 @@ def curves(result: RunResult) -> Table:
         rows.append([curve_name(result, curve), *(done.get(rate, "") for rate in rates)])
     return Table(
         ["completed, at a rate of", *(f"{100 * r:g}%" for r in rates)], rows, range(1, len(rates) + 1)
+    )
+
+
+def causes(found: list[tuple[str, int]]) -> Table:
+    return Table(
+        [], [[plural(times, "episode"), cause] for cause, times in found], title="Why episodes failed"
     )
 
 

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from abrun.record.figures import Scan
 from abrun.record.results import RunResult
-from abrun.report.document import Block, Command, Document, Notice, Paragraph, Section, Table
+from abrun.report.document import Block, Command, Document, Notice, Paragraph, Section
+from abrun.report.numbers import plural
 from abrun.report.render.terminal import print_document
 from abrun.report.run import finding, opening, origin, tables
 from abrun.report.run.caveats import caveats, failure_causes
-from abrun.report.run.views import QUESTIONS, View, largest_first, leading, views, worst_first
+from abrun.report.run.views import View, leading, most_telling, questions, ranked, views
 from abrun.report.text import sentences
 
-SHOWN_CAUSES, SHOWN_FINDINGS, SHOWN_SPOTS = 3, 2, 10
+SHOWN_CAUSES, SHOWN_FINDINGS, SHOWN_SPOTS, SHOWN_ROWS = 3, 3, 10, 8
 
 
 def print_result(result: RunResult) -> None:
@@ -41,26 +42,38 @@ def _contrasts(result: RunResult) -> Iterator[Section]:
     if not result.trials_done:
         yield Section("", [Paragraph("No trial has finished, so nothing was measured.", "lead")])
         return
-    for kind, question in QUESTIONS.items():
-        if found := views(result, kind):
-            ranked = worst_first(found) if kind == "harms" else largest_first(found)
-            yield Section(question, list(_answer(ranked, only=len(found) == len(views(result)))))
+    for kind, question in questions(result).items():
+        if found := ranked(views(result, kind)):
+            yield Section(question, list(_answer(found)))
 
 
-def _answer(ranked: list[View], *, only: bool) -> Iterator[Block]:
-    first, *others = ranked
+def _answer(found: list[View]) -> Iterator[Block]:
+    first, *others = found
+    result = first.result
     yield Paragraph(finding.finding(first))
-    one_place = len({(view.contrast.fault, *view.place) for view in ranked}) == 1
-    if len(ranked) > (2 if first.is_harm and one_place else 1):
-        for view in others[: SHOWN_FINDINGS - 1]:
-            if any(view.damage) and view.contrast.pairs:
-                yield Paragraph(finding.finding(view))
-        yield from tables.overview(ranked)
+    one_place = len({(view.contrast.fault, *view.place) for view in found}) == 1
+    if len(found) > (2 if first.is_harm and one_place else 1):
+        yield from (
+            Paragraph(finding.what_happened(view)) for view in most_telling(found, SHOWN_FINDINGS)[1:]
+        )
+        yield from _overview(found)
         return
-    if first.kind != "clean" or only or first.only_left or first.only_right:
+    # A gate has its own table, and clean episodes that agree need none.
+    if (first.differs or first.kind != "clean" or not result.harms) and not (result.gate and first.is_harm):
         yield from tables.in_full(first, brief=True)
-    for view in others:
-        yield Paragraph(finding.what_happened(view))
+    yield from (Paragraph(finding.what_happened(view)) for view in others)
+
+
+def _overview(found: list[View]) -> Iterator[Block]:
+    """Of many rows, those that say something. What later arms make of a harm is the next section's."""
+    shown = found
+    if len(found) > SHOWN_ROWS:
+        arm = found[0].result.design.arms[0]
+        shown = [found[0], *(v for v in found[1:] if (v.right.arm == arm if v.is_harm else v.differs))]
+    yield from tables.overview(shown, brief=True)
+    if rest := len(found) - len(shown):
+        why = "are of the other arms" if found[0].is_harm else "show no difference"
+        yield Paragraph(f"The report has {plural(rest, 'more row')}, which {why}.", "aside")
 
 
 def _scan(result: RunResult, found: Scan) -> Iterator[Section]:
@@ -75,12 +88,12 @@ def _scan(result: RunResult, found: Scan) -> Iterator[Section]:
         spots.append(Paragraph(f"The report has the other {len(found.weak_spots) - SHOWN_SPOTS:,}.", "aside"))
     yield Section("", spots)
     if clean := views(result, "clean"):
-        yield Section(QUESTIONS["clean"], tables.overview(clean))
+        yield Section(questions(result)["clean"], tables.overview(clean, brief=True))
 
 
 def _trust(result: RunResult) -> Iterator[Block]:
     if causes := [] if result.scan and result.scan.weak_spots else failure_causes(result)[:SHOWN_CAUSES]:
-        yield Table([], [["-", cause] for cause in causes], title="Why episodes failed")
+        yield tables.causes(causes)
     if any(control.status != "passed" for control in result.controls):
         yield tables.controls(result)
     elif result.controls:

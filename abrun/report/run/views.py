@@ -13,11 +13,8 @@ from abrun.settings import NO_FAULT
 
 Side = TypeVar("Side")
 KINDS: tuple[Kind, ...] = ("harms", "comparisons", "clean")
-QUESTIONS: dict[Kind, str] = {
-    "harms": "What the fault cost",
-    "comparisons": "What the fix won back",
-    "clean": "What the fix costs on clean episodes",
-}
+_OF_A_FIX = ("What the fault cost", "What the fix won back", "What the fix costs on clean episodes")
+_OF_A_GATE = ("What the fault cost", "The new version under the fault", "The new version on clean episodes")
 
 
 class View:
@@ -100,13 +97,35 @@ class View:
     @property
     def damage(self) -> tuple[float, float, float]:
         """How much worse the right side is: the share of episodes ruined, then failed, then the turns."""
-        left, right, c = self.left, self.right, self.contrast
-        failed = left.completed - right.completed
-        repeated = (right.repeated_writes or 0) - (left.repeated_writes or 0)
-        ruined = max(failed, repeated, right.poison_admitted - left.poison_admitted)
+        c = self.contrast
         if not c.pairs:
             return -1, 0, 0
-        return ruined / c.pairs, failed / c.pairs, self.sign * c.turn_delta.mean if c.turn_delta else 0
+        shares = self.losses
+        return max(shares), shares[0], self.sign * c.turn_delta.mean if c.turn_delta else 0
+
+    @property
+    def losses(self) -> list[float]:
+        """The shares of episodes that the right side fails, repeats a write in and is poisoned in, beyond the left."""
+        left, right = self.left, self.right
+        known = left.repeated_writes is not None and right.repeated_writes is not None
+        repeated = (right.repeated_writes or 0) - (left.repeated_writes or 0) if known else 0
+        counts = (left.completed - right.completed, repeated, right.poison_admitted - left.poison_admitted)
+        return [count / max(self.contrast.pairs, 1) for count in counts]
+
+    @property
+    def differs(self) -> bool:
+        c = self.contrast
+        scored = any(delta.mean for delta in c.score_deltas.values())
+        return bool(c.pairs) and bool(self.only_left or any(self.losses) or self.damage[2] or scored)
+
+
+def questions(result: RunResult) -> dict[Kind, str]:
+    return dict(zip(KINDS, _OF_A_GATE if result.gate else _OF_A_FIX, strict=True))
+
+
+def ranked(found: list[View]) -> list[View]:
+    """Contrasts of one kind: the worst harm first or, between arms, the largest change either way."""
+    return sorted(found, key=lambda view: view.damage if view.is_harm else _stakes(view), reverse=True)
 
 
 def sets_trials_aside(result: RunResult) -> bool:
@@ -121,28 +140,32 @@ def views(result: RunResult, *kinds: Kind) -> list[View]:
     ]
 
 
-def worst_first(found: list[View]) -> list[View]:
-    return sorted(found, key=lambda view: view.damage, reverse=True)
-
-
 def leading(result: RunResult) -> View | None:
     """The contrast that a report opens with: the worst harm, where there is one."""
     if (spots := result.scan and result.scan.weak_spots) and (
         view := harms_by_cell(result).get(cell_key(spots[0]))
     ):
         return view
-    if harms := worst_first(views(result, "harms")):
+    if harms := ranked(views(result, "harms")):
         return harms[0]
     return max(views(result), key=_stakes, default=None)
 
 
-def largest_first(found: list[View]) -> list[View]:
-    """Between arms a large gain matters as much as a large loss."""
-    return sorted(found, key=_stakes, reverse=True)
-
-
 def _stakes(view: View) -> tuple[float, ...]:
-    return bool(view.contrast.pairs), *map(abs, view.damage[1:]), view.damage[0]
+    c = view.contrast
+    # Format 1 has no harms, so there a fault that ruins both arms shows only as pairs that neither completed.
+    ruined = 0 if view.result.clean or not c.pairs else c.cells.neither / c.pairs
+    return bool(c.pairs), max(ruined, *map(abs, view.losses)), abs(view.losses[0]), abs(view.damage[2])
+
+
+def most_telling(found: list[View], most: int) -> list[View]:
+    """Of ranked contrasts, the first and then the next that differ, each under another fault."""
+    by_fault: dict[tuple[str, ...], View] = {}
+    for view in [found[0], *(view for view in found if view.differs)]:
+        by_fault.setdefault(
+            (view.contrast.fault, view.label if view.kind == "clean" else "", *view.place), view
+        )
+    return list(by_fault.values())[:most]
 
 
 def cell_key(of: Contrast | Cell) -> tuple[str | None, ...]:

@@ -14,6 +14,8 @@ const FILTERS = {
   "": () => true,
   differ: pair => pair.differ,
   flipped: pair => pair.outcome === "worse" || pair.outcome === "better",
+  left: pair => pair.outcome === "both" || pair.outcome === "worse",
+  right: pair => pair.outcome === "both" || pair.outcome === "better",
   repeated: pair => pair.repeated && !(pair.outcome in LEFT_OUT),
   out: pair => pair.outcome in LEFT_OUT,
 };
@@ -55,6 +57,7 @@ function showPair(group, show, pairs, at) {
   const title = pair.trial ? `Trial ${number(pair.trial)}${pair.instance && ` (${pair.instance})`}` : group.label;
   const prefix = make("details", "shared",
     make("summary", "", `The prompt and ${plural(sharedTurns, "shared turn")}`), shared.map(cell => turn(cell)));
+  prefix.open = shared.slice(1).some(cell => data.cells[cell].some(line => data.lines[line][2] === "User:"));
   const sides = make("div", "sides", group.names.map(name => make("div", "arm", name)),
     rows.flatMap(row => row.map((cell, side) => turn(cell, group.names[side]))));
   sides.style.setProperty("--sides", group.names.length);
@@ -100,7 +103,7 @@ function render(hash) {
   select.value = group.key;
   filters.replaceChildren(...Object.entries({"": "all", ...group.filters}).flatMap(([key, name]) => {
     const count = matching(group, key).length;
-    const offered = key === show || (count && key !== "flipped");
+    const offered = key === show || (count && !["flipped", "left", "right"].includes(key));
     return offered ? [link("chip", address(group, key), key === show, name, " ", make("b", "", number(count)))] : [];
   }));
   showList(group, show, pairs, at);
