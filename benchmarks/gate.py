@@ -98,7 +98,7 @@ def _real_share(first: float, second: float, verdict: str, runs: int) -> float:
     )
 
 
-def measure(runs: int = 4000, real_runs: int = 60) -> list[Row]:
+def measure(runs: int = 4000, real_runs: int = 200) -> list[Row]:
     rows = [
         at_least("95% → 95%, 100 pairs: pass", verdicts(0.95, 0.95, 100, runs)["pass"], 0.85),
         at_least("95% → 65%, 100 pairs: block", verdicts(0.95, 0.65, 100, runs)["block"], 0.95),

@@ -44,7 +44,7 @@ def _noisy_model(seed: str) -> abrun.ScriptedModel:
 
 
 def cost(pairing: str, step: int, trials: int) -> tuple[float, float]:
-    """Requests for each pair, and the variance of a pair's turn difference, with the fault at `step`."""
+    """Requests for each trial, clean episodes included, and the variance of a pair's turn difference, with the fault at `step`."""
     with TemporaryDirectory() as folder:
         result = abrun.inject(
             model=_noisy_model(f"{pairing}/{step}"),
@@ -75,7 +75,7 @@ def measure(trials: int = 1000, steps: Sequence[int] = (1, 3, 4)) -> list[Row]:
         where = f"fault at step {step} of 6"
         target = ("≥ 3", saving >= 3) if step == 4 else ("", None)  # Where the airline task's own fault is.
         rows += [
-            Row(f"Requests per pair, {where}", "requests", requests, "independent", their_requests),
+            Row(f"Requests per trial, {where}", "requests", requests, "independent", their_requests),
             Row(f"Variance of the difference, {where}", "turns²", variance, "independent", their_variance),
             Row(f"Fewer requests for equal precision, {where}", "×", saving, "", None, *target),
         ]

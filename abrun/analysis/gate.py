@@ -211,4 +211,5 @@ def _gain(pair: Pair) -> int:
 
 
 def _points(share: float) -> str:
-    return f"{round(100 * share, 1):g} points"
+    points = round(100 * share, 1)
+    return "1 point" if points == 1 else f"{points:g} points"
