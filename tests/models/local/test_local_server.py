@@ -101,7 +101,7 @@ def test_openais_client_is_answered(built_in, stream):
             return "".join([choice.delta.content or "" async for chunk in answer for choice in chunk.choices])
         return answer.choices[0].message.content
 
-    assert "assistant" in using(built_in(), ask)
+    assert len(using(built_in(), ask).split()) >= 4  # Which words they are depends on the CPU.
 
 
 def test_the_context_grows_up_to_the_models_own(built_in, monkeypatch):
