@@ -43,13 +43,19 @@ class Request:
     def conversation(self, turns: Sequence[Sequence[Piece]], user: Callable[[str], Piece]) -> list[Piece]:
         """Each turn's pieces in their place among the user's messages."""
         said = [*(turn.user for turn in self.turns), self.user]
-        pieces = [user(text) for text in (self.prompt, said[0]) if text is not None]
+        waiting = [self.prompt] if said[0] is None else [self.prompt, said[0]]
+        pieces: list[Piece] = []
         for turn, own, answer in zip(self.turns, turns, said[1:], strict=False):
             # Providers refuse an empty turn, and take one that nothing follows for a reply to continue.
             if turn.steps or (turn.text.strip() and answer is not None):
+                if waiting:
+                    pieces.append(user("\n\n".join(waiting)))  # Some refuse two users' messages in a row.
+                    waiting = []
                 pieces += own
             if answer is not None:
-                pieces.append(user(answer))
+                waiting.append(answer)
+        if waiting:
+            pieces.append(user("\n\n".join(waiting)))
         return pieces
 
 

@@ -42,7 +42,7 @@ class TestEveryRoute:
         ask(settings_for(provider, route), request_of(*turns, user="Yes."))
         body = provider.requests[0]
         history = body.get("messages") or body["contents"]
-        said = ["Refund A7.", "ok", "Which one?", "The first.", "Hello?", "Sure?", "Yes."]
+        said = ["Refund A7.", "ok", "Which one?", "The first.\n\nHello?", "Sure?", "Yes."]
         assert [text for text in strings(history) if text in said] == said
         assert history[-1]["role"] == "user"
         assert all(m.get("content") or m.get("parts") or m.get("tool_calls") for m in history)
