@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from abrun.settings import Limits as Limits
     from abrun.tools.calls import Call as Call
     from abrun.tools.calls import Result as Result
-    from abrun.tools.declare import Tool as Tool
     from abrun.tools.declare import tool as tool
+    from abrun.tools.described import Tool as Tool
     from abrun.tools.policy import Policy as Policy
     from abrun.tools.spec import ToolSpec as ToolSpec
     from abrun.tools.toolbox import Toolbox as Toolbox
@@ -62,7 +62,7 @@ else:
         "ScriptedModel": "models.scripted",
         "SimulatedUser": "core.user",
         "Task": "core.task",
-        "Tool": "tools.declare",
+        "Tool": "tools.described",
         "ToolSpec": "tools.spec",
         "Toolbox": "tools.toolbox",
         "UsageError": "errors",

@@ -9,7 +9,21 @@ from abrun.errors import unknown
 from abrun.provenance import this_machine
 from benchmarks.rows import Row
 
-NAMES = ("loops", "runs", "kernel", "turntax", "audit", "gateway", "intervals", "pairing")
+NAMES = (
+    "loops",
+    "runs",
+    "reports",
+    "programs",
+    "bfcl",
+    "kernel",
+    "turntax",
+    "audit",
+    "gateway",
+    "scan",
+    "intervals",
+    "gate",
+    "pairing",
+)
 
 
 def _figure(value: float) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from abrun.analysis.pairs import Pairing, pair_of, pairings, pairs_of
+from abrun.analysis.pairs import Pairing, completion_evidence, pair_of, pairings, pairs_of
 from abrun.analysis.stats import ALPHA, holm, paired, rate_interval
 from abrun.analysis.stats.search import Standing, Try, standings
 from abrun.commands import command_for
@@ -82,17 +82,22 @@ class Grid:
             )
 
     def judge(self, harm: Contrast) -> None:
-        """The search's test allows for how cells were picked and when they stopped. A contrast's own does not."""
+        """The search's test allows for how cells were picked and when they stopped. A contrast's own does not.
+
+        A weak spot is a claim about these instances, so each try counts, however few instances there are.
+        """
         standing = self._standings.get(Condition(harm.fault, harm.arms[0]))
-        confirmed = standing is not None and standing.state == "confirmed"
-        for key, delta in (
-            ("completion", harm.completion_delta),
-            ("repeated_writes", harm.repeated_writes_delta),
-        ):
-            if delta and delta.p_value is not None:
-                delta.p_adjusted = (
-                    max(delta.p_value, standing.p_adjusted or 0.0) if standing and confirmed else 1.0
-                )
+        pairs = [pair for pair in harm.trials if pair.counts]
+        evidence = {
+            "completion": [completion_evidence(pair) for pair in pairs],
+            "repeated_writes": [int(bool(pair.episodes[0].repeated_writes)) for pair in pairs],
+        }
+        for key, differences in evidence.items():
+            if delta := getattr(harm, f"{key}_delta"):
+                delta.p_adjusted = 1.0
+                if standing and standing.state == "confirmed":
+                    delta.p_value = paired(differences, None, bound=1).p_value
+                    delta.p_adjusted = max(delta.p_value, standing.p_adjusted or 0.0)
                 setattr(harm, f"{key}_verdict", "difference" if delta.p_adjusted < ALPHA else "inconclusive")
 
     def cells(self) -> Iterator[Cell]:
@@ -146,7 +151,7 @@ class Grid:
             pairing = Pairing("comparisons", Condition(fault, first), Condition(fault, arm))
             if pairs := [pair for pair in pairs_of(fresh, pairing) if pair.counts and not pair.capped]:
                 damage = [[_damage(episode) for episode in pair.episodes] for pair in pairs]
-                estimates.append(paired([a - b for a, b in damage], self._clusters(pairs), bound=2, step=1))
+                estimates.append(paired([a - b for a, b in damage], None, bound=2, step=1))
                 before, after = (sum(map(bool, side)) for side in zip(*damage, strict=True))
                 remedies.append(
                     Remedy(

@@ -86,19 +86,6 @@ class Episode:
         """Empty unless the model came to its own end."""
         return self.turns[-1].text if self.turns and self.outcome == "answered" else ""
 
-    @property
-    def size(self) -> int:
-        """About how many bytes the transcript holds."""
-        texts = [self.system, self.prompt, *(turn.text for turn in self.turns)]
-        texts += [
-            text for s in self.steps for text in (s.call.arguments, s.result.content if s.result else "")
-        ]
-        return sum(len(text if text.isascii() else text.encode()) + 20 for text in texts)
-
-    def holds_poison(self, request_body: str) -> bool:
-        """Whether a request's body holds any poison that was injected so far."""
-        return any(m.kind == "poison" and m.detail in request_body for step in self.steps for m in step.marks)
-
     def transcript_sha(self) -> str:
         digest = TranscriptDigest(self.system, self.prompt)
         for turn in self.turns:

@@ -87,8 +87,11 @@ def timid(turns):
     return Call(("get_total", "charge")[len(turns)], json.dumps({"order": "A7"}))
 
 
-def test_it_says_which_fix_cures_a_spot_and_which_makes_one():
-    task = Task(prompt="Charge A7.", world=Till, completed=lambda till, answer: till.charges == 1)
+@pytest.mark.parametrize("instances", [1, 3])
+def test_it_says_which_fix_cures_a_spot_and_which_makes_one(instances):
+    task = [
+        Task(prompt="Charge A7.", world=Till, completed=lambda till, answer: till.charges == 1)
+    ] * instances
     arms = ["baseline", "retry", "retry-all"]
     result = abrun.scan(model=ScriptedModel(timid), task=task, injectors=["error", "lost-reply"], arms=arms)
     grid = cells(result)
