@@ -118,7 +118,7 @@ class Cluster:
         for call in self._calls.pop(trial, ()):
             call.cancel()
         self._players.pop(trial, None)
-        ledger.abandon_trial(trial)
+        ledger.end_trial(trial)
 
 
 class _Link:

@@ -68,7 +68,7 @@ class RunLedger:
         self._budgets = {name: Budget(r.price, models[name]) for name, r in routes.items() if r.price}
         self._traffic: defaultdict[str, _Traffic] = defaultdict(_Traffic)
         self._open: dict[int, Ticket] = {}
-        self._torn: set[str] = set()
+        self._cassettes: dict[str, cassette.Appender] = {}
         self._has_replies = earlier is not None or any(folder.cassettes.iterdir())
         log = folder.path / REQUESTS
         self.spending = spending.read(log)
@@ -96,7 +96,8 @@ class RunLedger:
 
     async def recorded(self, trial: str) -> Recorded:
         with self.writing():
-            own = cassette.recover(self._folder.cassette_path(trial))
+            path = self._folder.cassette_path(trial)
+            own, self._cassettes[trial] = cassette.recover(path), cassette.Appender(path)
         return self._earlier.beside(trial, own) if self._earlier else Recorded(own)
 
     async def admit(self, trial: str, demand: Demand) -> Ticket:
@@ -163,12 +164,14 @@ class RunLedger:
             self._halt(f"{first.model} is not taking requests. Resume when it is back. ({error})")
 
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
-        if trial in self._torn:  # A line may refer to the one that was lost.
+        # Once a line is lost no more are taken, since they may refer to it.
+        if not (appender := self._cassettes.pop(trial, None)):
             raise Stopped
-        self._torn.add(trial)
-        with self.writing():
-            cassette.append(self._folder.cassette_path(trial), line)
-        self._torn.remove(trial)
+        try:
+            appender.append(line)
+        except OSError as error:
+            self._cannot_write(error)
+        self._cassettes[trial] = appender
         if reused_from is not None:
             self._note(spending.reused(reused_from))
 
@@ -180,7 +183,8 @@ class RunLedger:
             traffic.probing &= not ticket.unsettled
             self.changed.set()
 
-    def abandon_trial(self, trial: str) -> None:
+    def end_trial(self, trial: str) -> None:
+        self._cassettes.pop(trial, None)
         for ticket in [ticket for ticket in self._open.values() if ticket.trial == trial]:
             self.abandon(ticket)
 
@@ -189,7 +193,7 @@ class RunLedger:
         try:
             yield
         except OSError as error:
-            self._halt(f"Can't write in {self._folder.path}: {error.strerror}.")
+            self._cannot_write(error)
 
     def _room(self, demand: Demand) -> Offer | None:
         """The terms for a request that may go now, or None if it must wait."""
@@ -224,10 +228,15 @@ class RunLedger:
 
     def _note(self, line: str) -> None:
         rest = f"{line}\n".encode()
-        with self.writing():
+        try:
             while rest:
                 rest = rest[self._log.write(rest) :]
+        except OSError as error:
+            self._cannot_write(error)
         self.spending.apply(line)
+
+    def _cannot_write(self, error: OSError) -> NoReturn:
+        self._halt(f"Can't write in {self._folder.path}: {error.strerror}.")
 
     def _halt(self, reason: str) -> NoReturn:
         self.stop(reason)

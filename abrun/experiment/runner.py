@@ -142,6 +142,8 @@ class Runner:
             self._ledger.stop(str(stop))
         except Exception as error:
             self._fail(error)
+        finally:
+            self._ledger.end_trial(unit.id)
 
     def _retire(self, task: asyncio.Task[None]) -> None:
         self._playing.discard(task)

@@ -64,8 +64,11 @@ class EpisodeContext:
     seed: int
     tools: Toolbox | None = None
     """The tools that the episode was played with, once `pipeline` has been called."""
-    _started: float = field(default_factory=time.time)
+    _started: float = 0.0
     _speakers: dict[bool, _Speaker] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._started = time.time()
 
     @property
     def secrets(self) -> Redactor:

@@ -23,6 +23,7 @@ from abrun.record.secrets import Redactor, names_in
 
 _HEAD = b'{"version":2,"interactions":[\n'
 _TAIL = b"\n]}\n"
+_TO_WRITE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _NOTES = ("like", "asker", "copy_of", "form", "reused")
 """The fields that a line leaves out when they are empty."""
 
@@ -77,23 +78,25 @@ class Cassette:
         entry: dict[str, Any] = {name: note for name in _NOTES if (note := getattr(new, name))}
         entry |= {"key": new.key, "seconds": new.seconds, "received": new.received, "wire": exchange.wire}
         # Of the headers only the content type is kept, and nothing of the query: keys travel in both.
-        entry["uri"] = redact(exchange.uri.partition("?")[0])
+        entry["uri"] = exchange.uri.partition("?")[0]
         entry["content_type"] = exchange.headers.get("content-type", "application/json")
-        entry["response"] = redact.response(exchange.response_body)
+        entry["response"] = redact.in_stream(exchange.response_body)
         if exchange.status != 200:
             entry["status"] = exchange.status
         if exchange.translation:
-            entry["translation"] = redact.json(exchange.translation)
-        if entry["response"] is not exchange.response_body:
-            entry["secrets"] = sorted(names_in(entry["response"]) - names_in(exchange.response_body))
+            entry["translation"] = exchange.translation
         if base:
             entry["base"] = base.number
-        new.request, parts = self._encode(body, base.request if base else None)
-        entry["request"] = [redact(part) if isinstance(part, str) else part for part in parts]
+        new.request, entry["request"] = self._encode(body, base.request if base else None)
         if values:
             new.values, entry["values"] = self._encode(values, base.values if base else None, lines=True)
         self._index(new)
-        line = orjson.dumps(entry, option=orjson.OPT_SORT_KEYS)
+        line = _dumped(entry)
+        redacted = redact.json(entry, line)
+        if redacted["response"] is not exchange.response_body:
+            redacted["secrets"] = sorted(names_in(redacted["response"]) - names_in(exchange.response_body))
+        if redacted is not entry or "secrets" in redacted:
+            line = _dumped(redacted)
         return b'{"seal":"%s",%s' % (_seal(line).encode(), memoryview(line)[1:])
 
     def _encode(self, text: str | None, base: Text | None, lines: bool = False) -> tuple[Text, list[Part]]:
@@ -116,7 +119,7 @@ class Cassette:
             self._pieces.decode(entry["request"], request),
             values=self._pieces.decode(entry["values"], values) if "values" in entry else None,
             secrets=tuple(entry.get("secrets", ())),
-            intact=seal == _seal(orjson.dumps(entry, option=orjson.OPT_SORT_KEYS)),
+            intact=seal == _seal(_dumped(entry)),
             **{name: entry[name] for name in _NOTES if name in entry},
         )
 
@@ -128,15 +131,22 @@ class Cassette:
             self.by_like[interaction.like].append(interaction)
 
 
-def append(path: Path, line: bytes) -> None:
-    with os.fdopen(
-        os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b", 0
-    ) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - len(_TAIL)))
-        rest = memoryview(b"".join((b",\n" if size else _HEAD, line, _TAIL)))
-        while rest:
-            rest = rest[file.write(rest) :]
+class Appender:
+    """Of a cassette that is absent or has been recovered. It holds no file open, since trials may be thousands."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = str(path)
+        self._end = path.stat().st_size - len(_TAIL) if path.exists() else 0
+
+    def append(self, line: bytes) -> None:
+        rest = memoryview(b"".join((b",\n" if self._end else _HEAD, line, _TAIL)))
+        file = os.open(self._path, _TO_WRITE, 0o666)
+        try:
+            self._end = os.lseek(file, self._end, os.SEEK_SET) + len(rest) - len(_TAIL)
+            while rest:
+                rest = rest[os.write(file, rest) :]
+        finally:
+            os.close(file)
 
 
 def load(path: Path) -> bytes:
@@ -157,7 +167,7 @@ def load(path: Path) -> bytes:
 
 
 def recover(path: Path) -> bytes:
-    """As `load`, and the file is left fit for `append`."""
+    """As `load`, and the file is left fit for an Appender."""
     if not path.exists():
         return b""
     content = load(path)
@@ -186,6 +196,10 @@ def read(path: Path) -> Cassette:
 def _decode_format_1(entry: Mapping[str, Any]) -> Interaction:
     note, (exchange, body, intact) = entry["abrun"], format1.exchange(entry)
     return Interaction(note["key"], float(note["seconds"]), 0.0, exchange, Text(None, [body]), intact=intact)
+
+
+def _dumped(entry: dict[str, Any]) -> bytes:
+    return orjson.dumps(entry, option=orjson.OPT_SORT_KEYS)
 
 
 def _seal(line: bytes) -> str:

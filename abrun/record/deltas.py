@@ -1,13 +1,14 @@
 """Storing a text as its difference from an earlier one, since each request repeats the history."""
 
 import re
-from contextlib import suppress
 
 Part = str | int | list[int]
 """A new piece; the number of an earlier piece of the cassette; or the start and end of a run of the base's."""
 
 # Only at a line's end or at a quote that JSON has not escaped, so that no secret lies across two pieces.
 _JSON_CUT = re.compile(r'"(?<!\\")(?:\}|(?:content|output|text|tools)":)')
+_TEXT_KEYS = ('"content":', '"output":', '"text":')
+_NEXT_KEY = re.compile(r'"(?<!\\")(?:content|output|text|tools)":')
 _LINE_CUT = re.compile(r"\n")
 
 
@@ -80,7 +81,8 @@ class Pieces:
             if cursor > start:
                 parts.append([start, cursor])
             if at < len(text):
-                found = cut.search(text, at + 1)
+                # Only a message's text is worth a piece of its own.
+                found = (cut if lines or text.startswith(_TEXT_KEYS, at) else _NEXT_KEY).search(text, at + 1)
                 piece = text[at : found.start() if found else None]
                 number = self._numbers.get(piece)
                 position = None if number is None else _position(old, piece, cursor)
@@ -93,7 +95,7 @@ class Pieces:
 
 
 def _position(pieces: list[str], piece: str, cursor: int) -> int | None:
-    for start in (cursor, 0):
-        with suppress(ValueError):
-            return pieces.index(piece, start)
-    return None
+    ahead = pieces[cursor:]
+    if piece in ahead:
+        return cursor + ahead.index(piece)
+    return pieces.index(piece) if piece in pieces else None

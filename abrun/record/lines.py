@@ -36,8 +36,9 @@ def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
                 first = places.setdefault(result["content"], (number, position))
                 if first != (number, position):
                     result["content"] = first
-    redacted = redact.json(data)
-    unsealed = memoryview(orjson.dumps(redacted))[:-1]
+    dumped = orjson.dumps(data)
+    redacted = redact.json(data, dumped)
+    unsealed = memoryview(dumped if redacted is data else orjson.dumps(redacted))[:-1]
     line = b"".join((unsealed, _ending(unsealed), b"\n"))
     return line, record if redacted is data else decode(line)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from abrun.core.episode import Episode, Turn, Usage, canonical_arguments
+from abrun.core.episode import Episode, Turn, Usage
 from abrun.core.messages import Request
 from abrun.record import volatile
 from abrun.record.secrets import Redactor
@@ -61,7 +61,7 @@ class Queries:
             self._extend([request.prompt], pinned=not self._episode.turns)
         self._extend(texts, pinned=False)
         self._turns = len(request.turns)
-        skeleton, pending = self._blank(request.user, pinned=False) if request.user else (b"", "")
+        skeleton, pending = self._digest(request.user, pinned=False) if request.user else (b"", "")
         content, values = shown + request.transcript, self._values + pending
         if not self._values:
             self._before_values = content
@@ -73,7 +73,7 @@ class Queries:
         first, pieces = not self._blanked, _BETWEEN_MESSAGES.split(content)
         for piece in pieces:
             if piece not in self._blanked:
-                self._blanked[piece] = self._blank(piece, pinned=first)
+                self._blanked[piece] = self._digest(piece, pinned=first)
         skeletons, lines = zip(*map(self._blanked.__getitem__, pieces), strict=True)
         now = Counter(pieces)
         new = sum(len(piece.encode(errors="replace")) * times for piece, times in (now - self._last).items())
@@ -103,16 +103,26 @@ class Queries:
         return key if times == 1 else request_key(self._model, self._scope, f"{key}/{times}")
 
     def _extend(self, texts: Iterable[str], pinned: bool) -> None:
-        blanked = [volatile.blank(self._redact(text)) for text in texts]
+        blanked = [self._blank(text) for text in texts]
         if self._values or self._turns is None or any(values for _, values in blanked):
             if not self._values:
                 self._skeleton.update(self._before_values.encode())
             for skeleton, values in blanked:
-                self._skeleton.update(f"{len(skeleton)} {skeleton}".encode(errors="replace"))
+                self._skeleton.update(b"%d " % len(skeleton))
+                self._skeleton.update(skeleton.encode(errors="replace"))
                 self._values += volatile.line(values, self._started, pinned) if values else ""
 
-    def _blank(self, text: str, pinned: bool) -> tuple[bytes, str]:
-        skeleton, values = volatile.blank(self._redact(text))
+    def _blank(self, text: str) -> tuple[str, list[str]]:
+        """The values are written to the cassette, and part of a secret may look like an id."""
+        blanked = volatile.blank(text)
+        return (
+            volatile.blank(redacted)
+            if blanked[1] and (redacted := self._redact(text)) is not text
+            else blanked
+        )
+
+    def _digest(self, text: str, pinned: bool) -> tuple[bytes, str]:
+        skeleton, values = self._blank(text)
         digest = hashlib.sha256(skeleton.encode(errors="replace")).digest()
         return digest, volatile.line(values, self._started, pinned) if values else ""
 
@@ -136,5 +146,5 @@ def _texts(turn: Turn) -> Iterator[str]:
     steps = [step for step in turn.steps if step.shown]
     yield f"{turn.form!r} {turn.user!r} {len(steps)} {turn.text}"
     for step in steps:
-        yield f"{step.call.name} {step.failed} {canonical_arguments(step.call.arguments)}"
+        yield f"{step.call.name} {step.failed} {step.call.arguments}"
         yield step.result.content if step.result else ""

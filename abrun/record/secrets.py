@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -98,12 +99,13 @@ class Redactor:
                 text = text.replace(spelling, placeholder)
         return text
 
-    def response(self, body: str) -> str:
-        return replace_across_deltas(self(body), self._replacements)
+    def in_stream(self, body: str) -> str:
+        """Without the secrets that a streamed reply splits over its events."""
+        return replace_across_deltas(body, self._replacements)
 
-    def json(self, value: Any) -> Any:
-        """With every string redacted. The very same object if none holds a secret."""
-        dumped = to_json(value)
+    def json(self, value: Any, dumped: bytes | None = None) -> Any:
+        """With every string redacted. The very same object if none holds a secret. `dumped` is it as JSON."""
+        dumped = dumped or to_json(value)
         if len(dumped) <= SEARCHED and self(text := dumped.decode()) is text:
             return value
         redacted = self._walk(value)
@@ -215,10 +217,10 @@ def same_but_for_secrets(one: str, other: str) -> bool:
 
 
 def _spellings(secret: str) -> list[str]:
-    """As it is, in a URL, and in JSON up to three deep. A placeholder holds a position in this list."""
+    """As it is, in a URL, and in JSON up to four deep. A placeholder holds a position in this list."""
     spellings = [secret, quote(secret, safe="", errors="replace")]
     for inner in (secret, json.dumps(secret)[1:-1], secret.replace("/", "\\/")):
-        spellings += [inner, _escaped(inner), _escaped(_escaped(inner)), _escaped(_escaped(_escaped(inner)))]
+        spellings += accumulate(range(4), lambda text, _: _escaped(text), initial=inner)
     return spellings
 
 

@@ -25,27 +25,32 @@ _CLOCK = (
     rf"\d{{4}}-\d\d-\d\d(?:[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?)?|{_TIME}|[12]\d{{9}}(?:\.\d+|(?:\d{{3}}){{0,3}})"
     rf"|[A-Z][a-z]{{2}}(?:, \d\d [A-Z][a-z]{{2}} \d{{4}} {_TIME}| [A-Z][a-z]{{2}} [ \d]\d {_TIME} \d{{4}})"
 )
-_ID = r"(?=[\w-]{6})(?:(?=[A-Za-z_-]*+\d)|(?=[\w-]{16})(?=[\w-]*?[a-z][A-Z]))[\w-]++"
+# A word with six letters and digits in a row, one of them a digit; or a long one with a digit or in mixed case.
+_ID = (
+    r"(?=[\w-]{6})(?:(?=(?:[A-Za-z\d]*+[_-])*?(?=[A-Za-z\d]{6})[A-Za-z]*+\d)"
+    r"|(?=[\w-]{16})(?=[\w-]*?(?:\d|[a-z][A-Z])))[\w-]++"
+)
 _VALUE = re.compile(
     # A colour or a JSON escape is passed over, and no value starts within a word.
-    rf"\\u\w{{4}}|\\.|#\w{{6}}\b|(?:(?<!\w)|(?<=\\[nrt]))(?P<value>(?:{_CLOCK})(?![\w:]|-[A-Za-z])|{_ID})|\w++",
+    rf"\\u\w{{4}}|\\.|#\w{{6}}\b|(?:(?<!\w)|(?<=\\[nrt]))(?P<value>(?:{_CLOCK})(?![\w:]|-[A-Za-z])|{_ID})",
     re.ASCII,
 )
-_CLUE = re.compile(r"\d(?:[\w:-]{4}|(?<=[\w-]{3}))|[A-Z](?<=[a-z].)", re.ASCII)
+_REACH = 48
+# A stretch that may hold values, give or take _REACH. It is found many times faster than they are.
+_CLUE = re.compile(r"[\dA-Z](?:(?<=\w\w\d)|(?<=\d)[\w:-]{3}|(?<=[a-z][A-Z]))(?:\D{0,100}+\d++)*+", re.ASCII)
 _WHOLE_CLOCK = re.compile(_CLOCK)
 
 
 def blank(text: str) -> tuple[str, list[str]]:
     """The text without the values that could be clocks or ids, and those values."""
-    if not any(near_the_ends(_CLUE, text)):
-        return text, []
     kept, values, at = [], [], 0
-    for found in near_the_ends(_VALUE, text):
-        if found.lastindex:
-            kept.append(text[at : found.start()])
-            values.append(found[0])
-            at = found.end()
-    return "\0".join((*kept, text[at:])), values
+    for clue in near_the_ends(_CLUE, text):
+        for found in _VALUE.finditer(text, max(at, clue.start() - _REACH), clue.end() + _REACH):
+            if found.lastindex and found.start() < clue.end():
+                kept.append(text[at : found.start()])
+                values.append(found[0])
+                at = found.end()
+    return "\0".join((*kept, text[at:])) if values else text, values
 
 
 def is_clock(value: str) -> bool:

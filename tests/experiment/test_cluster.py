@@ -67,7 +67,7 @@ def test_a_scan_keeps_a_cost_cap_and_its_concurrency_and_can_be_reused(cluster, 
     provider.script, meter = follower(REFUND), Meter(provider, delay=lambda number: 0.01)
     Path("refunds.py").write_text(REFUNDS.replace("18.5}", '18.5, "at": __import__("time").time()}'))
     options = {**provider.keywords, "task": "refunds.py", "trials": 3, "price": PRICE, "concurrency": 3}
-    options["cluster"] = cluster.scheduler_address
+    options |= {"cluster": cluster.scheduler_address, "injectors": ["error", "lost-reply", "alias"]}
     assert abrun.scan(**options, max_cost=0.06, out="run").exit_status == 3
     assert meter.bill <= 0.06
     result = abrun.resume("run", limits=Limits(max_cost=9), cluster=options["cluster"])

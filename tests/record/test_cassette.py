@@ -35,13 +35,14 @@ def size(folder):
 def test_a_cassette_torn_anywhere_keeps_every_whole_reply_and_takes_more(tmp_path_factory, texts, lost):
     file, recorded, ends = tmp_path_factory.mktemp("tape") / "trial.json", Cassette(), []
     for number, text in enumerate(texts):
-        cassette.append(file, add(recorded, json.dumps({"content": text}), text))
+        cassette.Appender(file).append(add(recorded, json.dumps({"content": text}), text))
         assert len(json.loads(file.read_bytes())["interactions"]) == number + 1
         ends.append(file.stat().st_size - len("\n]}\n"))
     kept = max(0, file.stat().st_size - lost)
     file.write_bytes(file.read_bytes()[:kept])
     whole = [text for text, end in zip(texts, ends, strict=True) if end <= kept]
-    cassette.append(file, add(Cassette(cassette.recover(file)), json.dumps({"content": "next"}), "next"))
+    line = add(Cassette(cassette.recover(file)), json.dumps({"content": "next"}), "next")
+    cassette.Appender(file).append(line)
     assert [
         (e.exchange.response_body, str(e.request), e.intact) for e in cassette.read(file).interactions
     ] == [(text, json.dumps({"content": text}), True) for text in [*whole, "next"]]

@@ -175,5 +175,5 @@ def test_ordinary_words_stay(command):
 def test_a_secret_that_a_stream_splits_is_redacted(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", SECRET)
     body = "".join(f"data: {json.dumps({'content': SECRET[at : at + 8]})}\n\n" for at in range(0, 32, 8))
-    parts = [json.loads(line[6:])["content"] for line in Redactor().response(body).splitlines() if line]
+    parts = [json.loads(line[6:])["content"] for line in Redactor().in_stream(body).splitlines() if line]
     assert "".join(parts) == "<secret:SERVICE_TOKEN>"
