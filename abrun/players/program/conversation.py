@@ -222,6 +222,8 @@ class Conversation:
             if isinstance(layer, Kernel):
                 layer.taint()
                 layer.forget()
+        for call in whole.reply.calls:
+            self._calls.tools.admit(call.name)
         groups = open_steps(wire, whole.reply, self._calls.on_wire, self._ids) if whole.reply.calls else []
         round_ = Round(wire, whole.body, whole.reply, groups)
         self._calls.add_turn(turn, round_.steps)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 
 _CANNOT_RUN = (126, 127)
 _LAST_WORDS = 600
+# Of a stack trace, Python's or Node's, only the exception is kept.
+_TRACEBACK = "Traceback (most recent call last):"
+_FRAMES = re.compile(r'\A\n(?:  .*\n)+|^ +at .*$', re.MULTILINE)
 
 
 class ProgramPlayer:
@@ -188,7 +192,8 @@ class ProgramPlayer:
 
 def _last_words(context: EpisodeContext, folder: Folder) -> str:
     """Blanked before it is cut, since half a key would no longer be known."""
-    text = " ".join(context.secrets(folder.log_tail()).split())
+    log = context.secrets(folder.log_tail())
+    text = " ".join(_FRAMES.sub("", log.rpartition(_TRACEBACK)[2]).split())
     return text if len(text) <= _LAST_WORDS else f"… {text[-_LAST_WORDS:].split(' ', 1)[-1]}"
 
 

@@ -147,6 +147,7 @@ def _announcement(tool: Message) -> Message:
         "name": tool["name"],
         "description": tool.get("description"),
         "effect": "read" if reads else None,
+        "parameters": tool.get("inputSchema"),
         "relayed": True,
     }
 

@@ -34,6 +34,12 @@ class ProgramToolbox(Toolbox):
         for spec in self.offered.values():
             self._add(spec)
 
+    def admit(self, name: str) -> None:
+        """The model has called `name`. Claude Code lets it call MCP tools that its requests don't list."""
+        tool = self.announced.get(self.own_name(name) or "", {})
+        if name not in self.offered and tool.get("relayed"):
+            self.offer([ToolSpec(name, tool["description"] or "", tool["parameters"])])
+
     def own_name(self, name: str) -> str | None:
         """What the program calls the tool that the model knows as `name`, if faults can reach it."""
         if name in self.announced:
