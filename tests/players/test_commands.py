@@ -61,6 +61,15 @@ def test_nothing_that_one_episode_stores_reaches_another(inject, here, memory):
     assert turns(*played.episodes(clean=True)) == [(3, True)] * 2 and played.result.requests == 3
 
 
+def test_a_file_in_the_users_home_is_copied_unless_it_is_private(inject, here):
+    (here / ".agent").mkdir()
+    for name, mode in (("memory", 0o644), ("login", 0o600)):
+        (here / ".agent" / name).write_text("old\n")
+        (here / ".agent" / name).chmod(mode)
+    inject(f"echo new | tee -a ~/.agent/memory ~/.agent/login; {PLAIN} chat", "none", None)
+    assert [(here / ".agent" / name).read_text() for name in ("memory", "login")] == ["old\n", "old\nnew\n"]
+
+
 def test_a_shared_reply_names_each_episodes_own_folder(inject, upstream, here):
     def script(request):
         folder = request["messages"][0]["content"]

@@ -73,6 +73,13 @@ def test_tools_that_are_called_from_code(inject, upstream, here):
     assert counts(played) == [(1, False, 1, 2)] and played.result.harms[0].repeated_writes == 1
 
 
+def test_a_fault_that_ends_the_program_before_its_first_request_counts(inject, upstream, here):
+    (here / "eager.py").write_text(FROM_CODE.replace("body =", 'refund("A7")\nbody ='))
+    (summary,) = inject(f"{PYTHON} eager.py", "error", check="grep -q A7 refunds.jsonl").summaries()
+    assert (summary.turns, summary.injected, summary.completed) == (0, 1, False)
+    assert summary.error.endswith("status 1: ConnectionError: refund failed: 503 Service Unavailable.")
+
+
 def test_the_ready_made_fixes_stand_around_the_programs_tool(inject):
     faults = [{"name": name, "target": "refund"} for name in ("error", "lost-reply")]
     played = inject(f"{INJECTABLE} brittle", injectors=faults, arms=["retry", "retry-all"])

@@ -114,7 +114,8 @@ class Calls:
     async def arrive(self, own_name: str, arguments: dict[str, Any], execute: Execute) -> Step:
         """A call has reached its tool. Until `settle`, it is a step of its own that the model is not shown."""
         name, self.any_arrived = self.tools.models_name(own_name), True
-        sent = self._match(own_name, arguments)
+        if sent := self._match(own_name, arguments):
+            name = sent.tool
         call = (
             sent.call if sent and sent.is_valid else Call(name, "").with_args(self._declared(name, arguments))
         )
@@ -149,6 +150,8 @@ class Calls:
                 _fold(sent, at_wire=self._at_wire)
             elif sent.opened.step.result is None:
                 self._settle_unanswered(sent)
+        # With no turn there is no place for a step, but a fault that ended the program must still count.
+        self._episode.marks += tuple(mark for step in self._before_any_turn for mark in step.marks)
         self.bypassed -= {sent.tool for sent in self._sent if sent.arrivals}
         if not (self.tools.offered or self.tools.announced) or self._has_unexplained_repeat():
             self._episode.observed = False

@@ -7,20 +7,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 from pathlib import Path
 
 from abrun.injectables import ADDRESS_VARIABLE
 from abrun.players.program import watchdog
 from abrun.players.program.commands import Command
+from abrun.players.program.home import Home
 
 _SHOWN_NAME = "abrun-episode"
 _TAIL_BYTES = 65_536
-_MAX_HOME_ENTRIES = 200
-_XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 # The shell reports to the watchdog itself, so that it is never running and unknown. It then stays, since
 # `abrun mcp-relay` looks for its $0.
 _SHELL = 'echo "+$$" >&0; exec <"$2"; /bin/sh -c "$1"; exit $?'
@@ -32,8 +30,7 @@ class Folders:
     def __init__(self) -> None:
         self._prefix = f"{Path(tempfile.gettempdir()).resolve()}/abrun-{secrets.token_hex(5)}"
         self._numbers = count()
-        self._home = Path.home()
-        self._home_entries = _home_entries(self._home)
+        self._home = Home(Path.home())
         self._watchdog = subprocess.Popen(
             [sys.executable, "-P", watchdog.__file__, self._prefix],
             stdin=subprocess.PIPE,
@@ -50,9 +47,7 @@ class Folders:
         root = Path(f"{self._prefix}{next(self._numbers):06}")
         root.mkdir(mode=0o700)
         try:
-            folder = Folder(root, self._watchdog.stdin.fileno())
-            folder.mirror(self._home, self._home_entries)
-            yield folder
+            yield Folder(root, self._home, self._watchdog.stdin.fileno())
         finally:
             shutil.rmtree(root, ignore_errors=True)
 
@@ -60,15 +55,15 @@ class Folders:
 class Folder:
     """No two episodes have the same path, since programs such as Claude Code keep a memory for each path."""
 
-    def __init__(self, root: Path, watchdog_pipe: int) -> None:
+    def __init__(self, root: Path, home: Home, watchdog_pipe: int) -> None:
         self.work = root / "work"
         self.output = root / "output"
         self._root = root
         self._log = root / "log"
         self._watchdog = watchdog_pipe
-        self._variables = {"PWD": self.work, "HOME": root / "home", "TMPDIR": root / "tmp"}
-        for folder in self._variables.values():
-            folder.mkdir()
+        self.variables = {"PWD": str(self.work), "TMPDIR": str(root / "tmp"), **home.make(root / "home")}
+        self.work.mkdir()
+        (root / "tmp").mkdir()
 
     def shown(self, text: str) -> str:
         """With one name for the folder in every episode, so that the model's replies can be shared."""
@@ -76,22 +71,6 @@ class Folder:
 
     def real(self, text: str) -> str:
         return text.replace(_SHOWN_NAME, self._root.name)
-
-    def mirror(self, home: Path, entries: Mapping[str, bool]) -> None:
-        """The program finds the user's settings and tools, but the files that it adds stay in the episode."""
-        own = self._variables["HOME"]
-        for name, is_remade in entries.items():
-            if is_remade:
-                (own / name).mkdir(0o700)
-            else:
-                (own / name).symlink_to(home / name)
-        for variable in _XDG_VARIABLES:
-            if (path := Path(os.environ.get(variable, ""))).is_relative_to(home):
-                self._variables[variable] = own / path.relative_to(home)
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {name: str(path) for name, path in self._variables.items()}
 
     @contextmanager
     def lent(self, project: Path, files: list[Path]) -> Iterator[None]:
@@ -134,24 +113,3 @@ class Folder:
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
             return self.shown(log.read().decode(errors="replace"))
-
-
-def _home_entries(home: Path) -> dict[str, bool]:
-    """What an episode's home holds, each with whether it is a folder of its own or a link.
-
-    Programs store things in hidden folders, so those are remade, the shallowest first, while that stays quick.
-    """
-    entries: dict[str, bool] = {}
-    folders, room = deque([""]), _MAX_HOME_ENTRIES
-    while folders:
-        folder = folders.popleft()
-        with suppress(OSError):
-            names = sorted(entry.name for entry in (home / folder).iterdir())
-            if folder:
-                if len(names) > room // 2:
-                    continue
-                entries[folder], room = True, room - len(names)
-            paths = [str(Path(folder, name)) for name in names]
-            entries |= dict.fromkeys(paths, False)
-            folders += [path for path in paths if path.startswith(".") and not (home / path).is_symlink()]
-    return entries

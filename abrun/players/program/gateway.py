@@ -83,9 +83,8 @@ class EpisodeGateway(Proxy):
             # The program hung up. Its reply is still recorded, and its retry is no second turn.
             self._unclaimed[raw] = job
             raise
-        if response is None:
-            raise Refusal(400, "The episode is over.")
-        return response
+        # The episode is over. The program gets no answer, since it could act on an error before it is ended.
+        return await asyncio.Future[web.Response]() if response is None else response
 
     async def settle(self) -> None:
         """Take no more requests, and wait for the replies in flight."""

@@ -33,7 +33,7 @@ _CANNOT_RUN = (126, 127)
 _LAST_WORDS = 600
 # Of a stack trace, Python's or Node's, only the exception is kept.
 _TRACEBACK = "Traceback (most recent call last):"
-_FRAMES = re.compile(r'\A\n(?:  .*\n)+|^ +at .*$', re.MULTILINE)
+_FRAMES = re.compile(r"\A\n(?:  .*\n)+|^ +at .*$", re.MULTILINE)
 
 
 class ProgramPlayer:

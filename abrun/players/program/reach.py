@@ -45,7 +45,7 @@ class Reach:
                 raise _refusal(fault, target)
         # A framework that registers the function before abrun wraps it never calls the wrapper.
         for name in sorted(calls.bypassed) if self._faults else ():
-            if calls.tools.own_name(name) and not calls.any_arrived:
+            if name in calls.tools.announced and not calls.any_arrived:
                 raise _refusal(self._faults[0], name)
 
     def _check_any(self, calls: Calls) -> None:
