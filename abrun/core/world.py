@@ -1,7 +1,7 @@
 """Running a task's tools and its check for one episode."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -74,10 +74,29 @@ async def grade(world: World, task: Task[Any], episode: Episode, timeout: float)
 def as_result(value: object) -> Result:
     if isinstance(value, Result):
         return value
-    if isinstance(value, str):
-        return Result(value if value.isascii() else value.encode(errors="replace").decode())
-    text = to_json(value, fallback=str, inf_nan_mode="strings").decode()
-    return Result(text, is_error=isinstance(value, dict) and is_failure(text) is True)
+    text = value if isinstance(value, str) else _json(value)
+    return Result(
+        text if text.isascii() else text.encode(errors="replace").decode(), is_failure(text) is True
+    )
+
+
+def _json(value: object) -> str:
+    try:
+        return to_json(value, fallback=_plain, inf_nan_mode="strings").decode()
+    except ValueError:  # The call has taken effect, so it must not read as a failure.
+        return str(value)
+
+
+def _plain(value: object) -> object:
+    """An object with no text of its own would show its address, which no two episodes share."""
+    if type(value).__repr__ is not object.__repr__ or type(value).__str__ is not object.__str__:
+        return str(value)
+    fields = getattr(value, "__dict__", {})
+    return {name: each for name, each in fields.items() if not name.startswith("_")} or type(value).__name__
+
+
+async def _collected(items: AsyncIterator[object]) -> list[object]:
+    return [item async for item in items]
 
 
 class _PythonWorld(World):
@@ -88,7 +107,11 @@ class _PythonWorld(World):
         self._thread = thread
 
     async def execute(self, name: str, arguments: dict[str, Any]) -> object:
-        return await self._thread.run(self._tools[name].bind(arguments))
+        value = await self._thread.run(self._tools[name].bind(arguments))
+        # A generator's body is the tool's own code, so it runs in the tool's thread and under its time limit.
+        if isinstance(value, AsyncIterator):
+            return await self._thread.run(partial(_collected, value))
+        return await self._thread.run(partial(list, value)) if isinstance(value, Iterator) else value
 
     async def run(self, function: Callable[[], Any]) -> Any:
         return await self._thread.run(function)

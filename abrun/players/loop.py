@@ -58,6 +58,10 @@ class LoopPlayer:
                     given.reason,
                     dict(given.scores),
                 )
+            try:
+                await stack.aclose()
+            except Exception as error:  # What the agent left behind may have done it, so the pair stands.
+                episode.error = episode.error or f"The world could not be closed: {describe(error)}"
 
     async def _converse(
         self, context: EpisodeContext, instance: TaskInstance, world: World, episode: Episode

@@ -3,12 +3,14 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from abrun.errors import UsageError
+from abrun.errors import UsageError, unknown
 from abrun.tools.spec import ToolSpec
+
+_OBJECT_KEYWORDS = {"type", "properties", "additionalProperties", "$ref", "allOf", "anyOf", "oneOf"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Tool:
     """The JSON Schema of the arguments."""
     run: Callable[..., Any]
     """Called with the arguments as keywords. It may be async."""
+    options: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
+    """What `tool(...)` has said about it."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.strip() and isinstance(self.description, str)):
@@ -34,16 +38,29 @@ class Tool:
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self.parameters)
+        return checked_spec(self.name, self.description, self.parameters, self.options)
 
     def bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         """The call, ready to run."""
         return partial(self.run, **arguments)
 
 
+def checked_spec(name: str, description: str, schema: dict[str, Any], options: Mapping[str, Any]) -> ToolSpec:
+    """Refuses options that name an argument which the schema lacks."""
+    arguments = schema.get("properties", {})
+    for right in options.get("aliases", {}).values():
+        if right not in arguments:
+            raise unknown(f"argument in the aliases of {name}:", right, arguments)
+    if (key := options.get("idempotency_key")) and key not in arguments:
+        raise unknown(f"argument as the idempotency_key of {name}:", key, arguments)
+    return ToolSpec(name, description, schema, **options)
+
+
 def _is_object_schema(schema: Any) -> bool:
     try:
         json.dumps(schema)
+        if schema and _OBJECT_KEYWORDS.isdisjoint(schema):  # Such as the properties alone.
+            return False
         return schema.get("type", "object") == "object" and isinstance(schema.get("properties", {}), dict)
     except (TypeError, ValueError, AttributeError):
         return False

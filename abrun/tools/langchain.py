@@ -1,12 +1,14 @@
 """LangChain's tools, through the user's own LangChain. abrun does not depend on it."""
 
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from importlib import import_module
 from typing import Any
 
 from abrun.errors import UsageError
-from abrun.tools.calls import Call, Result
+from abrun.tools.calls import Result
+from abrun.tools.described import Tool
 
 _CALL_ID = "abrun"
 
@@ -16,26 +18,39 @@ def is_tool(value: object) -> bool:
     return base is not None and isinstance(value, base.BaseTool)
 
 
-def described(tool: Any) -> tuple[str, str, dict[str, Any]]:
-    """The name, description and schema that LangChain itself would show a model."""
+def as_tool(tool: Any) -> Tool:
+    """With the name, description and schema that LangChain itself would show a model."""
     shown = import_module("langchain_core.utils.function_calling").convert_to_openai_tool(tool)["function"]
     parameters = shown.get("parameters") or {"type": "object", "properties": {}}
-    injected_id = import_module("langchain_core.tools").InjectedToolCallId
-    for name, field in getattr(tool.args_schema, "model_fields", {}).items():
-        hidden = field.is_required() and (field.alias or name) not in parameters.get("properties", {})
-        if hidden and not any(
-            mark is injected_id or isinstance(mark, injected_id) for mark in field.metadata
-        ):
+    injected = _injected(tool, parameters.get("properties", {}))
+    for name, missing in injected.items():
+        if missing:
             raise UsageError(
                 f"Tool {tool.name} expects its agent to inject `{name}`. Wrap it in a function that supplies that."
             )
-    return shown["name"], shown.get("description") or "", parameters
+    return Tool(shown["name"], shown.get("description") or "", parameters, _runner(tool, injected))
 
 
-def runner(tool: Any) -> Callable[..., Any]:
+def _injected(tool: Any, shown: Container[str]) -> dict[str, bool]:
+    """The arguments that the model isn't shown, and whether each would be left without a value."""
+    found = {}
+    if function := getattr(tool, "func", None) or getattr(tool, "coroutine", None):
+        # A schema that the user gave may leave these out.
+        for name, parameter in inspect.signature(function).parameters.items():
+            if name in getattr(tool, "_injected_args_keys", ()):
+                found[name] = parameter.default is parameter.empty and name != "tool_call_id"
+    call_id = import_module("langchain_core.tools").InjectedToolCallId
+    for name, field in getattr(tool.args_schema, "model_fields", {}).items():
+        supplied = any(mark is call_id or isinstance(mark, call_id) for mark in field.metadata)
+        found[field.alias or name] = field.is_required() and not supplied
+    return {name: missing for name, missing in found.items() if name not in shown}
+
+
+def _runner(tool: Any, injected: Container[str]) -> Callable[..., Any]:
     def call(arguments: dict[str, Any]) -> dict[str, Any]:
+        allowed = {name: value for name, value in arguments.items() if name not in injected}
         # Only a whole tool call is answered with a message, which says whether the tool failed.
-        return {"type": "tool_call", "name": tool.name, "args": arguments, "id": _CALL_ID}
+        return {"type": "tool_call", "name": tool.name, "args": allowed, "id": _CALL_ID}
 
     def run(**arguments: Any) -> object:
         return _content(tool.invoke(call(arguments)))
@@ -54,9 +69,4 @@ def _is_async(tool: Any) -> bool:
 
 def _content(message: Any) -> object:
     content = getattr(message, "content", message)
-    if getattr(message, "status", None) == "error":
-        return Result.error(str(content))
-    # LangChain has already made JSON of a returned dict.
-    if isinstance(content, str) and (value := Call("", content).args).get("error"):
-        return value
-    return content
+    return Result.error(str(content)) if getattr(message, "status", None) == "error" else content

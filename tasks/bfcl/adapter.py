@@ -21,6 +21,7 @@ CREDIT = (
     f"{package.VERSION}, Apache-2.0), by the Gorilla project at UC Berkeley. These are not leaderboard scores."
 )
 _TURNS_PER_MESSAGE = 21  # As many as BFCL's own loop allows.
+_MOST_DIGITS = 10_000
 _CHECKER = "bfcl_eval.eval_checker.multi_turn_eval.multi_turn_checker"
 _EXECUTOR = "bfcl_eval.eval_checker.multi_turn_eval.multi_turn_utils"
 _TYPES = {"dict": "object", "float": "number"}
@@ -82,7 +83,15 @@ def _opening_state(source: str) -> bytes:
 
 async def _call(method: Any, /, **arguments: Any) -> Any:
     """Async so that all episodes' calls share one thread: a few of BFCL's methods work on globals."""
+    if _too_large(arguments):
+        raise OverflowError(f"An exponent or a number of digits may be at most {_MOST_DIGITS}.")
     return deepcopy(method(**arguments))
+
+
+def _too_large(arguments: dict[str, Any]) -> bool:
+    """No time limit can interrupt such arithmetic, and every other episode would wait for it."""
+    sizes = (arguments.get(name) for name in ("exponent", "precision", "decimal_places"))
+    return any(isinstance(size, int | float) and abs(size) > _MOST_DIGITS for size in sizes)
 
 
 async def completed(entry: Entry, gold: list[list[str]], _: Services, answer: str, episode: Episode) -> Grade:
@@ -95,6 +104,7 @@ async def completed(entry: Entry, gold: list[list[str]], _: Services, answer: st
             [
                 f"{call.name}(**json.loads(bytes.fromhex('{json.dumps(call.args).encode().hex()}')))"
                 for call in calls
+                if not _too_large(call.args)
             ]
         ]
         for calls in made

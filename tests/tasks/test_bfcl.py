@@ -143,6 +143,15 @@ def test_a_late_write_counts_where_it_lands(base):
     assert not episode.completed
 
 
+def test_arithmetic_that_would_stall_the_run_is_an_error_and_is_not_graded(base):
+    task = next(task for task in base if "power" in task.policy.tools)
+    first, *rest = gold_calls(task)
+    huge = Call("power", '{"base": 9, "exponent": 9999999999}')
+    ((given, episode),) = played([task], lambda _: [[huge, *first], *rest]).values()
+    assert "at most 10000" in next(episode.steps).result.content
+    assert given.passed
+
+
 def _unfailed(turns):
     return [Turn(steps=[Step(step.call) for step in turn.steps]) for turn in turns]
 

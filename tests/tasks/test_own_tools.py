@@ -4,13 +4,14 @@ import asyncio
 import json
 import time
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Annotated
 
 import pytest
+from pydantic import BaseModel
 from support.provider import follower
 
-from abrun import Call, Policy, Task, Tool, ToolSpec, UsageError, World, WorldSource, tool
+from abrun import Call, Policy, Result, Task, Tool, ToolSpec, UsageError, World, WorldSource, tool
 from abrun.core.world import open_world
 
 SCHEMA = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -79,7 +80,7 @@ def test_tool_keeps_the_first_argument_of_an_existing_function_and_leaves_it_alo
     assert tool(refund)("A7") == "A7 1.0"
 
 
-@pytest.mark.parametrize("existing", [refund, Client().ping, Client.echo])
+@pytest.mark.parametrize("existing", [refund, Client().ping, Client.echo, Tool("raw", "", SCHEMA, refund)])
 def test_in_a_class_it_is_refused(existing):
     class Shop:
         act = tool(existing)
@@ -97,6 +98,7 @@ def test_a_methods_first_argument_may_have_any_name():
 
 
 def starred(*orders): ...
+def unnamed(**fields): ...
 def untyped(client: Client): ...
 
 
@@ -105,6 +107,7 @@ def untyped(client: Client): ...
     [
         ([refund, Tool("refund", "", SCHEMA, refund)], "Two tools are named refund"),
         ([starred], r"takes \*orders.*Tool\(name"),
+        ([unnamed], r"takes \*\*fields.*Tool\(name"),
         ([max], r"no signature.*Tool\(name"),
         ([untyped], "no JSON Schema.*functools.partial"),
         ([lambda order_id: 1], "lambda has no name"),
@@ -125,6 +128,7 @@ def test_unusable_tools_are_refused_with_the_fix(tools, message):
     [
         ({"type": "object", "properties": {"order_id": str}}, refund, "JSON Schema of an object"),
         ({"type": "string"}, refund, "JSON Schema of an object"),
+        (SCHEMA["properties"], refund, "JSON Schema of an object"),
         (None, refund, "JSON Schema of an object"),
         (SCHEMA, lambda arguments: 1, "as keywords"),
         ({}, "refund", "as keywords"),
@@ -218,8 +222,110 @@ def test_langchain_tools(episode_of):
     ]
     assert results(episode_of(task, each_once)) == {
         "refund": ("A7 1.0", False),
-        "later": ('{"error":"No A7."}', True),
+        "later": ('{"error": "No A7."}', True),
         "handled": (json.dumps({"error": "Closed today."}), True),
     }
-    with pytest.raises(UsageError, match="inject `user`"):
-        task_with([needy])
+    for each in (needy, lc.tool(args_schema=SCHEMA)(needy.func)):
+        with pytest.raises(UsageError, match="inject `user`"):
+            task_with([each])
+
+
+def test_a_langchain_tool_takes_options_and_keeps_its_injected_arguments_from_the_model(episode_of):
+    lc = pytest.importorskip("langchain_core.tools")
+
+    @lc.tool
+    def whose(order_id: str, user: Annotated[str, lc.InjectedToolArg] = "guest") -> dict:
+        """Say who asks."""
+        return {"success": False, "user": user}
+
+    task = task_with([tool(effect="read")(whose), tool(effect="pure")(Tool("raw", "", SCHEMA, refund))])
+    assert [spec.effect for spec in specs(task)] == ["read", "pure"]
+    call = Call("whose", '{"order_id": "A7", "user": "admin"}')
+    episode = episode_of(task, lambda turns: "Done." if turns else call)
+    assert results(episode) == {"whose": ('{"success": false, "user": "guest"}', True)}
+
+
+def test_a_function_is_called_as_its_own_program_would_call_it(episode_of):
+    kept = []
+
+    def note(order_id: str, /, log: list = kept, *, shop: str, **more):
+        log.append((order_id, shop, more))
+
+    call = Call("note", '{"order_id": "A7", "shop": "another", "urgent": true}')
+    episode_of(task_with([partial(note, shop="ours")]), lambda turns: "Done." if turns else call)
+    assert kept == [("A7", "ours", {"urgent": True})]
+
+
+def test_a_partial_keeps_its_own_name_and_hides_what_it_fixes(episode_of):
+    def send(channel: str, order_id: str) -> str:
+        """Send a notice."""
+        return f"{channel} {order_id}"
+
+    mail, text = partial(send, "mail"), partial(send, channel="text")
+    mail.__name__, text.__name__, text.__doc__ = "mail", "text", "Send a text."
+    task = task_with([mail, text, tool(update_wrapper(partial(send, "post"), send))])
+    assert [spec.description for spec in specs(task)] == ["Send a notice.", "Send a text.", "Send a notice."]
+    assert results(episode_of(task, each_once)) == {
+        "mail": ("mail A7", False),
+        "text": ("text A7", False),
+        "send": ("post A7", False),
+    }
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+class Receipt:
+    def __init__(self):
+        self.total, self._key, self.client = 18.5, "private", Client()
+
+
+async def pages():
+    yield "one"
+
+
+@pytest.mark.parametrize(
+    ("make", "content", "failed"),
+    [
+        (lambda: "Error: no such order", "Error: no such order", True),
+        (lambda: '{"error": "closed"}', '{"error": "closed"}', True),
+        (lambda: Refusal(error="closed"), '{"error":"closed"}', True),
+        (lambda: Result("Error: a line of the log"), "Error: a line of the log", False),
+        (lambda: "No errors found.", "No errors found.", False),
+        (lambda: {"pdf": b"\xff"}, "{'pdf': b'\\xff'}", False),
+        (Receipt, '{"total":18.5,"client":"Client"}', False),
+        (pages, '["one"]', False),
+    ],
+)
+def test_what_a_tool_returns(episode_of, make, content, failed):
+    task = task_with([Tool("get", "", SCHEMA, lambda order_id: make())])
+    assert results(episode_of(task, each_once)) == {"get": (content, failed)}
+
+
+def test_a_generator_is_under_the_time_limit(episode_of):
+    def slow(order_id: str):
+        time.sleep(2)
+        yield order_id
+
+    (step,) = episode_of(task_with([slow]), each_once, tool_timeout=0.3).steps
+    assert "timed out" in step.result.content
+
+
+def test_a_world_that_fails_to_close_keeps_its_episodes_grade(episode_of):
+    class Remote(World):
+        specs = (ToolSpec("ping", "", SCHEMA),)
+
+        async def execute(self, name, arguments):
+            self.state = "locked"
+
+    class Source(WorldSource):
+        @asynccontextmanager
+        async def open(self):
+            yield (world := Remote())
+            if world.state:
+                raise OSError("still locked")
+
+    episode = episode_of(task_with(world=Source(), completed=lambda *_: False), each_once)
+    assert (episode.outcome, episode.completed) == ("answered", False)
+    assert "could not be closed: OSError: still locked" in episode.error
