@@ -23,6 +23,7 @@ def read(tmp_path, name, text):
         ("cases.csv", "\n" + CSV.replace("id,text", " id , text ,,") + ",,\n\n"),
         ("cases.csv", 'sep=;\nid;text\n007;"Pay $(rm x), ""now""; 1.10"\nb;"Zoë\nagain"'),
         ("cases.tsv", 'id\ttext\n007\tPay $(rm x), "now"; 1.10\nb\t"Zoë\nagain"'),
+        ("cases.csv", CSV.replace("id,", "id, ").replace(',"', ', "')),
         ("cases.jsonl", JSONL),
         ("cases.txt", "\ufeff\r\n" + JSONL.replace("\n", "\r\n\r\n")),
     ],

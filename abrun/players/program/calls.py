@@ -6,7 +6,7 @@ or else in the request.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -138,6 +138,11 @@ class Calls:
                 sent, given = self._open.pop(wire_step, None), each.results.get(wire_step)
                 if sent and given:
                     self._close(sent, given.text, given.failed)
+
+    def holds_poison(self, request_body: Container[str]) -> bool:
+        """A program's steps close at any time, so they are looked through again for each request."""
+        marks = (mark for step in (*self._episode.steps, *self._before_any_turn) for mark in step.marks)
+        return any(mark.kind == "poison" and mark.detail in request_body for mark in marks)
 
     async def land_late_writes(self) -> None:
         if self.has_begun:

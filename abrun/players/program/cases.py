@@ -79,7 +79,10 @@ def _csv_rows(path: Path, text: str) -> Iterator[tuple[int, Row]]:
 def _records(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with its line."""
     opening = text.lstrip().partition("\n")[0]
-    reader = csv.reader(io.StringIO(text), delimiter=max(_DELIMITERS, key=opening.count), strict=True)
+    delimiter = max(_DELIMITERS, key=opening.count)
+    # A cell keeps its spaces, unless the header shows that one follows every separator.
+    spaced = 0 < opening.count(delimiter) == opening.count(f"{delimiter} ")
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     try:
         for cells in reader:
             is_excels_hint = reader.line_num == 1 and opening[:-1].lower() == "sep="

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from abrun.core.episode import Episode, Turn
 from abrun.core.messages import Reply
+from abrun.core.transcript import Transcript
 from abrun.errors import UsageError
 from abrun.guard.memory import Memory, retell
 from abrun.guard.relay import Relay, Unfinished
@@ -206,7 +207,9 @@ class Conversation:
         forms = {question: FORMS[question] for question in sorted(questions)}
         limit = self._upstream.reply_limit(wire, body)
         answer, exchange = await self._context.fetch(said, send, len(raw), limit, forms)
-        self._episode.turns.append(turn := answer.as_turn(self._episode))
+        turn = answer.as_turn(Transcript("", ""))
+        turn.poisoned = self._calls.holds_poison(answer.request_body)
+        self._episode.turns.append(turn)
         self.last_reply = answer.reply
         return turn, exchange
 
