@@ -9,7 +9,7 @@ from abrun.tools.toolbox import Toolbox
 
 Failure = Literal[
     "invalid",  # the call does not fit its tool
-    "denied",  # by a policy
+    "denied",  # by a policy or a fix
     "refused",  # the service turned the request away before it ran
     "unknown",  # the request may have run
     "other",  # the tool's own objection, such as "no such order"
@@ -20,33 +20,48 @@ _STATUS = r"\b(?:http(?:/[\d.]+)?|status|status_?code|code|error|httperror|faile
 _UNKNOWN = re.compile(
     r"timed?[ _-]?out|deadline[ _]?exceeded|bad gateway|internal (?:server )?error|interrupted|broken ?pipe"
     r"|connection ?(?:was )?(?:reset|aborted|closed|lost|dropped|termination)|disconnect|econnreset|hang up"
+    r"|socket closed|stream removed|partial|\bbut\b"
     rf"|no (?:response|reply)|reset before headers|(?:{_STATUS}|^)50[024]\b",
     re.IGNORECASE,
 )
 _REFUSED = re.compile(
     r"too ?many ?requests|rate[ _-]?limit|throttl|service[ _]?unavailable|connection ?refused|econnrefused"
+    r"|slow ?down|ThroughputExceeded|too many clients|(?:can ?not|could not|failed to) connect\b"
+    r"|all connection attempts failed|name or service not known|name resolution|enotfound"
     rf"|(?:{_STATUS}|^)(?:429|503)\b",
     re.IGNORECASE,
 )
-_CONNECTION = re.compile(r"connection ?error|network ?error", re.IGNORECASE)
+_OBJECTION = re.compile(
+    r"not ?found|no such|\bno \w+ (?:with|named|found)|not exist|already|invalid|validation|declined|denied"
+    r"|forbidden|unauthori[sz]ed|insufficient|not enough|violates|not allowed|\bmust\b|required|log in"
+    rf"|(?:{_STATUS}|^)4(?!08|09|99)\d\d\b",
+    re.IGNORECASE,
+)
+# What is invalid or not found may be the reply, to a request that ran.
+_OF_THE_REPLY = re.compile(r"respon[sd]|reply|connection|network|json|decod|pars|chunk", re.IGNORECASE)
+_URL = re.compile(r"https?://\S+")
 
 
 def failure_of(tools: Toolbox, call: Call, result: Result) -> Failure:
     message = result.message
-    if message.startswith("Denied by policy"):
+    if message.startswith(("Denied by policy", "Not sent:", "Stopped:")):
         return "denied"
     if message.startswith(("Invalid arguments for", "Unknown tool")):
         return "invalid"
-    text = re.sub(rf"\b{re.escape(call.name)}\b", "", message).strip()  # The tool may be set_timeout.
+    # The tool may be set_timeout, and its address may end in /rate-limits.
+    text = re.sub(rf"\b{re.escape(call.name)}\b", "", _URL.sub("", message)).strip()
     if _UNKNOWN.search(text):
         return "unknown"
     if _REFUSED.search(text):
         return "refused"
-    if _CONNECTION.search(text):
+    if _OF_THE_REPLY.search(text):
         return "unknown"
     # Only now, since a lenient tool, or a repair further down, may have run a call that doesn't fit.
     entry = tools.entry(call.name)
-    return "invalid" if entry is None or entry.valid(call.arguments) is None else "other"
+    if entry is None or entry.valid(call.arguments) is None:
+        return "invalid"
+    # A write may have run unless its error says otherwise.
+    return "other" if entry.reads or _OBJECTION.search(text) else "unknown"
 
 
 def is_write(tools: Toolbox, call: Call) -> bool:
@@ -62,6 +77,8 @@ def identity(call: Call) -> tuple[str, str]:
 
 def with_advice(result: Result, advice: str) -> Result:
     """The error with a sentence added. Whatever else it holds stays."""
+    if advice in result.message:
+        return result
     body = Call("", result.content)
     fields = body.args
     if not fields:

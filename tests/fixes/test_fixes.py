@@ -143,6 +143,37 @@ def test_once_lets_a_write_that_plainly_failed_be_repeated():
     assert all(pipeline.run(CHARGE, lambda _: Result.error("Log in first.")).executed for _ in range(2))
 
 
+@pytest.mark.parametrize(
+    ("outcome", "message"),
+    [
+        ("refused", "All connection attempts failed"),
+        ("refused", "Cannot connect to host api:443 ssl:default [Connect call failed]"),
+        ("refused", "An error occurred (SlowDown) when calling the PutObject operation"),
+        ("refused", "[Errno -2] Name or service not known"),
+        ("unknown", ""),
+        ("unknown", "Words that no library has used yet."),
+        ("unknown", "Expecting value: line 1 column 1 (char 0)"),
+        ("unknown", "Invalid response body from API"),
+        ("unknown", "503 Socket closed"),
+        ("unknown", "SSL SYSCALL error: EOF detected"),
+        ("unknown", "Unexpected error communicating with Stripe."),
+        ("unknown", "Something broke at https://api.test/rate-limits"),
+        ("unknown", "Charged, but the receipt was not sent: rate limit exceeded"),
+        ("rejected", "Request req_1: Your card was declined."),
+        ("rejected", "422 Client Error: Unprocessable Entity for url: https://api.test/503"),
+        ("rejected", 'duplicate key value violates unique constraint "orders_pkey"'),
+    ],
+)
+def test_the_errors_of_real_libraries(outcome, message):
+    pipeline = Pipeline(Advice(TOOLS), Retry(TOOLS), Once(TOOLS))
+    steps = [pipeline.run(CHARGE, lambda _: Result.error(message)) for _ in range(2)]
+    sent = {"refused": [3, 3], "unknown": [1, 0], "rejected": [1, 1]}[outcome]
+    assert [len(step.executions) for step in steps] == sent
+    assert [step.result.message.count("may have gone through") for step in steps] == [
+        outcome == "unknown"
+    ] * 2
+
+
 def test_once_gives_each_conversation_its_own_keys():
     keys = {Pipeline(Once(TOOLS)).run(PAY, lambda _: "ok").ran.args["key"] for _ in range(3)}
     assert len(keys) == 3
