@@ -13,9 +13,10 @@ from abrun.tools.toolbox import Entry
 
 _MAX_STEPS = 50_000
 _WORD_BREAK = re.compile(r"(?<=[^\W\d])[ -](?=[^\W\d])")
-_MINUTES_OR_MONTHS = re.compile(r"\d+ ?[mM]")
+# Minutes or months, milli or mega, bits or bytes.
+_CASED_UNIT = re.compile(r"\d+ ?[mM]|[mM](?:Wh?|V|J|Pa|Hz)|[KMGT]b(?:ps|/s)?")
 _NULLS = ("null", "None")
-_THOUSANDS = re.compile(r"\s*-?\d{1,3}\.000\s*")
+_OTHER_UNIT = re.compile(r"\s*-?(?:\d{1,3}\.000|\d+\.00)\s*")
 # A text that may be several items, as "a, b" and "ls -l" are, or that may stand for none or all of them.
 _NOT_ONE_ITEM = re.compile(
     r"""[\s,;|"'\[\](){}<>\u3001\uff0c\uff1b]|%2c|:/(?!/)|^(?:|\*|all|any|none|null|nil|n/a|undefined)$""",
@@ -199,16 +200,17 @@ def _after(first: Fit, second: Fit | None) -> Fit | None:
 
 
 def _enum_members(text: str, members: list[Any], path: str) -> Iterator[Fit]:
-    spelling = _enum_spelling(text)
-    for member in members:
-        if isinstance(member, str) and _enum_spelling(member) == spelling:
-            yield Fit(member, (f"respelt '{path}' as '{member}'",))
+    text, spelling = text.strip(), _enum_spelling(text)
+    alike = [member for member in members if isinstance(member, str) and _enum_spelling(member) == spelling]
+    if any(map(_CASED_UNIT.fullmatch, (text, *alike))):
+        alike = [member for member in alike if member == text]
+    for member in alike:
+        yield Fit(member, (f"respelt '{path}' as '{member}'",))
 
 
 def _enum_spelling(text: str) -> str:
     """Only a break between two words is a separator: `A-` is not `A`, and `-1` is not `1`."""
-    text = text.strip()
-    return text if _MINUTES_OR_MONTHS.fullmatch(text) else _WORD_BREAK.sub("_", text.casefold())
+    return _WORD_BREAK.sub("_", text.strip().casefold())
 
 
 def _decoded(text: str, shape: Shape, path: str) -> Fit | None:
@@ -222,8 +224,8 @@ def _decoded(text: str, shape: Shape, path: str) -> Fit | None:
     except ValueError:
         return None
     if isinstance(value, float) and not shape.takes("number"):
-        # In much of the world, 1.000 is a thousand.
-        if not value.is_integer() or _THOUSANDS.fullmatch(text):
+        # In much of the world, 1.000 is a thousand. And 12.00 is money, where an integer is cents.
+        if not value.is_integer() or _OTHER_UNIT.fullmatch(text):
             return None
         value = int(Decimal(repr(value)))
     if isinstance(value, Decimal) or not shape.takes(kind_of(value)):

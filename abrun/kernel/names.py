@@ -12,7 +12,8 @@ _NAMESPACE = re.compile(
 _OWN_NAMESPACE = re.compile(r"__|[.:/]|^mcp_")
 # A chat template's debris. Anything that could be an argument, such as a brace or a word in a tag, is not.
 _DEBRIS = re.compile(
-    r"(?:<\|\w+\|>[a-z ]*+|<\uff5c[\w\u2581]+\uff5c>|</\w+>?|<arg_key>|\(\)|:\d+|[\s\"'`>])*+"
+    r"(?:<\|\w+\|>(?:commentary|analysis|final|assistant|json|code| )*+"
+    r"|<\uff5c[\w\u2581]+\uff5c>|</\w+>?|<arg_key>|\(\)|:\d+|[\s\"'`>])*+"
 )
 _OPENING = (
     r"(?:assistant(?=<\|)|<\|channel\|>[a-z]++|<\|\w+\|>|<tool_call>|<function=|\[TOOL_CALLS\]|[\s\"'`])*+"

@@ -1,5 +1,6 @@
 """The one call that a malformed call can mean. A wrong repair is worse than none."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from abrun.tools.calls import Call
 from abrun.tools.toolbox import Entry, Toolbox, Tools
 
 _MAX_FIXES = 10
+# C:\temp, whose \t was read as a tab.
+_MANGLED_PATH = re.compile(r':\\[bfnrt](?:(?<=["\' ][A-Z]...)|(?<="[a-z]...))')
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,8 @@ def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | N
     text = write(fit.value)
     # Decoded strings can nest past the limit that the text kept to.
     if len(text) > 2 * MAX_DEPTH and entry.valid(text) is None:
+        return None
+    if _MANGLED_PATH.search(text):
         return None
     may_run_on = "<" in text or "=" in text or text.count(":") > len(fit.value)
     if may_run_on and has_swallowed(fit.value, entry.schema):

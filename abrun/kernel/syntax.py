@@ -146,6 +146,8 @@ def _string(token: str, backslashes: set[bool]) -> str:
         two_readings = any(one in "/av01234567N\n" for one in escapes)
     else:  # \_ may be Markdown's escape, and \x41 Python's.
         two_readings = any(one in "_\n" or (len(one) > 1 and one[0] != "u") for one in escapes)
+        # Beside a bare quote, an escaped one may belong to the code that the text holds.
+        two_readings |= 0 < body.count("\\'") < body.count("'")
     if two_readings or len(backslashes) > 1 or ("u" in escapes and _BROKEN_UNICODE.search(body)):
         raise Unreadable
     text = _ESCAPE.sub(_unescaped, body)
