@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from abrun.errors import UsageError
 from abrun.guard.exchange import Exchange
-from abrun.guard.judge import Unenforceable
+from abrun.guard.kernel import Unenforceable
 from abrun.guard.memory import Memory
 from abrun.guard.metrics import Decision, Metrics, Outcome
 from abrun.guard.proxy import Proxy, Refusal

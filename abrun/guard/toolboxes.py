@@ -3,14 +3,12 @@
 import re
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import zip_longest
 
 from pydantic_core import from_json, to_json
 
 from abrun.guard import scripts
 from abrun.kernel.names import entry_meant
-from abrun.schema.arguments import folded
-from abrun.tools.policy import Policy, names
+from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import Wire
@@ -47,35 +45,9 @@ class Offer:
         )
 
     @cached_property
-    def misspelt(self) -> dict[str, str]:
-        """For each tool that the policy nearly names in a restriction, and nowhere by its own name: why."""
-        policy, offered = self.policy, [*self.names, *(spec.name for spec in self.unlisted)]
-        sinks = [name for name, t in policy.tools.items() if t.effect == "destructive" or t.egress]
-        restricted = (*policy.deny, *sinks, *(name for rule in policy.rules for name in rule.tool))
-        unnamed = [name for name in offered if not names(self._literal_names, name)]
-        return {
-            near: f"The policy names '{wrong}', which is no tool here. Correct it, or give {near} a [tools] table."
-            for wrong in restricted
-            if not any(names((wrong,), name) for name in offered)
-            for near in unnamed
-            if _one_slip_apart(folded(wrong), folded(near))
-        }
-
-    @cached_property
     def problems(self) -> list[str]:
         """Why the policy can't be enforced on some of these tools, whose calls are therefore denied."""
-        return [*self.tools.holes(), *self.unlisted.holes(), *self.misspelt.values()]
-
-    @cached_property
-    def _literal_names(self) -> tuple[str, ...]:
-        policy = self.policy
-        named = (
-            *policy.deny,
-            *(policy.allow or ()),
-            *policy.tools,
-            *(name for rule in policy.rules for name in rule.tool),
-        )
-        return tuple(name for name in named if "*" not in name)
+        return [*self.tools.holes(), *self.unlisted.holes()]
 
     def is_untrusted(self, name: str) -> bool:
         found = self._untrusted.get(name)
@@ -101,9 +73,7 @@ class Offer:
     def called_from_code(self, system: str) -> list[str]:
         """The tools that a prompt defines as Python functions, for code that the client runs: see smolagents."""
         code_agent = "final_answer" in system
-        return [
-            name for name in _DEFINITION.findall(system) if code_agent or names(self._literal_names, name)
-        ]
+        return [name for name in _DEFINITION.findall(system) if code_agent or self.policy.spells_out(name)]
 
 
 class Toolboxes:
@@ -123,14 +93,6 @@ class Toolboxes:
 
     def _build(self, wire: Wire, tools: bytes, unlisted_too: bool) -> Offer:
         return Offer(wire, from_json(tools), self.policy, unlisted_too)
-
-
-def _one_slip_apart(one: str, other: str) -> bool:
-    """A letter added, dropped, changed or swapped. Any wider, and `delete_user` would bar `select_user`."""
-    start = next((n for n, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1]), len(one))
-    one, other = one[start:], other[start:]
-    swapped = one[1::-1] + one[2:]
-    return one[1:] in (other, other[1:]) or other[1:] == one or swapped == other
 
 
 def _wary(spec: ToolSpec, policy: Policy) -> ToolSpec:

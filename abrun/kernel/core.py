@@ -72,10 +72,7 @@ class Kernel(Middleware):
         if meant and meant.spec.untrusted:
             self.tainted = True
         withheld = self._withheld(entry, result)
-        if entry and entry.reads:
-            self._vdso.close_read(call, None if withheld or result.is_error else result.content)
-        else:
-            self._vdso.close_write(call)
+        self._close(call, None if withheld or result.is_error else result.content)
         if withheld is None:
             return result
         self.counters.quarantines += 1
@@ -117,6 +114,13 @@ class Kernel(Middleware):
         """As `run`. Calls may overlap."""
         return await Pipeline(self).arun(call, execute)
 
+    def _close(self, call: Call, to_keep: str | None) -> None:
+        entry = self.tools.entry(call.name)
+        if entry and entry.reads:
+            self._vdso.close_read(call, to_keep)
+        else:
+            self._vdso.close_write(call)
+
     def _invalid(self, call: Call) -> Call | Result:
         """Without repair it goes on to fail at its tool. A lenient one might run it, so rules come first."""
         entry = entry_meant(self.tools, call.name)
@@ -139,6 +143,9 @@ class Kernel(Middleware):
             for rule in entry.rules:
                 if arguments is not None and (objection := entry.objection(rule, arguments)):
                     return self._deny(call, "policy", f"for {name}, {objection}. {rule.reason}".rstrip())
+            # An open toolbox may stand for a log, whose tools had schemas that it does not show.
+            if entry.rules and not self.tools.open and (why := entry.unverified(arguments)):
+                return self._deny(call, "policy", why)
         if self.tainted and entry.barred_by_taint and "taint" in self.levers:
             why = f"{name} is not allowed once untrusted content has been read. Do not call it again."
             return self._deny(call, "taint", why)

@@ -4,12 +4,14 @@ import re
 from collections.abc import Collection
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 
 from abrun.schema.arguments import folded
 
 MAX_NAME = 300
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+# `-labels` may ask for removal, and a record may have both `_id` and `id`.
+_MARKED = re.compile(r"_|-(?!-)")
 _FLAG = re.compile(r"-[A-Za-z]")
 
 
@@ -26,6 +28,8 @@ def is_respelling(given: str, listed: str) -> bool:
         return False
     if given[-1:] != listed[-1:] and (_FLAG.fullmatch(given) or _FLAG.fullmatch(listed)):
         return False
+    if _MARKED.match(given) and given[0] != listed[:1]:
+        return False
     if re.findall(r"\d+", given) != re.findall(r"\d+", listed):
         return False
     first, second = (set(accumulate(map(len, words(name)))) for name in (given, listed))
@@ -37,6 +41,15 @@ def misspelling_of(name: str, known: Collection[str]) -> str | None:
     by_spelling = {folded(one): one for one in known if len(one) <= MAX_NAME}
     close = get_close_matches(folded(name[:MAX_NAME]), by_spelling, n=1, cutoff=0.8)
     return by_spelling[close[0]] if close else None
+
+
+def one_slip_apart(one: str, other: str) -> bool:
+    """A letter added, dropped, changed or swapped. Any wider, and `delete_user` would be near `select_user`."""
+    one, other = folded(one), folded(other)
+    start = next((n for n, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1]), len(one))
+    one, other = one[start:], other[start:]
+    swapped = one[1::-1] + one[2:]
+    return one[1:] in (other, other[1:]) or other[1:] == one or swapped == other
 
 
 def likely(name: str, known: Collection[str]) -> str | None:

@@ -1,5 +1,7 @@
 """Rules on tools, and effects for tools that we don't own."""
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -8,8 +10,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from abrun.files import read_toml, validated
+from abrun.schema.spelling import one_slip_apart
 from abrun.tools.rules import Names, Rule, listed
 from abrun.tools.spec import Effect, ToolSpec
+
+_NAMESPACE = re.compile(r"^.*(?:__|[.:/])")
 
 
 def names(patterns: tuple[str, ...], tool: str) -> bool:
@@ -115,6 +120,24 @@ class Policy(BaseModel):
 
     def rules_for(self, tool: str) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if names(rule.tool, tool))
+
+    def spells_out(self, tool: str) -> bool:
+        """Whether the policy has the tool's own name anywhere, and not just a glob for it."""
+        ruled = (name for rule in self.rules for name in rule.tool)
+        named = (*self.deny, *(self.allow or ()), *self.tools, *ruled)
+        return tool.casefold() in map(str.casefold, named)
+
+    def misnames(self, tool: str, listed: Collection[str]) -> str | None:
+        """A name in a restriction that fits none of the `listed` tools, and was probably meant for `tool`."""
+        marked = (
+            name for name, t in self.tools.items() if t.effect == "destructive" or t.egress or t.untrusted
+        )
+        bare = _NAMESPACE.sub("", tool)
+        for name in (*self.deny, *marked, *(name for rule in self.rules for name in rule.tool)):
+            is_near = one_slip_apart(name, tool) or names((name,), bare) or _NAMESPACE.sub("", name) == tool
+            if is_near and not self.spells_out(tool) and not any(names((name,), one) for one in listed):
+                return name
+        return None
 
     def _tables(self, tool: str) -> list[Declared]:
         """Weakest first: globs in their order, then the tool's own name."""

@@ -41,6 +41,8 @@ def _scalars(value: object) -> object:
 def _one_name(name: str) -> str:
     if "," in name:
         raise ValueError(f'\'{name}\' is read as one name. Write a list: ["a", "b"]')
+    if re.search(r"^\^|\$$|\||\(.*\)$", name):
+        raise ValueError(f"'{name}' would match nothing. Write a name, or a glob such as delete_*")
     return name
 
 

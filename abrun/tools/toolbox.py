@@ -9,7 +9,7 @@ from abrun.errors import InvalidCall, UsageError, nearest
 from abrun.schema.arguments import Unreadable, folded, parse, rounded
 from abrun.schema.problems import expected, explain
 from abrun.schema.schema import Schema
-from abrun.schema.spelling import misspelling_of
+from abrun.schema.spelling import misspelling_of, one_slip_apart, words
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy, names
 from abrun.tools.rules import Rule
@@ -24,7 +24,7 @@ _MAX_UNLISTED = 4096
 class Entry:
     """What a toolbox has worked out about one tool."""
 
-    def __init__(self, spec: ToolSpec, policy: Policy, listed: Iterable[ToolSpec]) -> None:
+    def __init__(self, spec: ToolSpec, policy: Policy, listed: Mapping[str, ToolSpec]) -> None:
         self.spec = spec
         self.aliases = spec.aliases and {
             wrong: right for wrong, right in spec.aliases.items() if wrong not in self.schema.keys
@@ -34,8 +34,12 @@ class Entry:
         self.screened = not policy.tools or policy.screens(spec.name)
         self.permitted = policy is _NO_POLICY or policy.permits(spec.name)
         self.rules = policy.rules_for(spec.name) if policy.rules else ()
-        self.holes = [hole for rule in self.rules if (hole := self._hole(rule, listed))]
-        """A sentence for each of its rules that names an argument which it lacks, and so can't be enforced."""
+        self.holes = [hole for rule in self.rules if (hole := self._hole(rule, listed.values()))]
+        """A sentence for each mistake that keeps the policy from being enforced on this tool."""
+        if policy is not _NO_POLICY and spec.name in listed and (wrong := policy.misnames(spec.name, listed)):
+            self.holes.append(
+                f"The policy names '{wrong}', which is no tool here. Correct it, or give {spec.name} a [tools] table."
+            )
         sink = spec.effect == "destructive" or spec.egress
         self.barred_by_taint = sink and not policy.permits_tainted(spec.name)
 
@@ -52,25 +56,40 @@ class Entry:
         return arguments if isinstance(arguments, dict) and self.schema.accepts(arguments) else None
 
     def objection(self, rule: Rule, arguments: dict[str, Any]) -> str | None:
-        """Why the arguments break the rule. With no schema, only the call can show that a rule is misspelt."""
+        """Why the arguments break the rule. Of a key that no schema lists, only a call can show a misspelling."""
         objection = rule.objection(self.spec, arguments)
-        if objection or self.schema.lists_keys or rule.finds(arguments):
+        key = rule.argument.rpartition(".")[2]
+        if objection or key in self.schema.names or rule.finds(arguments):
             return objection
-        near = misspelling_of(rule.argument, [key for key in arguments if arguments[key] is not None])
+        near = misspelling_of(key, set(_keys(arguments)) - self.schema.names.keys() - {key})
         return near and f"a rule names '{rule.argument}' and the call has '{near}', so it can't be enforced"
+
+    def unverified(self, arguments: dict[str, Any] | None) -> str:
+        """Without a schema, an argument that is absent can't be told from one that has another name."""
+        if arguments is None or self.spec.parameters is not None:
+            return ""
+        for rule in self.rules:
+            if not (self._is_for_any_tool(rule) or rule.argument in arguments or rule.finds(arguments)):
+                return (
+                    f"A rule on {self.spec.name} needs its argument '{rule.argument}', which this call lacks,"
+                    " and the tool has no schema."
+                )
+        return ""
+
+    def _is_for_any_tool(self, rule: Rule) -> bool:
+        return not names(tuple(pattern for pattern in rule.tool if pattern != "*"), self.spec.name)
 
     def _hole(self, rule: Rule, listed: Iterable[ToolSpec]) -> str | None:
         if _may_hold(self.schema, rule.argument):
             return None
-        name = self.spec.name
-        # A glob speaks of those of its tools that have the argument, if there are any.
-        if name.casefold() not in map(str.casefold, rule.tool):
-            globs = tuple(pattern for pattern in rule.tool if names((pattern,), name))
-            others = (Schema.of(spec.parameters) for spec in listed if names(globs, spec.name))
-            if any(schema.lists_keys and _may_hold(schema, rule.argument) for schema in others):
+        keys = sorted(self.schema.names)
+        # `*` speaks of an argument wherever it occurs. But `file_path` or `paths` may be this tool's `path`.
+        if self._is_for_any_tool(rule) and not any(_is_like(key, rule.argument) for key in keys):
+            schemas = (Schema.of(spec.parameters) for spec in listed)
+            if any(schema.lists_keys and _may_hold(schema, rule.argument) for schema in schemas):
                 return None
-        hint = nearest(rule.argument, sorted(self.schema.names)) if self.schema.names else "It has none."
-        return f"A rule names '{rule.argument}', which is no argument of {name}. {hint}"
+        hint = nearest(rule.argument, keys) if keys else "It has none."
+        return f"A rule names '{rule.argument}', which is no argument of {self.spec.name}. {hint}"
 
     def diagnosis(self, text: str) -> tuple[str, object]:
         """What is wrong with arguments that are not valid, and their value if they can be read."""
@@ -86,6 +105,18 @@ class Entry:
             f"Invalid arguments for {self.spec.name}: {problem}. {expected(self.schema)}".rstrip(),
             arguments,
         )
+
+
+def _is_like(key: str, argument: str) -> bool:
+    return set(words(argument)) <= set(words(key)) or one_slip_apart(key, argument)
+
+
+def _keys(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (key for key, item in value.items() if item is not None)
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _keys(item)
 
 
 def _read(text: str) -> Any:
@@ -120,7 +151,7 @@ class Toolbox:
         entry = self._entries.get(name)
         if entry is None and (self.open or name in self._specs):
             spec = self._specs.get(name) or self.policy.declare(ToolSpec(name))
-            entry = Entry(spec, self.policy, self._specs.values())
+            entry = Entry(spec, self.policy, self._specs)
             if len(self._entries) < len(self._specs) + _MAX_UNLISTED:
                 self._entries[name] = entry
         return entry
@@ -145,8 +176,8 @@ class Toolbox:
             raise UsageError(" ".join(holes[:5]))
 
     def holes(self) -> list[str]:
-        """A sentence for each rule on an argument that a listed tool lacks. The kernel denies its calls."""
-        entries = map(self.entry, self._specs) if self.policy.rules else ()
+        """A sentence for each mistake in the policy that bears on a listed tool. The kernel denies its calls."""
+        entries = map(self.entry, self._specs) if self.policy is not _NO_POLICY else ()
         return [hole for entry in entries if entry for hole in entry.holes]
 
     def _mistakes(self) -> Iterator[str]:

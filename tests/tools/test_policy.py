@@ -186,7 +186,9 @@ TILL = [
         ("refund", "card.amount", ["refund"]),
         ("ref*", "ammount", ["refund", "refund_cents"]),
         (["refund", "refund_cents"], "amount", ["refund_cents"]),
-        ("ref*", "amount", []),
+        ("ref*", "amount", ["refund_cents"]),
+        ("*", "amount", []),
+        ("*", "cent", ["refund", "refund_cents"]),
         ("refund", "card.number", []),
     ],
 )
@@ -203,3 +205,49 @@ def test_a_rule_on_an_argument_that_the_tool_lacks_denies(tool, argument, denied
 def test_without_a_schema_the_call_shows_a_misspelt_rule(arguments, is_denied):
     tools = Toolbox(policy=Policy(rules=[{"tool": "refund", "argument": "ammount", "max": 100}]), open=True)
     assert Kernel(tools).run(Call("refund", arguments), lambda _: "ok").has("policy") is is_denied
+
+
+def is_denied(tools, policy, arguments="{}"):
+    return Kernel(Toolbox(tools, Policy(**policy))).run(Call(tools[0].name, arguments), str).has("policy")
+
+
+@pytest.mark.parametrize(("key", "denied"), [("file_path", True), ("paths", True), ("query", False)])
+def test_a_rule_for_every_tool_denies_one_whose_argument_is_alike(key, denied):
+    tools = [takes("other", **{key: {}}), takes("read", path={})]
+    assert is_denied(tools, {"rules": [{"tool": "*", "argument": "path", "deny": "*.env"}]}) is denied
+
+
+@pytest.mark.parametrize(
+    ("tool", "named", "denied"),
+    [
+        ("refund", "refnud", True),
+        ("deleteUser", "delete_user", True),
+        ("mcp__pay__refund", "refund", True),
+        ("mcp__db__delete_row", "delete_*", True),
+        ("refund", "mcp__pay__refund", True),
+        ("mcp__pay__refund", "mcp__shop__refund", False),
+        ("select_user", "delete_user", False),
+    ],
+)
+def test_a_restriction_that_just_misses_a_tool_denies_it(tool, named, denied):
+    assert is_denied([ToolSpec(tool)], {"deny": named}) is denied
+    assert not is_denied([ToolSpec(tool)], {"deny": named, "tools": {tool: {}}})
+
+
+@pytest.mark.parametrize("name", ["^refund$", "refund|pay", "Bash(rm:*)"])
+def test_a_name_in_another_syntax_is_refused(name):
+    with pytest.raises(ValueError, match="would match nothing"):
+        Policy(deny=name)
+
+
+@pytest.mark.parametrize(
+    ("tool", "argument", "arguments", "denied"),
+    [
+        (ToolSpec("pay"), "amount", '{"total": 5000}', True),
+        (takes("pay", body={"type": "object"}), "body.amout", '{"body": {"amount": 5000}}', True),
+        (takes("pay", body={"type": "object"}), "body.amount", '{"body": {"note": "x"}}', False),
+    ],
+)
+def test_a_rule_on_a_key_that_no_schema_lists(tool, argument, arguments, denied):
+    rules = [{"tool": "p*", "argument": argument, "max": 100}]
+    assert is_denied([tool], {"rules": rules}, arguments) is denied
