@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from abrun.core.episode import Episode, TranscriptDigest, Turn
+from abrun.core.episode import TranscriptDigest, Turn
 from abrun.core.messages import Reply, Request
 from abrun.tools.toolbox import Toolbox
 
@@ -67,7 +67,7 @@ class Answer:
     seconds: float
     form: str = ""
 
-    def as_turn(self, so_far: Transcript | Episode) -> Turn:
+    def as_turn(self, so_far: Transcript) -> Turn:
         reply = self.reply
         return Turn(
             reply.text,

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args, overload
 
 from abrun.errors import UsageError, unknown
 from abrun.tools import langchain
-from abrun.tools.described import Tool as Tool
+from abrun.tools.described import Tool
 from abrun.tools.signature import SPELL_IT_OUT, Declaration, FunctionTool
 from abrun.tools.spec import Effect
 
