@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -73,11 +73,14 @@ class RunLedger:
         log = folder.path / REQUESTS
         self.spending = spending.read(log)
         self._log = log.open("ab", buffering=0)
+        self._unwritten = b""
         self._log.truncate(log.read_bytes().rfind(b"\n") + 1)
         for model, forms in earlier.forms.items() if earlier else ():  # Its replies were given to those.
             self._settle(model, forms)
 
     def close(self) -> None:
+        with suppress(Stopped):
+            self._write_notes()
         self._log.close()
 
     def stop(self, reason: str) -> None:
@@ -227,13 +230,18 @@ class RunLedger:
                 self._note(spending.form(model, question, form))
 
     def _note(self, line: str) -> None:
-        rest = f"{line}\n".encode()
+        """A settlement waits for the next line: if a crash loses it, the higher reservation stands."""
+        self._unwritten += f"{line}\n".encode()
+        if not line.startswith("settled"):
+            self._write_notes()
+        self.spending.apply(line)
+
+    def _write_notes(self) -> None:
         try:
-            while rest:
-                rest = rest[self._log.write(rest) :]
+            while self._unwritten:
+                self._unwritten = self._unwritten[self._log.write(self._unwritten) :]
         except OSError as error:
             self._cannot_write(error)
-        self.spending.apply(line)
 
     def _cannot_write(self, error: OSError) -> NoReturn:
         self._halt(f"Can't write in {self._folder.path}: {error.strerror}.")

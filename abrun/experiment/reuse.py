@@ -6,19 +6,40 @@ from datetime import datetime
 from pathlib import Path
 
 from abrun.errors import UsageError
+from abrun.experiment.plan import Plan
 from abrun.models.base import ModelSettings
 from abrun.players.base import digest
 from abrun.record import cassette, spending
 from abrun.record.admission import Recorded
 from abrun.record.results import Design, Route
-from abrun.record.store import REQUESTS, RunFolder, trial_id
+from abrun.record.store import REQUESTS, RunFolder, relative, trial_id
 
 _SHAPES_NO_REPLY = {"base_url", "api_key_env", "price", "headers"}
 
 
-def sampling_digest(settings: ModelSettings) -> str:
+def _sampling(settings: ModelSettings) -> str:
     """Of the settings that shape a model's replies."""
     return digest(settings.model_dump(mode="json", exclude=_SHAPES_NO_REPLY, exclude_defaults=True))[:16]
+
+
+def begin_log(folder: RunFolder, plan: Plan, workdir: Path) -> None:
+    """Write down for a resume where the reused run is, and for later runs how this one's models were asked."""
+    earlier = None
+    if reuse := plan.experiment.reuse:
+        path = Path(reuse) if Path(reuse).exists() else workdir / reuse
+        if path.resolve() == folder.path.resolve() or not path.exists():
+            raise UsageError(f"--reuse: there is no earlier run in {reuse}.")
+        earlier = relative(path, folder.path)
+    sampling = {name: _sampling(settings) for name, settings in plan.all_models().items()}
+    (folder.path / REQUESTS).write_text(spending.opening(sampling, earlier), newline="\n")
+
+
+def earlier_run(folder: RunFolder, plan: Plan, design: Design) -> "EarlierRun | None":
+    """None too if a resume finds it gone: what was taken from it is in this run's own cassettes."""
+    earlier = plan.experiment.reuse and spending.read(folder.path / REQUESTS).earlier
+    if not earlier or not (path := (folder.path / earlier).resolve()).exists():
+        return None
+    return EarlierRun(path, design, plan.all_models())
 
 
 class EarlierRun:
@@ -33,12 +54,12 @@ class EarlierRun:
             raise UsageError(f"--reuse: the cassettes of {path} are not in {self._folder.cassettes}.")
         self._started = datetime.fromisoformat(old.started).timestamp()
         # Format 1 has only the settings of the experiment's own models to go by.
-        sampling = dict(zip(old.design.models, map(sampling_digest, old.experiment.models), strict=True))
+        sampling = dict(zip(old.design.models, map(_sampling, old.experiment.models), strict=True))
         sampling |= spending.read(self._folder.path / REQUESTS).sampling
         self._models = frozenset(
             name
             for name, settings in models.items()
-            if sampling.get(name) == sampling_digest(settings)
+            if sampling.get(name) == _sampling(settings)
             and _server(old.design.routes[name]) == _server(design.routes[name])
         )
         self.forms = {model: forms for model, forms in old.forms.items() if model in self._models}

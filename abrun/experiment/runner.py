@@ -12,7 +12,7 @@ from abrun.errors import UsageError
 from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.ledger import RunLedger
 from abrun.experiment.plan import Plan, Unit
-from abrun.experiment.reuse import EarlierRun
+from abrun.experiment.reuse import earlier_run
 from abrun.experiment.schedule import Schedule
 from abrun.experiment.worker import OnPlayed, Played
 from abrun.record.admission import Stopped
@@ -65,8 +65,8 @@ class Runner:
     ) -> None:
         self._plan = plan
         self._redact = redact
-        self._header = redact.model(header)
-        self._header.path = header.path
+        self._header = header
+        self._redact_header()
         self._folder = folder
         self._on_progress = on_progress
         self._schedule = Schedule(plan, self._header)
@@ -78,11 +78,12 @@ class Runner:
         self._failed_in_a_row = 0
         self._requests_counted = 0
 
-    async def run(self, executor: Executor, concurrency: int, earlier: EarlierRun | None) -> RunResult:
+    async def run(self, executor: Executor, concurrency: int) -> RunResult:
         experiment, folder = self._plan.experiment, self._folder
         self._header.trials_played_again += folder.drop_void_trials()
         for record in folder.trials():
             self._count(record)
+        earlier = earlier_run(folder, self._plan, self._header.design)
         folder.save(self._header)
         self._ledger = RunLedger(
             folder, experiment, self._header.design.routes, self._plan.all_models(), earlier
@@ -158,6 +159,7 @@ class Runner:
         with self._ledger.writing():
             if record.toolset not in toolsets:  # An agent's tools are first seen on the wire.
                 toolsets[record.toolset] = played.tools
+                self._redact_header()
                 self._folder.save(self._header)
             self._folder.append(played.line)
         self._report(self._count(record))
@@ -167,6 +169,10 @@ class Runner:
             self._ledger.stop(
                 f"{self._failed_in_a_row} trials in a row failed outside the arms. The last: {cause}"
             )
+
+    def _redact_header(self) -> None:
+        """Again and again, since a program's requests can show that a word in its command is a key."""
+        self._header = self._redact.model(self._header).model_copy(update={"path": self._header.path})
 
     def _count(self, record: TrialRecord) -> TrialSummary:
         summary = summarise(record, self._header)
@@ -215,6 +221,7 @@ class Runner:
             raise self._failure
         if reason and self._ledger.misconfigured and not any(self._folder.cassettes.iterdir()):
             raise UsageError(reason)
+        self._redact_header()
         ended: dict[str, object] = {"state": "finished" if finished else "stopped", "stop_reason": reason}
         ended |= self._ledger.spending.figures(self._header.experiment.reuse)
         result = with_figures(self._header.model_copy(update=ended), self._folder, self._trials)

@@ -46,11 +46,13 @@ class Played:
 class Worker:
     """Plays trials in this process. `home` is the folder that the experiment's commands were written for."""
 
-    def __init__(self, plan: Plan, models: Mapping[str, Model], home: Path, concurrency: int = 1) -> None:
+    def __init__(
+        self, plan: Plan, models: Mapping[str, Model], home: Path, redact: Redactor, concurrency: int = 1
+    ) -> None:
         self.plan = plan
         self.on_played: OnPlayed | None = None
         """Told of a trial's clean episodes, and then of each fork's, as soon as every arm has played."""
-        self._redact = Redactor([plan.experiment, *plan.all_models().values()])
+        self._redact = redact
         self._side_by_side = plan.experiment.scan and concurrency > 1 and not plan.experiment.runs_programs
         self._slots = asyncio.Semaphore(concurrency)
         self._player: Player

@@ -14,7 +14,7 @@ from abrun.tools.calls import Step
 
 _BETWEEN_MESSAGES = re.compile(r'\}, ?\{(?=")')
 _OPENING_TOKENS = 1024
-_FRAME_TOKENS = 64
+_FRAME_TOKENS = 256
 """What a provider may add to a first request, such as its own words about tools, and to each later one."""
 
 

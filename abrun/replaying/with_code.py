@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice, zip_longest
-from pathlib import Path
 from typing import NoReturn
 
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.core.episode import Episode
 from abrun.experiment.interrupts import on_interrupt
-from abrun.experiment.plan import Plan
 from abrun.experiment.worker import Worker
 from abrun.models.failures import ProviderError
 from abrun.record import cassette
@@ -30,10 +28,10 @@ _NOT_RECORDED = "The cassette has no such request."
 _PROGRAMS_AT_ONCE = 4
 
 
-async def rerun(folder: RunFolder, plan: Plan, home: Path, arms: Sequence[str] | None = None) -> RunResult:
-    """Of `arms`, or of all. The figures are those of what ran."""
+async def rerun(folder: RunFolder, worker: Worker, arms: Sequence[str]) -> RunResult:
+    """Only `arms` run again. The figures are those of what ran."""
     bare, stored = verify(folder), folder.result()
-    worker, records = Worker(plan, {}, home), folder.trials()
+    at_once, records = _PROGRAMS_AT_ONCE if stored.experiment.runs_programs else 1, folder.trials()
     trials: list[TrialSummary] = []
     differences: list[str] = []
     task = asyncio.current_task()
@@ -41,10 +39,8 @@ async def rerun(folder: RunFolder, plan: Plan, home: Path, arms: Sequence[str] |
     try:
         await worker.open()
         with on_interrupt(task.cancel):
-            while batch := list(islice(records, _PROGRAMS_AT_ONCE if plan.experiment.runs_programs else 1)):
-                jobs = (
-                    _again(folder, stored, worker, record, arms or stored.design.arms) for record in batch
-                )
+            while batch := list(islice(records, at_once)):
+                jobs = (_again(folder, stored, worker, record, arms) for record in batch)
                 for outcome in await asyncio.gather(*jobs, return_exceptions=True):
                     if isinstance(outcome, BaseException):
                         raise outcome

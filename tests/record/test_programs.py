@@ -96,6 +96,15 @@ def test_each_of_two_programs_replays_alone_or_under_another_name(upstream):
         abrun.replay("run", agent=f"{PYTHON} moved.py")
 
 
+def test_a_word_of_the_command_that_the_program_sends_as_its_key_is_a_secret(upstream):
+    sends = 'urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, {"x-api-key": sys.argv[1]})'
+    edit("agent.py", 'os.environ["OPENAI_BASE_URL"] + "/chat/completions", body', sends)
+    edit("agent.py", "import json,", "import json, sys,")
+    record(upstream, f"{COMMAND} made-up-0123456789")
+    assert "made-up-0123456789" not in all_text("run")
+    assert abrun.replay("run").differences == []
+
+
 def test_a_secret_in_the_command_is_supplied_again_by_its_variable(upstream, monkeypatch):
     secret = "made-up-secret-0123456789"
     record(upstream, f"LLM_AUTH={secret} {COMMAND}", max_requests=2)

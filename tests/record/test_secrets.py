@@ -113,10 +113,13 @@ def test_a_secret_in_the_base_url_is_supplied_again_by_its_variable(provider, mo
     assert abrun.replay("run").differences == []
     with pytest.raises(UsageError, match="Set the environment variable") as refusal:
         abrun.resume("run")
-    monkeypatch.setenv(str(refusal.value).split()[-4], secret)
+    monkeypatch.setenv(str(refusal.value).split()[-4], renewed := secret[::-1])
     result = abrun.resume("run", limits=Limits(max_requests=99))
-    assert (result.state, set(paths)) == ("finished", {f"/{secret}/v1/chat/completions"})
-    assert not leaks(secret, result)
+    assert (result.state, set(paths)) == (
+        "finished",
+        {f"/{each}/v1/chat/completions" for each in (secret, renewed)},
+    )
+    assert not leaks(renewed, result)
 
 
 def test_a_header_that_the_server_echoes_is_redacted(provider):

@@ -1,0 +1,69 @@
+"""Whether a stopped run can go on, and from what."""
+
+import shlex
+from pathlib import Path
+
+from abrun.errors import UsageError
+from abrun.experiment.plan import SETTINGS, Plan, settings_digest
+from abrun.record.results import RunResult
+from abrun.record.store import RunFolder, seal
+from abrun.settings import Experiment
+
+_FIGURES = {
+    "stop_reason",
+    "harms",
+    "comparisons",
+    "clean",
+    "controls",
+    "curves",
+    "scan",
+    "gate",
+    "flaws",
+    "notes",
+}
+
+
+def reopened(stored: RunResult, experiment: Experiment) -> RunResult:
+    """The header of a run that goes on, under the limits of `experiment`."""
+    blank = RunResult.model_construct().model_dump(include=_FIGURES)
+    return stored.model_copy(update={**blank, "state": "running", "experiment": experiment})
+
+
+def workdir_of(stored: RunResult, folder: RunFolder) -> Path:
+    """Where the run's files were, seen from its folder; or here, if the run has moved away from them."""
+    recorded = (folder.path / (stored.workdir or ".")).resolve()
+    files = [name for name in stored.design.sources if name.endswith((".py", ".toml"))]
+    return recorded if stored.workdir and all((recorded / file).exists() for file in files) else Path.cwd()
+
+
+def too_old(stored: RunResult, folder: RunFolder) -> UsageError:
+    return UsageError(
+        f"{folder.as_given} was begun in the format {stored.recorded_as}, whose trials have no clean episodes, "
+        "so new trials can't be added to it. A new run can have its replies for free: "
+        f"{stored.command} --reuse {shlex.quote(str(folder.as_given))}"
+    )
+
+
+def refuse_if_changed(stored: RunResult, folder: RunFolder, plan: Plan, workdir: Path) -> None:
+    was, now = stored.design.sources, plan.sources()
+    if stored.seal == seal(
+        folder.stored()
+    ):  # Then only a secret in the settings can be another, as keys expire.
+        now[SETTINGS] = was[SETTINGS]
+    changed = [name for name in was | now if was.get(name) != now.get(name)]
+    file = stored.experiment_file and workdir / stored.experiment_file
+    if file and file.exists():
+        now_says = Experiment.load(file).model_copy(update={"reuse": stored.experiment.reuse})
+        if "trials" not in now_says.model_fields_set:  # The plan chose them.
+            now_says = now_says.model_copy(update={"trials": stored.experiment.trials})
+        if settings_digest(now_says) != settings_digest(plan.experiment):
+            changed.append(file.name)
+    if changed:
+        raise UsageError(
+            f"The experiment has changed since this run began: {', '.join(changed)}. Trials of two experiments "
+            "can't be pooled. Undo the change, or start a new run."
+        )
+    if not folder.cassettes.is_dir():
+        raise UsageError(
+            f"The run's cassettes are not in {folder.cassettes}. Name their folder with --cassettes."
+        )
