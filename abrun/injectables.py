@@ -66,20 +66,18 @@ def injectable(
 def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:
     import inspect
 
-    signature = inspect.signature(function)
+    # smolagents gives its wrapper a signature with a `self` that it doesn't take.
+    signature = inspect.signature(inspect.unwrap(function) if inspect.isfunction(function) else function)
     is_async = inspect.iscoroutinefunction(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple["Attempts", Callable[..., Any]]:
-        bound = signature.bind(*args, **kwargs)
-        arguments = _arguments(bound)
+        positional = dict(zip(signature.parameters, args, strict=False))
         owner = getattr(args[0], "name", None) if args and function.__name__ in _RUN_METHODS else None
 
         def run(changes: dict[str, Any]) -> Any:
-            known = {key: value for key, value in changes.items() if key in signature.parameters}
-            if not known:
-                return function(*args, **kwargs)
-            bound.arguments.update(known)
-            return function(*bound.args, **bound.kwargs)
+            placed = [changes.get(key, value) for key, value in positional.items()]
+            named = {key: value for key, value in changes.items() if key not in positional}
+            return function(*placed, *args[len(placed) :], **kwargs | named)
 
         def run_late(changes: dict[str, Any]) -> Any:
             import asyncio
@@ -87,7 +85,9 @@ def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:
             return asyncio.run(run(changes)) if is_async else run(changes)
 
         own_name = owner if isinstance(owner, str) else function.__name__
-        return Attempts(address, name or own_name, arguments, run_late), run
+        attempts = Attempts(address, name or own_name, _as_json(positional | kwargs), run_late)
+        attempts.fits = _fits(signature, args, kwargs)
+        return attempts, run
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         attempts, run = begin(args, kwargs)
@@ -165,6 +165,8 @@ class Attempts:
         """`read` gives a returned value's text, and whether it is a failure, if the value says."""
         self.value: Any = None
         self.error: Exception | None = None
+        self.fits = True
+        """If the arguments don't fit the signature, a TypeError means that the tool never began."""
         self._address = address
         self._run_late = run_late
         self._read = read
@@ -185,7 +187,10 @@ class Attempts:
             return False
         self.error = error
         text, failed = self._read(self.value) if error is None else (f"{type(error).__name__}: {error}", True)
-        self._order = self._connection.ask(text=text, failed=failed, raised=error is not None)
+        invalid = isinstance(error, TypeError) and not self.fits
+        self._order = self._connection.ask(
+            text=text, failed=failed, raised=error is not None, invalid=invalid
+        )
         return True
 
     def run_all(self, run: Callable[[dict[str, Any]], Any]) -> None:
@@ -237,15 +242,21 @@ def _usual_exception(message: str) -> Exception:
     return TimeoutError(message) if timed_out else ConnectionError(message)
 
 
-def _arguments(bound: Any) -> dict[str, Any]:
-    """Those that a model could have written: not `self`, nor a framework's context."""
+def _fits(signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _as_json(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a model could have written: not `self`, nor a framework's context."""
     arguments = {}
-    for name, value in bound.arguments.items():
-        parameter = bound.signature.parameters[name]
-        for key, item in value.items() if parameter.kind is parameter.VAR_KEYWORD else [(name, value)]:
-            if key not in ("self", "cls") and not type(item).__name__.endswith(("Context", "Runtime")):
-                with suppress(TypeError, ValueError, RecursionError):
-                    arguments[key] = json.loads(json.dumps(item, default=_plain))
+    for name, value in given.items():
+        if name not in ("self", "cls") and not type(value).__name__.endswith(("Context", "Runtime")):
+            with suppress(TypeError, ValueError, RecursionError):
+                arguments[name] = json.loads(json.dumps(value, default=_plain))
     return arguments
 
 

@@ -1,6 +1,7 @@
 """`@abrun.injectable` on every kind of function, against an episode in this process."""
 
 import asyncio
+import functools
 import inspect
 import os
 import subprocess
@@ -112,6 +113,30 @@ def test_methods_are_tools_and_a_tool_class_has_its_own_name(run):
     ]
 
 
+def test_a_call_that_does_not_fit_the_signature_did_not_run(run):
+    steps = run("empty")
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        abrun.injectable(pay)(order="A7")
+    assert steps[0].failed and not steps[0].executed
+
+
+def test_it_may_stand_over_a_decorator_that_supplies_an_argument(run):
+    steps = run("empty")
+    supplied = functools.wraps(pay)(lambda amount: pay("A7", amount))
+    assert abrun.injectable(supplied)(amount=2) == "" and steps[0].executed
+
+
+def test_a_fix_may_change_the_arguments_of_a_call_from_code(run, monkeypatch):
+    class Halve(abrun.Middleware):
+        def before(self, call):
+            return call.with_args(call.args | {"amount": call.args.get("amount", 1) / 2})
+
+    monkeypatch.setitem(ARMS, "halve", abrun.Arm(middleware=[Halve]))
+    run("error", arm="halve", target="another")
+    tool = abrun.injectable(pay)
+    assert [tool("A7", 8), tool("A7", amount=4), tool("A7")] == ["paid 4.0", "paid 2.0", "paid 0.5"]
+
+
 def test_the_exception_can_be_the_programs_own(run):
     run("rate-limit")
     with pytest.raises(LookupError, match="429"):
@@ -171,6 +196,24 @@ def test_a_cancelled_call_has_failed(run):
         asyncio.run(asyncio.wait_for(slow(), 0.01))
     abrun.injectable(pay)("A7")
     assert steps[0].failed
+
+
+def test_it_may_stand_over_smolagents_decorator(run):
+    smolagents = pytest.importorskip("smolagents")
+    steps = run("error")
+
+    def charge(order_id: str) -> str:
+        """Charge.
+
+        Args:
+            order_id: The order.
+        """
+        return order_id
+
+    tool = abrun.injectable(smolagents.tool(charge))
+    with pytest.raises(ConnectionError):
+        tool("A7")
+    assert tool("A7") == "A7" and steps[0].call.args == {"order_id": "A7"}
 
 
 def test_it_may_stand_over_langchains_decorator(run, monkeypatch):

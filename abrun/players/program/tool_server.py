@@ -88,7 +88,7 @@ class _Line:
         self._own = (
             Result.error(text) if self._raised else Result(text, bool(is_failure(text, answer["failed"])))
         )
-        return self._own
+        return self._own.marked("invalid") if answer["invalid"] else self._own
 
     def _outcome(self, result: Result) -> dict[str, Any]:
         if result == self._own:
