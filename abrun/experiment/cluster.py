@@ -8,7 +8,7 @@ import asyncio
 import pickle
 import uuid
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -175,6 +175,9 @@ class _RemoteLedger:
 
     async def limit_refused(self, ticket: Ticket) -> None:
         await self.link.call(self.trial, "limit_refused", ticket)
+
+    async def settle(self, model: str, forms: Mapping[str, str]) -> None:
+        await self.link.call(self.trial, "settle", model, forms)
 
     async def gave_up(self, first: Ticket, error: ProviderError) -> None:
         await self.link.call(self.trial, "gave_up", first, error)

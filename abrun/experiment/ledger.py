@@ -13,7 +13,7 @@ from abrun.experiment.reuse import EarlierRun
 from abrun.models.base import ModelSettings
 from abrun.models.failures import ProviderError
 from abrun.record import cassette, spending
-from abrun.record.admission import Demand, Recorded, Stopped, Ticket
+from abrun.record.admission import SIGNED_COPIES, Demand, Recorded, Stopped, Ticket
 from abrun.record.results import Route
 from abrun.record.store import REQUESTS, RunFolder
 from abrun.settings import Limits
@@ -101,7 +101,8 @@ class RunLedger:
         with self.writing():
             path = self._folder.cassette_path(trial)
             own, self._cassettes[trial] = cassette.recover(path), cassette.Appender(path)
-        return self._earlier.beside(trial, own) if self._earlier else Recorded(own)
+        strict = frozenset(model for model, forms in self.spending.forms.items() if SIGNED_COPIES in forms)
+        return self._earlier.beside(trial, Recorded(own, strict)) if self._earlier else Recorded(own, strict)
 
     async def admit(self, trial: str, demand: Demand) -> Ticket:
         while not (offer := self._room(demand)):
@@ -159,6 +160,9 @@ class RunLedger:
 
     async def limit_refused(self, ticket: Ticket) -> None:
         self._budgets[ticket.model].learn_refusal(ticket)
+
+    async def settle(self, model: str, forms: Mapping[str, str]) -> None:
+        self._settle(model, forms)
 
     async def gave_up(self, first: Ticket, error: ProviderError) -> None:
         # Stopping for a request that fails while later ones are answered would stop every resume too.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -70,11 +71,13 @@ class EarlierRun:
             for task in set(design.tasks) & set(old.design.tasks)
         }
 
-    def beside(self, trial: str, own: bytes) -> Recorded:
+    def beside(self, trial: str, own: Recorded) -> Recorded:
         prefix, _, number = trial.rpartition("trial-")
         path = self._folder.cassette_path(f"{self._prefixes.get(prefix, prefix)}trial-{number}")
         try:
-            return Recorded(own, cassette.load(path), self._models, self._started)
+            return replace(
+                own, earlier=cassette.load(path), earlier_models=self._models, earlier_start=self._started
+            )
         except OSError as error:
             raise UsageError(f"--reuse: can't read {path}: {error.strerror}.") from None
 

@@ -25,7 +25,8 @@ _FAILED_TRIALS_IN_A_ROW = 8
 _INTERRUPT_GRACE_SECONDS = 3.0
 _INTERRUPTED = "Interrupted."
 _REQUESTS_PER_EPISODE = 5
-_REPLIES_PER_TRIAL_AT_ONCE = 10
+_SMALL_QUOTA = 20
+"""Requests a day, as on Gemini's free tier."""
 
 
 class Executor(Protocol):
@@ -126,9 +127,10 @@ class Runner:
         requests = _REQUESTS_PER_EPISODE * (len(self._plan.faults) + len(self._plan.arms))
         each = max(1, self._requests_counted / len(self._trials) if self._trials else requests)
         widths: list[float] = [concurrency]
-        if experiment.concurrency is None:  # Nobody knows a provider's quota, so the run starts narrow.
-            replies = ledger.replies + len(spent.reused)
-            widths.append(max(replies / _REPLIES_PER_TRIAL_AT_ONCE, 2 if ledger.troubled else 1))
+        replies = ledger.replies + len(spent.reused)
+        if experiment.concurrency is None and replies < _SMALL_QUOTA:  # Nobody tells abrun of a quota.
+            # A second trial shows whether a request that keeps failing is alone in that.
+            widths.append(max((_SMALL_QUOTA - replies) / each, 2 if ledger.troubled else 1))
         if experiment.max_requests is not None:
             widths.append((experiment.max_requests - spent.requests) / each)
         if experiment.max_cost is not None and (spent.paid or not ledger.replies):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from abrun.players.base import EpisodeContext, Player, digest
 from abrun.players.instance import TaskInstance
 from abrun.players.loop import LoopPlayer
 from abrun.record import lines
-from abrun.record.admission import Ledger, Stopped
+from abrun.record.admission import Ledger, PlayAgain, Stopped
 from abrun.record.secrets import Redactor, redacting_errors
 from abrun.record.tape import Tape
 from abrun.record.trials import Play, TrialRecord, scope
@@ -72,6 +73,11 @@ class Worker:
 
     async def play(self, unit: Unit, ledger: Ledger) -> Played:
         """Raises Stopped if the trial can't be finished now."""
+        while True:
+            with suppress(PlayAgain):
+                return await self._play(unit, ledger)
+
+    async def _play(self, unit: Unit, ledger: Ledger) -> Played:
         trial = await self._begin(unit, ledger)
         # So that no arm always meets a cold cache, or always a warm one.
         arms = list(self.plan.arms)[:: 1 if unit.trial % 2 else -1]

@@ -34,6 +34,7 @@ class _Speaker:
     model: str
     queries: Queries
     last: Interaction | None = None
+    holds_signed_copy: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -122,8 +123,10 @@ class EpisodeContext:
     async def _fetch(
         self, speaker: _Speaker, query: Query, demand: Demand, send: Send, size: int
     ) -> tuple[Answer, Exchange]:
+        demand.holds_signed_copy = speaker.holds_signed_copy
         found, reply = await self.tape.fetch(query, self.condition, demand, send, speaker.last)
         speaker.last = found
+        speaker.holds_signed_copy |= bool(found.copy_of) and found.is_signed
         speaker.queries.billed(size, reply.usage)
         return Answer(reply, found.origin, found.request, found.seconds, found.form), found.exchange
 

@@ -12,6 +12,14 @@ class Stopped(Exception):
     """The run sends no more requests. The trial stays unfinished, and its replies stay on disk."""
 
 
+class PlayAgain(Stopped):
+    """The trial must start again, as after a resume."""
+
+
+SIGNED_COPIES = "signed_copies"
+"""Settled, as a form is, once a provider has refused a signed reply that was given to another episode's values."""
+
+
 @dataclass(slots=True)
 class Demand:
     """A request that has to be paid for, and what its attempts have shown so far."""
@@ -23,6 +31,7 @@ class Demand:
     """The reply limit that it holds already."""
     forms: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each question of how to write the history, the forms that were not refused, the most faithful first."""
+    holds_signed_copy: bool = False
     too_short: int = 0
     """The highest of the budget's limits that its reply did not fit in."""
 
@@ -47,6 +56,8 @@ class Ticket:
 class Recorded:
     own: bytes
     """The trial's cassette so far."""
+    strict_signers: frozenset[str] = frozenset()
+    """The models for which SIGNED_COPIES is settled."""
     earlier: bytes = b""
     """Its cassette in the run that is reused."""
     earlier_models: frozenset[str] = frozenset()
@@ -71,6 +82,8 @@ class Ledger(Protocol):
 
     async def limit_refused(self, ticket: Ticket) -> None:
         """The model can't write as much as the ticket allowed."""
+
+    async def settle(self, model: str, forms: Mapping[str, str]) -> None: ...
 
     async def gave_up(self, first: Ticket, error: ProviderError) -> None:
         """A request's retries are used up. Raises Stopped, unless it alone is at fault."""

@@ -5,6 +5,7 @@ Format 2 stores a request as its difference from an earlier one. `serializer.py`
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,7 @@ from abrun.record.secrets import Redactor, names_in
 _HEAD = b'{"version":2,"interactions":[\n'
 _TAIL = b"\n]}\n"
 _TO_WRITE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_SIGNATURE = re.compile(r'(ignature|encrypted_content)": ?"[^"]')
 _NOTES = ("like", "asker", "copy_of", "form", "reused")
 """The fields that a line leaves out when they are empty."""
 
@@ -58,6 +60,11 @@ class Interaction:
     @property
     def origin(self) -> str:
         return self.copy_of or self.key
+
+    @property
+    def is_signed(self) -> bool:
+        """A provider may then refuse a history in which the reply, or what came before it, has changed."""
+        return _SIGNATURE.search(self.exchange.response_body) is not None
 
 
 class Cassette:

@@ -11,7 +11,7 @@ from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError, raise_for_status, refused_form
 from abrun.models.replies import read_reply
 from abrun.models.retry import with_retries
-from abrun.record.admission import Demand, Ledger, Ticket
+from abrun.record.admission import SIGNED_COPIES, Demand, Ledger, PlayAgain, Ticket
 from abrun.record.secrets import Redactor
 
 Send = Callable[[Ticket], Awaitable[Exchange]]
@@ -98,6 +98,10 @@ class Purchase:
             if about_limit and _TOO_LOW.search(error.message):
                 demand.too_short = ticket.max_tokens
                 return True
+        if demand.holds_signed_copy and error.kind == "rejected":  # Before the forms, which it would mislead.
+            await self.ledger.settle(demand.model, {SIGNED_COPIES: "refused"})
+            await self.ledger.failed(ticket, error, billed=False, final=False)
+            raise PlayAgain
         if question := refused_form(error, (q for q in ticket.unsettled if len(demand.forms[q]) > 1)):
             demand.forms = {**demand.forms, question: demand.forms[question][1:]}
         return question is not None

@@ -23,7 +23,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 PLACEHOLDER = re.compile(r"<secret:(\w+)(?::(\d+))?>")
 _UNNAMED = "ABRUN_SECRET_"
 _KEY_NAME = re.compile(
-    rf"(API_?KEY|AUTH_TOKEN|ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN\w*|^HF_TOKEN|PASSWORD|PASSWD|^{_UNNAMED}\w+)$"
+    rf"(API_?KEY|AUTH_TOKEN|ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN\w*|^HF_TOKEN|PASSWORD|PASSWD|_PWD|^{_UNNAMED}\w+)$"
 )
 # These names hold paths and ordinary words too, so the value must also look like a key.
 _LIKELY_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASS|AUTH|AUTHORIZATION|CREDENTIALS?|COOKIE|_PAT)$")
@@ -41,6 +41,7 @@ _SHAPES = {
     clue: re.compile(pattern, re.ASCII)
     for clue, pattern in {
         "@": r"://[^\s/:@\"\\]*:([^\s/@\"\\<$]+)@",
+        "://": r"://((?=[A-Za-z]*\d)[A-Za-z0-9_-]{16,})(?::[^\s/@]*)?@",
         "sk-": _WORD_START + r"(sk-(?=[A-Za-z_-]*\d)[\w-]{20,})",
         "sk_": _WORD_START + r"(g?sk_(?=[A-Za-z_]*\d)\w{24,})",
         "AIza": r"(AIza[\w-]{35})",
@@ -144,7 +145,7 @@ class Redactor:
         name = re.sub(r"\W", "_", name)
         value = re.sub(r"^(Bearer|Basic|Token) ", "", value.strip())
         if _KEY_NAME.search(name.upper()):
-            self.add(value, name, around if "PASS" in name.upper() else None)
+            self.add(value, name, around if name.upper().endswith(("PASSWORD", "PASSWD", "PWD")) else None)
         elif _LIKELY_NAME.search(name.upper()) and _LIKELY_VALUE.fullmatch(value):
             self.add(value, name)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import time
 from dataclasses import replace
 
@@ -18,9 +17,6 @@ from abrun.record.purchase import Purchase, Send
 from abrun.record.queries import Query
 from abrun.record.secrets import Redactor
 from abrun.record.texts import replace_across_deltas
-
-_SIGNED_THINKING = re.compile(r'"signature": ?"[^"]')
-"""Claude refuses a history in which anything before its signed thinking has changed."""
 
 
 class Tape:
@@ -50,7 +46,7 @@ class Tape:
         done = asyncio.Event()
         self._pending |= dict.fromkeys(names, done)
         try:
-            if shared := await self._share(query, asker) or await self._reuse(
+            if shared := await self._share(query, asker, demand.model) or await self._reuse(
                 query, asker, demand.model, last
             ):
                 return shared, read_reply(shared.exchange)
@@ -63,8 +59,8 @@ class Tape:
             for name in names:
                 del self._pending[name]
 
-    async def _share(self, query: Query, asker: str) -> Interaction | None:
-        if not (found := self._find(self._own, query, asker)):
+    async def _share(self, query: Query, asker: str, model: str) -> Interaction | None:
+        if not (found := self._find(self._own, query, asker, model)):
             return None
         original, exchange = found
         if original.key == query.key:
@@ -78,7 +74,7 @@ class Tape:
         self, query: Query, asker: str, model: str, last: Interaction | None
     ) -> Interaction | None:
         if model not in self._recorded.earlier_models or not (
-            found := self._find(self._earlier, query, asker)
+            found := self._find(self._earlier, query, asker, model)
         ):
             return None
         old = self._earlier.by_key[found[0].origin]
@@ -86,7 +82,7 @@ class Tape:
             return None
         new = replace(old, reused=True, received=old.received or self._recorded.earlier_start)
         await self._keep(new, str(old.request), str(old.values or ""), last)
-        return await self._share(query, asker)
+        return await self._share(query, asker, model)
 
     async def _buy(
         self, query: Query, asker: str, demand: Demand, send: Send, last: Interaction | None
@@ -113,23 +109,28 @@ class Tape:
         line = self._own.add(new, body, values, base, self.secrets)
         await self._ledger.keep(self._trial, line, new.received if new.reused else None)
 
-    def _find(self, recorded: Cassette, query: Query, asker: str) -> tuple[Interaction, Exchange] | None:
+    def _find(
+        self, recorded: Cassette, query: Query, asker: str, model: str
+    ) -> tuple[Interaction, Exchange] | None:
         """The recorded request that is this one, or is like it, and its reply with this one's values."""
-        if (same := recorded.by_key.get(query.key)) and self._restore(same):
+        copies_signed = model not in self._recorded.strict_signers
+        same = recorded.by_key.get(query.key)
+        if same and (copies_signed or not (same.copy_of and same.is_signed)) and self._restore(same):
             return same, same.exchange
         alike = recorded.by_like.get(query.like, [])
-        own = {each.origin for each in alike if each.asker == asker}
-        for each in sorted(alike, key=lambda each: each.key not in own):
-            if each.values and self._restore(each) and (exchange := self._renamed(each, query)):
+        own = next((each.origin for each in reversed(alike) if each.asker == asker), None)
+        for each in sorted(alike, key=lambda each: each.key != own):
+            usable = each.values and (copies_signed or not each.is_signed) and self._restore(each)
+            if usable and (exchange := self._renamed(each, query)):
                 return each, exchange
         return None
 
     def _renamed(self, recorded: Interaction, query: Query) -> Exchange | None:
         renaming = volatile.compare(str(recorded.values).split("\n")[1:], query.values.split("\n")[1:])
+        if renaming is None:
+            return None
         # A replay sends nothing and publishes nothing, so a doubtful reply is better than none.
         exchange, strict = recorded.exchange, not self.offline
-        if renaming is None or (strict and _SIGNED_THINKING.search(exchange.response_body)):
-            return None
         said = _said(read_reply(exchange))
         if (changes := renaming.of(said, strict)) is None:
             return None

@@ -154,4 +154,4 @@ class _Offline:
     def _never(self, *_: object, **__: object) -> NoReturn:
         raise AssertionError("No request was admitted.")
 
-    answered = failed = limit_refused = gave_up = abandon = _never
+    answered = failed = limit_refused = settle = gave_up = abandon = _never

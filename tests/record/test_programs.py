@@ -97,8 +97,8 @@ def test_each_of_two_programs_replays_alone_or_under_another_name(upstream):
 
 
 def test_a_word_of_the_command_that_the_program_sends_as_its_key_is_a_secret(upstream):
-    sends = 'urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, {"x-api-key": sys.argv[1]})'
-    edit("agent.py", 'os.environ["OPENAI_BASE_URL"] + "/chat/completions", body', sends)
+    request = 'os.environ["OPENAI_BASE_URL"] + "/chat/completions", body'
+    edit("agent.py", request, f'urllib.request.Request({request}, {{"x-api-key": sys.argv[1]}})')
     edit("agent.py", "import json,", "import json, sys,")
     record(upstream, f"{COMMAND} made-up-0123456789")
     assert "made-up-0123456789" not in all_text("run")

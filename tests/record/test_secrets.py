@@ -175,6 +175,18 @@ def test_ordinary_words_stay(command):
     assert Redactor([experiment]).model(experiment) is experiment
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "secret"),
+    [
+        ("MYSQL_PWD", "{}", "correct-horse"),
+        ("SENTRY_DSN", "https://{}@errors.test/1", "0f1e2d3c4b5a69788796"),
+    ],
+)
+def test_other_places_for_a_secret_in_the_environment(monkeypatch, variable, value, secret):
+    monkeypatch.setenv(variable, value.format(secret))
+    assert secret not in Redactor()(f"it is {secret}")
+
+
 def test_a_secret_that_a_stream_splits_is_redacted(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", SECRET)
     body = "".join(f"data: {json.dumps({'content': SECRET[at : at + 8]})}\n\n" for at in range(0, 32, 8))

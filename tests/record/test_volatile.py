@@ -1,6 +1,7 @@
 """Clocks and fresh ids keep their sharing, and nothing else gains any."""
 
 import json
+import re
 import time
 import uuid
 from datetime import UTC, datetime, timedelta, timezone
@@ -9,6 +10,7 @@ from itertools import count
 from random import Random
 
 import pytest
+from aiohttp import web
 from support.runs import inject
 
 import abrun
@@ -179,6 +181,41 @@ def test_a_reply_worked_out_from_a_value_is_not_given_to_another_episode():
             opened, _, closed = play.episode.steps
             assert closed.call.args["ticket"] == sends(json.loads(opened.result.content)["ticket"])
         assert abrun.replay(result.path, task=task).differences == []
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_signed_reply_is_shared_until_its_provider_refuses_the_new_id(provider, monkeypatch, refuses):
+    sent_back = []
+
+    def script(failures):
+        if not failures:
+            return [("open_ticket", {})]
+        (ticket,) = set(re.findall(r"[0-9a-f-]{36}", json.dumps(provider.body["contents"][2])))
+        sent_back.extend([ticket] if failures == [False] else [])
+        return f"Closed {ticket}." if failures.count(False) > 1 else [("close_ticket", {"ticket": ticket})]
+
+    def verify(number, request):
+        turns = json.dumps([c for c in provider.requests[-1]["contents"] if c["role"] == "model"])
+        if refuses and set(re.findall(r"[0-9a-f-]{36}", turns)) - set(sent_back):
+            return web.json_response({"error": {"message": "Corrupted thought signature."}}, status=400)
+        return None
+
+    monkeypatch.setenv("MADE_UP", "made-up-key-0123456789")
+    provider.served, provider.script, provider.intercept = "scripted-signed", script, verify
+    model = abrun.ModelSettings(name="gemini-3.5-flash", base_url=provider.url, api_key_env="MADE_UP")
+    task = desk(fresh_uuid)
+    result = inject(
+        model=model,
+        task=task,
+        injector="error",
+        target="close_ticket",
+        arms=["baseline"],
+        trials=2,
+        concurrency=1,
+    )
+    assert (result.harms[0].both_completed, result.problems) == (2, [])
+    assert len(provider.requests) == (3 + 1 + 5 + 6 if refuses else 2 * 5)
+    assert abrun.replay(result.path).differences == abrun.replay(result.path, task=task).differences == []
 
 
 def test_sharing_that_is_lost_for_another_reason_is_told_with_the_tools_name():
