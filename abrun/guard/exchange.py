@@ -41,8 +41,7 @@ class Exchange:
         self._body = read(raw)
         self._history = wire.history(self._body)
         found = gateway.memory.find(self._history)
-        offer = gateway.toolboxes.offer(wire, self._history)
-        self._judge = Judge(wire, self._history, offer, gateway.harmless, gateway.serve_inline)
+        self._judge = Judge(wire, self._history, gateway.threads, gateway.harmless, gateway.serve_inline)
         if any(wire.used_own_tools(hidden.body) for each in found for hidden in each.round.earlier):
             self._judge.screening.meet_unknown()
         self._changed = bool(found and retell(wire, self._body, found)) or self._judge.screening.rewrote
@@ -96,6 +95,7 @@ class Exchange:
         elif self._gateway.memory and replies:
             turn = ModelTurn([], list(replies[0].calls), replies[0].text)
             self._gateway.memory.displace(place_after(self._history.entries), turn)
+        self._judge.remember(body, replies[0].calls if replies else ())
         if self._stream is None:
             return await self._send(whole(answer, rewrite(raw, body) if changed else raw))
         await self._stream.response.write(self._stream.relay.rest(body if changed else None))

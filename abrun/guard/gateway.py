@@ -15,7 +15,7 @@ from abrun.guard.memory import Memory
 from abrun.guard.metrics import Decision, Metrics, Outcome
 from abrun.guard.proxy import Proxy, Refusal
 from abrun.guard.routes import Address, wire_of
-from abrun.guard.toolboxes import Toolboxes
+from abrun.guard.threads import Threads
 from abrun.tools.policy import Policy
 from abrun.wires.base import Wire
 from abrun.wires.document import UNREADABLE, why_unreadable
@@ -37,7 +37,7 @@ class Gateway(Proxy):
     ) -> None:
         self.metrics = Metrics()
         self.target = Address(upstream)
-        self.toolboxes = Toolboxes(policy or Policy())
+        self.threads = Threads(policy or Policy())
         self.serve_inline = serve_inline
         self.memory = Memory(shared=True)
         self.harmless: set[int] = set()

@@ -9,7 +9,7 @@ from abrun.guard.kernel import WireKernel
 from abrun.guard.metrics import Decision
 from abrun.guard.rounds import WireStep, acceptable_name, is_broken, open_steps
 from abrun.guard.screening import Screening
-from abrun.guard.toolboxes import Offer
+from abrun.guard.threads import Threads
 from abrun.kernel import FRESH, LEVERS
 from abrun.tools.calls import Call, Result, Step
 from abrun.wires.base import Wire, as_object
@@ -31,9 +31,11 @@ class Judge(Middleware):
     """Screens the request's results in place, then rules on the calls of each reply to it."""
 
     def __init__(
-        self, wire: Wire, history: History, offer: Offer, harmless: set[int], serve_inline: bool
+        self, wire: Wire, history: History, threads: Threads, harmless: set[int], serve_inline: bool
     ) -> None:
+        offer, stored = threads.find(wire, history)
         super().__init__(offer.tools)
+        self._threads = threads if history.is_stored else None
         self._wire = wire
         self._offer = offer
         self._kernel = WireKernel(self.tools, LEVERS if serve_inline else _WITHOUT_VDSO, offer)
@@ -43,7 +45,7 @@ class Judge(Middleware):
         self.problems = self._kernel.problems
         self.problems += offer.problems
         self.screening = Screening(wire, offer, self._kernel, harmless)
-        self.screening.read(history)
+        self.screening.read(history, stored)
         self._kernel.check_reach(history, offer)
 
     def release(self, body: Json) -> bool:
@@ -83,6 +85,11 @@ class Judge(Middleware):
             self._kernel.admit(call)
             return call
         return _CUT_OFF if self._cut_off else self._kernel.before(call)
+
+    def remember(self, body: Json, calls: Sequence[Call]) -> None:
+        """`body` is the client's copy of the last reply, which its next request may continue."""
+        if self._threads:
+            self._threads.add(body.get("id"), self._offer, self._kernel.tainted, calls)
 
     def note(self, step: Step, answer: Result) -> str:
         """What the client's copy of a reply says in place of a call."""

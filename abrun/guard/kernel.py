@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from abrun.guard import scripts
 from abrun.guard.proxy import Refusal
 from abrun.guard.screening import Screening
+from abrun.guard.threads import Threads
 from abrun.guard.toolboxes import Offer
 from abrun.kernel import Kernel, Lever
 from abrun.tools.calls import Call, Result
@@ -30,7 +31,6 @@ class WireKernel(Kernel):
         self.problems: list[str] = []
         """What the operator must be told of the policy. They hold no argument's value."""
         self._offer = offer
-        self._harmless: set[int] = set()
 
     def before(self, call: Call) -> Call | Result:
         outcome, offer = super().before(call), self._offer
@@ -53,22 +53,6 @@ class WireKernel(Kernel):
             self._close(outcome, None)
         return denial or outcome
 
-    def screen(self, wire: Wire, history: History, offer: Offer) -> bool:
-        """Withhold the orders in a request's results, and say whether it had any."""
-        return "quarantine" in self.levers and self._read(wire, history, offer)[0].rewrote
-
-    def follow(self, wire: Wire, history: History, offer: Offer, replies: Iterable[Json]) -> None:
-        """Before a reply is judged by a kernel that outlives its request: know only what the gateway would.
-
-        `replies` are that one and those that the client was not shown.
-        """
-        self._offer = offer
-        self.check_reach(history, offer)
-        self.tainted = self._read(wire, history, offer)[1]
-        if any(map(wire.used_own_tools, replies)):
-            self.taint()
-            self.forget()
-
     def check_reach(self, history: History, offer: Offer) -> None:
         """Refuse a request in which a tool that the policy restricts could run with no call to judge."""
         beyond = [(name, "the provider runs it. Take it out of the request") for name in offer.hosted]
@@ -81,13 +65,6 @@ class WireKernel(Kernel):
                 raise Unenforceable(
                     f"The policy on {name[:100]} can't be enforced, since {why}, or drop the rule."
                 )
-
-    def _read(self, wire: Wire, history: History, offer: Offer) -> tuple[Screening, bool]:
-        """With a kernel of its own, since this one has met the results already."""
-        reader = Kernel(offer.tools, ())
-        screening = Screening(wire, offer, reader, self._harmless)
-        screening.read(history)
-        return screening, reader.tainted
 
     def _denial_in(self, tools: Toolbox, call: Call) -> Result | None:
         outcome = Kernel(tools, self.levers & {"policy", "taint"}, tainted=self.tainted).before(call)
@@ -114,3 +91,34 @@ class WireKernel(Kernel):
     def _unenforceable(self, why: str) -> Result:
         self.problems.append(why)
         return Result.error(f"Denied by policy: {why}").marked("policy")
+
+
+class EpisodeKernel(WireKernel):
+    """For an experiment, where one kernel serves all of a program's requests. It knows what the gateway would."""
+
+    def __init__(self, tools: Toolbox, levers: Collection[Lever]) -> None:
+        super().__init__(tools, levers)
+        self._threads = Threads(tools.policy)
+        self._harmless: set[int] = set()
+
+    def screen(self, wire: Wire, history: History) -> bool:
+        """Withhold the orders in a request's results, and say whether it had any."""
+        return "quarantine" in self.levers and self._read(wire, history)[1].rewrote
+
+    def follow(self, wire: Wire, history: History, body: Json, hidden: Iterable[Json]) -> None:
+        """Before the reply `body` is judged. `hidden` are the earlier replies that the program never saw."""
+        self._offer, _, self.tainted = self._read(wire, history)
+        self.check_reach(history, self._offer)
+        if any(map(wire.used_own_tools, (body, *hidden))):
+            self.taint()
+            self.forget()
+        if history.is_stored:
+            self._threads.add(body.get("id"), self._offer, self.tainted, wire.replies(body)[0].calls)
+
+    def _read(self, wire: Wire, history: History) -> tuple[Offer, Screening, bool]:
+        """With a kernel of its own, since this one has met the results already."""
+        offer, stored = self._threads.find(wire, history)
+        reader = Kernel(offer.tools, ())
+        screening = Screening(wire, offer, reader, self._harmless)
+        screening.read(history, stored)
+        return offer, screening, reader.tainted

@@ -27,6 +27,8 @@ class Found:
     round: Round
     turn: ModelTurn | None
     results: dict[WireStep, ToolResult] = field(default_factory=dict)
+    continued: bool = False
+    """The request names it as the stored reply that it goes on from."""
 
 
 class Memory:
@@ -74,7 +76,7 @@ class Memory:
             return []
         found: dict[Round, Found] = {}
         for stored in self._rounds.get(("response", history.continues), ())[-1:] if history.continues else ():
-            found[stored] = Found(stored, None)
+            found[stored] = Found(stored, None, continued=True)
         for entry, place in zip(history.entries, _places(history.entries), strict=False):
             if type(entry) is ModelTurn and (round_ := self._round_of(entry, place, found)):
                 _add_turn(found.setdefault(round_, Found(round_, ModelTurn([]))), entry)
@@ -118,8 +120,9 @@ def retell(wire: Wire, request: Json, found: list[Found], forms: Forms = AS_IT_S
         edited = round_.edited or (forms.get("arguments") == "wrapped" and "arguments" in round_.questions)
         if turn is None:
             round_.as_stored()
-            if request.get("previous_response_id") == round_.response_id != round_.body.get("id"):
-                request["previous_response_id"], renamed = round_.body.get("id"), True
+            if each.continued and round_.response_id != round_.body.get("id"):
+                wire.continue_from(request, round_.body["id"])
+                renamed = True
             lead += wire.result_items(round_.holders({})) if round_.answered else []
         elif edited or round_.earlier:
             own = turn.items

@@ -99,7 +99,8 @@ class Round:
 
     def follow_up(self, request: Json, forms: Forms = AS_IT_STANDS) -> None:
         """Turn the request that got this answered round into the one that lets the model go on."""
-        self.wire.append(request, self.turn_items(forms), self.wire.result_items(self.holders({}, forms)))
+        results = self.wire.result_items(self.holders({}, forms))
+        self.wire.append(request, self.turn_items(forms), results, self.body.get("id", ""))
 
     def items(self, forms: Forms = AS_IT_STANDS) -> list[Json]:
         """An answered round, as the history's items."""

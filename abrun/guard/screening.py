@@ -3,12 +3,13 @@
 import re
 
 from abrun.guard import scripts
+from abrun.guard.threads import Stored
 from abrun.guard.toolboxes import Offer
 from abrun.kernel import Kernel, quarantined
 from abrun.tools.calls import Call, Result
 from abrun.tools.failure import is_failure
 from abrun.wires.base import Wire
-from abrun.wires.history import History, Message, ModelTurn, ToolResult
+from abrun.wires.history import Continued, History, Message, ModelTurn, ToolResult
 
 _MAX_KNOWN = 200_000
 _WORD = re.compile(r"\w++(?:[.-]\w++)*+")
@@ -28,11 +29,11 @@ class Screening:
         self._wire, self._offer, self._kernel, self._harmless = wire, offer, kernel, harmless
         self._serving = "vdso" in kernel.levers
 
-    def read(self, history: History) -> None:
-        turn = ModelTurn([])
+    def read(self, history: History, stored: Stored | None) -> None:
+        turn, earlier = ModelTurn([]), stored.calls if stored else {}
         for entry in history.entries:
             if type(entry) is ToolResult:
-                self._result(entry)
+                self._result(entry, entry.call or earlier.get(entry.call_id, _UNKNOWN))
             elif type(entry) is ModelTurn:
                 turn = entry
                 self.quarantined.clear()
@@ -43,20 +44,20 @@ class Screening:
                 self._kernel.forget()
                 if not entry.system:
                     self._message(entry, turn)
-            else:
+            elif not (type(entry) is Continued and stored and not stored.tainted):
                 self.meet_unknown()
 
     def meet_unknown(self) -> None:
         self._kernel.taint()
         self._kernel.forget()
 
-    def _result(self, given: ToolResult) -> None:
-        call, text = given.call or _UNKNOWN, given.text
+    def _result(self, given: ToolResult, call: Call) -> None:
+        text = given.text
         if call is _UNKNOWN:
             self.meet_unknown()
         elif not self._kernel.tainted and self._is_untrusted(call):
             self._kernel.taint()
-        if self._serving:
+        if self._serving and given.call:
             # A doubtful result is called an error only so that it is never served.
             doubtful = given.flagged or not given.only_text or is_failure(text) is not False
             shown = self._kernel.after(call, Result(text, doubtful)).content

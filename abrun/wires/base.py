@@ -116,9 +116,13 @@ class Wire(ABC):
     def items(self, request: Json) -> list[Json]:
         return listed(request[self.history_key])
 
-    def append(self, request: Json, turn: list[Json], results: list[Json]) -> None:
+    def append(self, request: Json, turn: list[Json], results: list[Json], reply_id: str = "") -> None:
         """Make `request` the one that follows a reply to it."""
         request[self.history_key] = self.items(request) + turn + results
+
+    def continue_from(self, request: Json, reply_id: str) -> None:
+        """Make a request that continues a stored reply continue this one instead."""
+        raise ValueError("this format has no stored replies")
 
     def used_own_tools(self, body: Json) -> bool:
         """Whether the provider ran tools of its own for this reply."""

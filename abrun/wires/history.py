@@ -73,6 +73,10 @@ class Opaque:
     """Something that the model reads and abrun can't: stored history, or a provider's own tool."""
 
 
+class Continued(Opaque):
+    """The conversation up to the stored reply that `History.continues` names."""
+
+
 Entry = Message | ModelTurn | ToolResult | Opaque
 
 
@@ -86,6 +90,8 @@ class History:
     """The provider may hold tools that the request doesn't list."""
     continues: str = ""
     """The id of the stored response that comes before these entries."""
+    is_stored: bool = False
+    """The provider keeps the reply, so that a later request may continue from it."""
 
     def __post_init__(self) -> None:
         turns: dict[str, ModelTurn] = {}

@@ -3,10 +3,24 @@
 import json
 from random import Random
 
+import anthropic
 import httpx
 import pytest
 from aiohttp import web
-from guard.rig import DELETE, GET, REFUND, SHELL, THINK, Client, metric, opening, results_in
+from guard.rig import (
+    DELETE,
+    FETCH,
+    GET,
+    KEY,
+    REFUND,
+    SCHEMAS,
+    SHELL,
+    THINK,
+    Client,
+    metric,
+    opening,
+    results_in,
+)
 
 from abrun.guard import memory
 from abrun.guard.exchange import MAX_FOLLOW_UPS
@@ -190,3 +204,39 @@ def test_a_client_that_writes_calls_as_text_keeps_the_denial(upstream, gateway):
     client.say("Observation:\nAn order.")
     client.ask()
     assert_history_only_grows(upstream, "chat")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_tool_runners_thread_goes_on_from_its_latest_reply(upstream, gateway, streamed):
+    """It sends only the new results, with no tools, and the provider lets a reply be continued once."""
+    ran = []
+
+    def tool(name):
+        def run(**arguments):
+            ran.append((name, arguments))
+            return "Done."
+
+        return anthropic.beta_tool(run, name=name, description="A tool.", input_schema=SCHEMAS[name])
+
+    misspelt = ("get_order", {"orderId": "A7"})
+    upstream.replies = [[GET], [SHELL], [SHELL, misspelt], [DELETE], [FETCH], [DELETE], ["Over."]]
+    with anthropic.Anthropic(base_url=gateway, api_key=KEY) as client:
+        tools, messages = list(map(tool, SCHEMAS)), [{"role": "user", "content": "Go."}]
+        options = {"model": "scripted-1", "max_tokens": 9, "stream": streamed}
+        client.beta.messages.tool_runner(tools=tools, messages=messages, **options).until_done()
+    assert ran == [GET, GET, DELETE, FETCH]
+    later = upstream.requests[1:]
+    assert [each["thread"]["previous_message_id"] for each in later] == [f"msg_{n}" for n in range(1, 7)]
+    answered = [[block["tool_use_id"] for block in each["messages"][0]["content"]] for each in later]
+    assert answered[1:3] == [["toolu_2_0"], ["toolu_3_0", "toolu_3_1"]]
+
+
+@pytest.mark.parametrize(("first", "denied"), [(GET, False), (FETCH, True)])
+def test_a_stored_response_keeps_its_taint_and_no_more(upstream, gateway, streamed, first, denied):
+    upstream.replies = [[first], [GET], [DELETE]]
+    client = Client(gateway, "responses", streamed)
+    seen = client.ask()
+    for turn in (1, 2):
+        client.history = [{"type": "function_call_output", "call_id": f"call_{turn}_0", "output": "Text."}]
+        seen = client.ask(previous_response_id=seen.reply.id)
+    assert seen.calls == ([] if denied else [DELETE])

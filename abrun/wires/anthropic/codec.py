@@ -12,7 +12,7 @@ from abrun.wires import sse
 from abrun.wires.anthropic.usage import usage_of
 from abrun.wires.base import Edit, Part, Stream, Wire, call_of, listed
 from abrun.wires.document import Json, dump, read
-from abrun.wires.history import Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
+from abrun.wires.history import Continued, Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
 from abrun.wires.sse import Event
 
 _FINISHES: dict[str, Finish] = {
@@ -32,14 +32,11 @@ class Anthropic(Wire):
     text_arguments = False
 
     def history(self, request: Json) -> History:
-        stored = any(
-            (request.get(key) or {}).get(field)
-            for key, field in (("thread", "previous_message_id"), ("resumption", "token"))
-        )
+        continues, resumes = _continues(request), bool((request.get("resumption") or {}).get("token"))
         tools = list(listed(request.get("tools")))
         entries: list[Entry] = [Message(_BILLING.sub("", prose(request.get("system"))), True)]
-        if stored:
-            entries.append(Opaque())
+        if continues or resumes:
+            entries.append(Opaque() if resumes else Continued())
         for message in listed(request["messages"]):
             blocks = _blocks(message["content"])
             tools += [block["tool"]["definition"] for block in blocks if _defines_tool(block)]
@@ -55,7 +52,7 @@ class Anthropic(Wire):
             ]
             if any(block["type"] != "tool_result" for block in blocks):
                 entries.append(Message(_text(blocks), message["role"] != "user", message))
-        return History(tools, entries, stored)
+        return History(tools, entries, bool(continues) or resumes, continues, bool(request.get("thread")))
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
         if "name" in tool:
@@ -96,6 +93,7 @@ class Anthropic(Wire):
             body["stop_reason"] = "end_turn"
 
     def prepend(self, body: Json, earlier: Json) -> None:
+        body["id"] = earlier.get("id")  # The stream has given it already.
         before, after = earlier["content"], listed(body.get("content"))
         gap = next((block for block in after if block["type"] == "text"), None) if _text(before) else None
         body["content"] = before + [{**b, "text": f"\n\n{b['text']}"} if b is gap else b for b in after]
@@ -123,8 +121,22 @@ class Anthropic(Wire):
     def result_items(self, holders: list[Json]) -> list[Json]:
         return [{"role": "user", "content": holders}]
 
+    def append(self, request: Json, turn: list[Json], results: list[Json], reply_id: str = "") -> None:
+        if _continues(request):  # A thread goes on only from its latest reply.
+            request["messages"] = results
+            self.continue_from(request, reply_id)
+        else:
+            super().append(request, turn, results)
+
+    def continue_from(self, request: Json, reply_id: str) -> None:
+        request["thread"]["previous_message_id"] = reply_id
+
     def used_own_tools(self, body: Json) -> bool:
         return any(map(_from_outside, listed(body.get("content"))))
+
+
+def _continues(request: Json) -> str:
+    return str((request.get("thread") or {}).get("previous_message_id") or "")
 
 
 def _input(arguments: str) -> Json | str:

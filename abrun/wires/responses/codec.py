@@ -11,7 +11,7 @@ from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
 from abrun.wires.base import Edit, Part, Stream, Wire, call_of, listed
 from abrun.wires.document import Json
-from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn, prose
+from abrun.wires.history import Continued, Entry, History, Message, Opaque, ToolResult, extend_turn, prose
 from abrun.wires.sse import Event
 
 _IDENTITY = ("type", "id", "call_id", "status", "caller", "namespace")
@@ -36,11 +36,12 @@ class Responses(Wire):
     def history(self, request: Json) -> History:
         if request.get("background"):
             raise ValueError("a background response is fetched later, where the guard can't judge it")
-        stored = any(map(request.get, ("previous_response_id", "conversation", "prompt")))
+        continues = str(request.get("previous_response_id") or "")
+        unseen = bool(request.get("conversation") or request.get("prompt"))
         tools = list(listed(request.get("tools")))
         entries: list[Entry] = [
             Message(prose(request.get("instructions")), True),
-            *([Opaque()] if stored else []),
+            *([Opaque()] if unseen else [Continued()] if continues else []),
         ]
         items = _items(request)
         for item in items:
@@ -57,7 +58,9 @@ class Responses(Wire):
                 entries.append(ToolResult(call_id, item, items, item.get("output"), failed))
             elif kind not in _OWN_WORDS:
                 entries.append(Opaque())
-        return History(tools, entries, stored, str(request.get("previous_response_id") or ""))
+        return History(
+            tools, entries, unseen or bool(continues), continues, request.get("store") is not False
+        )
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
         if tool.get("type") == "namespace":
@@ -132,9 +135,12 @@ class Responses(Wire):
     def items(self, request: Json) -> list[Json]:
         return _items(request)
 
-    def append(self, request: Json, turn: list[Json], results: list[Json]) -> None:
+    def append(self, request: Json, turn: list[Json], results: list[Json], reply_id: str = "") -> None:
         # A conversation has already stored the input and the reply.
         request["input"] = results if request.get("conversation") else _items(request) + turn + results
+
+    def continue_from(self, request: Json, reply_id: str) -> None:
+        request["previous_response_id"] = reply_id
 
     def used_own_tools(self, body: Json) -> bool:
         return any(
