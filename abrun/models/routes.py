@@ -44,7 +44,8 @@ def checked_url(url: str) -> str:
     except ValueError:
         valid = False
     if "@" in url or "?" in url:
-        raise UsageError("A base URL is recorded, so it can't hold a password or a query. Use --api-key-env.")
+        advice = "--param api_version=VERSION" if "api-version=" in url else "--api-key-env"
+        raise UsageError(f"A base URL is recorded, so it can't hold a password or a query. Use {advice}.")
     if not valid:
         raise UsageError(f"'{url}' is not a base URL. It should look like http://localhost:8000/v1.")
     return url

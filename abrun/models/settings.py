@@ -2,6 +2,7 @@
 
 import os
 import re
+from hashlib import sha256
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_valid
 from abrun.errors import UsageError
 from abrun.models.prices import Price, listed_price, listing
 
-WITHHELD = "<not stored>"
+_WITHHELD = "ABRUN_HEADER_"
 _REFERENCE = re.compile(r"(?P<scheme>(?i:Bearer|Basic|Token) )?\$\{?(?P<name>[A-Za-z_]\w*)\}?")
 _GROUPS = ("extra_body", "generationConfig", "generation_config")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
@@ -72,7 +73,7 @@ class ModelSettings(BaseModel):
 
     @field_serializer("headers", when_used="json")
     def _without_secrets(self, headers: dict[str, str]) -> dict[str, str]:
-        return {name: value if _REFERENCE.fullmatch(value) else WITHHELD for name, value in headers.items()}
+        return {name: _as_reference(value) for name, value in headers.items()}
 
     def header_values(self) -> dict[str, str]:
         """The headers as they are sent, with their variables read."""
@@ -107,15 +108,23 @@ class ModelSettings(BaseModel):
         return THINKING_BUDGETS.get(self.reasoning_effort or "", 0) if "claude" in self.name else 0
 
 
+def _as_reference(value: str) -> str:
+    """A value that is written out may be a secret, so a variable that can supply it again stands in its place."""
+    if _REFERENCE.fullmatch(value):
+        return value
+    # Enough digits to tell two values apart, and too few to confirm a guess.
+    return f"${_WITHHELD}{sha256(value.encode(errors='replace')).hexdigest()[:4].upper()}"
+
+
 def _header_value(name: str, value: str) -> str:
-    if value == WITHHELD:
-        raise UsageError(
-            f"The value of the header {name} was not stored, since it may be a secret. "
-            f"To be able to resume a run, name a variable in its place: '{name}: $VARIABLE'."
-        )
     if found := _REFERENCE.fullmatch(value):
-        if not (secret := os.environ.get(found["name"], "").strip()):
-            raise UsageError(f"The header {name} reads the variable {found['name']}, which is not set.")
+        variable = found["name"]
+        if not (secret := os.environ.get(variable, "").strip()):
+            raise UsageError(
+                f"The value of the header {name} was not stored, since it may be a secret. Set {variable} to it."
+                if variable.startswith(_WITHHELD)
+                else f"The header {name} reads the variable {variable}, which is not set."
+            )
         value = (found["scheme"] or "") + secret
     if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
         raise UsageError(f"The header {name!r} holds characters that HTTP doesn't allow.")

@@ -1,6 +1,7 @@
 """A provider's key reaches that provider, and no other server unless the user says so."""
 
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -9,7 +10,7 @@ from support.provider import KEY, Provider, serving
 from support.routes import ROUTES, ask, settings_for, via
 from support.runs import all_text, inject
 
-from abrun import ModelSettings, UsageError
+from abrun import Limits, ModelSettings, UsageError, resume
 from abrun.models.failures import ProviderError
 from abrun.models.keys import ISSUERS, key_for
 from abrun.models.routes import route as route_for
@@ -82,6 +83,14 @@ class TestEveryRoute:
             False,
             False,
         )
+
+    def test_resume_asks_for_a_header_that_was_written_out(self, provider, route, monkeypatch):
+        stopped = inject(model=settings_for(provider, route, headers={"X-Title": "my app"}), max_requests=2)
+        with pytest.raises(UsageError, match="header X-Title was not stored") as refusal:
+            resume(stopped.path, limits=Limits(max_requests=99))
+        monkeypatch.setenv(re.search(r"Set (\w+) to it", str(refusal.value))[1], "my app")
+        assert resume(stopped.path, limits=Limits(max_requests=99)).state == "finished"
+        assert {headers["x-title"] for headers in provider.headers} == {"my app"}
 
     def test_a_missing_key_is_named(self, route, monkeypatch):
         monkeypatch.delenv(ROUTES[route][2])
