@@ -169,7 +169,7 @@ class Grid:
 
     def _fix_command(self, injector: str, tool: str) -> str | None:
         experiment, about = self._run.experiment, self._run.design.about_faults[injector]
-        if any(not isinstance(arm, str) for arm in experiment.arms):
+        if any(not isinstance(arm, str) for arm in experiment.arms) or set(FIXES) <= set(experiment.arms):
             return None
         name = next((i.name for i in experiment.injectors if i.label == about.injector), about.injector)
         target = None if tool == PROVIDER else tool

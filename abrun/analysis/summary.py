@@ -14,6 +14,7 @@ from abrun.analysis.gate import gate
 from abrun.analysis.pairs import Kind, pairings, pairs_of
 from abrun.analysis.scan import Grid, scan_of
 from abrun.analysis.stopping import last_trial
+from abrun.analysis.totals import clean_episodes
 from abrun.errors import UsageError
 from abrun.models.scripted import SCRIPTED
 from abrun.provenance import Measured
@@ -52,7 +53,7 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     }
     for trial in sorted(trials, key=attrgetter("trial")):
         groups[trial.model, trial.task].append(trial)
-    result = header.model_copy(update={"controls": [], "curves": []})
+    result = header.model_copy(update={"controls": [], "curves": [], "clean_episodes": []})
     samples: defaultdict[Kind, list[Sample]] = defaultdict(list)
     stops: dict[tuple[str, str], int | None] = {}
     grids: dict[tuple[str, str], Grid] = {}
@@ -63,6 +64,7 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
         if header.experiment.until_decided:
             own, stops[model, task] = last_trial(header, task, own)
         counted += own
+        result.clean_episodes += clean_episodes(model, task, design.arms, own)
         if header.experiment.scan:
             grids[model, task] = Grid(header, model, task, own)
             paired = list(grids[model, task].samples())

@@ -1,12 +1,14 @@
 """One side of a contrast: its counts and means."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from abrun.analysis.metrics import count, mean, repeated_a_write, tokens
 from abrun.analysis.stats import pass_k
-from abrun.record.figures import Pair, Totals
-from abrun.record.trials import Condition
+from abrun.core.episode import VOID_OUTCOMES
+from abrun.record.figures import CleanEpisodes, Pair, Totals
+from abrun.record.trials import Condition, TrialSummary
+from abrun.settings import NO_FAULT
 
 _MEANS = (
     "turns",
@@ -47,6 +49,24 @@ def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> Totals:
         scores={name: mean([e.scores.get(name) for e in episodes]) for name in score_names(pairs)},
         **{name: mean([getattr(e, name) for e in episodes]) for name in _MEANS},
     )
+
+
+def clean_episodes(
+    model: str, task: str, arms: Sequence[str], trials: Sequence[TrialSummary]
+) -> Iterator[CleanEpisodes]:
+    for arm in arms:
+        played = (trial.episodes.get(Condition(NO_FAULT, arm)) for trial in trials)
+        if episodes := [e for e in played if e and e.outcome not in VOID_OUTCOMES]:
+            capped = [e for e in episodes if e.outcome == "turn_cap"]
+            yield CleanEpisodes(
+                model=model,
+                task=task,
+                arm=arm,
+                episodes=len(episodes),
+                completed=sum(e.completed for e in episodes),
+                capped=len(capped),
+                capped_error=next((e.error for e in capped if e.error), None),
+            )
 
 
 def score_names(pairs: Sequence[Pair]) -> list[str]:

@@ -249,8 +249,22 @@ class Curve(BaseModel):
     points: list[Point]
 
 
+class CleanEpisodes(BaseModel):
+    """One arm's episodes with no fault, void ones left out. A scan's harms hold only some of them."""
+
+    model: str
+    task: str
+    arm: str
+    episodes: int
+    completed: int
+    capped: int
+    """Those that reached the turn cap."""
+    capped_error: str | None = None
+    """Why one did, where a higher cap is not the cure."""
+
+
 class Remedy(BaseModel):
-    """What a later arm does to a cell, against the first arm."""
+    """What a later arm does to a cell, against the first arm, in trials where either's clean episode completed."""
 
     arm: str
     effect: Literal["cures", "helps", "worsens", "no_effect_seen"]
@@ -289,7 +303,7 @@ class Cell(BaseModel):
     remedies: list[Remedy] = []
     """On the first arm's cell, where that or a later arm's is a weak spot."""
     fix_command: str | None = None
-    """Tries the ready-made fixes on a weak spot. None where no command can."""
+    """Tries the ready-made fixes on a weak spot. None where no command can, or the run has them all."""
 
 
 class Scan(BaseModel):

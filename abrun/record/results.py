@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from abrun.models.prices import Price
 from abrun.provenance import Provenance
-from abrun.record.figures import Contrast, Control, Curve, Gate, Scan
+from abrun.record.figures import CleanEpisodes, Contrast, Control, Curve, Gate, Scan
 from abrun.settings import NO_FAULT, Experiment
 from abrun.tools.spec import ToolSpec
 
@@ -123,6 +123,7 @@ class RunResult(BaseModel):
     """What each fix won back: the first arm minus a later one, under one fault."""
     clean: list[Contrast] = []
     """What each fix costs: the first arm minus a later one, with no fault."""
+    clean_episodes: list[CleanEpisodes] = []
     controls: list[Control] = []
     curves: list[Curve] = []
     scan: Scan | None = None
