@@ -25,7 +25,7 @@ _FIGURES = {
 
 def reopened(stored: RunResult, experiment: Experiment) -> RunResult:
     """The header of a run that goes on, under the limits of `experiment`."""
-    blank = RunResult.model_construct().model_dump(include=_FIGURES)
+    blank = {name: RunResult.model_fields[name].get_default() for name in _FIGURES}
     return stored.model_copy(update={**blank, "state": "running", "experiment": experiment})
 
 

@@ -2,11 +2,12 @@
 
 `blank` takes out everything that could be one. Whether two values that stood in the same place really are
 alike is decided with both in hand, by `compare`. Where in doubt they are not, and a request is paid for.
+Cassettes store what `blank` found, so a change in what it finds ends the sharing with earlier runs.
 """
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -38,6 +39,7 @@ _VALUE = re.compile(
 _REACH = 48
 # A stretch that may hold values, give or take _REACH. It is found many times faster than they are.
 _CLUE = re.compile(r"[\dA-Z](?:(?<=\w\w\d)|(?<=\d)[\w:-]{3}|(?<=[a-z][A-Z]))(?:\D{0,100}+\d++)*+", re.ASCII)
+_NUMBERED = re.compile(r"[A-Za-z]+[_-][1-9]\d{5,}")
 _WHOLE_CLOCK = re.compile(_CLOCK)
 
 
@@ -78,6 +80,7 @@ class Renaming:
     def of(self, said: str, strict: bool) -> dict[str, str] | None:
         """What to replace in a reply. None if it holds something worked out from a value that has changed."""
         fresh = dict(_cores(old, new) for old, new in self.ids if old != new)
+        fresh = {old.upper(): new.upper() for old, new in fresh.items()} | fresh
         moved = [(old, new) for old, new in self.clocks if old != new]
         ids, replacements = dict(self.ids), {}
         for value in {found[0] for found in _VALUE.finditer(said) if found.lastindex}:
@@ -93,7 +96,7 @@ class Renaming:
             elif strict and (own := _instant(value, 0)) and any(_ticked(*pair, own[1]) for pair in moved):
                 return None
         rest = substitute(said, dict.fromkeys(replacements, "")).lower()
-        if strict and any(part.lower() in rest for old in fresh for part in (old[:6], old[-6:])):
+        if strict and fresh and _quotes_a_part(rest, fresh):
             return None
         return {old: new for old, new in replacements.items() if old != new}
 
@@ -131,10 +134,20 @@ def _compare_lines(recorded: str, live: str) -> Renaming | None:
     return pairs
 
 
+def _quotes_a_part(text: str, ids: Iterable[str]) -> bool:
+    """Such as an id's last four characters, or the id in capitals or without its dashes."""
+    plain = [re.sub("[_-]", "", each).lower() for each in ids]
+    if any(part in text for each in plain for part in (each[:6], each[-6:])):
+        return True
+    joined = " ".join(plain)
+    return any(word in joined for word in set(re.findall(r"[a-z0-9]{4,}", text)))
+
+
 def _fresh(old: str, new: str) -> bool:
     differing = [at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b]
     enough = len(old) == len(new) and len(differing) >= max(4, (differing[-1] - differing[0]) / 2)
-    return enough and _random(*_cores(old, new))
+    numbered = _NUMBERED.fullmatch(old) and _NUMBERED.fullmatch(new) and _cores(old, new)[0].isdigit()
+    return enough and bool(numbered or _random(*_cores(old, new)))
 
 
 def _cores(old: str, new: str) -> tuple[str, str]:

@@ -74,5 +74,5 @@ def with_programs(run: RunResult, commands: Sequence[str]) -> Experiment:
 
 def _offline(model: ModelSettings) -> ModelSettings:
     """Nothing is sent, so the server's address and its secrets are not needed."""
-    blanks = {"base_url": "http://127.0.0.1", "api_key_env": None, "headers": {}}
+    blanks: dict[str, object] = {"base_url": "http://127.0.0.1", "api_key_env": None, "headers": {}}
     return model.model_copy(update={name: blank for name, blank in blanks.items() if getattr(model, name)})

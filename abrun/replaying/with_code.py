@@ -11,6 +11,7 @@ from typing import NoReturn
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.core.episode import Episode
+from abrun.errors import UsageError
 from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.worker import Worker
 from abrun.models.failures import ProviderError
@@ -57,6 +58,13 @@ async def _again(
 ) -> tuple[TrialSummary, list[str]]:
     if record.void:
         return summarise(record, stored), []
+    if stored.recorded_as != stored.format and any(
+        s.has("unedited") for p in record.plays for s in p.episode.steps
+    ):
+        raise UsageError(
+            "This run's model signed its calls, and that release showed it a corrupted call unedited. "
+            "Today's loop would send other requests, so replay it without --task."
+        )
     # Format 1 played its controls in arms of their own.
     chosen = [play for play in record.plays if play.arm in arms or play.arm not in stored.design.arms]
     ledger = _Offline(cassette.load(folder.cassette_path(record.id)))
@@ -121,7 +129,7 @@ def _last(episode: Episode) -> Iterator[Fact]:
 def _turn_facts(episode: Episode, index: int) -> Iterator[Fact]:
     turn, at = episode.turns[index], f"turn {index + 1}"
     yield f"{at}: the user's message", turn.user
-    yield from ((f"{at}: {what}", value) for what, value in reply_facts(turn))
+    yield from ((f"{at}: {what}", value) for what, value in reply_facts(replace(turn, seconds=0)))
     yield f"{at}: the number of calls", len(turn.steps)
     for step in turn.steps:
         yield f"{at}: the call", f"{step.call.name} {step.call.arguments}"

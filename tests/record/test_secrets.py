@@ -187,6 +187,11 @@ def test_other_places_for_a_secret_in_the_environment(monkeypatch, variable, val
     assert secret not in Redactor()(f"it is {secret}")
 
 
+def test_a_secret_that_python_prints_is_redacted(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", secret := 'p@ss"w/ord\\CCCé99x')
+    assert "CCC" not in Redactor()(f"{secret!r} {secret!a} {json.dumps(repr(secret))}")
+
+
 def test_a_secret_that_a_stream_splits_is_redacted(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", SECRET)
     body = "".join(f"data: {json.dumps({'content': SECRET[at : at + 8]})}\n\n" for at in range(0, 32, 8))

@@ -36,6 +36,7 @@ def token(alphabet, length):
 HEX, BASE62 = "0123456789abcdef", "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 IDS = {
     "uuid": fresh_uuid,
+    "numbered": lambda: f"ORD-{RANDOM.randrange(10**8, 10**9)}",
     "hex": lambda: token(HEX, 32),
     "short": lambda: "ord_" + token(HEX, 8),
     "upper": lambda: "TKT-" + token(HEX, 12).upper(),
@@ -169,7 +170,8 @@ def test_both_arms_share_what_follows_the_same_fault():
 
 def test_a_reply_worked_out_from_a_value_is_not_given_to_another_episode():
     for value, sends in (
-        (fresh_uuid, lambda ticket: ticket[:8].upper()),
+        (fresh_uuid, lambda ticket: ticket[-12:].upper()),
+        (fresh_uuid, lambda ticket: "the one with " + ticket.split("-")[1]),
         (
             lambda: datetime.now().isoformat(),
             lambda at: (datetime.fromisoformat(at) + timedelta(hours=1)).isoformat(),
@@ -242,7 +244,8 @@ def alike(one, other, pinned=False):
         (f"{A} {A}", f"{A} {B}"),
         (f"{A} {B}", f"{C} {C}"),
         (f"{A} {B}", f"{B} {B}"),
-        ("ORD-483920", "ORD-112233"),
+        ("ORD-483920", "ORD-483921"),
+        ("USD483920", "USD112233"),
         ("ORD-00001234", "ORD-00001235"),
         ("balance 15000000", "balance 98765432"),
         ("0.8444218515250481", "0.7579544029403025"),
