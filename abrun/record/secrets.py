@@ -220,13 +220,8 @@ def same_but_for_secrets(one: str, other: str) -> bool:
 def _spellings(secret: str) -> list[str]:
     """As it is, in a URL, in Python, and in JSON up to four deep. A placeholder holds a position in this list."""
     spellings = [secret, quote(secret, safe="", errors="replace")]
-    for inner in (
-        secret,
-        json.dumps(secret)[1:-1],
-        secret.replace("/", "\\/"),
-        repr(secret)[1:-1],
-        ascii(secret)[1:-1],
-    ):
+    printed = (secret, repr(secret)[1:-1], ascii(secret)[1:-1])
+    for inner in (*printed, *(json.dumps(text)[1:-1] for text in printed), secret.replace("/", "\\/")):
         spellings += accumulate(range(4), lambda text, _: _escaped(text), initial=inner)
     return spellings
 
