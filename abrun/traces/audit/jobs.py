@@ -15,13 +15,17 @@ def plan_jobs(logs: Sequence[Path]) -> Iterator[list[Span]]:
     size = 0
     for log in logs:
         for span, length, alone in _spans(log):
-            # Claude Code's sessions copy turns from their neighbours, so a folder of them stays together.
-            if size >= JOB_BYTES and (alone or log.suffix == ".json" or log.parent != job[-1].path.parent):
+            if size >= JOB_BYTES and (alone or _family(log) != _family(job[-1].path)):
                 yield job
                 job, size = [], 0
             job.append(span)
             size += length
     yield job
+
+
+def _family(log: Path) -> Path | None:
+    """Sessions and requests repeat turns from their folder, and Codex's forks from any day's folder."""
+    return None if log.name.startswith("rollout-") else log.parent
 
 
 def _spans(log: Path) -> Iterator[tuple[Span, int, bool]]:

@@ -15,12 +15,19 @@ class Counts(BaseModel):
     calls: int = 0
     unanswered_calls: int = 0
     """The log holds no result for them."""
-    errors: int = 0
+    errors: int | None = 0
+    """Those that are known. None where none is, and some results are unclear."""
+    unclear_results: int = 0
+    """With no error flag, and a text that doesn't settle whether the call failed."""
     recovered_errors: int = 0
     """The same tool succeeded in a later turn."""
     recovery_turns: int = 0
     """Turns from each of those errors to that success, summed."""
     repeated_failed_writes: int = 0
+    recovered_writes: int = 0
+    """Those of them that succeeded this time."""
+    wasted_calls: int = 0
+    """Calls that failed, were invalid or repeated a read."""
     checked_calls: int = 0
     """Calls whose validity is known: from a schema, or because the log records its own check."""
     invalid_calls: int | None = None
@@ -29,6 +36,8 @@ class Counts(BaseModel):
     repeats_within_turn: int = 0
     repeats_across_turns: int = 0
     stale_repeats: int = 0
+    possible_repeats: int = 0
+    """Calls that would be repeated reads if the undeclared tools were reads."""
     pure_calls: int = 0
     cache_hits: int = 0
     """Calls that the kernel, under this policy, answered from its cache."""
@@ -40,6 +49,8 @@ class Counts(BaseModel):
     addressable_pure: int = 0
     addressable_calls: int = 0
     """The sum of these three. No call is in two of them."""
+    undecided_calls: int = 0
+    """Other calls that may be addressable: possible repeats, and calls with no schema that didn't succeed."""
 
 
 class Totals(Counts):
@@ -96,7 +107,6 @@ class WorstEpisode(BaseModel):
     turns: int
     calls: int
     wasted_calls: int
-    """Calls that failed, were invalid or repeated a read."""
     findings: list[Finding]
     """The first few."""
 
@@ -128,6 +138,7 @@ class AuditResult(BaseModel):
     models: list[Text]
     totals: Totals
     addressable: Share | None
+    """Its high end takes in the undecided calls. None where none was found but the logs may hide some."""
     repeated_read_share: Share | None
     recovery: dict[int, int]
     """How many errors were put right after each number of turns."""
@@ -140,3 +151,5 @@ class AuditResult(BaseModel):
     undeclared_tools: list[Text]
     worst_episodes: list[WorstEpisode]
     skipped: list[Skipped]
+    files_left_out: dict[Text, Text] = {}
+    """Files that may be logs and gave no episode, each with the reason."""

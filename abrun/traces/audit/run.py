@@ -9,15 +9,17 @@ from pathlib import Path
 from abrun.analysis.stats import clustered_share
 from abrun.errors import UsageError
 from abrun.traces.audit.jobs import plan_jobs
-from abrun.traces.audit.replay import Replay
+from abrun.traces.audit.counting import EpisodeCount
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.audit.setting import Settings
 from abrun.traces.audit.summary import summarise
 from abrun.traces.audit.tally import Tally
-from abrun.traces.readers.claude_code import SeenMessages
-from abrun.traces.readers.logged import Logged, Skips
-from abrun.traces.readers.paths import find_logs, read_log
+from abrun.traces.readers.formats import LogFile
+from abrun.traces.readers.logged import Logged, Seen, Skips
+from abrun.traces.readers.paths import find_logs
 from abrun.traces.readers.records import Span
+from abrun.traces.readers.requests import Requests
+from abrun.traces.readers.runs import read_run
 
 
 def audit(
@@ -34,6 +36,7 @@ def audit(
         tally.merge(part)
     if not tally.sources:
         raise UsageError(_nothing_found(paths, tally.skips))
+    settings.check_names(tally.offered | tally.tools.keys())
     return summarise(tally, [str(path) for path in paths], None if policy is None else str(policy))
 
 
@@ -57,51 +60,58 @@ def _done(work: Callable[[list[Span]], Tally], jobs: Iterator[list[Span]], proce
 
 
 def _tally_job(settings: Settings, spans: list[Span]) -> Tally:
-    tally = Tally()
+    tally, seen = Tally(), Seen()
     for _, neighbours in groupby(spans, key=lambda span: span.path.parent):
-        seen = SeenMessages()
+        requests = Requests(tally.skips)
         for span in neighbours:
             settings.turn_to(span.path)
             if settings.holds_only_tools(span.path):
                 tally.skips.add("tool schemas, not a log", span.path)
+            elif span.path.is_dir():
+                _add_episodes(tally, read_run(span.path, tally.skips), settings)
             else:
-                _add_episodes(tally, read_log(span, tally.skips, seen), settings)
+                _add_episodes(tally, LogFile(span, tally.skips, seen, requests).read(), settings)
+        _add_episodes(tally, requests.rest(), settings)
     return tally
 
 
 def _add_episodes(tally: Tally, log: Iterable[Logged], settings: Settings) -> None:
-    for _, cluster in groupby(_replays(tally, log, settings), key=lambda pair: pair[0]):
-        calls = addressable = repeats = 0
-        for _, replay in cluster:
-            calls += replay.calls
-            addressable += replay.addressable
-            repeats += replay.repeats
+    for _, cluster in groupby(_counts(tally, log, settings), key=lambda pair: pair[0]):
+        calls = addressable = undecided = repeats = 0
+        for _, count in cluster:
+            calls += count.calls
+            addressable += count.addressable
+            undecided += count.undecided
+            repeats += count.repeats
         tally.addressable.add(addressable, calls)
+        tally.possible.add(addressable + undecided, calls)
         tally.repeats.add(repeats, calls)
 
 
-def _replays(tally: Tally, log: Iterable[Logged], settings: Settings) -> Iterator[tuple[object, Replay]]:
+def _counts(tally: Tally, log: Iterable[Logged], settings: Settings) -> Iterator[tuple[object, EpisodeCount]]:
     """Each finished episode, with a key that it shares with the episodes of its cluster."""
-    unfinished: dict[str, Replay] = {}
+    unfinished: dict[str, EpisodeCount] = {}
+    setting = None
     for number, logged in enumerate(log):
-        replay = unfinished.pop(logged.position, None) or Replay(logged, settings.of(logged), tally)
-        replay.add(logged.episode.turns)
+        count = unfinished.pop(logged.position, None) or EpisodeCount(logged, settings.of(logged), tally)
+        count.add(logged.episode.turns[logged.shared_turns :])
         if logged.unfinished:
-            unfinished[logged.position] = replay
-        elif logged.format == "claude-code" and not replay.turns:
-            tally.skips.add("transcript with no model turn", logged.path)
-        else:
-            tally.turns += replay.turns
-            tally.sources[logged.format, replay.setting.preset, replay.setting.schemas] += 1
-            if tally.is_among_worst(replay.wasted):
-                tally.add_worst(replay.as_worst(logged))
-            yield logged.cluster or number, replay
+            unfinished[logged.position] = count
+            continue
+        if count.setting is not setting:
+            setting = count.setting
+            tally.offered.update(spec.name for spec in setting.toolbox)
+        tally.turns += count.turns - count.shared_turns
+        tally.sources[logged.format, setting.preset, setting.schemas] += 1
+        if tally.is_among_worst(count.wasted):
+            tally.add_worst(count.as_worst(logged))
+        yield logged.cluster or number, count
 
 
 def _nothing_found(paths: Sequence[str | Path], skips: Skips) -> str:
     reasons = [f"\n  {reason}: {places[0]}" for reason, places in list(skips.places.items())[:10]]
     return (
         f"Found no episode in {', '.join(map(str, paths))}.{''.join(reasons)}\n"
-        "audit reads OpenAI or Anthropic messages, Claude Code transcripts, tau-bench and tau2 results, "
-        "and abrun's runs."
+        "audit reads OpenAI, Anthropic and Gemini requests, the sessions of Claude Code, Codex and the Gemini CLI, "
+        "ATIF, tau-bench and tau2 results, and abrun's runs."
     )

@@ -7,18 +7,26 @@ from typing import Any
 from abrun.errors import UsageError
 from abrun.files import MAX_CONFIG_BYTES, read_text
 from abrun.tools.spec import ToolSpec
+from abrun.traces.readers.logged import MALFORMED
 from abrun.traces.readers.records import parse
+from abrun.wires import CHAT, GEMINI, RESPONSES
+from abrun.wires.base import Wire
 
 
-def specs_from(tools: list[Any]) -> list[ToolSpec]:
-    """From OpenAI's, Anthropic's or MCP's format. The provider's own nameless tools are left out."""
-    specs = []
+def specs_from(tools: list[Any], wire: Wire | None = None) -> list[ToolSpec]:
+    """From any wire's format, or MCP's. What is no tool is left out."""
+    specs: list[ToolSpec] = []
     for tool in tools:
-        body = (tool.get("function") or tool.get("custom") or tool) if isinstance(tool, dict) else None
-        if isinstance(body, dict) and isinstance(body.get("name"), str):
-            schema = body.get("parameters", body.get("input_schema", body.get("inputSchema")))
-            specs.append(ToolSpec(body["name"], parameters=schema if isinstance(schema, dict) else None))
-    return specs
+        with suppress(*MALFORMED):
+            codec = RESPONSES if tool.get("type") == "namespace" else wire or CHAT
+            if "functionDeclarations" in tool or "function_declarations" in tool:
+                codec = GEMINI
+            specs += codec.specs({"parameters": tool["inputSchema"], **tool} if "inputSchema" in tool else tool)
+    return [
+        ToolSpec(spec.name, parameters=spec.parameters if isinstance(spec.parameters, dict) else None)
+        for spec in specs
+        if isinstance(spec.name, str)
+    ]
 
 
 def load_tools(path: Path) -> list[ToolSpec]:
@@ -32,7 +40,7 @@ def tools_beside(folder: Path) -> dict[Path, list[ToolSpec]]:
     for path in sorted(folder.glob("*[Tt]ools*.json")):
         with suppress(UsageError):
             content = _read_json(path) if path.is_file() else None
-            if not (isinstance(content, dict) and "messages" in content):
+            if not (isinstance(content, dict) and content.keys() & {"messages", "contents", "input", "output"}):
                 found[path] = _specs_in(content, path)
     return found
 
@@ -50,6 +58,6 @@ def _specs_in(content: Any, path: Path) -> list[ToolSpec]:
     specs = specs_from(content) if isinstance(content, list) else []
     if not any(spec.parameters is not None for spec in specs):
         raise UsageError(
-            f"{path} holds no tool schema. Give a JSON list in OpenAI's, Anthropic's or MCP's format."
+            f"{path} holds no tool schema. Give a JSON list in a provider's or MCP's format."
         )
     return specs

@@ -1,12 +1,14 @@
 """Which effects and schemas an episode is judged by."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from abrun.tools.policy import Policy
+from abrun.errors import UsageError
+from abrun.schema.spelling import misspelling_of
+from abrun.tools.policy import Policy, names
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.audit.schemas import load_tools, specs_from, tools_beside
@@ -20,6 +22,7 @@ Role = Literal["read", "pure", "write", "aside"]
 _ASIDES = {
     *("think", "transfer_to_human_agents"),
     *("TodoWrite", "TodoRead", "WebFetch", "WebSearch", "ToolSearch", "ExitPlanMode", "AskUserQuestion"),
+    *("update_plan", "request_user_input", "web_fetch", "google_web_search", "write_todos", "ask_user"),
 }
 _OPENINGS = {
     "# airline agent policy": "tau-airline",
@@ -31,7 +34,7 @@ _MAX_SETTINGS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Tool:
+class JudgedTool:
     spec: ToolSpec
     role: Role
     declared: bool
@@ -45,12 +48,12 @@ class Setting:
     preset: str | None
     schemas: str | None
     own_effects: bool
-    _tools: dict[str, Tool] = field(default_factory=dict)
+    _tools: dict[str, JudgedTool] = field(default_factory=dict)
 
-    def tool(self, name: str) -> Tool:
+    def tool(self, name: str) -> JudgedTool:
         return self._tools.get(name) or self._tools.setdefault(name, self._describe(name))
 
-    def _describe(self, name: str) -> Tool:
+    def _describe(self, name: str) -> JudgedTool:
         listed, policy = self.toolbox.get(name), self.toolbox.policy
         spec = listed or policy.declare(ToolSpec(name))
         role: Role = "write"
@@ -59,7 +62,7 @@ class Setting:
         elif spec.effect == "read":
             role = "aside" if self.preset and name in _ASIDES and not spec.stable else "read"
         declared = policy.declares(name) or (self.own_effects and listed is not None)
-        return Tool(spec, role, declared, listed is None or listed.parameters is not None)
+        return JudgedTool(spec, role, declared, listed is None or listed.parameters is not None)
 
 
 class Settings:
@@ -90,18 +93,30 @@ class Settings:
         name = self._named_preset or _preset_for(logged)
         if specs := logged.specs:
             return self._setting((name, repr(specs)), name, "log", lambda: specs, own_effects=True)
-        if (tools := logged.tools) and (offered := specs_from(tools)):
-            return self._setting((name, as_text(tools)), name, "log", lambda: offered)
+        if logged.tools:
+            key = name, as_text(logged.tools), logged.more_tools
+            if key in self._made:
+                return self._made[key]
+            if offered := specs_from(logged.tools, logged.wire):
+                return self._setting(key, name, "log", lambda: offered, open=logged.more_tools)
         if self._given:
-            # Claude Code's tools vary by session, and a list that fits none of the calls is another agent's.
+            # A coding agent's tools vary by session, and a list that fits none of the calls is another agent's.
             steps = logged.episode.steps
-            whole = logged.format != "claude-code" and any(
+            whole = logged.format not in PRESETS and any(
                 s.call.name in self._given_names or s.failed for s in steps
             )
             return self._setting((name, whole), name, self._given_label, lambda: self._given, open=not whole)
-        if logged.format != "claude-code" and (beside := self._best_beside(logged)):
+        if logged.format not in PRESETS and (beside := self._best_beside(logged)):
             return self._setting((name, beside[0]), name, str(beside[0]), lambda: beside[1], open=True)
         return self._setting((name, None), name, None, list, open=True)
+
+    def check_names(self, tools: Collection[str]) -> None:
+        """A policy may name tools that these logs lack, but not misspell one that they have."""
+        policy = self._policy
+        for pattern in (*policy.deny, *(tool for rule in policy.rules for tool in rule.tool)):
+            if not any(names((pattern,), tool) for tool in tools):
+                if near := misspelling_of(pattern, sorted(tools)):
+                    raise UsageError(f"The policy names '{pattern}', which is no tool. Did you mean '{near}'?")
 
     def _best_beside(self, logged: Logged) -> tuple[Path, list[ToolSpec]] | None:
         candidates = self._beside
@@ -125,9 +140,10 @@ class Settings:
         if key not in self._made:
             if len(self._made) >= _MAX_SETTINGS:
                 self._made.clear()
-            self._made[key] = Setting(
-                Toolbox(specs(), self._over(name), open=open), name, schemas, own_effects
-            )
+            toolbox = Toolbox(specs(), self._over(name), open=open)
+            if holes := toolbox.holes():
+                raise UsageError(" ".join(holes[:5]))
+            self._made[key] = Setting(toolbox, name, schemas, own_effects)
         return self._made[key]
 
     def _over(self, name: str | None) -> Policy:
@@ -141,8 +157,8 @@ class Settings:
 
 
 def _preset_for(logged: Logged) -> str | None:
-    if logged.format in ("claude-code", "abrun"):
-        return "claude-code" if logged.format == "claude-code" else None
+    if logged.format in (*PRESETS, "abrun"):
+        return logged.format if logged.format in PRESETS else None
     if logged.domain:
         name = f"tau-{logged.domain.lower().replace('_', '-').partition('-')[0]}"
         return name if name in PRESETS else None

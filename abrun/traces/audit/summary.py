@@ -28,8 +28,15 @@ def summarise(tally: Tally, paths: list[str], policy: str | None) -> AuditResult
     overall: Counter[str] = Counter()
     for _, sums in tally.tools.values():
         overall.update(sums)
-    tokens, cost = tally.ledger.tokens(), tally.ledger.cost()
-    addressable_tokens = tally.addressable_ledger.tokens()
+    tokens, cost = tally.spending.tokens(), tally.spending.cost()
+    addressable_tokens = tally.addressable_spending.tokens()
+    totals = Totals(episodes=tally.sources.total(), turns=tally.turns, **_counts(overall))
+    # A call that passed Claude Code's own check needed no repair, but any other call without a schema may have.
+    unchecked = totals.calls - totals.checked_calls
+    hidden = not totals.addressable_calls and (totals.undecided_calls or unchecked > totals.unanswered_calls)
+    addressable = None if hidden else _share(tally.addressable)
+    if addressable and (possible := _share(tally.possible)):
+        addressable.high = max(addressable.high, possible.high)
     return AuditResult(
         provenance=_provenance(cost),
         paths=paths,
@@ -38,15 +45,15 @@ def summarise(tally: Tally, paths: list[str], policy: str | None) -> AuditResult
             Source(format=kind, preset=preset, schemas=schemas, episodes=episodes)
             for (kind, preset, schemas), episodes in tally.sources.most_common()
         ],
-        models=tally.ledger.models(),
-        totals=Totals(episodes=tally.sources.total(), turns=tally.turns, **_counts(overall)),
-        addressable=_share(tally.addressable),
-        repeated_read_share=_share(tally.repeats),
+        models=tally.spending.models(),
+        totals=totals,
+        addressable=addressable,
+        repeated_read_share=None if totals.possible_repeats and not totals.repeated_reads else _share(tally.repeats),
         recovery=dict(sorted(tally.recovery.items())),
         tokens=tokens,
         cost=cost,
-        addressable_tokens=addressable_tokens or (tokens and _NO_TOKENS),
-        addressable_cost=tally.addressable_ledger.cost() if addressable_tokens else cost and _NO_COST,
+        addressable_tokens=addressable_tokens or (addressable and tokens and _NO_TOKENS),
+        addressable_cost=tally.addressable_spending.cost() if addressable_tokens else addressable and cost and _NO_COST,
         tools=_tools(tally),
         undeclared_tools=sorted(tally.undeclared),
         worst_episodes=tally.worst,
@@ -54,6 +61,7 @@ def summarise(tally: Tally, paths: list[str], policy: str | None) -> AuditResult
             Skipped(reason=reason, count=count, places=tally.skips.places[reason])
             for reason, count in tally.skips.counts.items()
         ],
+        files_left_out=tally.skips.files,
     )
 
 
@@ -63,6 +71,7 @@ def _counts(sums: Mapping[str, int]) -> dict[str, Any]:
     invalid, repairable = found["invalid_calls"], found["repairable_calls"]
     return {
         **found,
+        "errors": found["errors"] or (None if found["unclear_results"] else 0),
         "checked_calls": by_schema + by_log,
         "invalid_calls": invalid if invalid or by_schema or by_log else None,
         "repairable_calls": repairable if repairable or by_schema or (by_log and not invalid) else None,

@@ -5,9 +5,9 @@ from dataclasses import astuple, dataclass, field
 from operator import add
 
 from abrun.analysis.stats import ShareSums
-from abrun.traces.audit.ledger import Ledger
+from abrun.traces.audit.spending import Spending
 from abrun.traces.audit.result import WorstEpisode
-from abrun.traces.audit.setting import Tool
+from abrun.traces.audit.setting import JudgedTool
 from abrun.traces.readers.logged import Skips
 
 WORST_EPISODES = 10
@@ -22,17 +22,21 @@ class Tally:
     turns: int = 0
     sources: Counter[tuple[str, str | None, str | None]] = field(default_factory=Counter)
     """Episodes by format, preset and origin of schemas."""
-    tools: dict[str, tuple[Tool, Sums]] = field(default_factory=dict)
+    tools: dict[str, tuple[JudgedTool, Sums]] = field(default_factory=dict)
     undeclared: set[str] = field(default_factory=set)
+    offered: set[str] = field(default_factory=set)
+    """The names of the tools that have a schema, called or not."""
     recovery: Counter[int] = field(default_factory=Counter)
-    ledger: Ledger = field(default_factory=Ledger)
-    addressable_ledger: Ledger = field(default_factory=Ledger)
+    spending: Spending = field(default_factory=Spending)
+    addressable_spending: Spending = field(default_factory=Spending)
     addressable: ShareSums = field(default_factory=ShareSums)
+    possible: ShareSums = field(default_factory=ShareSums)
+    """With the undecided calls."""
     repeats: ShareSums = field(default_factory=ShareSums)
     worst: list[WorstEpisode] = field(default_factory=list)
     skips: Skips = field(default_factory=Skips)
 
-    def sums_of(self, name: str, tool: Tool) -> Sums:
+    def sums_of(self, name: str, tool: JudgedTool) -> Sums:
         if name not in self.tools:
             name = name if len(self.tools) < MAX_TOOLS else OTHER_TOOLS
             self.tools.setdefault(name, (tool, defaultdict(int)))
@@ -54,10 +58,12 @@ class Tally:
             for key, number in theirs.items():
                 ours[key] += number
         self.undeclared |= later.undeclared & self.tools.keys()
+        self.offered |= later.offered
         self.recovery += later.recovery
-        self.ledger.merge(later.ledger)
-        self.addressable_ledger.merge(later.addressable_ledger)
+        self.spending.merge(later.spending)
+        self.addressable_spending.merge(later.addressable_spending)
         self.addressable = ShareSums(*map(add, astuple(self.addressable), astuple(later.addressable)))
+        self.possible = ShareSums(*map(add, astuple(self.possible), astuple(later.possible)))
         self.repeats = ShareSums(*map(add, astuple(self.repeats), astuple(later.repeats)))
         self.add_worst(*later.worst)
         self.skips.merge(later.skips)

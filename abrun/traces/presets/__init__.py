@@ -6,7 +6,7 @@ from pathlib import Path
 from abrun.errors import UsageError, nearest
 from abrun.tools.policy import Policy
 
-PRESETS = ("claude-code", "tau-airline", "tau-retail", "tau-telecom")
+PRESETS = ("claude-code", "codex", "gemini-cli", "tau-airline", "tau-retail", "tau-telecom")
 
 
 @cache

@@ -4,149 +4,181 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from abrun.traces.readers.anthropic_messages import add_anthropic_message, episode_from_anthropic
-from abrun.traces.readers.claude_code import ClaudeCodeFile, SeenMessages, is_claude_code
-from abrun.traces.readers.logged import MALFORMED, Format, Logged, Skips, malformed
-from abrun.traces.readers.openai_messages import add_openai_message, episode_from_openai
-from abrun.traces.readers.records import Span, parse, read_records
-from abrun.traces.readers.tau2 import episode_from_tau2, tau2_setting
-from abrun.traces.readers.transcript import Transcript, as_text
+from abrun.traces.readers.atif import atif_request, is_atif
+from abrun.traces.readers.claude_code import is_claude_code, read_claude_code
+from abrun.traces.readers.codex import is_codex, read_codex
+from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, name_of
+from abrun.traces.readers.gemini_cli import is_gemini_cli, read_gemini_cli
+from abrun.traces.readers.logged import COPIED, MALFORMED, Logged, Seen, Skips, malformed
+from abrun.traces.readers.records import Span, parse, read_records, suffix_of
+from abrun.traces.readers.requests import Requests
+from abrun.traces.readers.tau2 import is_tau2, tau2_request
+from abrun.traces.readers.transcript import (
+    FORMATS,
+    ROLES,
+    Session,
+    Transcript,
+    as_text,
+    is_responses_item,
+    wire_of,
+)
+from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from abrun.wires.base import Wire
+from abrun.wires.document import Json
 
-_MESSAGE_KEYS = ("messages", "traj", "history", "conversation", "conversations")
-_WRAPPER_KEYS = ("request", "body", "params")
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "thinking")
+_SESSIONS = ((is_codex, read_codex), (is_gemini_cli, read_gemini_cli), (is_claude_code, read_claude_code))
+_ITEM_KEYS = ("messages", "traj", "history", "conversation", "conversations", "contents", "input", "items")
+_REQUEST_KEYS = frozenset(("model", "response", "contents", "input"))
+_WRAPPER_KEYS = ("request", "body", "params", "responses_create_params")
+_UNKNOWN = "record in no known format"
 
 
 class LogFile:
     """The episodes of one file. Whatever is not part of one goes to `skips`."""
 
-    def __init__(self, span: Span, skips: Skips, seen: SeenMessages) -> None:
-        self._span, self._path, self._skips, self._seen = span, span.path, skips, seen
-        self._position = ""
-        self._recognised = False
-        self._unknown = Skips()
-        self._loose: tuple[Transcript, Logged] | None = None
-        self._request: tuple[list[Any], Logged] | None = None
+    def __init__(self, span: Span, skips: Skips, seen: Seen, requests: Requests) -> None:
+        self._span, self._path, self._seen, self._requests = span, span.path, seen, requests
+        self._all_skips, self._skips = skips, Skips()
+        self._position, self._foreign = "", ""
+        self._recognised = self._found = False
+        self._loose: Session | None = None
 
     def read(self) -> Iterator[Logged]:
+        if name := BY_SUFFIX.get(suffix_of(self._path)):
+            return self._all_skips.add_file(UNREAD + name, self._path)
+        for logged in self._episodes():
+            self._found = True
+            yield logged
+        reasons = [reason for reason in self._skips.counts if reason != COPIED]
+        if self._found or not reasons:
+            if not (self._found or self._skips.counts):
+                self._skips.add("transcript with no model turn", self._path)
+        elif not self._recognised and self._position:  # An unrelated file is named once, not for each record.
+            self._skips = Skips()
+            self._skips.add_file(self._foreign or "file in no known log format", self._path)
+        else:
+            self._skips.files[str(self._path)] = min(reasons, key=lambda why: not why.startswith(UNREAD))
+        self._all_skips.merge(self._skips)
+
+    def _episodes(self) -> Iterator[Logged]:
         records = read_records(self._span, self._skips)
         for line, record in records:
-            if not self._recognised and _opens_claude_code(record):
-                self._recognise()
-                lines = enumerate(record, 1) if type(record) is list else [(line, record)]
-                yield from ClaudeCodeFile(self._path, self._skips, self._seen).read(chain(lines, records))
-                break
+            first = record[0] if type(record) is list and record else record
+            if not self._recognised and type(first) is dict:
+                for is_format, read in _SESSIONS:
+                    if is_format(first) and (first is record or read is not read_gemini_cli):
+                        self._recognised = True
+                        lines = [(line, record)] if first is record else enumerate(record, 1)
+                        yield from read(chain(lines, records), self._path, self._skips, self._seen)
+                        return
             yield from self._record(record, f"line {line}" if line else "")
-        for held in filter(None, (self._loose, self._request)):
-            yield held[1]
-        if self._unknown.counts and not self._recognised:
-            self._skips.add("file in no known log format", self._path)
+        if self._loose:
+            yield from self._loose.finish()
 
     def _record(self, record: Any, position: str) -> Iterator[Logged]:
         self._position = position or "whole file"
         try:
             if type(record) is dict:
                 yield from self._object(record, position)
-            elif _is_messages(record):
+            elif _is_items(record):
                 yield from self._conversation({}, record, "messages")
             elif type(record) is list and record and type(record[0]) in (dict, list):
                 for number, entry in enumerate(record, 1):
                     yield from self._record(entry, _within(position, f"entry {number}"))
             else:
-                self._not_known("record in no known format")
-        except MALFORMED as error:
-            self._recognise()
-            self._note(malformed(error))
+                self._note(_UNKNOWN)
+        except (ForeignFormat, *MALFORMED) as error:
+            self._refuse(error, record)
 
-    def _object(self, record: dict[str, Any], position: str) -> Iterator[Logged]:
-        if "simulations" in record or ("termination_reason" in record and "task_id" in record):
-            yield from self._tau2(record, position)
+    def _object(self, record: Json, position: str) -> Iterator[Logged]:
+        if is_tau2(record):
+            return (yield from self._tau2(record, position))
+        if is_atif(record):
+            yield self._episode(CHAT, atif_request(record, self._note), "atif")
+            for number, inner in enumerate(record.get("subagent_trajectories") or (), 1):
+                yield from self._record(inner, _within(position, f"subagent {number}"))
             return
-        for key in _MESSAGE_KEYS:
-            if _is_messages(record.get(key)) or (key == "traj" and record.get(key) == []):
-                yield from self._conversation(record, record[key], key)
-                return
-        if _is_message(record):
-            yield from self._loose_message(record)
+        for key in _ITEM_KEYS:
+            if key in record and (_is_items(record[key]) or (key == "traj" and record[key] == [])):
+                return (yield from self._conversation(record, record[key], key))
+        if _is_items(_response(record).get("output")):
+            yield from self._conversation(record, RESPONSES.items(record), "input")
+        elif _is_item(record):
+            yield from self._loose_item(record)
         elif wrapped := next((record[k] for k in _WRAPPER_KEYS if type(record.get(k)) is dict), None):
-            yield from self._object({**wrapped, "response": record.get("response")}, position)
-        elif "type" in record:
-            self._not_known(f"unknown record type {as_text(record['type'])[:40]!r}")
+            yield from self._object({"response": record.get("response")} | wrapped, position)
         else:
-            self._not_known("record in no known format")
+            if not self._foreign and not self._recognised and (name := name_of(record)):
+                self._foreign = UNREAD + name
+            self._note(f"unknown record type {as_text(record['type'])[:40]!r}" if "type" in record else _UNKNOWN)
 
-    def _tau2(self, record: dict[str, Any], position: str) -> Iterator[Logged]:
-        self._recognise()
-        domain, model, tools = tau2_setting(record)
-        simulations = record.get("simulations", [record])
+    def _tau2(self, record: Json, position: str) -> Iterator[Logged]:
+        self._recognised = True
+        info, simulations = record.get("info") or {}, record.get("simulations", [record])
         if not simulations:
             self._note("results with no simulation")
         for number, simulation in enumerate(simulations, 1):
             self._position = _within(position, f"simulation {number}")
             try:
-                episode = episode_from_tau2(simulation, model, self._note)
-            except MALFORMED as error:
-                self._note(malformed(error))
-            else:
-                yield Logged(episode, "tau2", self._path, self._position, tools, domain=domain)
+                logged = self._episode(CHAT, tau2_request(simulation, info, self._note), "tau2")
+                logged.domain = as_text((info.get("environment_info") or {}).get("domain_name"))
+                yield logged
+            except (ForeignFormat, *MALFORMED) as error:
+                self._refuse(error, simulation)
 
-    def _conversation(self, record: dict[str, Any], messages: list[Any], key: str) -> Iterator[Logged]:
-        self._recognise()
-        tools = record.get("tools") or record.get("functions")
-        if type(tools) is str:  # As data sets with one column type for all rows have them.
-            tools = parse(tools.encode())
-        kind: Format = "tau-bench" if key == "traj" else "openai-messages"
-        whole = messages + _reply(record.get("response"))
-        if _is_anthropic(whole, record):
-            kind, episode = (
-                "anthropic-messages",
-                episode_from_anthropic(whole, record.get("system"), self._note),
-            )
-        else:
-            episode = episode_from_openai(whole, self._note)
-        logged = Logged(episode, kind, self._path, self._position, tools if type(tools) is list else None)
-        if self._request:
-            earlier, held = self._request
-            self._request = None
-            if "model" in record and len(messages) > len(earlier) and messages[: len(earlier)] == earlier:
-                self._skips.add("request that the next one repeats and extends", self._path, held.position)
-            else:
-                yield held
-        if "model" in record:  # A log of requests has each history again in the next.
-            self._request = (messages, logged)
-        else:
-            yield logged
+    def _conversation(self, record: Json, items: list[Json], key: str) -> Iterator[Logged]:
+        response = _response(record)
+        reply = _reply(response)
+        items = items + reply
+        claude = "system" in record or str(record.get("model")).startswith("claude")
+        wire = wire_of(items, RESPONSES if key == "input" else ANTHROPIC if claude else CHAT)
+        request = {**record, wire.history_key: items, "background": None}
+        if wire is RESPONSES:
+            previous = record.get("previous_response_id")
+            request["input"] = self._requests.continued(previous, items, response.get("id"))
+        elif wire is GEMINI and type(record.get("config")) is dict:  # As the SDK's caller gives them.
+            request |= record["config"]
+        if type(record.get("tools")) is str:  # As data sets with one column type for all rows have them.
+            request["tools"] = parse(record["tools"].encode() or b"[]")
+        elif not record.get("tools") and response.get("tools"):
+            request["tools"] = response["tools"]
+        logged = self._episode(wire, request, "tau-bench" if key == "traj" else FORMATS[wire])
+        if reply and logged.episode.turns and (counts := response.get("usage") or response.get("usageMetadata")):
+            last = logged.episode.turns[-1]
+            last.usage = Transcript(self._note).usage(CHAT if "choices" in response else wire, counts)
+            last.served_model = as_text(response.get("model") or response.get("modelVersion"))
+        self._found = True
+        yield from (logged,) if _REQUEST_KEYS.isdisjoint(record) else self._requests.add(logged)
 
-    def _loose_message(self, message: dict[str, Any]) -> Iterator[Logged]:
+    def _episode(self, wire: Wire, request: Json, name: str) -> Logged:
+        self._recognised = True
+        transcript = Transcript(self._note)
+        history = transcript.read(wire, request)
+        place = self._path, self._position
+        return Logged(transcript.episode, name, *place, history.tools, wire, history.stored_tools)
+
+    def _loose_item(self, item: Json) -> Iterator[Logged]:
         """One message a line. A system message after a turn starts the next episode."""
-        self._recognise()
-        if self._loose and message["role"] == "system" and self._loose[0].episode.turns:
-            yield self._loose[1]
-            self._loose = None
-        if self._loose is None:
-            new = Transcript(self._note)
-            self._loose = (new, Logged(new.episode, "openai-messages", self._path, self._position))
-        transcript, logged = self._loose
-        if _is_anthropic([message], {}):
-            logged.format = "anthropic-messages"
-            add_anthropic_message(transcript, message)
-        else:
-            add_openai_message(transcript, message)
-        if message["role"] == "assistant" and (part := transcript.take_settled()):
-            yield Logged(part, logged.format, self._path, logged.position, unfinished=True)
+        self._recognised, session = True, self._loose
+        role, last = item.get("role"), session.items[-1] if session and session.items else {}
+        if session and role == "system" and last.get("role") != "system":
+            if any(each.get("role") not in ("system", "developer", "user") for each in session.items):
+                yield from session.finish()
+                session = None
+        if session is None:
+            session = self._loose = Session(self._path, self._skips)
+            session.position = self._position
+        answered = last.get("role") in ("user", "tool") or "output" in last
+        if answered and role not in ("user", "tool") and "output" not in item and (part := session.settled()):
+            yield part
+        session.items.append(item)
 
-    def _not_known(self, reason: str) -> None:
-        # Held back, so that an unrelated file is named once and not for each of its records.
-        if self._recognised:
-            self._note(reason)
+    def _refuse(self, error: Exception, record: Any) -> None:
+        self._recognised = True
+        if isinstance(error, ForeignFormat):
+            self._note(str(error))
         else:
-            self._unknown.add(reason, self._path, self._position)
-
-    def _recognise(self) -> None:
-        if not self._recognised:
-            self._recognised = True
-            self._skips.merge(self._unknown)
+            self._note(UNREAD + name if (name := name_of(record)) else malformed(error))
 
     def _note(self, reason: str) -> None:
         self._skips.add(reason, self._path, self._position)
@@ -155,48 +187,39 @@ class LogFile:
 def stands_alone(record: Any) -> bool:
     """Whether a line is a whole episode, whatever came before it."""
     if type(record) is not dict:
-        return _is_messages(record)
-    return "model" not in record and any(_is_messages(record.get(key)) for key in _MESSAGE_KEYS)
+        return _is_items(record)
+    return _REQUEST_KEYS.isdisjoint(record) and any(_is_items(record.get(key)) for key in _ITEM_KEYS)
 
 
 def _within(outer: str, inner: str) -> str:
     return inner if outer in ("", "line 1") else f"{outer}, {inner}"
 
 
-def _opens_claude_code(record: Any) -> bool:
-    return is_claude_code(record[0] if type(record) is list and record else record)
+def _is_items(value: Any) -> bool:
+    return type(value) is list and any(map(_is_item, value[:3]))
 
 
-def _is_messages(value: Any) -> bool:
-    return type(value) is list and any(map(_is_message, value[:3]))
-
-
-def _is_message(value: Any) -> bool:
-    if type(value) is not dict or str(value.get("role")).strip().lower() not in _ROLES:
+def _is_item(value: Any) -> bool:
+    if type(value) is not dict:
         return False
-    return "content" in value or "tool_calls" in value or "function_call" in value
+    if str(value.get("role")).strip().lower() in ROLES:
+        return "content" in value or "tool_calls" in value or "function_call" in value or "parts" in value
+    return is_responses_item(value)
 
 
-def _reply(response: Any) -> list[dict[str, Any]]:
-    """The message of a response that was logged beside its request."""
-    if type(response) is dict and response.get("choices"):
-        return [
-            {
-                **response["choices"][0]["message"],
-                "usage": response.get("usage"),
-                "model": response.get("model"),
-            }
-        ]
-    return [response] if _is_message(response) else []
+def _response(record: Json) -> Json:
+    """What was logged beside a request, also as a batch's output has it. A response may stand alone."""
+    response = record.get("response")
+    if type(response) is not dict:
+        return record if "output" in record else {}
+    return response["body"] if type(response.get("body")) is dict else response
 
 
-def _is_anthropic(messages: list[Any], record: dict[str, Any]) -> bool:
-    for message in messages:
-        if message.get("tool_calls") or message.get("function_call"):
-            return False
-        content = message.get("content")
-        if type(content) is list and any(
-            type(b) is dict and b.get("type") in _ANTHROPIC_BLOCKS for b in content
-        ):
-            return True
-    return "system" in record or str(record.get("model")).startswith("claude")
+def _reply(response: Json) -> list[Json]:
+    if response.get("choices"):
+        return [{"role": "assistant", **response["choices"][0]["message"]}]
+    if response.get("candidates"):
+        return GEMINI.turn_items(response)
+    if _is_items(response.get("output")):
+        return list(response["output"])
+    return [response] if _is_item(response) else []

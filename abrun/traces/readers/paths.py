@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.traces.readers.claude_code import SeenMessages
-from abrun.traces.readers.formats import LogFile
-from abrun.traces.readers.logged import Logged, Skips
-from abrun.traces.readers.records import LINE_SUFFIXES, Span
-from abrun.traces.readers.runs import RUN_FILES, is_run, read_run
+from abrun.traces.readers.foreign import BY_SUFFIX
+from abrun.traces.readers.logged import Skips
+from abrun.traces.readers.records import LINE_SUFFIXES, suffix_of
+from abrun.traces.readers.runs import RUN_FILES, is_run
 
-_SUFFIXES = (".json", ".traj", *LINE_SUFFIXES)
+_SUFFIXES = (".json", ".traj", *LINE_SUFFIXES, *BY_SUFFIX)
 
 
 def find_logs(paths: Sequence[Path], skips: Skips) -> list[Path]:
@@ -25,15 +24,11 @@ def find_logs(paths: Sequence[Path], skips: Skips) -> list[Path]:
         named = path.parent if path.name in RUN_FILES and is_run(path.parent) else path
         for log in _walk(named, visited, skips) if named.is_dir() else (named,):
             found.setdefault(log.resolve(), log)
+    # `gzip --keep` leaves a log in two forms.
+    twins = [log for log in found if log.suffix.lower() == ".gz" and log.with_suffix("") in found]
+    for twin in twins:
+        skips.add("gzip of a file that is read", found.pop(twin))
     return list(found.values())
-
-
-def read_log(span: Span, skips: Skips, seen: SeenMessages) -> Iterator[Logged]:
-    path = span.path
-    try:
-        yield from read_run(path, skips) if path.is_dir() else LogFile(span, skips, seen).read()
-    except OSError as error:
-        skips.add(f"file can't be read: {error.strerror}", path)
 
 
 def _walk(top: Path, visited: set[Path], skips: Skips) -> Iterator[Path]:
@@ -42,7 +37,7 @@ def _walk(top: Path, visited: set[Path], skips: Skips) -> Iterator[Path]:
         path = pending.pop()
         try:
             if not path.is_dir():
-                if path.suffix.lower() in _SUFFIXES and path.is_file():
+                if suffix_of(path) in _SUFFIXES and path.is_file():
                     yield path
                 else:
                     skips.add("unrelated file", path)
@@ -52,4 +47,4 @@ def _walk(top: Path, visited: set[Path], skips: Skips) -> Iterator[Path]:
                 visited.add(path.resolve())
                 pending += sorted(path.iterdir(), key=lambda inner: (inner.is_dir(), inner), reverse=True)
         except OSError as error:
-            skips.add(f"folder can't be read: {error.strerror}", path)
+            skips.add_file(f"folder can't be read: {error.strerror}", path)

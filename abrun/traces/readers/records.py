@@ -1,6 +1,8 @@
 """The JSON values in a file, whether it holds one document or one value a line."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -35,8 +37,14 @@ def parse(raw: bytes | bytearray) -> Any:
         return json.loads(raw)
 
 
+def suffix_of(path: Path) -> str:
+    """That of what a gzipped file holds."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_lines(span: Span) -> Iterator[tuple[int, bytes]]:
-    with span.path.open("rb", buffering=1 << 18) as file:
+    path = span.path
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=1 << 18) as file:
         if span.offset:
             file.seek(span.offset)
         lines = iter(partial(file.readline, MAX_RECORD_BYTES), b"")
@@ -44,6 +52,15 @@ def read_lines(span: Span) -> Iterator[tuple[int, bytes]]:
 
 
 def read_records(span: Span, skips: Skips) -> Iterator[Record]:
+    try:
+        yield from _records(span, skips)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        skips.add("gzip that is damaged or cut short", span.path)
+    except OSError as error:
+        skips.add(f"file can't be read: {error.strerror}", span.path)
+
+
+def _records(span: Span, skips: Skips) -> Iterator[Record]:
     path, lines = span.path, read_lines(span)
     number, first = next(((number, line) for number, line in lines if line.strip(_BLANK)), (0, b""))
     if not first:
@@ -52,15 +69,16 @@ def read_records(span: Span, skips: Skips) -> Iterator[Record]:
     try:
         value = parse(first)
     except (ValueError, RecursionError):
-        if path.suffix.lower() in LINE_SUFFIXES and first.strip(_BLANK) not in (b"{", b"[", b"[{"):
+        if suffix_of(path) in LINE_SUFFIXES and first.strip(_BLANK) not in (b"{", b"[", b"[{"):
             yield from _line_records(chain([(number, first)], lines), path, skips)
-        elif path.stat().st_size > MAX_RECORD_BYTES:
-            skips.add(f"JSON document over the limit of {MAX_RECORD_BYTES:,} bytes; use JSONL", path)
-        else:
-            raw = bytearray(b"\n" * (number - 1) + first)
-            for _, line in lines:
-                raw += line
-            yield from _document(raw, path, skips)
+            return
+        raw, size = bytearray(b"\n" * (number - 1) + first), path.stat().st_size
+        for _, line in lines:
+            raw += line
+            if max(size, len(raw)) > MAX_RECORD_BYTES:
+                skips.add(f"JSON document over the limit of {MAX_RECORD_BYTES:,} bytes; use JSONL", path)
+                return
+        yield from _document(raw, path, skips)
         return
     yield number, value
     yield from _line_records(lines, path, skips)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from abrun.core.episode import Usage
 from abrun.errors import UsageError
-from abrun.traces.readers.logged import Logged, Skips, billed
+from abrun.traces.readers.logged import Logged, Seen, Skips, billed
 
 RUN_FILES = ("result.json", "trials.jsonl")
 
@@ -19,29 +20,44 @@ def is_run(folder: Path) -> bool:
 
 
 def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
+    """A trial's episodes fork from one another. Each turn is counted, and each reply paid for, once."""
     from abrun.record.store import RunFolder
-    from abrun.record.trials import CONTROLS_TRIAL
+    from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, scope
 
     run = RunFolder(folder)
     try:
-        design = run.result().design
+        result = run.result()
+        design = result.design
         with (folder / RUN_FILES[1]).open("rb") as file:
             lines = sum(not line.isspace() for line in file)
         for record in run.trials():
             lines -= 1
-            if record.trial == CONTROLS_TRIAL:
-                skips.add("controls of a run, which are built to fail", folder, record.id)
-                continue
-            specs = design.toolsets.get(record.toolset)
+            seen, specs = Seen(), design.toolsets.get(record.toolset)
             for play in record.plays:
+                position = f"{record.id}, {play.injector}, {play.arm}"
+                if record.trial == CONTROLS_TRIAL or play.injector in CONTROL_FAULTS:
+                    skips.add("controls of a run, which are built to fail", folder, record.id)
+                    continue
                 price = design.routes[play.model].price if play.model in design.routes else None
-                for turn in play.episode.turns:
+                sharers = scope(result.experiment.pairing, record.trial, play.injector, play.arm), play.model
+                shared = 0
+                for number, turn in enumerate(play.episode.turns):
+                    request = sharers, number, turn.request or position
+                    steps = [(s.call.name, s.call.arguments, s.result and s.result.content) for s in turn.steps]
+                    if seen.before(request, "steps", *steps) and shared == number:
+                        shared += 1
                     turn.served_model = turn.served_model or play.model
+                    if seen.before(request):
+                        turn.usage = Usage(0, 0) if turn.usage else None
                     if turn.usage:
                         turn.usage = billed(turn.usage, price.cost(turn.usage) if price else None)
-                position = f"{record.id}, {play.injector}, {play.arm}"
-                yield Logged(play.episode, "abrun", folder, position, specs=specs, cluster=record.id)
+                if shared and shared == len(play.episode.turns):
+                    skips.add("episode of a run that is the same as another in its trial", folder, position)
+                    continue
+                logged = Logged(play.episode, "abrun", folder, position, specs=specs, cluster=record.id)
+                logged.shared_turns = shared
+                yield logged
         if lines > 0:
             skips.add("half-written last line", folder / RUN_FILES[1])
-    except UsageError as error:
-        skips.add(f"the rest of a run: {error}", folder)
+    except (UsageError, OSError) as error:
+        skips.add_file(f"the rest of a run: {error}", folder)

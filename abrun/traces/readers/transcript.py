@@ -1,20 +1,32 @@
-"""Building an episode from messages in the order that a log has them."""
+"""From a log's messages, through their wire's codec, to an episode."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import orjson
 
 from abrun.core.episode import Episode, Turn, Usage
-from abrun.tools.calls import Call, Result, Step
-from abrun.traces.readers.logged import MALFORMED
+from abrun.tools.calls import Result, Step
+from abrun.tools.failure import is_failure
+from abrun.traces.readers.foreign import ForeignFormat, refuse_unread_calls
+from abrun.traces.readers.logged import MALFORMED, Logged, Note, Skips, UnclearResult, billed, malformed
+from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from abrun.wires.anthropic.usage import usage_of
+from abrun.wires.base import Wire
+from abrun.wires.document import Json
+from abrun.wires.history import History, Message, ModelTurn, Opaque, ToolResult
 
-Note = Callable[[str], None]
-"""Told of each thing in a log that has no place in its episode."""
-
-PART_TURNS = 128
-MAX_HELD_TURNS = 4096
+FORMATS: dict[Wire, str] = {
+    CHAT: "openai-messages",
+    ANTHROPIC: "anthropic-messages",
+    RESPONSES: "responses",
+    GEMINI: "gemini",
+}
+ROLES = ("system", "developer", "user", "assistant", "model", "tool", "function")
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "thinking")
+_PART_ITEMS, _MAX_HELD_ITEMS = 256, 8192
 
 
 def as_text(value: object) -> str:
@@ -29,90 +41,185 @@ def as_text(value: object) -> str:
         return json.dumps(value)
 
 
-def content_text(content: object) -> str:
-    """A string, or parts. A part without text is kept as JSON, so that unlike results differ."""
-    if type(content) is str:
-        return content
-    if type(content) is list and all(type(part) is dict and "type" in part for part in content):
-        return "\n".join([as_text(part.get("text", part)) for part in content])
-    return as_text(content)
+def is_responses_item(item: Json) -> bool:
+    kind = item.get("type")
+    if type(kind) is not str or "role" in item:
+        return False
+    if kind == "reasoning":
+        return "summary" in item
+    return kind.endswith(("_call", "_call_output")) and kind != "tool_call"
+
+
+def wire_of(items: list[Json], default: Wire = CHAT) -> Wire:
+    """By the first item that only one wire would write."""
+    for item in items:
+        if item.get("tool_calls") or item.get("function_call"):
+            return CHAT
+        content = item.get("content")
+        if "parts" in item and not content:
+            return GEMINI
+        if "type" in item and is_responses_item(item):
+            return RESPONSES
+        if type(content) is list and any(
+            type(block) is dict and block.get("type") in _ANTHROPIC_BLOCKS for block in content
+        ):
+            return ANTHROPIC
+    return default
 
 
 class Transcript:
-    """Pairs each result with its open call, since ids repeat, go missing and come back out of order."""
+    """Adds what logs hold beyond a request: a turn's `usage` and `model`, and a result's `is_error`."""
 
-    __slots__ = ("_open", "_user", "episode", "note")
+    def __init__(self, note: Note, *, flags_errors: bool = False) -> None:
+        self.episode, self.note = Episode(), note
+        self.copied_calls: set[str] = set()
+        """The ids of calls that are counted elsewhere, whose results are no loss."""
+        self._unflagged = False if flags_errors else None
+        self._said: str | None = None
 
-    def __init__(self, note: Note | None = None) -> None:
-        self.episode = Episode()
-        self.note: Note = note or (lambda _: None)
-        self._user: str | None = None
-        self._open: dict[str, tuple[Turn, list[Step]]] = {}
-
-    def system(self, text: str) -> None:
-        self.episode.system = f"{self.episode.system}\n{text}" if self.episode.system else text
-
-    def user(self, text: str) -> None:
-        if not self.episode.turns and not self.episode.prompt:
-            self.episode.prompt = text
-        else:
-            self._user = text if self._user is None else f"{self._user}\n{text}"
-
-    def turn(self, text: str = "", usage: Usage | None = None, model: str = "") -> Turn:
-        turn = Turn(text, [], usage, 0.0, model, self._user)
-        self._user = None
-        self.episode.turns.append(turn)
-        return turn
-
-    def usage(self, read: Callable[[Any], Usage | None], raw: object) -> Usage | None:
-        """A damaged token count costs the turn its usage, and not the log its episode."""
+    def history(self, wire: Wire, request: Json, *, lenient: bool = False) -> History:
+        """Without the items that the codec can't read. Unless `lenient`, those must be of no known role."""
         try:
-            return read(raw)
+            return wire.history(request)
+        except MALFORMED:
+            items = [self._readable(wire, item, lenient) for item in wire.items(request)]
+            request[wire.history_key] = [item for item in items if item]
+            return wire.history(request)
+
+    def add(self, wire: Wire, history: History) -> None:
+        episode, last = self.episode, None
+        for entry in history.entries:
+            if type(entry) is ModelTurn:
+                # The provider's own tools stand in the middle of one response.
+                if last is not ModelTurn or wire is not RESPONSES:
+                    episode.turns.append(Turn(user=self._said))
+                    self._said = None
+                self._extend(episode.turns[-1], wire, entry)
+            elif type(entry) is Message:
+                if entry.system:
+                    episode.system += entry.text
+                elif episode.turns or episode.prompt:
+                    self._said = entry.text
+                else:
+                    episode.prompt = entry.text
+            elif type(entry) is ToolResult and not (entry.call or entry.call_id in self.copied_calls):
+                self.note("result without a call")
+            if type(entry) is not Opaque:
+                last = type(entry)
+
+    def read(self, wire: Wire, request: Json) -> History:
+        """A whole episode. Raises ForeignFormat if it holds calls in a form that the codec doesn't know."""
+        items = wire.items(request)
+        history = self.history(wire, request)
+        self.add(wire, history)
+        refuse_unread_calls(self.episode, history, items)
+        return history
+
+    def usage(self, wire: Wire, counts: Any, cost: Any = None) -> Usage | None:
+        """A damaged token count costs the turn its usage, and not the log its episode."""
+        if not counts or isinstance(counts, Usage):
+            return counts or None
+        try:
+            hour = 0
+            if wire is ANTHROPIC:
+                usage = usage_of(counts)
+                hour = int((counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+            else:
+                usage = wire.replies({"choices": [{}], wire.usage_key: counts})[0].usage
+            # Logs give a cost of 0 for a model whose price they don't know.
+            usd = float(cost) if cost and 0 < float(cost) < 1e9 else None
+            return billed(usage, usd, min(hour, usage.cache_write_tokens)) if usage and (usd or hour) else usage
         except MALFORMED:
             self.note("usage that is not a count of tokens")
             return None
 
-    def call(self, turn: Turn, name: object, arguments: object, call_id: object) -> None:
-        key = as_text(call_id)
-        step = Step(Call(as_text(name), as_text(arguments), key))
-        turn.steps.append(step)
-        waiting = self._open.get(key)
-        if waiting is not None and waiting[0] is turn:
-            waiting[1].append(step)
-        else:
-            self._open[key] = (turn, [step])
+    def _extend(self, turn: Turn, wire: Wire, entry: ModelTurn) -> None:
+        turn.text += entry.text
+        if entry.calls:
+            turn.steps += map(Step, entry.calls, map(self._result, entry.results))
+        for item in entry.items:
+            if "usage" in item:
+                turn.usage = self.usage(wire, item["usage"], item.get("cost"))
+                turn.served_model = as_text(item.get("model"))
 
-    def result(self, call_id: object, content: str, is_error: bool) -> None:
-        key = as_text(call_id)
-        if key not in self._open:
-            key = "" if key else self._first_open_id()
-        waiting = self._open.pop(key, None)
-        if waiting is None:
-            self.note("result without a call")
-            return
-        waiting[1].pop(0).result = Result(content, is_error)
-        if waiting[1]:
-            self._open[key] = waiting
-
-    def take_settled(self) -> Episode | None:
-        """Every so often, hand over the oldest turns, so that a long log need not stay in memory."""
-        turns = self.episode.turns
-        if len(turns) % PART_TURNS or len(turns) <= PART_TURNS:
+    def _result(self, given: ToolResult | None) -> Result | None:
+        if given is None:
             return None
-        settled = turns[:-PART_TURNS]
-        waiting = [step for turn in settled for step in turn.steps if step.result is None]
-        if waiting and len(turns) < MAX_HELD_TURNS:
-            return None
-        del turns[:-PART_TURNS]
-        kept = set(map(id, turns))
-        self._open = {key: calls for key, calls in self._open.items() if id(calls[0]) in kept}
-        return Episode(self.episode.prompt, self.episode.system, settled)
+        flag = given.holder.get("is_error", given.holder.get("error"))
+        if type(flag) is not bool:
+            flag = given.flagged if type(given.flagged) is bool else self._unflagged
+        text = given.content
+        if type(text) is not str:  # Pictures and objects are kept as JSON, so that unlike results differ.
+            text = given.text if given.only_text else as_text(text)
+        failed = is_failure(text, flag)
+        return UnclearResult(text) if failed is None else Result(text, failed)
 
-    def _first_open_id(self) -> str:
-        """For a result with no id. Calls of earlier turns that were never answered are given up."""
-        while self._open:
-            key = next(iter(self._open))
-            if self._open[key][0] is self.episode.turns[-1]:
-                return key
-            del self._open[key]
-        return ""
+    def _readable(self, wire: Wire, item: Json, lenient: bool) -> Json | None:
+        role = as_text(item.get("role")).strip().lower()
+        if role and role not in ROLES:
+            self.note(f"unknown message role {role[:40]!r}")
+            return None
+        item = {"content": None, **item, "role": role} if role else item
+        try:
+            wire.history({wire.history_key: [item]})
+        except MALFORMED as error:
+            if not lenient:
+                raise
+            self.note(malformed(error))
+            return None
+        return item
+
+
+class Session(Transcript):
+    """An episode that comes an item at a time. It is handed on in parts, so that it need not stay in memory."""
+
+    def __init__(self, path: Path, skips: Skips, name: str = "", wire: Wire | None = None) -> None:
+        super().__init__(self._note_line, flags_errors=name == "claude-code")
+        self.items: list[Json] = []
+        self.tools: list[Json] = []
+        self.line, self.position = 0, "whole file"
+        self._path, self._skips, self._name, self._wire = path, skips, name, wire
+        self._limit, self._begun = _PART_ITEMS, False
+
+    def settled(self) -> Logged | None:
+        """The items so far, if they are many and no call waits for its result. Ask before a turn begins."""
+        if len(self.items) < self._limit:
+            return None
+        wire, history = self._history()
+        waits = any(type(entry) is ModelTurn and not all(entry.results) for entry in history.entries)
+        if waits and self._limit < _MAX_HELD_ITEMS:
+            self._limit *= 2
+            return None
+        return self._part(wire, history, unfinished=True)
+
+    def finish(self) -> Iterator[Logged]:
+        self.line = 0
+        if last := self._part(*self._history(), unfinished=False):
+            yield last
+
+    def _history(self) -> tuple[Wire, History]:
+        wire = self._wire or wire_of(self.items)
+        request = {wire.history_key: self.items}
+        history = self.history(wire, request, lenient=True)
+        self.items = request[wire.history_key]
+        return wire, history
+
+    def _part(self, wire: Wire, history: History, *, unfinished: bool) -> Logged | None:
+        self.add(wire, history)
+        part, items = self.episode, self.items
+        self.episode, self.items, self._limit = Episode(part.prompt, part.system), [], _PART_ITEMS
+        self.tools = self.tools + history.tools
+        if not self._begun:
+            try:
+                refuse_unread_calls(part, history, items, in_text=not self._name)
+            except ForeignFormat as error:
+                self.note(str(error))
+                return None
+            if not part.turns:
+                return None
+        self._begun = True
+        name = self._name or FORMATS[wire]
+        return Logged(part, name, self._path, self.position, self.tools, wire, True, unfinished=unfinished)
+
+    def _note_line(self, reason: str) -> None:
+        self._skips.add(reason, self._path, f"line {self.line}" if self.line else "")

@@ -27,7 +27,7 @@ class _Sums:
         return _Sums(*map(add, astuple(self), astuple(other)))
 
 
-class Ledger:
+class Spending:
     def __init__(self) -> None:
         self._unbilled: defaultdict[str, _Sums] = defaultdict(_Sums)
         self._billed: defaultdict[str, _Sums] = defaultdict(_Sums)
@@ -49,7 +49,7 @@ class Ledger:
         sums.cached += usage.cached_tokens
         sums.written += usage.cache_write_tokens
 
-    def merge(self, other: "Ledger") -> None:
+    def merge(self, other: "Spending") -> None:
         for ours, theirs in ((self._unbilled, other._unbilled), (self._billed, other._billed)):
             for model, sums in theirs.items():
                 ours[model] += sums

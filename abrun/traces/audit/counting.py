@@ -3,13 +3,13 @@
 import orjson
 
 from abrun.core.episode import Turn, canonical_arguments
-from abrun.errors import InvalidCall
+from abrun.errors import InvalidCall, UsageError
 from abrun.kernel import Kernel
 from abrun.tools.calls import Call, Mark, Result, Step
 from abrun.traces.audit.result import Finding, WorstEpisode
-from abrun.traces.audit.setting import Setting, Tool
+from abrun.traces.audit.setting import JudgedTool, Setting
 from abrun.traces.audit.tally import Sums, Tally
-from abrun.traces.readers.logged import Logged
+from abrun.traces.readers.logged import Logged, UnclearResult
 
 _NO_RESULT = Result("", is_error=True)
 # How Claude Code records its own check of a call, and its own answer to a second read of a file.
@@ -23,21 +23,30 @@ _FINDINGS = 8
 _EXCERPT = 200
 
 
-class Replay:
+class EpisodeCount:
     """Adds an episode to a tally, a few turns at a time."""
 
     def __init__(self, logged: Logged, setting: Setting, tally: Tally) -> None:
         self.setting, self._tally = setting, tally
         self._logs_its_checks = logged.format == "claude-code"
         self._kernel = Kernel(setting.toolbox)
-        self._tools: dict[str, tuple[Tool, Sums]] = {}
+        self._tools: dict[str, tuple[JudgedTool, Sums]] = {}
         self._reads: dict[int, tuple[int, int | None]] = {}
+        self._since_write: set[int] = set()
+        """The calls since the last write that was declared as one."""
         self._failed_writes: set[int] = set()
         self._failed_tools: set[str] = set()
         self._open_errors: dict[str, list[int]] = {}
         self._findings: list[tuple[int, str, Step]] = []
         self._user_spoke = False
-        self.turns = self.calls = self.addressable = self.repeats = self.wasted = 0
+        self._last: tuple[Call | None, int] = None, 0
+        self.turns = self.calls = self.addressable = self.undecided = self.repeats = self.wasted = 0
+        self.shared_turns = logged.shared_turns
+        if self.shared_turns:  # The kernel must meet these too, but they are counted elsewhere.
+            self._tally = Tally()
+            self.add(logged.episode.turns[: self.shared_turns])
+            self._tally, self._tools, self._open_errors, self._findings = tally, {}, {}, []
+            self.calls = self.addressable = self.undecided = self.repeats = self.wasted = 0
 
     def add(self, turns: list[Turn]) -> None:
         tally = self._tally
@@ -46,7 +55,7 @@ class Replay:
             if turn.user is not None:
                 self._user_spoke = True
             if turn.usage is not None:
-                tally.ledger.add(turn.served_model, turn.usage)
+                tally.spending.add(turn.served_model, turn.usage)
             if turn.steps:
                 if self._user_spoke:  # Time has passed, and the user may have changed the world.
                     self._kernel.forget()
@@ -56,7 +65,7 @@ class Replay:
                     self._add_step(step)
                 self.calls += len(turn.steps)
                 if turn.usage is not None and self.addressable - before == len(turn.steps):
-                    tally.addressable_ledger.add(turn.served_model, turn.usage)
+                    tally.addressable_spending.add(turn.served_model, turn.usage)
 
     def as_worst(self, logged: Logged) -> WorstEpisode:
         findings = [
@@ -99,7 +108,8 @@ class Replay:
 
         waste = saving = ""
         if outcome.marks or (self._logs_its_checks and result is not None and result.is_error):
-            waste, saving = self._add_verdict(step, outcome, tool, sums)
+            waste, saving = self._add_outcome(step, outcome, tool, sums)
+        repeat = ""
         if tool.role == "read":
             repeat, servable = self._add_read(name, step, sums)
             waste, saving = repeat or waste, saving or ("addressable_repeats" if servable else "")
@@ -109,8 +119,16 @@ class Replay:
             sums["pure_calls"] += 1
             saving = saving or ("" if step.failed else "addressable_pure")
 
+        undecided = self._may_repeat(name, call, tool) and not repeat
+        if undecided:
+            sums["possible_repeats"] += 1
+        if not tool.checked and not _succeeded(step):
+            undecided = undecided or not self._logs_its_checks or _rejected(result)
+
         if result is None:
             sums["unanswered_calls"] += 1
+        elif type(result) is UnclearResult:
+            sums["unclear_results"] += 1
         elif result.is_error:
             sums["errors"] += 1
             self._open_errors.setdefault(name, []).append(self.turns)
@@ -120,29 +138,37 @@ class Replay:
         if saving and not _denied(outcome.marks):
             sums[saving] += 1
             self.addressable += 1
+        elif undecided:
+            sums["undecided_calls"] += 1
+            self.undecided += 1
         if waste:
+            sums["wasted_calls"] += 1
             self.wasted += 1
             if len(self._findings) < _FINDINGS:
                 self._findings.append((self.turns, waste, step))
 
-    def _meet(self, name: str) -> tuple[Tool, Sums]:
+    def _meet(self, name: str) -> tuple[JudgedTool, Sums]:
         tool = self.setting.tool(name)
         self._tools[name] = met = (tool, self._tally.sums_of(name, tool))
         return met
 
-    def _add_verdict(self, step: Step, outcome: Call | Result, tool: Tool, sums: Sums) -> tuple[str, str]:
+    def _add_outcome(self, step: Step, outcome: Call | Result, tool: JudgedTool, sums: Sums) -> tuple[str, str]:
         """Count what the kernel did. Returns what was wrong with the call, and how it was addressable."""
         result = step.result
         kinds = {mark.kind for mark in outcome.marks}
-        sums["denied_calls"] += _denied(outcome.marks)
+        if _denied(outcome.marks):
+            sums["denied_calls"] += 1
+            self._check_rules(step.call)
         if "cache" in kinds and isinstance(outcome, Result):
             sums["cache_hits"] += 1
             if result and not result.content.startswith(_UNCHANGED):
                 sums["stale_cache_hits"] += result.content != outcome.content
         succeeded = result is not None and not result.is_error
         # With no schema, only a call that also failed is known to be invalid: its tool may take free text.
-        invalid = bool(kinds) and (tool.checked or not succeeded) and not self._is_valid(step.call)
-        if not invalid and not (self._logs_its_checks and result and result.content.startswith(_REJECTED)):
+        # Claude Code adds arguments to a call that it has accepted, so there too.
+        judged = tool.checked and not (self._logs_its_checks and self.setting.schemas == "log")
+        invalid = bool(kinds) and (judged or not succeeded) and not self._is_valid(step.call)
+        if not invalid and not (self._logs_its_checks and _rejected(result)):
             return "", ""
         sums["invalid_calls"] += 1
         if "repair" not in kinds:
@@ -150,6 +176,29 @@ class Replay:
         sums["repairable_calls"] += 1
         # Where the tool took the call as it was, a repair wins nothing.
         return "invalid call, repairable", "" if succeeded else "addressable_repairs"
+
+    def _check_rules(self, call: Call) -> None:
+        """With no schema, only a call can show that a rule's argument is misspelt."""
+        entry, arguments = self.setting.toolbox.entry(call.name), call.args
+        for rule in entry.rules if entry else ():
+            if entry and not rule.objection(entry.spec, arguments) and (why := entry.objection(rule, arguments)):
+                raise UsageError(f"For {call.name}, {why}.")
+
+    def _may_repeat(self, name: str, call: Call, tool: JudgedTool) -> bool:
+        """Whether the call repeats one, if every undeclared tool is a read."""
+        if tool.declared and tool.role != "read":
+            if tool.role == "write":
+                self._since_write.clear()
+            return False
+        key = self._identity(name, call)
+        known = key in self._since_write
+        self._since_write.add(key)
+        return known
+
+    def _identity(self, name: str, call: Call) -> int:
+        if self._last[0] is not call:
+            self._last = call, _identity(name, call)
+        return self._last[1]
 
     def _is_valid(self, call: Call) -> bool:
         try:
@@ -160,7 +209,7 @@ class Replay:
 
     def _add_read(self, name: str, step: Step, sums: Sums) -> tuple[str, bool]:
         """Returns the kind of repeat, if it is one, and whether the earlier result would have done."""
-        key, result = _identity(name, step.call), step.result
+        key, result = self._identity(name, step.call), step.result
         # A hash, since a session that never writes would otherwise keep all that it read.
         digest = None if result is None or result.content.startswith(_UNCHANGED) else hash(result.content)
         earlier = self._reads.get(key)
@@ -183,13 +232,14 @@ class Replay:
         self._reads.clear()
         if name not in self._failed_tools and not step.failed:
             return ""
-        key = _identity(name, step.call)
+        key = self._identity(name, step.call)
         repeated = key in self._failed_writes
         if step.failed:
             self._failed_tools.add(name)
             self._failed_writes.add(key)
         sums["repeated_failed_writes"] += repeated
-        return "failed write sent again" if repeated else ""
+        sums["recovered_writes"] += repeated and _succeeded(step)
+        return "write that failed again" if repeated and step.failed else ""
 
     def _recover(self, name: str, sums: Sums) -> None:
         turns = self._open_errors[name]
@@ -203,6 +253,14 @@ class Replay:
         turns[:] = [turn for turn in turns if turn == self.turns]
         if not turns:
             del self._open_errors[name]
+
+
+def _succeeded(step: Step) -> bool:
+    return step.succeeded and type(step.result) is not UnclearResult
+
+
+def _rejected(result: Result | None) -> bool:
+    return result is not None and result.is_error and result.content.startswith(_REJECTED)
 
 
 def _denied(marks: tuple[Mark, ...]) -> bool:

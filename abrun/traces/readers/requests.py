@@ -1,0 +1,68 @@
+"""Logs of requests, in which each request holds the history of those before it."""
+
+from collections.abc import Iterator
+
+from abrun.core.episode import Episode, canonical_arguments
+from abrun.traces.readers.logged import Logged, Skips, is_unique
+from abrun.wires.document import Json
+
+REPEATED = "request whose history another one holds"
+_HELD = 128
+
+
+class Requests:
+    """Keeps the longest request of each conversation, though conversations interleave or span files."""
+
+    def __init__(self, skips: Skips) -> None:
+        self._skips = skips
+        self._held: dict[int, tuple[Logged, list[int]]] = {}
+        """By the key of the whole episode, with the key of each of its beginnings."""
+        self._stored: dict[str, list[Json]] = {}
+
+    def add(self, logged: Logged) -> Iterator[Logged]:
+        """Yields the episodes that no later request is expected to extend."""
+        keys = _keys(logged.episode)
+        if any(is_unique(step.call.id) for step in logged.episode.steps):
+            for longer, theirs in self._held.values():
+                if theirs[len(keys) - 1 : len(keys)] == keys[-1:]:
+                    return self._absorb(longer, logged)
+        for key in keys[:-1]:
+            if key in self._held:
+                self._absorb(logged, self._held.pop(key)[0])
+        if keys[-1] in self._held:
+            yield self._held.pop(keys[-1])[0]
+        self._held[keys[-1]] = logged, keys
+        if len(self._held) > _HELD:
+            yield self._held.pop(next(iter(self._held)))[0]
+
+    def rest(self) -> Iterator[Logged]:
+        return (logged for logged, _ in self._held.values())
+
+    def continued(self, previous: object, items: list[Json], response_id: object) -> list[Json]:
+        """With the items that the provider had stored for the response before."""
+        items = self._stored.pop(str(previous), []) + items
+        if response_id:
+            self._stored[str(response_id)] = items
+        if len(self._stored) > _HELD:
+            del self._stored[next(iter(self._stored))]
+        return items
+
+    def _absorb(self, longer: Logged, shorter: Logged) -> None:
+        self._skips.add(REPEATED, shorter.path, shorter.position)
+        for ours, theirs in zip(longer.episode.turns, shorter.episode.turns, strict=False):
+            if ours.usage is None:
+                ours.usage, ours.served_model = theirs.usage, theirs.served_model
+            for step, same in zip(ours.steps, theirs.steps, strict=False):
+                step.result = step.result or same.result
+
+
+def _keys(episode: Episode) -> list[int]:
+    """Clients rewrite old results and move cache marks, so a provider's call id alone stands for a call."""
+    keys, results = [hash(episode.prompt)], []
+    for turn in episode.turns:
+        calls = [step.call for step in turn.steps]
+        made = [c.id if is_unique(c.id) else (c.name, canonical_arguments(c.arguments)) for c in calls]
+        said = None if calls and is_unique(calls[0].id) else turn.user
+        keys.append(hash((keys[-1], said, *results, *(made or [turn.text.strip()]))))
+        results = [step.result for step in turn.steps if not is_unique(step.call.id)]
+    return keys
