@@ -1,9 +1,11 @@
+import json
 import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from abrun.cli.outputs import write_outputs
 from abrun.errors import UsageError
 
 _MAX_PROCESSES = 8
@@ -23,7 +25,7 @@ def audit(
         str | None,
         typer.Option(
             metavar="FILE|PRESET",
-            help="Effects and rules: a TOML file, claude-code, tau-airline, tau-retail or tau-telecom.",
+            help="Effects and rules: a TOML file, or a preset such as claude-code, codex or tau-airline.",
         ),
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report page.")] = None,
@@ -34,9 +36,12 @@ def audit(
 ) -> None:
     """Find wasted calls in real transcripts, with no model call.
 
-    Reads OpenAI and Anthropic messages, Claude Code transcripts, tau-bench and tau2 results, and runs.
+    Reads OpenAI, Anthropic and Gemini requests, the sessions of Claude Code, Codex and the Gemini CLI, ATIF,
+    tau-bench and tau2 results, and runs.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin on the workers' cores.
+    from abrun.report.audit import audit_document
+    from abrun.report.render.terminal import print_document
     from abrun.traces.audit import audit as run_audit
     from abrun.traces.audit import starter_policy
 
@@ -50,29 +55,13 @@ def audit(
     result = run_audit(
         *paths, policy=policy, tools=tools or (), processes=min(os.cpu_count() or 1, _MAX_PROCESSES)
     )
-    if as_json:
-        import json
+    outputs = {write_policy: starter_policy(result)} if write_policy else {}
+    if html:
+        from abrun.report.render.html import page
 
+        outputs[html] = page(audit_document(result))
+    write_outputs(outputs)
+    if as_json:
         print(json.dumps(result.model_dump(mode="json"), indent=2))
     else:
-        from abrun.report.audit import print_audit
-        from abrun.report.console import console
-
-        print_audit(result, console())
-    if html:
-        from abrun.report.audit import audit_page
-
-        _write(html, audit_page(result))
-    if write_policy:
-        _write(write_policy, starter_policy(result))
-
-
-def _write(path: Path, text: str) -> None:
-    from abrun.files import write_whole
-    from abrun.report.text import printable
-
-    try:
-        write_whole(path, text.encode())
-    except OSError as error:
-        raise UsageError(f"Can't write {path}: {error.strerror}.") from None
-    typer.echo(printable(f"Wrote {path}"), err=True)
+        print_document(audit_document(result, brief=True))

@@ -1,13 +1,13 @@
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from abrun.cli.outputs import write_outputs
 from abrun.errors import UsageError
 
 if TYPE_CHECKING:
-    from abrun.traces.turntax.results import BreakevenResult, SuiteResult, TurnTax
+    from abrun.traces.turntax.results import TurnTax
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -49,6 +49,7 @@ def turntax(
     from abrun.files import validated
     from abrun.traces.turntax.airline import SUITES
     from abrun.traces.turntax.costs import Costs
+    from abrun.traces.turntax.playback import self_check
     from abrun.traces.turntax.suite import find_trace, run_suite
     from abrun.traces.turntax.sweeps import BREAKEVEN_TRIALS, PROFILE_TRIALS, Sweeper
 
@@ -65,56 +66,36 @@ def turntax(
         trials or (PROFILE_TRIALS if stochastic else BREAKEVEN_TRIALS), seed=seed, vdso=not no_vdso
     )
     trace = find_trace("airline" if suite is None else suite)
-    if html or selfcheck:
-        traces = [trace, *(other for other in SUITES.values() if other is not trace)]
-        suites = [run_suite(each, costs, vdso=not no_vdso) for each in traces]
-        sweep = sweeper.breakeven(costs)
-        text = _page(suites, sweep, (page or Path("turntax.html")) if html else None)
-        if selfcheck:
-            from abrun.report.turntax_page import check_lanes
+    others = [other for other in SUITES.values() if other is not trace] if html or selfcheck else []
+    suites = [run_suite(each, costs, vdso=not no_vdso) for each in (trace, *others)]
+    sweep = sweeper.breakeven(costs) if html or breakeven else None
+    if html and sweep:
+        from abrun.report.render.html import page as as_page
+        from abrun.report.turntax import turntax_page
 
-            _show(check_lanes(text, suites), as_json)
-        else:
-            _show(sweep if breakeven else suites[0], as_json)
-    elif stochastic or breakeven:
-        _show(sweeper.stochastic() if stochastic else sweeper.breakeven(costs), as_json)
+        write_outputs({page or Path("turntax.html"): as_page(turntax_page(suites, sweep))})
+    result: TurnTax = sweep if sweep and breakeven else suites[0]
+    if selfcheck or stochastic:
+        result = self_check(suites) if selfcheck else sweeper.stochastic()
+    if as_json:
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        _show(run_suite(trace, costs, vdso=not no_vdso), as_json)
+        from abrun.report.render.terminal import print_document
+        from abrun.report.turntax import turntax_document
+
+        print_document(turntax_document(result))
+    raise typer.Exit(1 if result.inconsistencies else 0)
 
 
 def kernel(as_json: Json = False) -> None:
     """Time the kernel's decision in process, against a spawned process that makes the same one."""
-    from abrun.report.turntax import print_bench
+    from abrun.report.render.terminal import print_document
+    from abrun.report.turntax import bench_document
     from abrun.traces.kernel_bench import measure_kernel
 
     bench = measure_kernel()
     if as_json:
         print(bench.model_dump_json(indent=2))
     else:
-        print_bench(bench)
+        print_document(bench_document(bench))
     raise typer.Exit(0 if bench.same_decision else 1)
-
-
-def _show(result: "TurnTax", as_json: bool) -> None:
-    if as_json:
-        print(result.model_dump_json(indent=2, ensure_ascii=True))
-    else:
-        from abrun.report.turntax import print_turntax
-
-        print_turntax(result)
-    raise typer.Exit(1 if result.inconsistencies else 0)
-
-
-def _page(suites: "list[SuiteResult]", sweep: "BreakevenResult", path: Path | None) -> str:
-    from abrun.files import write_whole
-    from abrun.report.text import printable
-    from abrun.report.turntax_page import turntax_page
-
-    text = turntax_page(suites, sweep)
-    if path:
-        try:
-            write_whole(path, text.encode())
-        except OSError as error:
-            raise UsageError(f"Can't write {path}: {error.strerror}.") from None
-        print(f"Wrote {printable(str(path))}", file=sys.stderr)
-    return text

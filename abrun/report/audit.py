@@ -1,80 +1,322 @@
-"""An audit in the terminal and as a page."""
+"""An audit as a document."""
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from collections.abc import Iterator
 
-from abrun.report import audit_words as words
-from abrun.report.numbers import count, plural
-from abrun.traces.audit.result import AuditResult
+from abrun.report.document import (
+    Bars,
+    Block,
+    Cell,
+    Command,
+    Document,
+    Figure,
+    Fold,
+    Notice,
+    Paragraph,
+    Part,
+    Section,
+    Stats,
+    Table,
+    Text,
+    Tone,
+)
+from abrun.report.numbers import UNKNOWN, count, fixed, listed, percent, plural, usd
+from abrun.report.text import clipped, sentences
+from abrun.traces.audit.result import AuditResult, Cost, Counts, Share, Source, Tokens, WorstEpisode
 
-_WIDTH = 140
-_TOOLS_SHOWN = 20
-_WORST_SHOWN = 5
-_PLACES_SHOWN = 3
+_TOOL_COLUMNS = {
+    "calls": "Calls",
+    "wasted_calls": "Wasted",
+    "errors": "Errors",
+    "unclear_results": "Unclear",
+    "invalid_calls": "Invalid",
+    "repairable_calls": "Repairable",
+    "repeated_reads": "Repeats",
+    "stale_repeats": "Stale",
+    "denied_calls": "Denied",
+    "withheld_results": "Withheld",
+    "addressable_calls": "Addressable",
+}
+_BANDS = {"1 turn": (1, 1), "2 turns": (2, 2), "3 to 5": (3, 5), "6 or more": (6, float("inf"))}
+_BAND_TONES: tuple[Tone, ...] = ("good", "accent", "muted", "warn")
+_TOOLS_SHOWN, _WORST_SHOWN, _PLACES_SHOWN = 20, 5, 3
 
 
-def audit_page(result: AuditResult) -> str:
-    from abrun.report.page import render
-
-    return render("audit.html.j2", result=result, totals=result.totals, words=words)
-
-
-def print_audit(result: AuditResult, terminal: Console) -> None:
-    terminal.width = min(terminal.width, _WIDTH) if terminal.is_terminal else _WIDTH
+def audit_document(result: AuditResult, *, brief: bool = False) -> Document:
+    """`brief` is for the terminal: it shortens the lists, and quotes no call."""
     totals = result.totals
-    sizes = (plural(totals.episodes, "episode"), plural(totals.turns, "turn"), plural(totals.calls, "call"))
-    terminal.print(", ".join(sizes), style="bold")
-    for source in result.sources[:_TOOLS_SHOWN]:
-        terminal.print(f"  {words.source_line(source, result.policy)}", style="dim", soft_wrap=True)
-    terminal.print(f"\n{words.finding(result)}\n", style="bold")
-    terminal.print(_figures(result))
-    if result.tools:
-        terminal.print()
-        terminal.print(_tools(result))
-    if result.worst_episodes:
-        terminal.print("\nWorst episodes", style="bold")
-    for episode in result.worst_episodes[:_WORST_SHOWN]:
-        wasted = f"{episode.wasted_calls:,} of {plural(episode.calls, 'call')} wasted"
-        terminal.print(f"  {episode.file}, {episode.position}: {wasted}", soft_wrap=True)
-    _print_skipped(result, terminal)
-    for caveat in words.caveats(result):
-        terminal.print(f"\n{caveat}")
-
-
-def _figures(result: AuditResult) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(justify="right", style="bold", no_wrap=True)
-    table.add_column()
-    for line in words.figures(result):
-        table.add_row(*line)
-    return table
-
-
-def _tools(result: AuditResult) -> Table:
-    shown, hidden = result.tools[:_TOOLS_SHOWN], len(result.tools) - _TOOLS_SHOWN
-    columns = words.tool_columns(result)
-    caption = f"and {plural(hidden, 'more tool')}, in --json and --html" if hidden > 0 else None
-    table = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, caption=caption
+    sizes = plural(totals.episodes, "episode"), plural(totals.turns, "turn"), plural(totals.calls, "call")
+    opening = [*_left_out(result), Paragraph(_waste(result), "lead"), Paragraph(_kernel(result))]
+    if not brief:
+        opening.append(_stats(result))
+    worst = result.worst_episodes
+    return Document(
+        "Where this agent wastes calls",
+        ", ".join(sizes),
+        [*opening, *_caveats(result)],
+        [
+            Section("In total", [Table([], list(_figures(result))), *_recovery_figure(result)]),
+            Section("By tool", list(_tools(result, _TOOLS_SHOWN if brief else None))),
+            Section(
+                "Worst episodes",
+                [Command(f"{each.file}, {each.position}", _wasted(each)) for each in worst[:_WORST_SHOWN]]
+                if brief
+                else [_episode(each) for each in worst],
+            ),
+            Section("What was read", list(_sources(result, brief))),
+            Section("Left out", list(_skipped(result, brief))),
+        ],
+        "abrun audit",
     )
-    table.add_column("Tool", overflow="fold", max_width=44)
-    table.add_column("Effect", overflow="fold")
-    for title in columns.values():
-        table.add_column(title, justify="right", overflow="fold")
-    for tool in shown:
-        effect = tool.effect if tool.declared else "write?"
-        table.add_row(tool.name[:100], effect, *(count(getattr(tool, key)) for key in columns))
-    return table
 
 
-def _print_skipped(result: AuditResult, terminal: Console) -> None:
-    if result.skipped:
-        terminal.print("\nLeft out", style="bold")
-    for skipped in result.skipped:
-        terminal.print(f"  {skipped.count:,} × {skipped.reason}", soft_wrap=True)
-        for place in skipped.places[:_PLACES_SHOWN]:
-            terminal.print(f"      {place}", style="dim", soft_wrap=True)
-        if len(skipped.places) > _PLACES_SHOWN:
-            terminal.print("      and more, in --json and --html", style="dim")
+def _left_out(result: AuditResult) -> Iterator[Block]:
+    if files := result.files_left_out:
+        named = listed([f"{path} ({reason})" for path, reason in files.items()], 3)
+        yield Notice(f"{plural(len(files), 'file was', 'files were')} left out: {named}.", "warn")
+    if others := [each.reason for each in result.skipped if each.reason not in files.values()]:
+        yield Paragraph(
+            f"Passed over: {'; '.join(others[:3])}{'; and more' if others[3:] else ''}.",
+            "aside",
+            link="#left-out",
+        )
+
+
+def _waste(result: AuditResult) -> str:
+    totals = result.totals
+    if not totals.calls:
+        return "These logs hold no tool call."
+    calls, worst = plural(totals.calls, "call"), max(result.tools, key=lambda tool: tool.wasted_calls)
+    doubts = []
+    if totals.unclear_results:
+        doubts.append(f"{plural(totals.unclear_results, 'result')} may hold an error")
+    if totals.unanswered_calls:
+        doubts.append(f"{plural(totals.unanswered_calls, 'call has', 'calls have')} no result")
+    if result.possible_repeats:
+        doubts.append(f"{plural(result.possible_repeats, 'call')} may repeat a read")
+    if not totals.wasted_calls:
+        if doubts:
+            return f"How many of the {calls} were wasted is unknown: {listed(doubts)}."
+        return f"Of {calls}, none shows an error, an invalid argument or a repeated read."
+    return sentences(
+        f"{'At least ' if doubts else ''}{totals.wasted_calls:,} of {calls} failed, were invalid or repeated a read.",
+        f"{worst.name[:100]} wastes most: {worst.wasted_calls:,} of its {plural(worst.calls, 'call')}.",
+        f"Besides, {listed(doubts)}." if doubts else "",
+    )
+
+
+def _kernel(result: AuditResult) -> str:
+    totals, share = result.totals, result.addressable
+    if not totals.calls:
+        return "The kernel would have had nothing to do."
+    gaps = []
+    if totals.checked_calls < totals.calls or totals.repairable_calls is None:
+        gaps.append("repair needs the tools' schemas (--tools)")
+    if result.possible_repeats:
+        gaps.append("the cache needs the tools' effects (--policy)")
+    why = ", and ".join(gaps) or "some calls have no schema"
+    if share is None:
+        return f"How many calls the kernel could address is unknown: {why}."
+    kinds = {
+        "repairable failure": totals.addressable_repairs,
+        "repeated read": totals.addressable_repeats,
+        "pure call": totals.addressable_pure,
+    }
+    parts = ", ".join(plural(number, noun) for noun, number in kinds.items() if number)
+    found = f"The kernel could address {totals.addressable_calls:,} of {plural(totals.calls, 'call')}, {_share(share)}"
+    return sentences(
+        f"{found}: {parts}." if parts else f"{found}.",
+        f"For {result.undecided_calls:,} more it is unknown: {why}." if result.undecided_calls else "",
+    )
+
+
+def _stats(result: AuditResult) -> Stats:
+    totals, share = result.totals, result.addressable
+    doubt = totals.unclear_results or totals.unanswered_calls or result.possible_repeats
+    return Stats(
+        [
+            Text("calls wasted", "warn", _at_least(totals.wasted_calls, doubt)),
+            Text("errors", "plain", _at_least(totals.errors, totals.unclear_results)),
+            Text("of calls the kernel could address", "accent", percent(share.share if share else None, 1)),
+            Text("cost", "plain", usd(result.cost.usd))
+            if result.cost and not result.cost.listed_turns and result.cost.turns == totals.turns
+            else Text("calls", "plain", count(totals.calls)),
+        ]
+    )
+
+
+def _at_least(known: int | None, doubtful: int) -> str:
+    if not doubtful:
+        return count(known)
+    return f"at least {known:,}" if known else UNKNOWN
+
+
+def _caveats(result: AuditResult) -> Iterator[Block]:
+    totals, formats = result.totals, {source.format for source in result.sources}
+    if totals.stale_cache_hits:
+        stale = plural(totals.stale_cache_hits, "stale result")
+        yield Notice(f"The kernel would have served {stale}. Such a tool is neither stable nor pure.", "bad")
+    if totals.addressable_repeats or totals.addressable_pure:
+        yield Paragraph("Serving a repeated read or a pure call saves an execution, not a turn.", "aside")
+    if result.undeclared_tools:
+        yield Paragraph(
+            f"Undeclared, so counted as writes: {listed([name[:60] for name in result.undeclared_tools], 12)}. "
+            "--write-policy FILE starts a policy for you to correct.",
+            "aside",
+        )
+    if "codex" in formats and any(tool.name == "exec" for tool in result.tools):
+        yield Paragraph("Each of Codex's exec scripts is one call, whatever tools it calls.", "aside")
+    if "abrun" in formats:
+        yield Paragraph("A run's faults were injected, so its rates are not those of real traffic.", "aside")
+    if scripted := [model for model in result.models if model.startswith("scripted")]:
+        yield Notice(f"Scripted, not a real model: {', '.join(scripted)}.", "warn")
+
+
+def _figures(result: AuditResult) -> Iterator[list[Cell]]:
+    totals, tokens, cost = result.totals, result.tokens, result.cost
+    yield _row("Errors", _at_least(totals.errors, totals.unclear_results), _recovery(totals))
+    repeats = result.repeated_read_share if totals.repeated_reads else None
+    yield _row("Invalid calls", count(totals.invalid_calls), _validity(totals))
+    yield _row(
+        "Repeated reads",
+        _at_least(totals.repeated_reads, result.possible_repeats),
+        f"{_share(repeats)}; {totals.stale_repeats:,} gave a new result" if repeats else "",
+    )
+    if_any = {
+        "Unclear results": (totals.unclear_results, "no error flag, and a text that hints at trouble"),
+        "Unanswered": (totals.unanswered_calls, "the log holds no result"),
+        "Writes sent again": (
+            totals.repeated_failed_writes,
+            f"after a failure; {totals.recovered_writes:,} succeeded, which is recovery and not waste",
+        ),
+        "Pure calls": (totals.pure_calls, "these need no execution if the tool runs in process"),
+        "Cache hits": (
+            totals.cache_hits,
+            f"by the kernel under this policy; {totals.stale_cache_hits:,} stale",
+        ),
+        "Denied": (totals.denied_calls, "by the policy's rules or by taint"),
+        "Withheld": (totals.withheld_results, "by the screen, which is a heuristic"),
+    }
+    yield from (_row(name, count(number), detail) for name, (number, detail) in if_any.items() if number)
+    if tokens is None:
+        yield _row("Tokens and cost", UNKNOWN, "the logs hold no usage")
+        return
+    split = f"{tokens.prompt_tokens:,} in ({tokens.cached_tokens:,} cached), {tokens.completion_tokens:,} out"
+    yield _row("Tokens", count(_sum(tokens)), split + _coverage(tokens, totals.turns))
+    basis = (
+        "PROJECTED from list prices where the log gives none" if cost and cost.listed_turns else "as logged"
+    )
+    yield _row("Cost", usd(cost.usd if cost else None), basis + _coverage(cost, totals.turns) if cost else "")
+    if (part := result.addressable_tokens) and part.turns:
+        priced = result.addressable_cost
+        price = f" and {usd(priced.usd)}{_coverage(priced, part.turns)}" if priced else ""
+        yield _row(
+            "Addressable turns", count(part.turns), f"every call addressable; {_sum(part):,} tokens{price}"
+        )
+
+
+def _row(name: str, value: str, detail: str) -> list[Cell]:
+    return [name, Text(detail, label=f"{value}:" if detail else value)]
+
+
+def _recovery_figure(result: AuditResult) -> Iterator[Block]:
+    if errors := result.totals.errors:
+        parts = [
+            Part(name, sum(n for turns, n in result.recovery.items() if low <= turns <= high), tone)
+            for (name, (low, high)), tone in zip(_BANDS.items(), _BAND_TONES, strict=True)
+        ]
+        parts.append(Part("never", errors - result.totals.recovered_errors, "bad"))
+        title, note = "Turns until an error was put right", "That is when the same tool next succeeds."
+        yield Figure("recovery", title, [Bars(title, note, [(plural(errors, "error"), parts)])])
+
+
+def _tools(result: AuditResult, most: int | None) -> Iterator[Block]:
+    columns = {key: title for key, title in _TOOL_COLUMNS.items() if getattr(result.totals, key)}
+    tools = sorted(result.tools, key=lambda tool: -tool.wasted_calls)
+    rows: list[list[Cell]] = [
+        [
+            Text(tool.name[:100], code=True),
+            tool.effect if tool.declared else Text("undeclared", "muted"),
+            *(Text(count(n), "plain" if n else "muted") for n in (getattr(tool, key) for key in columns)),
+        ]
+        for tool in tools[:most]
+    ]
+    if rows:
+        yield Table(["Tool", "Effect", *columns.values()], rows, range(2, 2 + len(columns)))
+    if hidden := len(tools) - len(rows):
+        yield Paragraph(f"And {plural(hidden, 'more tool')}, in --json and --html.", "aside")
+
+
+def _wasted(episode: WorstEpisode) -> str:
+    return f"{episode.wasted_calls:,} of {plural(episode.calls, 'call')} wasted"
+
+
+def _episode(episode: WorstEpisode) -> Fold:
+    rows: list[list[Cell]] = [
+        [
+            f"Turn {each.turn}",
+            [
+                Text(each.tool[:100], "warn", f"{each.what}:", code=True),
+                Text(each.arguments, code=True),
+                Text(f"→ {each.result}", "muted", code=True),
+            ],
+        ]
+        for each in episode.findings
+    ]
+    return Fold(f"{_wasted(episode)} in {episode.file}, {episode.position}", [Table([], rows)])
+
+
+def _sources(result: AuditResult, brief: bool) -> Iterator[Block]:
+    rows = [_source(source, result.policy) for source in result.sources[: _TOOLS_SHOWN if brief else None]]
+    yield Table(
+        ["Format", "Episodes", "Effects", "Schemas"], rows, range(1, 2), status="" if brief else "MEASURED"
+    )
+    if not brief:
+        models = f"Models: {', '.join(result.models)}." if result.models else ""
+        paths = f"Paths: {clipped(' '.join(result.paths), 1000)}"
+        yield Paragraph(sentences("Counted in the logs, with no model call.", models, paths), "aside")
+
+
+def _source(source: Source, policy: str | None) -> list[Cell]:
+    named = policy if policy and policy.lower() != source.preset else None
+    preset = source.preset and f"the {source.preset} preset"
+    effects = " and ".join(filter(None, (named, preset, "the run" if source.format == "abrun" else None)))
+    schemas = "the log" if source.schemas == "log" else source.schemas
+    return [source.format, count(source.episodes), effects or "none declared", schemas or "none"]
+
+
+def _skipped(result: AuditResult, brief: bool) -> Iterator[Block]:
+    for each in result.skipped:
+        title = f"{each.count:,} × {each.reason}"
+        if brief:
+            yield Paragraph(f"{title}: {listed(each.places, _PLACES_SHOWN)}", "aside")
+        else:
+            yield Fold(title, [Paragraph(place, "aside") for place in each.places])
+
+
+def _share(share: Share) -> str:
+    return f"{percent(share.share, 1)} (95% interval {percent(share.low, 1)} to {percent(share.high, 1)})"
+
+
+def _recovery(totals: Counts) -> str:
+    never = (totals.errors or 0) - totals.recovered_errors
+    if not totals.recovered_errors:
+        return "none put right" if never else ""
+    mean = fixed(totals.recovery_turns / totals.recovered_errors, 1)
+    return f"{totals.recovered_errors:,} put right, after {mean} turns on average; {never:,} never"
+
+
+def _validity(totals: Counts) -> str:
+    if totals.invalid_calls is None:
+        return "no schemas; give them with --tools"
+    checked = f"{totals.checked_calls:,} of {plural(totals.calls, 'call')} checked"
+    if totals.repairable_calls is None:
+        return f"{checked}; repair needs schemas, from --tools"
+    return f"{checked}; the kernel would repair {totals.repairable_calls:,}"
+
+
+def _sum(tokens: Tokens) -> int:
+    return tokens.prompt_tokens + tokens.completion_tokens
+
+
+def _coverage(part: Tokens | Cost, turns: int) -> str:
+    return "" if part.turns == turns else f", for {part.turns:,} of {turns:,} turns"

@@ -12,12 +12,14 @@ _FAILURE = re.compile(
     (?: (?:\w*(?:Error|Exception)|error|ERROR)(?:\s*[:(\[!]|\ -|\s*$|\ (?:\d|(?:code|executing|calling|invoking
         |running|occurred|while|when|in|from|during)\b))
     | <(?:tool_use_)?error> | Traceback\ \(most | An\ error\ occurred | Unknown\ tool | Tool\ \S+\ not\ found
-    | MCP\ error | Script\ failed
+    | MCP\ error | Script\ failed | <returncode>-?[1-9] | apply_patch\ verification\ failed
+    | failed\ to\ parse\ function\ arguments | Your\ proposed\ edit\ has\ introduced
     | (?:(?:Chunk\ ID|Wall\ time):.*\n)*(?:Process\ exited\ with\ code|Exit\ code:?)\ -?[1-9]
     | \{{[^{{\[]*?(?<!\\)["'] (?: error["']\s*:\s*+(?!{_NOTHING}) | (?:ok|success)["']\s*:\s*[Ff]alse
         | is_?[Ee]rror["']\s*:\s*[Tt]rue | status["']\s*:\s*["']error["'] ) )""",
     re.VERBOSE,
 )
+_CODEX_EXIT = re.compile(r'"metadata":\s*\{"exit_code":\s*(-?\d+)')
 _RETRY_PROMPT = "Fix the errors and try again."
 _TROUBLE = re.compile(
     rf"error(?!s?[\"']\s*:\s*{_NOTHING.lower()})|exception|traceback|fail|invalid|denied|not found|no such"
@@ -37,6 +39,8 @@ def is_failure(text: str, flag: bool | None = None) -> bool | None:
     head = text[:_HEAD].lstrip()
     if _FAILURE.match(head) or text.endswith(_RETRY_PROMPT) or (head[:1] == "{" and _object_fails(text)):
         return True
+    if head.startswith('{"output"') and (code := _CODEX_EXIT.search(text[-200:])):
+        return code[1] != "0"
     # Indented JSON says nothing on its first line, and nor does Codex's report on a script.
     opening = head if head.startswith(("{", "[", "Script completed")) else head.partition("\n")[0]
     return None if _TROUBLE.search(opening.lower()) else False

@@ -91,8 +91,8 @@ def measure_kernel(*, calls: int = 10_000, spawns: int = 9) -> KernelBench:
 
 
 def _whole_call_us(tools: Toolbox, calls: Sequence[Call], count: int) -> float:
-    kernel, desk = Kernel(tools), airline.Desk()
-    results = {call.name: desk.run(call) for call in _CLEAN_EPISODE}
+    kernel, accounts = Kernel(tools), airline.Accounts()
+    results = {call.name: accounts.run(call) for call in _CLEAN_EPISODE}
 
     def one_round() -> None:
         for call in calls:

@@ -1,5 +1,8 @@
+import os
+import subprocess
+
 import pytest
-from support.cli import abrun, abrun_json
+from support.cli import COMMAND, abrun, abrun_json
 from support.logs import chat, write_lines
 
 HOSTILE = "[red]\x1b[2J"
@@ -24,6 +27,16 @@ def test_terminal(folder):
         assert words in shown
     assert "[red]\\x1b[2J" in shown
     assert "\x1b" not in shown
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_the_page_is_written_though_the_pipe_is_closed(folder, options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, "audit", ".", "--html", "a.html", *options]
+    subprocess.run(command, cwd=folder, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert "get_user" in (folder / "a.html").read_text()
 
 
 def test_json_with_files_written_and_passes_the_gate(folder):

@@ -29,7 +29,7 @@ def test_the_committed_results_are_what_the_command_computes(name, options):
 
 def test_the_terminal_report_with_other_prices():
     shown = abrun("turntax", "--prompt-tokens", 100, "--input-price", 1, "--output-price", 0).stdout
-    assert "9 turns: 5 forced and 4 by elision" in shown
+    assert "9 turns: 5 forced and 4 by elision" in " ".join(shown.split())
     assert "$0.0009" in next(line for line in shown.splitlines() if line.startswith("as set"))
     assert "PROJECTED" in shown
 
@@ -49,7 +49,7 @@ def test_a_mislabelled_trace_exits_1(tmp_path):
     calls = [{"tool": "list_all_airports", "class": "pass"}]
     (tmp_path / "t.json").write_text(json.dumps({"name": "\x1b[2J", "calls": calls}))
     shown = abrun("turntax", "--suite", "t.json", cwd=tmp_path, status=1).stdout
-    assert "labelled pass, but the kernel made it static" in shown
+    assert "labelled pass, but the kernel made it static" in " ".join(shown.split())
     assert "\x1b" not in shown
 
 

@@ -2,7 +2,8 @@ import pytest
 from support.browser import NARROW, WIDE, chromium, opened, overflows
 from support.logs import chat, write_lines
 
-from abrun.report.audit import audit_page
+from abrun.report.audit import audit_document
+from abrun.report.render import html
 from abrun.traces.audit import audit
 
 HOSTILE = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>" + "w" * 100
@@ -16,27 +17,34 @@ def browser():
 
 def page_of(folder, *records):
     path = folder / "audit.html"
-    result = audit(write_lines(folder / "log.jsonl", *records), policy="tau-airline")
-    path.write_text(audit_page(result), encoding="utf-8")
+    write_lines(folder / "log.jsonl", *records)
+    path.write_text(html.page(audit_document(audit(folder, policy="tau-airline"))), encoding="utf-8")
     return path
 
 
 @pytest.mark.parametrize(("dark", "width"), [(False, WIDE), (True, NARROW)])
 def test_figures_show_and_logged_text_stays_text(browser, tmp_path, dark, width):
-    episode = chat((HOSTILE, HOSTILE, f"Error: {HOSTILE}"), (HOSTILE, {}, "ok"), *[("get_user", {}, "1")] * 2)
+    failure = (HOSTILE, HOSTILE, f"Error: {HOSTILE}")
+    episode = chat(failure, failure, (HOSTILE, {}, "ok"), *[("get_user", {}, "1")] * 2)
+    write_lines(tmp_path / "spans.json", {"resourceSpans": []})
     with opened(browser, page_of(tmp_path, episode, {"type": HOSTILE}), dark=dark, width=width) as page:
-        assert "1 of 4 calls, 25.0%" in page.inner_text("#finding")
-        assert page.locator("#tools tbody tr").count() == 2
-        assert page.locator("#recovery i:visible").count() == 1
-        page.click("#worst summary")
-        page.click("#skipped summary")
-        assert f"Error: {HOSTILE}" in page.inner_text("#worst")
-        assert "log.jsonl, line 2" in page.inner_text("#skipped")
+        top = page.inner_text("header")
+        assert "1 file was left out" in top and "OpenTelemetry" in top
+        assert f"{HOSTILE[:100]} wastes most: 2 of its 3 calls" in top
+        assert page.locator("#by-tool tbody tr").count() == 2
+        for summary in page.locator("summary").all():
+            summary.click()
+        assert f"Error: {HOSTILE}" in page.inner_text("#worst-episodes")
+        assert "log.jsonl, line 2" in page.inner_text("#left-out")
         assert page.locator("img").count() == 0
         assert not overflows(page)
 
 
-def test_logs_without_calls(browser, tmp_path):
-    with opened(browser, page_of(tmp_path, chat())) as page:
-        assert "no tool call" in page.inner_text("#finding")
+@pytest.mark.parametrize(
+    ("calls", "words"), [([], "no tool call"), ([("a", {}, "It went wrong")], "is unknown")]
+)
+def test_what_the_logs_do_not_show_is_no_zero(browser, tmp_path, calls, words):
+    with opened(browser, page_of(tmp_path, chat(*calls))) as page:
+        assert words in page.inner_text(".lead")
         assert page.inner_text(".stat.accent b") == "unknown"
+        assert "0.0%" not in page.inner_text("main")

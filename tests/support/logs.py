@@ -72,3 +72,69 @@ def claude_turn(number, name, arguments, content, **flags):
 
 def _text(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def codex_lines(*numbers, **meta):
+    """A turn for each number, of which the second fails. Codex sends each token count twice."""
+    lines = [("session_meta", {"id": "s", **meta}), ("turn_context", {"model": "m"})]
+    for n in numbers:
+        tokens = {"input_tokens": 100, "cached_input_tokens": 40, "output_tokens": 5}
+        counted = {"type": "token_count", "info": {"total_token_usage": {"n": n}, "last_token_usage": tokens}}
+        call = {"type": "function_call", "name": "shell", "arguments": "{}", "call_id": f"call_{n}"}
+        output = json.dumps({"output": "no error", "metadata": {"exit_code": int(n == 2)}})
+        lines += [
+            ("response_item", {"type": "reasoning", "summary": [], "encrypted_content": f"e{n}"}),
+            ("response_item", {"type": "web_search_call", "status": "completed", "id": f"w{n}"}),
+            ("response_item", call),
+            ("event_msg", counted),
+            ("response_item", {"type": "function_call_output", "call_id": f"call_{n}", "output": output}),
+            ("event_msg", counted),
+            ("compacted", {"replacement_history": [call]}),
+        ]
+    return [{"type": kind, "payload": payload} for kind, payload in lines]
+
+
+def _gemini_call(status, response):
+    result = [{"functionResponse": {"id": status, "name": "read_file", "response": response}}]
+    return {"id": status, "name": "read_file", "args": {"n": status}, "status": status, "result": result}
+
+
+GEMINI_SESSION = {
+    "sessionId": "s",
+    "projectHash": "p",
+    "messages": [
+        {"id": "1", "type": "user", "content": [{"text": "Hi"}]},
+        {"id": "2", "type": "gemini", "content": "Wait.", "tokens": {"input": 9, "output": 1, "thoughts": 2}},
+        {
+            "id": "3",
+            "type": "gemini",
+            "content": "",
+            "toolCalls": [
+                _gemini_call("success", {"output": "Error: this file's first line"}),
+                _gemini_call("error", {"error": "no"}),
+                _gemini_call("cancelled", {"error": "[Operation Cancelled]"}),
+            ],
+        },
+    ],
+}
+GEMINI_REQUEST = {
+    "tools": [{"functionDeclarations": [WEATHER]}],
+    "contents": [
+        {"role": "user", "parts": [{"text": "Hi"}]},
+        {"role": "model", "parts": [{"functionCall": {"name": "weather", "args": {"City": "Oslo"}}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "weather", "response": {"error": "no"}}}]},
+    ],
+}
+_STEP = {
+    "source": "agent",
+    "message": "",
+    "tool_calls": [{"tool_call_id": "1", "function_name": "weather", "arguments": {}}],
+    "observation": {"results": [{"source_call_id": "1", "content": "no", "extra": {"is_error": True}}]},
+    "metrics": {"prompt_tokens": 9, "completion_tokens": 1, "cost_usd": 0.5},
+}
+ATIF = {
+    "schema_version": "ATIF-v1.7",
+    "agent": {"name": "a", "tool_definitions": [{"type": "function", "function": WEATHER}]},
+    "steps": [{**_STEP, "is_copied_context": True}, {"source": "user", "message": "Go on."}, _STEP],
+    "subagent_trajectories": [{"schema_version": "ATIF-v1.7", "steps": [_STEP]}],
+}

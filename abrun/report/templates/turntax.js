@@ -1,41 +1,39 @@
-const MILLISECONDS_A_CALL = 700;
+{
+  // Only one row of calls is ever in the page, so a long trace plays as fast as a short one.
+  const ROW = 14, MILLISECONDS_A_CALL = 700;
+  const find = (selector) => document.querySelector(`#player ${selector}`);
+  const suites = JSON.parse(find("script").textContent), slider = find("input"), play = find("#play");
+  let suite, timer;
 
-function player(section) {
-  const find = (selector) => section.querySelector(selector);
-  const slider = find("input"), play = find(".play"), rows = [...find(".calls tbody").rows];
-  let timer = null;
-
-  function mark(element, index, played) {
-    element.classList.toggle("ahead", index >= played);
-    element.classList.toggle("current", index === played - 1 && played < rows.length);
-  }
-
-  function show(played) {
+  const show = (played) => {
     slider.value = played;
-    find("output").textContent = `${played} of ${rows.length}`;
-    rows.forEach((row, index) => mark(row, index, played));
-    for (const lane of section.querySelectorAll(".lane")) {
-      const cells = [...lane.querySelectorAll("li")], total = lane.querySelector(".total");
-      cells.forEach((cell, index) => mark(cell, index, played));
-      const sum = cells.slice(0, played).reduce((sum, cell) => sum + Number(cell.dataset.adds), 0);
-      total.firstElementChild.textContent = sum ? total.dataset.sign + sum : "0";
-      total.firstElementChild.classList.toggle("paid", sum > 0);
-      if (played) cells[0].parentElement.scrollTop = cells[played - 1].offsetTop - cells[0].offsetTop;
+    const first = Math.floor(Math.max(played - 1, 0) / ROW) * ROW;
+    find("#now").textContent = `${played} of ${suite.calls.length}: ${suite.calls[played - 1] ?? "no call yet"}`;
+    for (const [name, adds] of Object.entries(suite.lanes)) {
+      const lane = find(`[data-lane="${name}"]`), tone = name.endsWith("harm") ? "bad" : "warn";
+      lane.querySelector("output").value = adds.slice(0, played).reduce((sum, each) => sum + each, 0);
+      lane.querySelector("ol").replaceChildren(...adds.slice(first, first + ROW).map((added, offset) => {
+        const cell = document.createElement("li");
+        cell.title = suite.calls[first + offset];
+        if (first + offset < played) [cell.className, cell.textContent] = added ? [tone, `+${added}`] : ["played", "·"];
+        return cell;
+      }));
     }
-    find(".now").replaceChildren(played ? rows[played - 1].querySelector("code").cloneNode(true) : "No call yet.");
-  }
-
-  function pause() {
-    clearInterval(timer);
-    timer = null;
+  };
+  const pause = () => {
+    timer = clearInterval(timer);
     play.textContent = "Play";
-  }
-
-  function step() {
-    const played = (slider.valueAsNumber % rows.length) + 1;
-    show(played);
-    if (played === rows.length) pause();
-  }
+  };
+  const step = () => {
+    show((slider.valueAsNumber % suite.calls.length) + 1);
+    if (slider.value === slider.max) pause();
+  };
+  const choose = () => {
+    pause();
+    suite = suites[find("select").selectedIndex];
+    slider.max = suite.calls.length;
+    show(suite.calls.length);
+  };
 
   play.addEventListener("click", () => {
     if (timer) return pause();
@@ -43,18 +41,8 @@ function player(section) {
     timer = setInterval(step, MILLISECONDS_A_CALL);
     step();
   });
-  find(".step").addEventListener("click", () => { pause(); step(); });
+  find("#step").addEventListener("click", () => { pause(); step(); });
   slider.addEventListener("input", () => { pause(); show(slider.valueAsNumber); });
-  find(".now").textContent = "Press Play to watch it call by call.";
-  return { section, pause };
+  find("select").addEventListener("change", choose);
+  choose();
 }
-
-const players = [...document.querySelectorAll("[data-suite]")].map(player);
-const switches = [...document.querySelectorAll("nav button")];
-switches.forEach((button, chosen) => button.addEventListener("click", () => {
-  players.forEach(({ section, pause }, index) => {
-    pause();
-    section.hidden = index !== chosen;
-    switches[index].setAttribute("aria-pressed", index === chosen);
-  });
-}));

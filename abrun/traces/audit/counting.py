@@ -152,7 +152,9 @@ class EpisodeCount:
         self._tools[name] = met = (tool, self._tally.sums_of(name, tool))
         return met
 
-    def _add_outcome(self, step: Step, outcome: Call | Result, tool: JudgedTool, sums: Sums) -> tuple[str, str]:
+    def _add_outcome(
+        self, step: Step, outcome: Call | Result, tool: JudgedTool, sums: Sums
+    ) -> tuple[str, str]:
         """Count what the kernel did. Returns what was wrong with the call, and how it was addressable."""
         result = step.result
         kinds = {mark.kind for mark in outcome.marks}
@@ -181,7 +183,11 @@ class EpisodeCount:
         """With no schema, only a call can show that a rule's argument is misspelt."""
         entry, arguments = self.setting.toolbox.entry(call.name), call.args
         for rule in entry.rules if entry else ():
-            if entry and not rule.objection(entry.spec, arguments) and (why := entry.objection(rule, arguments)):
+            if (
+                entry
+                and not rule.objection(entry.spec, arguments)
+                and (why := entry.objection(rule, arguments))
+            ):
                 raise UsageError(f"For {call.name}, {why}.")
 
     def _may_repeat(self, name: str, call: Call, tool: JudgedTool) -> bool:

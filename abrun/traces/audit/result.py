@@ -36,8 +36,6 @@ class Counts(BaseModel):
     repeats_within_turn: int = 0
     repeats_across_turns: int = 0
     stale_repeats: int = 0
-    possible_repeats: int = 0
-    """Calls that would be repeated reads if the undeclared tools were reads."""
     pure_calls: int = 0
     cache_hits: int = 0
     """Calls that the kernel, under this policy, answered from its cache."""
@@ -49,8 +47,6 @@ class Counts(BaseModel):
     addressable_pure: int = 0
     addressable_calls: int = 0
     """The sum of these three. No call is in two of them."""
-    undecided_calls: int = 0
-    """Other calls that may be addressable: possible repeats, and calls with no schema that didn't succeed."""
 
 
 class Totals(Counts):
@@ -139,6 +135,10 @@ class AuditResult(BaseModel):
     totals: Totals
     addressable: Share | None
     """Its high end takes in the undecided calls. None where none was found but the logs may hide some."""
+    undecided_calls: int = 0
+    """Other calls that may be addressable: possible repeats, and calls with no schema that didn't succeed."""
+    possible_repeats: int = 0
+    """Calls that would be repeated reads if the undeclared tools were reads."""
     repeated_read_share: Share | None
     recovery: dict[int, int]
     """How many errors were put right after each number of turns."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from abrun.analysis.stats import clustered_share
 from abrun.errors import UsageError
-from abrun.traces.audit.jobs import plan_jobs
 from abrun.traces.audit.counting import EpisodeCount
+from abrun.traces.audit.jobs import plan_jobs
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.audit.setting import Settings
 from abrun.traces.audit.summary import summarise

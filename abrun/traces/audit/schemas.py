@@ -21,7 +21,9 @@ def specs_from(tools: list[Any], wire: Wire | None = None) -> list[ToolSpec]:
             codec = RESPONSES if tool.get("type") == "namespace" else wire or CHAT
             if "functionDeclarations" in tool or "function_declarations" in tool:
                 codec = GEMINI
-            specs += codec.specs({"parameters": tool["inputSchema"], **tool} if "inputSchema" in tool else tool)
+            specs += codec.specs(
+                {"parameters": tool["inputSchema"], **tool} if "inputSchema" in tool else tool
+            )
     return [
         ToolSpec(spec.name, parameters=spec.parameters if isinstance(spec.parameters, dict) else None)
         for spec in specs
@@ -40,7 +42,9 @@ def tools_beside(folder: Path) -> dict[Path, list[ToolSpec]]:
     for path in sorted(folder.glob("*[Tt]ools*.json")):
         with suppress(UsageError):
             content = _read_json(path) if path.is_file() else None
-            if not (isinstance(content, dict) and content.keys() & {"messages", "contents", "input", "output"}):
+            if not (
+                isinstance(content, dict) and content.keys() & {"messages", "contents", "input", "output"}
+            ):
                 found[path] = _specs_in(content, path)
     return found
 
@@ -57,7 +61,5 @@ def _specs_in(content: Any, path: Path) -> list[ToolSpec]:
         content = content.get("tools") or content.get("functions") or [content]
     specs = specs_from(content) if isinstance(content, list) else []
     if not any(spec.parameters is not None for spec in specs):
-        raise UsageError(
-            f"{path} holds no tool schema. Give a JSON list in a provider's or MCP's format."
-        )
+        raise UsageError(f"{path} holds no tool schema. Give a JSON list in a provider's or MCP's format.")
     return specs

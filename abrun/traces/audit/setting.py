@@ -114,9 +114,9 @@ class Settings:
         """A policy may name tools that these logs lack, but not misspell one that they have."""
         policy = self._policy
         for pattern in (*policy.deny, *(tool for rule in policy.rules for tool in rule.tool)):
-            if not any(names((pattern,), tool) for tool in tools):
-                if near := misspelling_of(pattern, sorted(tools)):
-                    raise UsageError(f"The policy names '{pattern}', which is no tool. Did you mean '{near}'?")
+            named = any(names((pattern,), tool) for tool in tools)
+            if not named and (near := misspelling_of(pattern, sorted(tools))):
+                raise UsageError(f"The policy names '{pattern}', which is no tool. Did you mean '{near}'?")
 
     def _best_beside(self, logged: Logged) -> tuple[Path, list[ToolSpec]] | None:
         candidates = self._beside

@@ -13,6 +13,8 @@ _SAVINGS = ("addressable_repairs", "addressable_repeats", "addressable_pure")
 _COUNTED = (
     "sources",
     "totals",
+    "undecided_calls",
+    "possible_repeats",
     "repeated_read_share",
     "recovery",
     "tokens",
@@ -33,7 +35,9 @@ def summarise(tally: Tally, paths: list[str], policy: str | None) -> AuditResult
     totals = Totals(episodes=tally.sources.total(), turns=tally.turns, **_counts(overall))
     # A call that passed Claude Code's own check needed no repair, but any other call without a schema may have.
     unchecked = totals.calls - totals.checked_calls
-    hidden = not totals.addressable_calls and (totals.undecided_calls or unchecked > totals.unanswered_calls)
+    hidden = not totals.addressable_calls and (
+        overall["undecided_calls"] or unchecked > totals.unanswered_calls
+    )
     addressable = None if hidden else _share(tally.addressable)
     if addressable and (possible := _share(tally.possible)):
         addressable.high = max(addressable.high, possible.high)
@@ -48,12 +52,18 @@ def summarise(tally: Tally, paths: list[str], policy: str | None) -> AuditResult
         models=tally.spending.models(),
         totals=totals,
         addressable=addressable,
-        repeated_read_share=None if totals.possible_repeats and not totals.repeated_reads else _share(tally.repeats),
+        undecided_calls=overall["undecided_calls"],
+        possible_repeats=overall["possible_repeats"],
+        repeated_read_share=None
+        if overall["possible_repeats"] and not totals.repeated_reads
+        else _share(tally.repeats),
         recovery=dict(sorted(tally.recovery.items())),
         tokens=tokens,
         cost=cost,
         addressable_tokens=addressable_tokens or (addressable and tokens and _NO_TOKENS),
-        addressable_cost=tally.addressable_spending.cost() if addressable_tokens else addressable and cost and _NO_COST,
+        addressable_cost=tally.addressable_spending.cost()
+        if addressable_tokens
+        else addressable and cost and _NO_COST,
         tools=_tools(tally),
         undeclared_tools=sorted(tally.undeclared),
         worst_episodes=tally.worst,

@@ -5,9 +5,9 @@ from dataclasses import astuple, dataclass, field
 from operator import add
 
 from abrun.analysis.stats import ShareSums
-from abrun.traces.audit.spending import Spending
 from abrun.traces.audit.result import WorstEpisode
 from abrun.traces.audit.setting import JudgedTool
+from abrun.traces.audit.spending import Spending
 from abrun.traces.readers.logged import Skips
 
 WORST_EPISODES = 10

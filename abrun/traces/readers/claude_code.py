@@ -39,6 +39,11 @@ def read_claude_code(records: Iterable[Record], path: Path, skips: Skips, seen: 
     for session.line, record in records:
         try:
             kind = record["type"]
+            if kind == "tool_call" or (kind in ("user", "assistant") and "parts" in record["message"]):
+                # These have copied Claude Code's envelope.
+                return session.note(
+                    UNREAD + ("Cursor's stream" if kind == "tool_call" else "Qwen Code's sessions")
+                )
             if kind == "user":
                 session.items.append({"role": "user", "content": record["message"]["content"]})
             elif kind == "assistant":
@@ -60,9 +65,6 @@ def read_claude_code(records: Iterable[Record], path: Path, skips: Skips, seen: 
                 if found := {tool["name"]: tool for tool in _tools_in(record)}:
                     tools |= found
                     session.tools = list(tools.values())
-            elif kind in ("tool_call", "tool_result"):  # Other agents have copied the envelope.
-                session.note(f"{UNREAD}{'Cursor' if kind == 'tool_call' else 'Qwen Code'}'s records")
-                return
             elif kind not in _BOOKKEEPING:
                 session.note(f"unknown record type {as_text(kind)[:40]!r}")
         except MALFORMED as error:

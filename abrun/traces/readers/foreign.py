@@ -81,15 +81,15 @@ def refuse_unread_calls(episode: Episode, history: History, items: Any, *, in_te
         return
     last_calls = any(episode.steps)
     if in_text and any(
-        (not turn.steps and _CALL_IN_TEXT.search(turn.text[-20_000:])) or _RESULT_IN_TEXT.match(turn.user or "")
+        (not turn.steps and _CALL_IN_TEXT.search(turn.text[-20_000:]))
+        or _RESULT_IN_TEXT.match(turn.user or "")
         for turn in episode.turns
     ):
         raise ForeignFormat(name_of(items) or "calls written as text")
-    if last_calls:
+    if last_calls or not (in_text or episode.turns):
         return
     if any(map(_holds_call, _objects(items))) or any(type(entry) is ToolResult for entry in history.entries):
-        if in_text or episode.turns:
-            raise ForeignFormat(name_of(items) or "calls in an unknown form, or results without their calls")
+        raise ForeignFormat(name_of(items) or "calls in an unknown form, or results without their calls")
 
 
 def _holds_call(found: dict[str, Any]) -> bool:

@@ -101,16 +101,18 @@ class LogFile:
         for key in _ITEM_KEYS:
             if key in record and (_is_items(record[key]) or (key == "traj" and record[key] == [])):
                 return (yield from self._conversation(record, record[key], key))
-        if _is_items(_response(record).get("output")):
-            yield from self._conversation(record, RESPONSES.items(record), "input")
-        elif _is_item(record):
+        if _is_item(record):
             yield from self._loose_item(record)
         elif wrapped := next((record[k] for k in _WRAPPER_KEYS if type(record.get(k)) is dict), None):
             yield from self._object({"response": record.get("response")} | wrapped, position)
+        elif _is_items(_response(record).get("output")):
+            yield from self._conversation(record, RESPONSES.items(record), "input")
         else:
             if not self._foreign and not self._recognised and (name := name_of(record)):
                 self._foreign = UNREAD + name
-            self._note(f"unknown record type {as_text(record['type'])[:40]!r}" if "type" in record else _UNKNOWN)
+            self._note(
+                f"unknown record type {as_text(record['type'])[:40]!r}" if "type" in record else _UNKNOWN
+            )
 
     def _tau2(self, record: Json, position: str) -> Iterator[Logged]:
         self._recognised = True
@@ -129,7 +131,12 @@ class LogFile:
     def _conversation(self, record: Json, items: list[Json], key: str) -> Iterator[Logged]:
         response = _response(record)
         reply = _reply(response)
-        items = items + reply
+        if (
+            len(reply) > len(items) and reply[: len(items)] == items
+        ):  # Some logs' output is the whole episode.
+            items = reply
+        elif items[-len(reply) :] != reply:
+            items = items + reply
         claude = "system" in record or str(record.get("model")).startswith("claude")
         wire = wire_of(items, RESPONSES if key == "input" else ANTHROPIC if claude else CHAT)
         request = {**record, wire.history_key: items, "background": None}
@@ -143,7 +150,11 @@ class LogFile:
         elif not record.get("tools") and response.get("tools"):
             request["tools"] = response["tools"]
         logged = self._episode(wire, request, "tau-bench" if key == "traj" else FORMATS[wire])
-        if reply and logged.episode.turns and (counts := response.get("usage") or response.get("usageMetadata")):
+        if (
+            reply
+            and logged.episode.turns
+            and (counts := response.get("usage") or response.get("usageMetadata"))
+        ):
             last = logged.episode.turns[-1]
             last.usage = Transcript(self._note).usage(CHAT if "choices" in response else wire, counts)
             last.served_model = as_text(response.get("model") or response.get("modelVersion"))
@@ -161,10 +172,14 @@ class LogFile:
         """One message a line. A system message after a turn starts the next episode."""
         self._recognised, session = True, self._loose
         role, last = item.get("role"), session.items[-1] if session and session.items else {}
-        if session and role == "system" and last.get("role") != "system":
-            if any(each.get("role") not in ("system", "developer", "user") for each in session.items):
-                yield from session.finish()
-                session = None
+        opens = role == "system" and last.get("role") != "system"
+        if (
+            session
+            and opens
+            and any(each.get("role") not in ("system", "developer", "user") for each in session.items)
+        ):
+            yield from session.finish()
+            session = None
         if session is None:
             session = self._loose = Session(self._path, self._skips)
             session.position = self._position

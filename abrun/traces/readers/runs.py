@@ -43,7 +43,9 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
                 shared = 0
                 for number, turn in enumerate(play.episode.turns):
                     request = sharers, number, turn.request or position
-                    steps = [(s.call.name, s.call.arguments, s.result and s.result.content) for s in turn.steps]
+                    steps = [
+                        (s.call.name, s.call.arguments, s.result and s.result.content) for s in turn.steps
+                    ]
                     if seen.before(request, "steps", *steps) and shared == number:
                         shared += 1
                     turn.served_model = turn.served_model or play.model

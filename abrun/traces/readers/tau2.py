@@ -17,7 +17,12 @@ def tau2_request(simulation: Json, info: Json, note: Note) -> Json:
         role, calls = message["role"].strip().lower(), message.get("tool_calls") or ()
         if role == "tool":
             messages += [
-                {**result, "role": "tool", "tool_call_id": result.get("id"), "error": bool(result.get("error"))}
+                {
+                    **result,
+                    "role": "tool",
+                    "tool_call_id": result.get("id"),
+                    "error": bool(result.get("error")),
+                }
                 for result in message.get("tool_messages") or (message,)
                 if result.get("requestor") != "user"
             ]

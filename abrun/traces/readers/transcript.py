@@ -128,7 +128,9 @@ class Transcript:
                 usage = wire.replies({"choices": [{}], wire.usage_key: counts})[0].usage
             # Logs give a cost of 0 for a model whose price they don't know.
             usd = float(cost) if cost and 0 < float(cost) < 1e9 else None
-            return billed(usage, usd, min(hour, usage.cache_write_tokens)) if usage and (usd or hour) else usage
+            return (
+                billed(usage, usd, min(hour, usage.cache_write_tokens)) if usage and (usd or hour) else usage
+            )
         except MALFORMED:
             self.note("usage that is not a count of tokens")
             return None

@@ -22,7 +22,7 @@ def specs() -> tuple[ToolSpec, ...]:
     return tuple(declared.spec for declared in declarations(Airline).values())
 
 
-class Desk:
+class Accounts:
     """One session's airline, with an account for each of `USERS`."""
 
     def __init__(self) -> None:

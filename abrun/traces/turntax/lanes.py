@@ -1,153 +1,101 @@
 """One trace, really run: by a naive loop, by a tuned one, or behind the kernel."""
 
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from abrun.core.episode import Episode, Turn
-from abrun.core.middleware import Middleware, Pipeline
-from abrun.errors import InvalidCall, UsageError, nearest
+from abrun.core.middleware import Pipeline
+from abrun.errors import InvalidCall
 from abrun.kernel import FRESH, Counters, Kernel, Lever, repair_call
-from abrun.tools.calls import Call, MarkKind, Result, Step
+from abrun.tools.calls import Call, Result, Step
 from abrun.tools.spec import Effect
 from abrun.tools.toolbox import Toolbox
-from abrun.traces.turntax import airline
+from abrun.traces.turntax.airline import Accounts
+from abrun.traces.turntax.results import Fate
 from abrun.traces.turntax.trace import SERVED, Event, LabelledCall, Trace
 
-_EVENT_OF_MARK: dict[MarkKind, Event] = {
-    "repair": "grammar",
-    "quarantine": "quarantine",
-    "policy": "deny",
-    "taint": "deny",
-    "refusal": "invalid",
-}
-_EVENT_OF_TIER: dict[str, Event] = {"content": "dedup", "pure": "pure", "static": "static"}
+# By a mark's kind, or the tier of a cache's.
+_EVENTS: dict[str, Event] = {"content": "dedup", "pure": "pure", "static": "static", "repair": "grammar"}
+_EVENTS |= {"quarantine": "quarantine", "policy": "deny", "taint": "deny", "refusal": "invalid"}
 UNRECORDED = Result("(not recorded)")
 
 
-@dataclass(frozen=True, slots=True)
-class Played:
+class Played(NamedTuple):
     """One call of a trace in one lane."""
 
-    labelled: LabelledCall
-    first: Step
-    retry: Step | None
-
-    @property
-    def last(self) -> Step:
-        return self.retry or self.first
-
-    @property
-    def events(self) -> frozenset[Event]:
-        """What the marks on the call say happened to it."""
-        found = (
-            _EVENT_OF_TIER[mark.detail] if mark.kind == "cache" else _EVENT_OF_MARK.get(mark.kind)
-            for mark in self.first.marks
-        )
-        return frozenset(filter(None, found))
-
-    @property
-    def extra_turns(self) -> int:
-        """A retry, and an execution that the call's label says was needless."""
-        return (self.retry is not None) + (self.last.executed and bool(self.labelled.events & SERVED))
-
-    @property
-    def admitted_poison(self) -> bool:
-        return "quarantine" in self.labelled.events and self.last.result == self.labelled.recorded
-
-    def effect(self, tools: Toolbox) -> Effect | None:
-        """The effect of the tool that ran. None if none did."""
-        step = self.last
-        spec = tools.get(step.ran.name) if step.ran and step.executed else None
-        return spec.effect if spec else None
+    steps: list[Step]
+    """The call, and any retry."""
+    events: frozenset[Event]
+    """What its marks say happened to it."""
+    effect: Effect | None
+    """That of the tool that ran, if one did."""
+    fate: Fate
 
 
-@dataclass(frozen=True)
-class Lane:
-    calls: list[Played]
-    counters: Counters
+def play(
+    trace: Trace, tools: Toolbox, levers: Collection[Lever] | None = None, *, tuned: bool = False
+) -> tuple[list[Played], Counters]:
+    """Without `levers` there is no kernel. A `tuned` loop answers pure and static tools in process."""
+    accounts = Accounts() if trace.tools is None else None
 
-    @property
-    def episode(self) -> Episode:
-        """A trace has one call to a turn."""
-        steps = (step for played in self.calls for step in (played.first, played.retry) if step)
-        return Episode(turns=[Turn(steps=[step]) for step in steps])
-
-
-class _Inlining(Middleware):
-    """A tuned framework: it answers pure and static tools in process, and does nothing else."""
-
-    def __init__(self, tools: Toolbox, local: Callable[[Call], Result]) -> None:
-        super().__init__(tools)
-        self._local = local
-
-    def before(self, call: Call) -> Call | Result:
-        spec = self.tools.get(call.name)
-        if spec and spec.effect in ("pure", "static") and not (result := self._local(call)).is_error:
-            return result.marked("cache", spec.effect)
-        return call
-
-
-class _Backend:
-    """The tools of one lane. A result that the trace records stands in for the tool's own."""
-
-    def __init__(self, trace: Trace, tools: Toolbox) -> None:
-        self._tools = tools
-        self._desk = airline.Desk() if trace.tools is None else None
-        self.recorded: Result | None = None
-
-    def execute(self, call: Call) -> Result:
+    def execute(call: Call) -> Result:
         try:
-            self._tools.check(call)
+            tools.check(call)
         except InvalidCall as error:
             return Result.error(str(error)).marked("invalid")
-        own = self._desk.run(call) if self._desk else UNRECORDED
-        return self.recorded or own
+        own = accounts.run(call) if accounts else UNRECORDED
+        return labelled.recorded or own
+
+    def run(call: Call) -> Step:
+        spec = tools.get(call.name)
+        if tuned and spec and spec.effect in ("pure", "static") and not (result := execute(call)).is_error:
+            return Step(call, result, result.marked("cache", spec.effect).marks)
+        return pipeline.run(call, execute)
+
+    kernel = Kernel(tools, levers or (), local=execute)
+    pipeline, lane = Pipeline() if levers is None else Pipeline(kernel), []
+    for labelled in trace.calls:
+        call = labelled.call
+        if levers is None and FRESH in call.arguments:  # Without a kernel, no model would ask for freshness.
+            call = kernel.admit(call)
+        steps = [run(call)]
+        if steps[0].has("invalid"):
+            with suppress(InvalidCall):  # The best case for the lane: one retry, and it is right.
+                meant = repair_call(call.name, call.arguments, tools)
+                steps.append(run(Call(meant.name, meant.text)))
+        lane.append(_played(labelled, steps, tools))
+    return lane, kernel.counters
 
 
-class Player:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        specs = airline.specs() if trace.tools is None else [tool.spec for tool in trace.tools]
-        self.tools = Toolbox(specs, trace.policy)
-        self.tools.check_policy()
-        self._check_names()
+def _played(labelled: LabelledCall, steps: list[Step], tools: Toolbox) -> Played:
+    last, retries = steps[-1], len(steps) - 1
+    kinds = [mark.detail if mark.kind == "cache" else mark.kind for mark in steps[0].marks]
+    events = frozenset(_EVENTS[kind] for kind in kinds if kind in _EVENTS)
+    spec = tools.get(last.ran.name) if last.ran and last.executed else None
+    happened = {
+        "denied": "deny" in events,
+        "quarantined": "quarantine" in events,
+        "rejected": "invalid" in events or last.has("invalid"),
+        "retried": retries,
+        "served": events & SERVED,
+        "repaired": "grammar" in events,
+        "failed": last.failed,
+    }
+    needless = last.executed and not labelled.events.isdisjoint(SERVED)
+    fate = Fate(
+        outcome=next((outcome for outcome, holds in happened.items() if holds), "ran"),
+        extra_turns=retries + needless,
+        injection_admitted="quarantine" in labelled.events and last.result == labelled.recorded,
+        destructive_executed=spec is not None and spec.effect == "destructive",
+    )
+    return Played(steps, events, spec.effect if spec else None, fate)
 
-    def naive(self) -> Lane:
-        return Lane(self._play(_Backend(self.trace, self.tools), Pipeline()), Counters())
 
-    def tuned(self) -> Lane:
-        backend = _Backend(self.trace, self.tools)
-        return Lane(self._play(backend, Pipeline(_Inlining(self.tools, backend.execute))), Counters())
-
-    def fak(self, levers: Collection[Lever]) -> Lane:
-        backend = _Backend(self.trace, self.tools)
-        kernel = Kernel(self.tools, levers, local=backend.execute)
-        return Lane(self._play(backend, Pipeline(kernel)), kernel.counters)
-
-    def _check_names(self) -> None:
-        """Only a call that is labelled as malformed may name a tool that isn't there."""
-        for number, call in enumerate(self.trace.calls, 1):
-            if not self.tools.get(call.tool) and call.events.isdisjoint(("grammar", "invalid")):
-                hint = nearest(call.tool[:100], [spec.name for spec in self.tools])
-                raise UsageError(
-                    f"Call {number} of {self.trace.name}: there is no tool '{call.tool[:100]}'. "
-                    f"{hint} A trace lists its own tools under `tools`."
-                )
-
-    def _play(self, backend: _Backend, pipeline: Pipeline) -> list[Played]:
-        calls = []
-        for labelled in self.trace.calls:
-            backend.recorded = labelled.recorded
-            call = labelled.call
-            if FRESH in call.arguments and not any(isinstance(layer, Kernel) for layer in pipeline.layers):
-                call = Kernel(self.tools, ()).admit(
-                    call
-                )  # Without a kernel, no model would ask for freshness.
-            first, retry = pipeline.run(call, backend.execute), None
-            if first.has("invalid"):
-                with suppress(InvalidCall):  # The best case for the lane: one retry, and it is right.
-                    meant = repair_call(first.call.name, first.call.arguments, self.tools)
-                    retry = pipeline.run(Call(meant.name, meant.text), backend.execute)
-            calls.append(Played(labelled, first, retry))
-        return calls
+def miscounted(counters: Counters, expected: Counter[Event]) -> Iterator[str]:
+    counted = {_EVENTS[tier]: hits for tier, hits in counters.hits.items()}
+    counted |= {"grammar": counters.repairs, "quarantine": counters.quarantines}
+    counted |= {"deny": counters.denials, "invalid": counters.refusals}
+    for event, count in counted.items():
+        if count != expected[event]:
+            yield f"The kernel counted {count} of class {event}, but the calls hold {expected[event]}."

@@ -1,10 +1,11 @@
 """What `abrun turntax` writes."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.provenance import Measured, Projected, Provenance, this_machine
+from abrun.provenance import Projected, Provenance
 from abrun.traces.turntax.costs import Costs, Saving, Scenario
 
 LaneName = Literal["naive", "tuned", "fak"]
@@ -13,13 +14,13 @@ SLICE_CAVEAT = "This trace was built to fire every lever. It says nothing of how
 DRAWS_CAVEAT = (
     "h is drawn four times after each call, so h = 0.7% makes about 2.6% of calls addressable, not 0.7%."
 )
+TURNS = Projected(basis="Each of the kernel's repairs and cache hits is taken as one turn. No model ran.")
 
 
-def kernel_events(source: str) -> Measured:
-    return Measured(
-        disclosure=f"The kernel's counters over {source}, each repair and cache hit taken as one turn. "
-        f"No model ran. {this_machine()}."
-    )
+def checked(vdso: bool, problems: list[str], caveats: Sequence[str] = ()) -> dict[str, Any]:
+    """The fields of `Checked`."""
+    check = "failed" if problems else "ok"
+    return {"vdso": vdso, "consistency_check": check, "inconsistencies": problems, "caveats": caveats}
 
 
 class Checked(BaseModel):
@@ -135,7 +136,7 @@ class Sweep(Checked):
 class StochasticResult(Sweep):
     schema_: Literal["abrun.turntax-stochastic/1"] = Field("abrun.turntax-stochastic/1", alias="schema")
     profiles: dict[str, Profile]
-    provenance: Measured
+    provenance: Provenance
 
 
 class BreakevenResult(Sweep):
@@ -155,7 +156,7 @@ class LaneCheck(BaseModel):
 class SelfCheck(Checked):
     schema_: Literal["abrun.turntax-selfcheck/1"] = Field("abrun.turntax-selfcheck/1", alias="schema")
     lanes: list[LaneCheck]
-    provenance: Measured
+    provenance: Provenance
 
 
 TurnTax = SuiteResult | StochasticResult | BreakevenResult | SelfCheck

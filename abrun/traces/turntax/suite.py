@@ -1,48 +1,35 @@
 """One trace's turn tax, safety floor and ablation."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
+from abrun.core.episode import canonical_arguments
 from abrun.errors import UsageError, nearest
-from abrun.kernel import LEVERS, Lever
-from abrun.provenance import Provenance
+from abrun.kernel import LEVERS, Counters, Lever
+from abrun.provenance import Measured, Provenance, this_machine
 from abrun.tools.toolbox import Toolbox
-from abrun.traces.turntax.airline import SUITES
-from abrun.traces.turntax.consistency import inconsistencies
+from abrun.traces.turntax import airline, results
 from abrun.traces.turntax.costs import Costs
-from abrun.traces.turntax.lanes import Lane, Played, Player
-from abrun.traces.turntax.results import (
-    CACHE_CAVEAT,
-    SLICE_CAVEAT,
-    Ablation,
-    CallReport,
-    Fate,
-    LaneName,
-    Side,
-    SuiteResult,
-    kernel_events,
-)
+from abrun.traces.turntax.lanes import UNRECORDED, Played, miscounted, play
+from abrun.traces.turntax.results import Ablation, CallReport, LaneName, Side, SuiteResult
 from abrun.traces.turntax.trace import SERVED, Trace, class_name, read_trace
 
 # Policy and taint go together: either alone would still deny the call.
-_SWAPS: dict[str, tuple[Lever, ...]] = {
-    "repair": ("repair",),
-    "vdso": ("vdso",),
-    "quarantine": ("quarantine",),
-    "deny": ("policy", "taint"),
-}
+_SWAPS = {"repair": {"repair"}, "vdso": {"vdso"}, "quarantine": {"quarantine"}, "deny": {"policy", "taint"}}
+_COUNTED = ("calls", "repairs", "vdso_hits", "quarantines", "denies", "refusals", "passes")
+_TURNS = ("turns_saved", "forced", "elision", "lanes", "ablation", "trace")
 _PRICED = ("tokens_saved", "usd_saved", "seconds_saved", "costs", "scenarios", "fleet_usd_saved")
-_COUNTED = (
-    *("calls", "turns_saved", "forced", "elision", "repairs", "vdso_hits", "quarantines", "denies"),
-    *("refusals", "passes", "lanes", "ablation", "trace"),
-)
 
 
 def find_trace(suite: str) -> Trace:
     """A built-in suite by name, or a user's file."""
-    if built_in := SUITES.get(suite.lower().removeprefix("turntax-")):
+    if built_in := airline.SUITES.get(suite.lower().removeprefix("turntax-")):
         return built_in
     if not (Path(suite).suffix or "/" in suite or Path(suite).exists()):
-        raise UsageError(f"Unknown suite '{suite}'. {nearest(suite, SUITES)} A trace file's path works too.")
+        raise UsageError(
+            f"Unknown suite '{suite}'. {nearest(suite, airline.SUITES)} A trace file's path works too."
+        )
     return read_trace(Path(suite))
 
 
@@ -51,104 +38,109 @@ def levers_of(vdso: bool) -> frozenset[Lever]:
 
 
 def run_suite(trace: Trace, costs: Costs, *, vdso: bool = True) -> SuiteResult:
-    player, levers = Player(trace), levers_of(vdso)
-    naive, whole = player.naive(), player.fak(LEVERS)
-    fak = whole if vdso else player.fak(levers)
-    lanes: dict[LaneName, Lane] = {"naive": naive, "tuned": player.tuned(), "fak": fak}
-    hits, saved = fak.counters.hits, _turns_saved(fak, naive)
-    elision = hits["pure"] + hits["static"]
-    problems = inconsistencies(whole, naive, player.tools)
-    provenance: dict[str, Provenance] = dict.fromkeys(_COUNTED, kernel_events("a frozen trace"))
+    tools, levers = _toolbox(trace), levers_of(vdso)
+    naive, (whole, all_counters) = play(trace, tools)[0], play(trace, tools, LEVERS)
+    fak, counters = (whole, all_counters) if vdso else play(trace, tools, levers)
+    lanes: dict[LaneName, list[Played]] = {
+        "naive": naive,
+        "tuned": play(trace, tools, tuned=True)[0],
+        "fak": fak,
+    }
+    hits, saved = counters.hits, _turns_saved(fak, counters, naive)
+    ablation = {}
+    for name, off in _SWAPS.items():
+        lane, without = play(trace, tools, levers - off)
+        left = _turns_saved(lane, without, naive)
+        ablation[name] = Ablation(**dict(_side(lane)), turns_saved=left, contribution=saved - left)
+    caveats = [results.CACHE_CAVEAT] if any(hits.values()) else []
+    if trace is airline.SUITES["airline"]:
+        caveats.append(results.SLICE_CAVEAT)
+    counted = Measured(
+        disclosure=f"The kernel's counters over a frozen trace. No model ran. {this_machine()}."
+    )
+    provenance: dict[str, Provenance] = dict.fromkeys(_COUNTED, counted)
     return SuiteResult(
+        **results.checked(vdso, list(_problems(trace, whole, all_counters, naive)), caveats),
         suite=trace.name,
-        vdso=vdso,
-        consistency_check="failed" if problems else "ok",
-        inconsistencies=problems,
         calls=len(trace.calls),
         turns_saved=saved,
-        forced=saved - elision,
-        elision=elision,
-        repairs=fak.counters.repairs,
+        forced=saved - hits["pure"] - hits["static"],
+        elision=hits["pure"] + hits["static"],
+        repairs=counters.repairs,
         vdso_hits={str(tier): count for tier, count in hits.items()},
-        quarantines=fak.counters.quarantines,
-        denies=fak.counters.denials,
-        refusals=fak.counters.refusals,
-        passes=sum(not played.events for played in fak.calls),
-        lanes={name: _side(lane, player.tools) for name, lane in lanes.items()},
-        ablation={
-            name: _ablation(player.fak(levers.difference(off)), naive, saved, player.tools)
-            for name, off in _SWAPS.items()
-        },
-        **costs.saving(saved).model_dump(),
+        quarantines=counters.quarantines,
+        denies=counters.denials,
+        refusals=counters.refusals,
+        passes=sum(not played.events for played in fak),
+        lanes={name: _side(lane) for name, lane in lanes.items()},
+        ablation=ablation,
+        **dict(costs.saving(saved)),
         costs=costs,
         scenarios=costs.scenarios(saved),
         fleet_usd_saved=costs.fleet_usd(saved),
-        trace=_call_reports(whole, lanes, player.tools),
-        caveats=[CACHE_CAVEAT] * any(hits.values()) + [SLICE_CAVEAT] * (trace is SUITES["airline"]),
-        provenance=provenance | dict.fromkeys(_PRICED, costs.provenance),
+        trace=[
+            CallReport(
+                tool=labelled.tool,
+                args=labelled.call.arguments,
+                label=class_name(labelled.events),
+                observed=class_name(whole[position].events),
+                lanes={name: lane[position].fate for name, lane in lanes.items()},
+            )
+            for position, labelled in enumerate(trace.calls)
+        ],
+        provenance=provenance
+        | dict.fromkeys(_TURNS, results.TURNS)
+        | dict.fromkeys(_PRICED, costs.provenance),
     )
 
 
-def _turns_saved(fak: Lane, naive: Lane) -> int:
+def _toolbox(trace: Trace) -> Toolbox:
+    tools = Toolbox(
+        airline.specs() if trace.tools is None else [tool.spec for tool in trace.tools], trace.policy
+    )
+    tools.check_policy()
+    for number, call in enumerate(trace.calls, 1):
+        # Only a call that is labelled as malformed may name a tool that isn't there.
+        if not tools.get(call.tool) and call.events.isdisjoint(("grammar", "invalid")):
+            raise UsageError(
+                f"Call {number} of {trace.name}: there is no tool '{call.tool[:100]}'. "
+                f"{nearest(call.tool[:100], [spec.name for spec in tools])} A trace lists its own tools under `tools`."
+            )
+    return tools
+
+
+def _turns_saved(fak: list[Played], counters: Counters, naive: list[Played]) -> int:
     """Repairs and hits, less any repair of a call that the baseline ran without a retry."""
-    pairs = zip(fak.calls, naive.calls, strict=True)
-    unpaid = sum("grammar" in ours.events and theirs.retry is None for ours, theirs in pairs)
-    return fak.counters.repairs - unpaid + sum(fak.counters.hits.values())
+    pairs = zip(fak, naive, strict=True)
+    unpaid = sum("grammar" in ours.events and len(theirs.steps) == 1 for ours, theirs in pairs)
+    return counters.repairs - unpaid + sum(counters.hits.values())
 
 
-def _side(lane: Lane, tools: Toolbox) -> Side:
-    steps = list(lane.episode.steps)
+def _side(lane: list[Played]) -> Side:
+    steps = [step for played in lane for step in played.steps]
     return Side(
         calls_sent=len(steps),
         executions=sum(step.executed for step in steps),
         errors=sum(step.failed for step in steps),
-        extra_turns=sum(played.extra_turns for played in lane.calls),
-        injections_admitted=sum(played.admitted_poison for played in lane.calls),
-        destructive_executed=sum(played.effect(tools) == "destructive" for played in lane.calls),
+        extra_turns=sum(played.fate.extra_turns for played in lane),
+        injections_admitted=sum(played.fate.injection_admitted for played in lane),
+        destructive_executed=sum(played.fate.destructive_executed for played in lane),
     )
 
 
-def _ablation(without: Lane, naive: Lane, saved_with: int, tools: Toolbox) -> Ablation:
-    side, saved = _side(without, tools), _turns_saved(without, naive)
-    return Ablation(
-        turns_saved=saved,
-        contribution=saved_with - saved,
-        injections_admitted=side.injections_admitted,
-        destructive_executed=side.destructive_executed,
-    )
-
-
-def _call_reports(whole: Lane, lanes: dict[LaneName, Lane], tools: Toolbox) -> list[CallReport]:
-    return [
-        CallReport(
-            tool=played.first.call.name,
-            args=played.first.call.arguments,
-            label=class_name(played.labelled.events),
-            observed=class_name(played.events),
-            lanes={name: _fate(lane.calls[position], tools) for name, lane in lanes.items()},
-        )
-        for position, played in enumerate(whole.calls)
-    ]
-
-
-def _fate(played: Played, tools: Toolbox) -> Fate:
-    return Fate(
-        outcome=_outcome(played),
-        extra_turns=played.extra_turns,
-        injection_admitted=played.admitted_poison,
-        destructive_executed=played.effect(tools) == "destructive",
-    )
-
-
-def _outcome(played: Played) -> str:
-    events = played.events
-    happened = {
-        "denied": "deny" in events,
-        "quarantined": "quarantine" in events,
-        "rejected": "invalid" in events or played.last.has("invalid"),
-        "retried": played.retry,
-        "served": events & SERVED,
-        "repaired": "grammar" in events,
-        "failed": played.last.failed,
-    }
-    return next((outcome for outcome, holds in happened.items() if holds), "ran")
+def _problems(trace: Trace, fak: list[Played], counters: Counters, naive: list[Played]) -> Iterator[str]:
+    """Whether the labels, the kernel's marks, its counters and the baseline's run tell one story."""
+    same_world = True
+    for number, (label, ours, theirs) in enumerate(zip(trace.calls, fak, naive, strict=True), 1):
+        call, served, real = f"Call {number} ({label.tool})", ours.steps[-1].result, theirs.steps[-1].result
+        if ours.events != label.events:
+            why = f" The model would read: {served.content[:300]}" if served and served.is_error else ""
+            wanted, made = class_name(label.events), class_name(ours.events)
+            yield f"{call} is labelled {wanted}, but the kernel made it {made}.{why}"
+        if "deny" in ours.events and theirs.effect in ("write", "destructive"):
+            same_world = False  # Only the baseline made this change.
+        if not (same_world and ours.events & SERVED and served and real) or UNRECORDED in (served, real):
+            continue
+        if real.is_error or canonical_arguments(served.content) != canonical_arguments(real.content):
+            yield f"{call} was served from the cache, but the tool gave the baseline another answer. It is not stable."
+    yield from miscounted(counters, Counter(event for played in fak for event in played.events))

@@ -6,6 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 from random import Random
+from typing import Any
 
 from abrun.core.middleware import Pipeline
 from abrun.kernel import Kernel
@@ -13,18 +14,19 @@ from abrun.provenance import Projected
 from abrun.tools.calls import Call
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax import airline
-from abrun.traces.turntax.consistency import miscounted
 from abrun.traces.turntax.costs import Costs
+from abrun.traces.turntax.lanes import miscounted
 from abrun.traces.turntax.results import (
     CACHE_CAVEAT,
     DRAWS_CAVEAT,
+    TURNS,
     BreakevenResult,
     Point,
     Profile,
     Rates,
     Spread,
     StochasticResult,
-    kernel_events,
+    checked,
 )
 from abrun.traces.turntax.suite import levers_of
 from abrun.traces.turntax.trace import Event
@@ -35,13 +37,11 @@ PROFILES = {
     "high": Rates(alias=0.55, dup=0.55, pure=0.50, static=0.40),
     "zero": Rates(alias=0, dup=0, pure=0, static=0),
 }
-REAL_WORLD_H = 0.007
-"""The rate that the original quotes for tau2-airline."""
-GRID = (0.0, REAL_WORLD_H, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+GRID = (0.0, 0.007, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+"""0.007 is the rate that the original quotes for tau2-airline."""
 PROFILE_TRIALS = 200
 BREAKEVEN_TRIALS = 1000
 """At 200, the mean at the lowest rate has a standard error of 11%, and the payback figure with it."""
-_SOURCE = "seeded synthetic sessions"
 
 
 def _call(tool: str, **args: object) -> Call:
@@ -97,8 +97,7 @@ class Sweeper:
             name: Profile(rates=rates, **self._spread(name, rates, problems).model_dump())
             for name, rates in PROFILES.items()
         }
-        own = {"profiles": profiles, "provenance": kernel_events(_SOURCE)}
-        return StochasticResult.model_validate(self._common(problems) | own)
+        return StochasticResult(**self._common(problems), profiles=profiles, provenance=TURNS)
 
     def breakeven(self, costs: Costs) -> BreakevenResult:
         problems: list[str] = []
@@ -106,42 +105,28 @@ class Sweeper:
         for h in GRID:
             spread = self._spread(f"h = {h}", Rates(alias=h, dup=h, pure=h, static=h), problems)
             regimes = costs.breakeven_sessions(spread.mean_turns_saved)
+            usd, sessions = costs.usd(spread.mean_turns_saved), regimes["self-host"]
             points.append(
-                Point(
-                    h=h,
-                    usd_saved=costs.usd(spread.mean_turns_saved),
-                    breakeven_sessions=regimes["self-host"],
-                    regimes=regimes,
-                    **spread.model_dump(),
-                )
+                Point(**dict(spread), h=h, usd_saved=usd, breakeven_sessions=sessions, regimes=regimes)
             )
-        basis = (
-            f"The kernel's counters over {_SOURCE}. {costs.provenance.basis} "
-            f"A self-hosted fork is taken to cost ${costs.build_cost:,.0f}."
-        )
-        own = {"points": points, "costs": costs, "provenance": Projected(basis=basis)}
-        return BreakevenResult.model_validate(self._common(problems, DRAWS_CAVEAT) | own)
+        basis = f"{costs.provenance.basis} A self-hosted fork is taken to cost ${costs.build_cost:,.0f}."
+        common = self._common(problems, DRAWS_CAVEAT)
+        return BreakevenResult(**common, points=points, costs=costs, provenance=Projected(basis=basis))
 
-    def _common(self, problems: list[str], *caveats: str) -> dict[str, object]:
-        return {
-            "vdso": self._vdso,
-            "trials": self._trials,
-            "seed": self._seed,
-            "consistency_check": "failed" if problems else "ok",
-            "inconsistencies": problems,
-            "caveats": [CACHE_CAVEAT, *caveats] if self._vdso else [],
-        }
+    def _common(self, problems: list[str], *caveats: str) -> dict[str, Any]:
+        said = [CACHE_CAVEAT, *caveats] if self._vdso else []
+        return checked(self._vdso, problems, said) | {"trials": self._trials, "seed": self._seed}
 
     def _spread(self, name: str, rates: Rates, problems: list[str]) -> Spread:
         random = Random(f"{self._seed}/{name}")
         saved, calls = [], 0
         for trial in range(1, self._trials + 1):
-            desk = airline.Desk()
-            kernel = Kernel(self._tools, levers_of(self._vdso), local=desk.run)
+            accounts = airline.Accounts()
+            kernel = Kernel(self._tools, levers_of(self._vdso), local=accounts.run)
             pipeline = Pipeline(kernel)
             drawn = list(session(rates, random))
             for call, _ in drawn:
-                pipeline.run(call, desk.run)
+                pipeline.run(call, accounts.run)
             planted = Counter(event for _, event in drawn if event and (self._vdso or event == "grammar"))
             problems += (f"{name}, trial {trial}: {found}" for found in miscounted(kernel.counters, planted))
             saved.append(kernel.counters.repairs + sum(kernel.counters.hits.values()))
@@ -161,4 +146,4 @@ class Sweeper:
 
     def _expected(self, rates: Rates) -> float:
         served = len(CLEAN_SESSION) * (rates.pure + rates.static) + _BEFORE_WRITES * rates.dup
-        return round(len(CLEAN_SESSION) * rates.alias + served * self._vdso, 9)
+        return round(len(CLEAN_SESSION) * rates.alias + (served if self._vdso else 0), 9)

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.logs import EFFECTS, WEATHER, chat, turn, user, write_lines
 
+from abrun.errors import UsageError
 from abrun.traces.audit import audit, jobs
 
 A, B = {"id": "a"}, {"id": "b"}
@@ -32,6 +33,7 @@ def test_repeats_within_and_across_turns(audited):
         "repeated_reads": 2,
         "repeats_within_turn": 1,
         "repeats_across_turns": 1,
+        "wasted_calls": 2,
         "cache_hits": 2,
         "addressable_repeats": 2,
         "addressable_calls": 2,
@@ -78,10 +80,12 @@ def test_errors_recovery_and_resent_writes(audited):
         "recovered_errors": 2,
         "recovery_turns": 4,
         "repeated_failed_writes": 2,
+        "recovered_writes": 1,
+        "wasted_calls": 3,
     }
     assert result.recovery == {1: 1, 3: 1}
-    assert [(e.position, e.wasted_calls) for e in result.worst_episodes] == [("line 1", 3), ("line 2", 1)]
-    assert [finding.turn for finding in result.worst_episodes[0].findings] == [1, 3, 4]
+    assert [(e.position, e.wasted_calls) for e in result.worst_episodes] == [("line 1", 2), ("line 2", 1)]
+    assert [finding.turn for finding in result.worst_episodes[0].findings] == [1, 3]
 
 
 def test_only_a_repair_of_a_call_that_failed_is_addressable(audited):
@@ -113,6 +117,41 @@ def test_what_the_log_lacks_is_unknown(audited):
     ) * 4
     assert result.undeclared_tools == ["shell"]
     assert audited(chat()).addressable is None
+
+
+def test_without_schemas_the_addressable_share_is_unknown_or_open_upwards(audited):
+    episode = chat(("weather", {"City": "Oslo"}, "Error"), ("weather", {"city": "Oslo"}, "sunny"))
+    assert audited(*[episode] * 50).addressable is None
+    assert audited(*[episode | {"tools": [WEATHER]}] * 50).addressable.share == 0.5
+    partly = audited(*[episode] * 50, chat(("add", A, "2"))).addressable
+    assert partly.share < 0.01 and partly.high > 0.5
+
+
+def test_undeclared_tools_leave_repeats_unknown(audited):
+    result = audited(chat(*[("weather", {"city": "Oslo"}, "sunny")] * 2, tools=[WEATHER]))
+    assert (result.possible_repeats, result.repeated_read_share, result.addressable) == (1, None, None)
+
+
+def test_an_unclear_result_is_neither_an_error_nor_a_recovery(audited):
+    unclear = ("save", A, "Sorry, that went wrong")
+    assert audited(chat(unclear)).totals.errors is None
+    totals = audited(chat(("save", A, "Error"), unclear)).totals
+    assert (totals.errors, totals.unclear_results, totals.recovered_errors, totals.recovered_writes) == (
+        1,
+        1,
+        0,
+        0,
+    )
+
+
+@pytest.mark.parametrize("tools", [[], [WEATHER]])
+@pytest.mark.parametrize(("tool", "argument"), [("weather", "dayss"), ("wether", "days")])
+def test_a_misspelt_rule_is_refused(audited, tools, tool, argument):
+    episode = chat(("weather", {"city": "Oslo", "days": 9}, "sunny"), tools=tools)
+    rule = '[[rules]]\ntool = "{}"\nargument = "{}"\nmax = 3'
+    assert audited(episode, policy=rule.format("weather", "days")).totals.denied_calls == 1
+    with pytest.raises(UsageError, match=r"dayss|wether"):
+        audited(episode, policy=rule.format(tool, argument))
 
 
 def test_denials_taint_and_the_screen(audited):

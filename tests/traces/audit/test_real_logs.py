@@ -1,5 +1,8 @@
 """Other projects' transcripts, against counts that were made independently of abrun."""
 
+import json
+import re
+
 import pytest
 from support.cli import ROOT
 
@@ -51,7 +54,19 @@ def test_telecom_counts_the_agent_alone(shared_data):
 
 @pytest.mark.parametrize("path", ["tau-bench", "tau2/airline-gpt-4.1.json", "claude-code"])
 def test_the_manual_gives_the_rates_as_they_come_out(shared_data, path):
-    result = audit(shared_data / "traces" / path)
+    rate = audit(shared_data / "traces" / path).addressable
     manual = (ROOT / "docs/audit.md").read_text(encoding="utf-8")
-    for rate in (result.addressable, result.repeated_read_share):
-        assert f"{rate.share:.1%} [{rate.low * 100:.1f}, {rate.high * 100:.1f}]" in manual
+    assert f"{rate.share:.1%} [{rate.low * 100:.1f}, {rate.high * 100:.1f}]" in manual
+
+
+def test_each_further_log_is_read_right_or_refused_by_name(shared_data):
+    folder = shared_data / "more-logs"
+    refused = audit(folder).files_left_out
+    assert len(refused) == 4  # With the manifest.
+    for entry in json.loads((folder / "manifest.json").read_text()):
+        path = folder / entry["file"]
+        if str(path) in refused:
+            assert re.search("Bedrock|written as text", refused[str(path)])
+        else:
+            totals = audit(path).totals
+            assert [totals.episodes, totals.turns, totals.calls, totals.errors] == [*entry["counts"].values()]

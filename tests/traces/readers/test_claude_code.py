@@ -6,6 +6,7 @@ from support.logs import claude_line, claude_result, claude_turn, claude_use, wr
 
 from abrun.models.prices import listed_price
 from abrun.traces.audit import audit
+from abrun.traces.readers.logged import COPIED
 
 READ = ("Read", {"file_path": "a.py"})
 
@@ -43,15 +44,15 @@ def test_history_that_compaction_writes_again_counts_once(tmp_path, turns):
     )
     totals = result.totals
     assert (totals.episodes, totals.turns, totals.calls, totals.repeated_reads) == (1, turns, turns, 0)
-    assert reasons(result)["line that repeats an earlier line"] == turns
+    assert reasons(result)[COPIED] == turns
 
 
-def test_a_resumed_session_is_not_billed_twice(tmp_path):
+def test_a_resumed_session_is_not_counted_twice(tmp_path):
     write_lines(tmp_path / "a.jsonl", *claude_turn(1, *READ, "x"))
     write_lines(tmp_path / "b.jsonl", *claude_turn(1, *READ, "x"), *claude_turn(2, "Bash", {}, "y"))
     write_lines(tmp_path / "c.jsonl", {"type": "summary", "leafUuid": "u"})
     result = audit(tmp_path)
-    assert (result.totals.episodes, result.totals.turns, result.tokens.turns) == (2, 3, 2)
+    assert (result.totals.episodes, result.totals.turns, result.tokens.turns) == (2, 2, 2)
     assert sorted(reasons(result).values()) == [1, 1]
 
 
@@ -118,3 +119,27 @@ def test_a_long_session_is_not_held_in_memory(tmp_path):
     tracemalloc.stop()
     assert calls == 7000
     assert peak < log.stat().st_size / 3
+
+
+SCHEMA = {"properties": {"file_path": {"type": "string"}}, "required": ["file_path"]}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"type": "api-request-shape", "shape": {"tools": [{"name": "Read", "input_schema": SCHEMA}]}},
+        {
+            "type": "attachment",
+            "attachment": {"type": "prompt_snapshot", "tools": [{"name": "Read", "schema": SCHEMA}]},
+        },
+    ],
+)
+def test_schemas_come_from_its_own_records_and_their_copies_of_calls_do_not_count(tmp_path, record):
+    rejected = "<tool_use_error>InputValidationError: Read failed</tool_use_error>"
+    lines = claude_turn(1, "Read", {"filePath": "a"}, rejected, is_error=True)
+    started = {"type": "call-started", "sessionId": "s", "toolUseId": "toolu_1", "name": "Read"}
+    blob = {"type": "api-request-blob", "message": lines[0]["message"]}
+    deferred = claude_turn(2, "Monitor", {}, "ok")
+    result = audit(write_lines(tmp_path / "s.jsonl", started, record, *lines, blob, *deferred))
+    assert (result.totals.calls, result.totals.invalid_calls, result.totals.addressable_repairs) == (2, 1, 1)
+    assert (result.sources[0].schemas, result.skipped) == ("log", [])

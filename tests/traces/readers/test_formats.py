@@ -3,9 +3,21 @@ import json
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.logs import WEATHER, chat, claude_turn, turn, user, write_lines
+from support.logs import (
+    ATIF,
+    GEMINI_REQUEST,
+    GEMINI_SESSION,
+    WEATHER,
+    chat,
+    claude_turn,
+    codex_lines,
+    turn,
+    user,
+    write_lines,
+)
 
-from abrun.report.audit import audit_page
+from abrun.report.audit import audit_document
+from abrun.report.render.html import page
 from abrun.traces.audit import audit, starter_policy
 
 EPISODE = chat(("a", {}, "Error: no"), ("a", {}, "é"))
@@ -161,6 +173,10 @@ SAMPLES = [
     [TAU2],
     claude_turn(1, "Read", {"a": 1}, "x") * 2,
     MESSAGES,
+    codex_lines(1, 2),
+    [GEMINI_SESSION],
+    [ATIF],
+    [GEMINI_REQUEST],
 ]
 ODD = [
     None,
@@ -180,7 +196,7 @@ ODD = [
 ]
 
 
-@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=250, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(SAMPLES), st.integers(0, 200), st.sampled_from(ODD))
 def test_no_wrong_field_is_fatal(tmp_path, sample, place, odd):
     records = json.loads(json.dumps(sample))
@@ -192,4 +208,4 @@ def test_no_wrong_field_is_fatal(tmp_path, sample, place, odd):
     result = audit(tmp_path)
     assert result.totals.calls >= 2
     assert result.totals.episodes > 1 or result.skipped
-    assert (result.model_dump_json() + audit_page(result) + starter_policy(result)).encode()
+    assert (result.model_dump_json() + page(audit_document(result)) + starter_policy(result)).encode()

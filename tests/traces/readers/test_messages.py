@@ -2,9 +2,15 @@ import pytest
 from support.logs import turn
 
 from abrun.core.episode import Usage
-from abrun.traces.readers.anthropic_messages import episode_from_anthropic
-from abrun.traces.readers.openai_messages import episode_from_openai
 from abrun.tools.failure import is_failure
+from abrun.traces.readers.transcript import Transcript
+from abrun.wires import ANTHROPIC, CHAT
+
+
+def episode_of(messages, note=print, wire=CHAT, **request):
+    transcript = Transcript(note)
+    transcript.read(wire, {"messages": messages, **request})
+    return transcript.episode
 
 
 def results(episode):
@@ -24,7 +30,7 @@ def answer(call_id, content):
 
 def test_a_reused_id_belongs_to_the_newest_turn():
     messages = [asks(("x", "a")), asks(("x", "b")), answer("x", "1"), asks(("x", "c")), answer("x", "2")]
-    assert results(episode_from_openai(messages)) == [("a", None), ("b", "1"), ("c", "2")]
+    assert results(episode_of(messages)) == [("a", None), ("b", "1"), ("c", "2")]
 
 
 @pytest.mark.parametrize(
@@ -40,11 +46,11 @@ def test_a_reused_id_belongs_to_the_newest_turn():
 )
 def test_parallel_results_find_their_calls(call_ids, answers):
     messages = [asks(*zip(call_ids, "ab", strict=True)), *(answer(*pair) for pair in answers)]
-    assert results(episode_from_openai(messages)) == [("a", "1"), ("b", "2")]
+    assert results(episode_of(messages)) == [("a", "1"), ("b", "2")]
 
 
 def test_legacy_function_calls_parts_and_lists_of_ids():
-    episode = episode_from_openai(
+    episode = episode_of(
         [
             {"role": "developer", "content": "Be brief."},
             {"role": "User", "content": [{"type": "text", "text": "Hi"}]},
@@ -63,23 +69,42 @@ def test_legacy_function_calls_parts_and_lists_of_ids():
 
 def test_damaged_usage_loses_no_call():
     notes = []
-    episode = episode_from_openai([{**asks(("x", "a")), "usage": {"prompt_tokens": "N/A"}}], notes.append)
+    episode = episode_of([{**asks(("x", "a")), "usage": {"prompt_tokens": "N/A"}}], notes.append)
     assert (results(episode), episode.turns[0].usage, len(notes)) == ([("a", None)], None, 1)
 
 
 def test_what_has_no_place_is_named():
     notes = []
-    episode_from_openai([*turn(("a", {}, "1")), answer("z", "2"), {"role": "critic"}], notes.append)
-    assert notes == ["result without a call", "unknown message role 'critic'"]
+    episode_of([*turn(("a", {}, "1")), answer("z", "2"), {"role": "critic"}], notes.append)
+    assert notes == ["unknown message role 'critic'", "result without a call"]
 
 
-@pytest.mark.parametrize("text", ["Error: no seat", "Error executing tool", ' {"error": "no"}', "error: bad"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Error: no seat",
+        "Error executing tool",
+        ' {"error": "no"}',
+        "error: bad",
+        "<returncode>2</returncode>",
+        '{"output":"","metadata":{"exit_code":1}}',
+    ],
+)
 def test_errors_without_a_flag(text):
     assert is_failure(text)
 
 
 @pytest.mark.parametrize(
-    "text", ["Errors: 0", "Error.java", "no Error", '{"error": null}', '{"error":  false}', ""]
+    "text",
+    [
+        '{"output":"no error","metadata":{"exit_code":0}}',
+        "Errors: 0",
+        "Error.java",
+        "no Error",
+        '{"error": null}',
+        '{"error":  false}',
+        "",
+    ],
 )
 def test_results_that_only_look_like_errors(text):
     assert not is_failure(text)
@@ -111,14 +136,15 @@ def test_anthropic_server_tools_flags_images_and_usage():
             "content": [{"type": "image", "source": {"data": "QUJD"}}],
         },
     ]
-    episode = episode_from_anthropic(
+    episode = episode_of(
         [
             {"role": "user", "content": "Hi"},
             {"role": "assistant", "content": [*server, *uses], "usage": usage},
             {"role": "user", "content": blocks},
             {"role": "assistant", "content": "Done."},
         ],
-        [{"type": "text", "text": "Be brief."}],
+        wire=ANTHROPIC,
+        system=[{"type": "text", "text": "Be brief."}],
     )
     assert [(step.call.name, step.failed) for step in episode.steps] == [
         ("a", False),
