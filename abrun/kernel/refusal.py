@@ -12,6 +12,7 @@ from abrun.schema.spelling import likely
 from abrun.tools.calls import Call
 from abrun.tools.toolbox import Toolbox
 
+_NESTED = (dict, list)
 _MAX_HINTS = 3
 _MAX_STRAY_KEYS = 20
 _TEMPLATE = re.compile(rf"{TEMPLATE_TAG}|<(?:\w{{1,20}}:)?(?:parameter|invoke|function)(?:=| name=)")
@@ -71,17 +72,17 @@ def _listed(shapes: list[Shape]) -> dict[str, Schema]:
 
 def _objects(value: object, schemas: list[Schema]) -> Iterator[tuple[dict[str, Any], list[Shape]]]:
     """Each object in `value`, with the shapes that it may take."""
-    if not isinstance(value, dict | list):
+    if not isinstance(value, _NESTED):
         return
     shapes = [shape for schema in dict.fromkeys(schemas) for shape in schema.shapes]
     if isinstance(value, list):
         for index, item in enumerate(value):
-            if isinstance(item, dict | list):
+            if isinstance(item, _NESTED):
                 yield from _objects(item, [shape.item(index) for shape in shapes])
         return
     yield value, [shape for shape in shapes if shape.takes("object")]
     for key, item in value.items():
-        if isinstance(item, dict | list):
+        if isinstance(item, _NESTED):
             yield from _objects(item, [shape.value(key) for shape in shapes])
 
 

@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import orjson
 
 from abrun.errors import InvalidCall
 from abrun.kernel.fitting import Fitter
@@ -38,7 +41,7 @@ class Mended(NamedTuple):
 
 def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
     """The call, valid. Raises InvalidCall, which tells the model what to fix, if it has no single repair."""
-    toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools)
+    toolbox = tools if isinstance(tools, Toolbox) else _toolbox(list(tools))
     call = Call(name, arguments)
     entry = toolbox.entry(name)
     valid = entry.valid(arguments) if entry else None
@@ -48,6 +51,19 @@ def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
     if valid is None:
         raise InvalidCall(refusal(toolbox, call))
     return Repaired(name, rounded(valid), (), arguments)
+
+
+def _toolbox(tools: list[Any]) -> Toolbox:
+    """A loop passes the same tools with every call, so those in a provider's format stay compiled."""
+    try:
+        return _compiled(orjson.dumps(tools, option=orjson.OPT_PASSTHROUGH_DATACLASS))
+    except TypeError:
+        return Toolbox(tools)
+
+
+@lru_cache(maxsize=128)
+def _compiled(tools: bytes) -> Toolbox:
+    return Toolbox(orjson.loads(tools))
 
 
 def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | None:

@@ -67,7 +67,7 @@ def write(value: Any, *, sort_keys: bool = False) -> str:
 def rounded(value: Any) -> Any:
     """With floats for Decimals, as a tool expects its arguments."""
     if isinstance(value, dict):
-        return {key: rounded(item) for key, item in value.items()}
+        return {key: item if type(item) in _EXACT else rounded(item) for key, item in value.items()}
     if isinstance(value, list):
         return [rounded(item) for item in value]
     return float(value) if isinstance(value, Decimal) else value
