@@ -46,6 +46,8 @@ def misspelling_of(name: str, known: Collection[str]) -> str | None:
 def one_slip_apart(one: str, other: str) -> bool:
     """A letter added, dropped, changed or swapped. Any wider, and `delete_user` would be near `select_user`."""
     one, other = folded(one), folded(other)
+    if one[:1] != other[:1]:  # As in get_user and set_user.
+        return False
     start = next((n for n, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1]), len(one))
     one, other = one[start:], other[start:]
     swapped = one[1::-1] + one[2:]

@@ -10,10 +10,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from abrun.files import read_toml, validated
+from abrun.schema.arguments import folded
 from abrun.schema.spelling import one_slip_apart
 from abrun.tools.rules import Names, Rule, listed
 from abrun.tools.spec import Effect, ToolSpec
 
+_MIN_STEM = 5
 _NAMESPACE = re.compile(r"^.*(?:__|[.:/])")
 
 
@@ -23,6 +25,17 @@ def names(patterns: tuple[str, ...], tool: str) -> bool:
         return False
     tool = tool.casefold()
     return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in map(str.casefold, patterns))
+
+
+def _just_misses(pattern: str, tool: str) -> bool:
+    """By a namespace on either side, or by one slip in a name or in the start of a glob."""
+    bare = _NAMESPACE.sub("", tool)
+    if names((pattern,), bare) or _NAMESPACE.sub("", pattern) == tool:
+        return True
+    stem = folded(pattern.removesuffix("*"))
+    if pattern.endswith("*") and len(stem) >= _MIN_STEM:
+        return any(one_slip_apart(stem, folded(tool)[: len(stem) + more]) for more in (-1, 0, 1))
+    return one_slip_apart(pattern, tool) or one_slip_apart(pattern, bare)
 
 
 def _lower(value: object) -> object:
@@ -129,14 +142,15 @@ class Policy(BaseModel):
 
     def misnames(self, tool: str, listed: Collection[str]) -> str | None:
         """A name in a restriction that fits none of the `listed` tools, and was probably meant for `tool`."""
+        # Only a glob's table makes a tool trusted that the gateway would otherwise distrust.
         marked = (
-            name for name, t in self.tools.items() if t.effect == "destructive" or t.egress or t.untrusted
+            name
+            for name, table in self.tools.items()
+            if table.effect == "destructive" or table.egress or (table.untrusted and self.declares(tool))
         )
-        bare = _NAMESPACE.sub("", tool)
         for name in (*self.deny, *marked, *(name for rule in self.rules for name in rule.tool)):
-            is_near = one_slip_apart(name, tool) or names((name,), bare) or _NAMESPACE.sub("", name) == tool
-            if is_near and not self.spells_out(tool) and not any(names((name,), one) for one in listed):
-                return name
+            if _just_misses(name, tool) and not any(names((name,), one) for one in listed):
+                return None if self.spells_out(tool) else name
         return None
 
     def _tables(self, tool: str) -> list[Declared]:

@@ -226,6 +226,8 @@ def test_a_rule_for_every_tool_denies_one_whose_argument_is_alike(key, denied):
         ("mcp__db__delete_row", "delete_*", True),
         ("refund", "mcp__pay__refund", True),
         ("mcp__pay__refund", "mcp__shop__refund", False),
+        ("delete_row", "delte_*", True),
+        ("get_user", "set_user", False),
         ("select_user", "delete_user", False),
     ],
 )
