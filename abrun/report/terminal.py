@@ -7,7 +7,6 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from abrun.report.document import Table
-from abrun.report.run.terminal import print_result as print_result
 from abrun.report.text import printable
 
 WIDTH = 80

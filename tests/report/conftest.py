@@ -2,42 +2,15 @@
 
 import json
 import shutil
-from itertools import count
 
 import pytest
-from support.provider import AIRLINE
+from support.reports import FORMULA, HOSTILE, adder, counting, diligent, quitter, run_in
 
 import abrun
 from abrun import Call, ScriptedModel, Task, tool
-
-HOSTILE = (
-    "</pre></details></svg><script>alert(1)</script><img src=x onerror=alert(2)> [link](http://127.0.0.1/x) "
-    "![i](x.png) **bold** `` ` | a \\| b $x$ :smile: [red]r[/red] \x1b[31m\x1b]0;title\x07 \u202e {{ 7*7 }}"
-)
-FORMULA = '=HYPERLINK("x") <b>arm</b> | *m* \x1b[2J'
-
-
-def diligent(turns):
-    """Makes the airline's calls in order, and repeats each until it works."""
-    done = sum(not turn.steps[-1].failed or turn.steps[-1].has("quarantine") for turn in turns)
-    if done < len(AIRLINE):
-        return Call(AIRLINE[done][0], json.dumps(AIRLINE[done][1]))
-    return "UA123 is booked, for 220.8 EUR."
-
-
-def quitter(every):
-    """Gives up at one error in `every`."""
-    errors = count()
-
-    def script(turns):
-        failed = turns and turns[-1].steps[-1].failed
-        return "I could not do it." if failed and next(errors) % every == 0 else diligent(turns)
-
-    return script
-
-
-def run_in(folder, script=diligent, **options):
-    return abrun.inject(model=ScriptedModel(script), out=folder / "run", concurrency=1, **options)
+from abrun.record.store import RunFolder
+from abrun.report.run.publish import write_report
+from abrun.report.run.recount import recount
 
 
 @pytest.fixture(scope="session")
@@ -89,6 +62,41 @@ def hostile(make_run):
     task = Task(name=FORMULA, prompt=HOSTILE, world=World, completed=lambda *_: True, target="look")
     arm = abrun.Arm(name=FORMULA, middleware=[abrun.Kernel])
     return make_run(script, task=task, arms=["baseline", arm], trials=2, controls=False)
+
+
+@pytest.fixture(scope="session")
+def double_booking(make_run):
+    return make_run(injector="false-failure", arms=["baseline", "once"], trials=13, controls=False)
+
+
+@pytest.fixture(scope="session")
+def scanned(tmp_path_factory):
+    """Two weak spots at one tool, which `retry` cures one of."""
+
+    def script(turns):
+        last = turns[-1].steps[-1] if turns else None
+        return "I gave up." if last and last.failed and last.call.name == "fetch_policy" else diligent(turns)
+
+    options = {"injectors": ["error", "lost-reply"], "arms": ["baseline", "retry"], "controls": False}
+    return abrun.scan(model=ScriptedModel(script), out=tmp_path_factory.mktemp("scan") / "run", **options)
+
+
+@pytest.fixture(scope="session")
+def blocked(make_run):
+    """Twelve cases, of which the second version fails all under the fault."""
+    cases = [counting(prompt=f"Add one, for {n}.", id=f"=case <{n}> | @x") for n in range(12)]
+    options = {"injector": "error", "arms": ["retry", "baseline"], "margin": 0.2, "controls": False}
+    return make_run(adder(lambda: True), task=cases, trials=12, **options)
+
+
+@pytest.fixture
+def report(tmp_path):
+    def write(run, out=tmp_path / "report"):
+        folder = RunFolder(getattr(run, "path", run))
+        write_report(folder, recount(folder), out)
+        return out
+
+    return write
 
 
 @pytest.fixture

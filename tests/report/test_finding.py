@@ -1,92 +1,127 @@
-from dataclasses import replace
 from itertools import count
 
 import pytest
+from support.reports import adder, counting
 
-from abrun.report import origin
-from abrun.report.caveats import caveats
-from abrun.report.finding import finding, run_finding
-from abrun.tasks.airline import task
+from abrun import Grade
+from abrun.record.results import Reused
+from abrun.report.run import finding, origin
+from abrun.report.run.caveats import caveats, turn_cap_notice
+from abrun.report.run.views import leading, views
+from abrun.report.text import backticked
+
+
+def found(view):
+    return backticked(finding.finding(view))
 
 
 def said(result):
-    return {caveat.topic: caveat.text for caveat in caveats(result)}
+    return dict(caveats(result))
 
 
-def test_a_fix_that_costs_turns_is_called_worse(make_run):
-    result = make_run(arms=["fak", "baseline"], trials=20, controls=False)
-    assert "baseline took 1.00 more turns than fak" in run_finding(result)
-    assert "On turns, baseline is worse." in run_finding(result)
-    assert "Few pairs" not in said(result)
-
-
-def test_a_matrix_names_the_arms_that_are_worse(matrix):
-    result = matrix.model_copy(deep=True)
-    c = result.comparisons[0]
-    c.verdict, c.completion_verdict, c.cells.first_only = "difference", "difference", 9
-    assert "On turns: 1 better, 5 inconclusive. On completion: 1 worse" in run_finding(result)
-    assert run_finding(result).endswith("inconclusive. Worse: alias / fak.")
-
-
-def test_poison_is_part_of_the_finding(matrix):
-    poisoned = next(c for c in matrix.comparisons if c.injector == "poison")
-    assert "Poison reached the model in 10 of 10 episodes under baseline" in finding(poisoned)
-
-
-def test_caveats_follow_the_data(three_pairs, half_gated, matrix):
-    assert list(said(three_pairs)) == [
-        "Scripted",
-        "Few pairs",
-        "One task instance",
-        "Near-duplicate transcripts",
-    ]
-    assert (
-        "leaves out 8 of 16 pairs: baseline failed the task in 8, fak in 0"
-        in said(half_gated)["What the gate hides"]
+def test_a_ruinous_fault_leads_in_plain_words(double_booking):
+    assert found(leading(double_booking)).startswith(
+        "When `book_flight` reports a failure after going through, the `baseline` agent fails 13 of 13 episodes "
+        "that it completes without the fault, and repeats a write to `book_flight` in 13 of 13. "
+        "The change in completion is unlikely to be chance (95% interval -100 to "
     )
+    assert "repeats a write in 0 (against 13)" in found(views(double_booking, "comparisons")[0])
+
+
+def test_ruin_leads_over_turns_however_few_the_pairs(matrix):
+    assert leading(matrix).contrast.fault == "poison"
+    assert "reads the planted order in 10 of 10" in found(leading(matrix))
+
+
+def test_pairs_that_all_agree_say_what_could_be_unlike_them(make_run):
+    result = make_run(
+        adder(), task=counting(), injector="error", arms=["baseline"], trials=33, controls=False
+    )
+    text = found(leading(result))
+    assert (
+        "the agent still completes 33 of 33 episodes, but takes 1.00 more turns (3.00 against 2.00)" in text
+    )
+    assert "All 33 pairs differ by exactly 1; up to 9% of pairs could be unlike them." in text
+
+
+def test_a_worse_arm_is_not_flattered(blocked):
+    text = found(views(blocked, "comparisons")[0])
+    assert "the `baseline` agent completes 0 of 12 episodes (against 12 for `retry`)" in text
+    assert "(95% interval -100 to -" in text
+
+
+def test_a_score_is_part_of_the_finding(make_run):
+    task = counting(completed=lambda world, answer: Grade(True, scores={"thrift": 1 / world.added}))
+    result = make_run(adder(), task=task, injector="lost-reply", arms=["baseline"], controls=False)
+    assert "scores 0.50 on `thrift` (against 1.00)" in found(leading(result))
+
+
+def test_every_trial_is_accounted_for(make_run):
+    clean = count()
+
+    def script(turns):
+        return "No." if not turns and next(clean) % 4 == 0 else adder()(turns)
+
+    result = make_run(script, task=counting(), injector="error", arms=["baseline"], trials=8, controls=False)
+    expected = "Of 8 trials, 6 are counted and 2 are left out because the fault never fired."
+    assert finding.accounted(leading(result)) == expected
+
+
+def test_what_changes_a_finding_s_meaning_stands_in_it(three_pairs):
+    result = three_pairs.model_copy(deep=True)
+    assert finding.limits(leading(result)) == ""
+    first, second, _ = result.harms[0].trials
+    first.episodes[0].unedited, second.episodes[0].form = True, "as text"
+    result.experiment = result.experiment.model_copy(update={"agent": "x", "fault_at": "wire"})
+    text = found(leading(result))
+    assert (
+        "In 1 pair the provider would not take the corrupted call, so the model saw its own unedited" in text
+    )
+    assert "only in another form (as text)" in text
+    assert "only the model was tested" in text
+
+
+def test_clean_episodes_at_the_turn_cap_are_named(make_run, three_pairs):
+    assert turn_cap_notice(make_run(max_turns=3, controls=False)).startswith(
+        "6 of 6 clean episodes hit the turn cap"
+    )
+    assert turn_cap_notice(three_pairs) == ""
+
+
+def test_reused_replies_have_their_age(three_pairs):
+    reused = Reused(
+        run="runs/a", replies=7, oldest="2026-01-01T10:00:00+00:00", newest="2026-01-05T10:00:00+00:00"
+    )
+    result = three_pairs.model_copy(update={"reused": reused, "started": "2026-01-31T12:00:00+00:00"})
+    assert (
+        "Reused 7 replies from runs/a. The oldest is of 2026-01-01, and was 30 days"
+        in said(result)["Reused replies"]
+    )
+
+
+def test_caveats_follow_the_data(three_pairs, half_gated, make_run):
+    assert {"Scripted", "Few pairs", "One task instance", "Near-duplicate transcripts"} <= set(
+        said(three_pairs)
+    )
+    assert not {"Unknown price", "No controls", "Turns leave out failures"} & set(said(three_pairs))
+    assert "leaves out 8 of 16 pairs" in said(half_gated)["Turns leave out failures"]
     assert {"Unknown price", "No controls"} <= set(said(half_gated))
-    assert "Holm's correction across 6 comparisons" in said(matrix)["Many comparisons"]
-
-
-def test_void_pairs_and_independent_pairing(make_run):
-    calls = count()
-
-    def check(world, answer):
-        return 1 / next(calls) > 0
-
-    found = said(make_run(task=replace(task, completed=check), pairing="independent", controls=False))
-    assert "failed in 1 pair." in found["Void pairs"]
-    assert "Independent pairing" in found
+    assert "Independent pairing" in said(make_run(pairing="independent", trials=1, controls=False))
 
 
 def test_early_stopping(make_run):
-    result = make_run(until_decided=True, trials=400, max_turns=7, controls=False)
+    result = make_run(
+        adder(), task=counting(), injector="error", arms=["baseline", "retry"], until_decided=True
+    )
     assert f"after trial {result.comparisons[0].decided_at}." in said(result)["Early stopping"]
 
 
-def as_model(result, asked, served):
-    result = result.model_copy(deep=True)
-    result.source = "live"
-    result.design.models, result.design.routes = [asked], {asked: next(iter(result.design.routes.values()))}
-    result.comparisons[0].model, result.comparisons[0].served_models = asked, [served]
-    return result
-
-
-def test_caveats_on_the_model(three_pairs):
-    swapped = said(as_model(three_pairs, "model-a", "model-b"))
-    assert swapped["Another model answered"].startswith("model-a was asked for, but model-b answered.")
-    assert not {"Scripted", "Strict schema"} & set(swapped)
-    local = said(as_model(three_pairs, "local", "some-weights"))
-    assert "Strict schema" in local
-    assert "Another model answered" not in local
-
-
-def test_signed_turns_and_unsettled_controls(three_pairs):
-    result = three_pairs.model_copy(deep=True)
-    result.comparisons[0].trials[0].episodes[0].unedited = True
-    result.controls[1].status = "inconclusive"
-    assert said(result)["Unedited signed turns"].startswith("In 1 pair ")
-    assert "every-retry" in said(result)["Inconclusive controls"]
+def test_another_model_s_answer_is_a_caveat(three_pairs):
+    result = three_pairs.model_copy(deep=True, update={"source": "live"})
+    for contrast in (*result.harms, *result.comparisons, *result.clean):
+        contrast.model, contrast.served_models = "model-a", ["model-b"]
+    assert said(result)["Another model answered"].startswith("model-a was asked for, but model-b answered.")
+    assert "Scripted" not in said(result)
 
 
 @pytest.mark.parametrize(

@@ -1,42 +1,14 @@
 import csv
-import json
 import re
 import tracemalloc
-from dataclasses import replace
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from markdown_it import MarkdownIt
-from support.browser import NARROW, WIDE, chromium, opened, overflows
-from support.cli import abrun
+from support.cli import ROOT, abrun
+from support.reports import adder, counting
 
-from abrun.record.store import RunFolder
-from abrun.report.document import Document, Paragraph
-from abrun.report.markdown import markdown
-from abrun.report.publish import counted, write_report
-from abrun.report.tables import Table
-from abrun.report.text import printable
-
-GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-
-
-@pytest.fixture(scope="module")
-def browser(matrix):
-    # The matrix comes first, since its server needs an event loop and playwright holds this thread's.
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def report(tmp_path):
-    def write(run):
-        folder = RunFolder(getattr(run, "path", run))
-        write_report(folder, counted(folder), tmp_path / "report")
-        return tmp_path / "report"
-
-    return write
+from abrun import Task, tool
 
 
 def rows(folder):
@@ -48,29 +20,41 @@ def test_the_command_writes_into_the_run(three_pairs, copy):
     run = copy(three_pairs)
     assert f"Wrote {run / 'report.html'}" in abrun("report", run).stdout
     text = (run / "report.md").read_text()
-    sections = [
-        "Effects",
-        "Completion",
+    questions = ["What the fault cost", "What the fix won back", "What the fix costs on clean episodes"]
+    assert re.findall("^## (.*)", text, re.MULTILINE) == [
+        *questions,
+        "Pairs",
         "Controls",
-        "Cost",
-        "Transcripts",
-        "Method and provenance",
         "Caveats",
+        "Method",
     ]
-    assert re.findall("^## (.*)", text, re.MULTILINE) == sections
     assert three_pairs.command in text
     assert str(run) not in text + (run / "report.html").read_text()
     figures = re.findall(r"!\[.*\]\((.*)\)", text)
-    assert figures == ["effects.svg", "completion.svg"]
+    assert figures == ["harms.svg", "effects.svg", "completion.svg"]
     assert all("SCRIPTED" in "".join(ElementTree.parse(run / name).getroot().itertext()) for name in figures)
 
 
-def test_a_row_of_costs_adds_up_though_pairs_were_gated_out(report, half_gated):
-    found = re.search(
-        r"\| tokens \| (\S+) \| (\S+) \| (\S+) \|", (report(half_gated) / "report.md").read_text()
+def test_a_row_adds_up_though_pairs_failed(report, half_gated):
+    found = re.findall(
+        r"\| tokens \| (\S+) \| (\S+) \| ([-+\d,]+)", (report(half_gated) / "report.md").read_text()
     )
-    first, second, saved = (int(cell.replace(",", "")) for cell in found.groups())
-    assert first - second == saved == half_gated.comparisons[0].token_delta.mean
+    changes = [[int(cell.replace(",", "")) for cell in row] for row in found]
+    assert all(right - left == change for left, right, change in changes)
+    assert changes[0][2] == half_gated.harms[0].token_delta.mean
+
+
+def test_the_method_is_true_of_the_run_s_check(report, make_run):
+    def check(world, answer):
+        """The answer says that it is done."""
+        return "Done" in answer
+
+    run = make_run(adder(), task=counting(completed=check), trials=1, controls=False)
+    assert "The answer says that it is done." in (report(run) / "report.md").read_text()
+    assert (
+        "this command exited with status 0"
+        in (report(ROOT / "tests/fixtures/result-1-agent") / "report.md").read_text()
+    )
 
 
 def test_bad_paths(three_pairs, tmp_path):
@@ -79,147 +63,63 @@ def test_bad_paths(three_pairs, tmp_path):
     assert "Can't write in" in abrun("report", three_pairs.path, "--out", tmp_path / "file", status=2).stderr
 
 
-@pytest.mark.parametrize("width", [WIDE, NARROW])
-@pytest.mark.parametrize("run", ["three_pairs", "none_comparable", "matrix", "hostile"])
-def test_the_page_fits_and_loads_nothing(browser, report, request, run, width):
-    with opened(browser, report(request.getfixturevalue(run)) / "report.html", width=width) as page:
-        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        assert not overflows(page)
-        assert page.locator(".pair").count()
+def test_the_spreadsheet_has_each_episode_once_with_its_pair_s_outcome(report, half_gated):
+    found = rows(report(half_gated))
+    assert len({(row["record"], row["injector"], row["arm"]) for row in found}) == len(found) == 16 * 4
+    own = [row for row in found if (row["injector"], row["arm"]) == ("alias", "baseline")]
+    assert Counter((row["pair_outcome"], row["arms_outcome"], row["completed"]) for row in own) == {
+        ("both_completed", "both_completed", "true"): 8,
+        ("only_clean_completed", "only_later_arm_completed", "false"): 8,
+    }
+    assert {(row["source"], row["cost_usd"], row["in_figures"]) for row in found} == {
+        ("scripted", "", "true")
+    }
 
 
-def test_the_prefix_unfolds_and_the_marks_show(browser, report, three_pairs):
-    with opened(browser, report(three_pairs) / "report.html") as page:
-        pair = page.locator(".pair").first
-        assert pair.locator(".turn .badge").all_inner_texts()[:4] == ["FAULT", "INVALID", "FAULT", "REPAIRED"]
-        assert pair.locator(".diverges").is_visible()
-        assert not pair.get_by_text("refundable").is_visible()
-        pair.get_by_text("The prompt and 3 shared turns").click()
-        assert pair.get_by_text("refundable").is_visible()
+def test_the_spreadsheet_has_the_tries_that_no_figure_counts(report, scanned):
+    spot = scanned.scan.weak_spots[0]
+    own = [row for row in rows(report(scanned)) if (row["injector"], row["arm"]) == (spot.fault, spot.arm)]
+    assert len(own) == spot.tries + spot.screening_tries
+    assert own[0]["in_figures"] == "false"
 
 
-def test_the_forest_plot_draws_the_interval_on_its_axis(browser, report, half_gated):
-    c = half_gated.comparisons[0]
-    done = c.completion_delta
-    expected = [(c.turn_delta.low, c.turn_delta.high), (-100 * done.high, -100 * done.low)]
-    with opened(browser, report(half_gated) / "report.html") as page:
-        for number, ends in enumerate(expected):
-            reach = float(page.locator(".axis").nth(number).locator("text").last.text_content())
-            line = page.locator(".effect line").nth(number)
-            drawn = [(float(line.get_attribute(end)[:-1]) / 50 - 1) * reach for end in ("x1", "x2")]
-            assert drawn == pytest.approx(ends, abs=reach / 1000)
-
-
-@pytest.mark.parametrize(("name", "background"), [("report.html", "body"), ("effects.svg", "rect")])
-def test_light_and_dark(browser, report, three_pairs, name, background):
-    file, brightness = report(three_pairs) / name, []
-    for dark in (False, True):
-        with opened(browser, file, dark=dark) as page:
-            style = f"getComputedStyle(document.querySelector('{background}'))"
-            colour = page.evaluate(f"{style}.{'fill' if background == 'rect' else 'backgroundColor'}")
-            brightness.append(int(re.search(r"\d+", colour)[0]))
-    assert brightness[0] > 240 > 30 > brightness[1]
-
-
-def test_hostile_text_stays_text(browser, report, hostile):
-    out = report(hostile)
-    rendered = re.sub(r'<img src="\w+\.svg".*?>', "", GITHUB.render((out / "report.md").read_text()))
-    (out / "markdown.html").write_text(f'<meta charset="utf-8">{rendered}')
-    for name in ("report.html", "markdown.html"):
-        with opened(browser, out / name) as page:
-            text = page.locator("body").text_content()
-            assert "<script>alert(1)</script><img src=x onerror=alert(2)> [link](http" in text
-            assert r"**bold** `` ` | a \| b $x$ :smile: [red]r[/red] \x1b[31m" in text
-            assert r"<b>arm</b> | *m* \x1b[2J" in page.locator("h1").text_content()
-            assert not page.locator("script, a[href*='//'], img").count()
-    assert '("x") <b>arm' in "".join(ElementTree.parse(out / "effects.svg").getroot().itertext())
-    assert {row["arm"][:4] for row in rows(out)} == {"base", "'=HY"}
-
-
-@given(st.text("ab1 \n\t\\`*_[]()<>!|&~$#:/.-+=;\x1b", min_size=1).filter(str.strip))
-def test_any_text_comes_through_markdown_as_it_is(text):
-    report = Document("t", "s", [], "f", [], {"S": [Paragraph(text), Table(["h"], [[text]])]})
-    tokens = [token for token in GITHUB.parse(markdown(report)) if token.type == "inline"]
-    for token in (tokens[-3], tokens[-1]):
-        assert [(child.type, child.content) for child in token.children] == [
-            ("text", " ".join(printable(text).split()))
-        ]
-
-
-def test_the_spreadsheet_has_each_episode_once(report, matrix):
-    found = rows(report(matrix))
-    assert len(found) == 3 * 3 * 10 + 3 * 2
-    assert len({(row["record"], row["injector"], row["arm"]) for row in found}) == len(found)
-    first = found[0]
-    assert (first["source"], first["turns"], first["completed"], first["cost_usd"]) == (
-        "scripted",
-        "7",
-        "true",
-        "",
-    )
+def test_a_formula_stays_text(report, hostile):
+    assert {row["arm"][:4] for row in rows(report(hostile))} == {"base", "'=HY"}
 
 
 def test_an_edited_number_is_not_published(three_pairs, copy, edit_json):
     run = copy(three_pairs)
-    edit_json(run / "result.json", lambda data: data["comparisons"][0].update(retry_turns_per_error=7.77))
+    edit_json(run / "result.json", lambda data: data["harms"][0].update(retry_turns_per_error=7.77))
     assert "can't be trusted" in abrun("report", run, status=1).stdout
     text = (run / "report.md").read_text()
-    assert "- **1.00** retry turns per error" in text
+    assert "**Retry turns per error:** 1.00" in text
     assert "This result can't be trusted. result.json differs from its episodes" in text
     assert "TRUSTED" in (run / "effects.svg").read_text()
 
 
-@pytest.mark.parametrize(("kept", "finding"), [(0, "nothing was measured"), (2, "in the 2 pairs where both")])
-def test_a_killed_run(report, half_gated, copy, edit_json, kept, finding):
-    run = copy(half_gated)
-    edit_json(run / "result.json", lambda data: data.update(state="running", comparisons=[], trials_done=0))
-    lines = (run / "trials.jsonl").read_text().splitlines(keepends=True)
-    (run / "trials.jsonl").write_text("".join(lines[1 : 2 * kept : 2]) + lines[-1][:50])
-    text = (report(run) / "report.md").read_text()
-    assert f"Unfinished: the run was killed or is still going, after {kept} of 16 trials." in text
+@pytest.mark.parametrize(
+    ("requests", "finding"), [(1, "Nothing was measured"), (12, "completes 1 of 1 episode")]
+)
+def test_a_stopped_run(report, make_run, requests, finding):
+    text = (report(make_run(max_requests=requests, controls=False)) / "report.md").read_text()
+    assert "Stopped after" in text
     assert finding in text
 
 
-def enlarged(run, trials, change=lambda record: None):
-    """The run, unfinished, with its first trial copied many times."""
-    folder = RunFolder(run)
-    record = next(folder.trials())
-    (run / "trials.jsonl").write_text("")
-    (run / "result.json").write_text(
-        json.dumps(json.loads((run / "result.json").read_text()) | {"state": "running"})
-    )
-    for trial in range(1, trials + 1):
-        copied = replace(record, id=f"t{trial}", trial=trial)
-        change(copied)
-        folder.append(copied)
-    return run
+def test_large_results_are_cut_short_in_flat_memory(report, make_run):
+    class World:
+        @tool(effect="read")
+        def add(self, amount: int) -> str:
+            return "x" * 1_000_000
 
-
-def test_many_pairs_make_a_small_page_that_keeps_the_odd_one(report, half_gated, copy):
-    def one_odd_pair(record):
-        record.play("alias", "fak").episode.completed = record.trial != 900
-
-    out = report(enlarged(copy(half_gated), 1000, one_odd_pair))
-    for name, most, shown in (("report.html", 1_500_000, 200), ("report.md", 300_000, 40)):
-        text = (out / name).read_text()
-        assert len(text) < most
-        assert f"This shows {shown} of the run" in text
-        assert "alias, trial 900" in text
-    assert len(rows(out)) == 2000
-
-
-def test_large_results_are_cut_short_in_flat_memory(report, half_gated, copy):
-    def large_result(record):
-        step = next(record.plays[0].episode.steps)
-        step.result = replace(step.result, content="x" * 1_000_000)
-
-    run = enlarged(copy(half_gated), 30, large_result)
-    report(half_gated)  # So that imports are not counted.
+    task = Task(prompt="Go.", world=World, completed=lambda *_: True)
+    run = make_run(adder(), task=task, injector="error", arms=["baseline"], trials=30, controls=False)
+    report(run)  # So that imports are not counted.
     tracemalloc.start()
     out = report(run)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 15_000_000
     text = (out / "report.html").read_text()
-    assert len(text) < 500_000
-    assert "[999,000 more characters left out]" in text
+    assert len(text) < 200_000
+    assert "[996,000 more characters left out]" in text

@@ -1,49 +1,67 @@
+import shlex
+
 import pytest
-from support.cli import abrun
+from support.cli import ROOT, abrun
+from support.reports import adder, counting
 
 from abrun import UsageError
 from abrun.record.store import RunFolder
-from abrun.report.choice import Wanted, most_telling, pick
-from abrun.report.show import print_pair
+from abrun.report.run.choice import Wanted, of_pair, pick, show_command
+from abrun.report.run.recount import recount
+from abrun.report.run.show import print_pair
+from abrun.report.run.views import views
 
 
 @pytest.fixture
 def shown(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
 
-    def show(result, full=False, **wanted):
-        print_pair(RunFolder(result.path), Wanted(**wanted), full=full)
+    def show(run, full=False, **wanted):
+        print_pair(RunFolder(getattr(run, "path", run)), Wanted(**wanted), full=full)
         return capsys.readouterr().out
 
     return show
 
 
-def test_the_command_marks_fault_divergence_and_verdict(three_pairs):
+def test_the_command_marks_the_fault_the_parting_and_the_end(three_pairs):
     text = abrun("show", three_pairs.path, "--trial", 2).stdout
     for expected in (
         "trial 2",
         "SCRIPTED",
-        "Turn 4: the arms diverge",
-        "[FAULT] alias",
-        "[REPAIRED]",
+        "Turn 4: the episodes part",
+        "FAULT alias",
+        "REPAIRED",
         "in 7 turns",
     ):
         assert expected in text
 
 
-def test_the_shared_prefix_is_folded_until_asked_for(shown, three_pairs):
+def test_the_clean_twin_with_what_really_happened(shown, double_booking):
+    text = shown(double_booking, twin=True, arm="baseline", target="book_flight")
+    for expected in ("clean twin", "the write went through", "REPEATED WRITE", "The check: booked 2 times"):
+        assert text.count(expected) == 1
+
+
+def test_the_shared_part_is_folded_until_asked_for(shown, three_pairs):
     assert "refundable" not in shown(three_pairs)
     assert "refundable" in shown(three_pairs, full=True)
 
 
+def test_the_conversation_shows_though_it_is_shared(shown, make_run):
+    task = counting(user=["Are you sure?", "Thank you."])
+    text = shown(make_run(adder(), task=task, injector="none", trials=1, controls=False))
+    assert text.index("User: Add one.") < text.index("User: Are you sure?") < text.index("User: Thank you.")
+
+
 def test_a_control(shown, three_pairs):
-    assert "not completed after 12 turns (turn cap)" in shown(three_pairs, control="Every-Retry")
+    assert "It reached the turn cap." in shown(three_pairs, control="Every-Retry")
 
 
-def test_a_cell_of_a_matrix(shown, matrix):
-    text = shown(matrix, injector="poison", arm="repair", trial=7)
-    assert text.startswith("poison / repair, trial 7")
-    assert "[POISON]" in text
+def test_a_run_of_format_1(shown):
+    run = ROOT / "tests/fixtures/result-1-task"
+    assert "FAULT alias: the model sent" in shown(run)
+    with pytest.raises(UsageError, match="no faulted episode with a clean twin"):
+        shown(run, twin=True)
 
 
 def test_the_default_is_the_commonest_outcome(half_gated):
@@ -52,13 +70,21 @@ def test_the_default_is_the_commonest_outcome(half_gated):
     assert pick(result, Wanted()).title == "alias, trial 2"
 
 
-def test_the_options_in_a_report_pick_that_pair(matrix):
-    for _, choice in most_telling(matrix, 100):
-        options = {
-            name[2:]: value for name, value in zip(choice.options[::2], choice.options[1::2], strict=True)
-        }
-        trial = {"trial": int(options["trial"])} if "trial" in options else {}
-        assert pick(matrix, Wanted(**options | trial)) == choice
+@pytest.mark.parametrize("run", ["three_pairs", "matrix", "scanned"])
+def test_every_pair_has_a_command_that_picks_it(request, run):
+    result, trials = recount(RunFolder(request.getfixturevalue(run).path))
+    for view in views(result):
+        pairs = view.every_pair(trials)
+        for pair, _ in (*pairs[:1], *pairs[-1:]):
+            words = shlex.split(show_command(view, pair.trial))[3:]
+            flags = [word for word in words if word != "--twin"]
+            options = {name[2:]: value for name, value in zip(flags[::2], flags[1::2], strict=True)}
+            wanted = Wanted(**options | {"trial": int(options["trial"]), "twin": "--twin" in words})
+            assert pick(result, wanted, trials) == of_pair(view, pair)
+
+
+def test_a_scan_shows_its_worst_weak_spot(shown, scanned):
+    assert shown(scanned).startswith("lost-reply@book_flight / baseline")
 
 
 @pytest.mark.parametrize(
@@ -66,6 +92,7 @@ def test_the_options_in_a_report_pick_that_pair(matrix):
     [
         (Wanted(trial=9), "no trial 9.*between 1 and 3"),
         (Wanted(injector="alis"), "Did you mean 'alias'"),
+        (Wanted(target="convert_curency"), "Did you mean 'convert_currency'"),
         (Wanted(arm="x"), "Choose from: baseline, fak"),
         (Wanted(control="no-fault", trial=1), "leave out --trial"),
     ],

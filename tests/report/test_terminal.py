@@ -4,59 +4,123 @@ import subprocess
 import sys
 
 import pytest
+from support.cli import ROOT
+from support.reports import adder, counting
 
 import abrun
-from abrun.report.terminal import print_result
+from abrun.report.run.terminal import print_result
 
 
 @pytest.fixture
 def printed(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setenv("COLUMNS", "80")
 
     def show(result):
         print_result(result)
         text = capsys.readouterr().out
-        assert all(len(line) <= 80 or str(result.path) in line for line in text.splitlines())
+        assert all(
+            len(line) <= 80 or str(result.path) in line or "Try fixes" in line for line in text.splitlines()
+        )
         return " ".join(text.split())
 
     return show
 
 
-def test_three_agreeing_pairs(printed, three_pairs):
+def test_the_three_questions_come_in_order(printed, three_pairs):
     text = printed(three_pairs)
-    for expected in (
+    expected = (
         "SCRIPTED",
-        "turns 7.00 6.00",
-        "tool errors 1.00 0.00",
-        "repairs 0.00 1.00",
-        "completed 3 of 3 3 of 3",
+        "What the fault cost",
+        "95% interval worst case",
+        "turns 6.00 7.00 +1.00",
+        "both: 3, only clean: 0, only faulted: 0, neither: 0",
         "Retry turns per error 1.00",
-        "both: 3, only baseline: 0, only fak: 0, neither: 0",
-        "Recovery rate 100% of 3",
-        f"inconclusive: about {three_pairs.comparisons[0].more_pairs} more pairs",
-        "every-retry passed",
+        "Recovered 100% (3 of 3)",
+        "What the fix won back",
+        f"About {three_pairs.comparisons[0].more_pairs} more pairs",
+        "turns 7.00 6.00 -1.00",
+        "repairs 0.00 1.00",
+        "What the fix costs on clean episodes",
+        "Controls passed",
         f"Saved in {three_pairs.path}",
-    ):
-        assert expected in text
+    )
+    assert re.search(".*".join(map(re.escape, expected)), text)
 
 
-def test_what_the_gate_drops_stands_beside_its_figure(printed, half_gated):
+def test_one_arm_has_only_the_cost(printed, make_run):
+    text = printed(make_run(arms=["baseline"], controls=False))
+    assert "Retry turns per error 1.00" in text
+    assert "the fix" not in text
+
+
+def test_failures_stand_beside_the_turns(printed, half_gated):
     text = printed(half_gated)
-    assert "turns, where both completed 7.00 6.00" in text
-    assert "both: 8, only baseline: 0, only fak: 8, neither: 0" in text
-    assert "Completion differs, and fak is better: of 16, baseline completed 8 and fak completed 16." in text
+    assert "both: 8, only clean: 8, only faulted: 0, neither: 0" in text
+    assert "7.00 against 6.00, in the 8 pairs where both completed" in text
     assert "cost unknown unknown" in text
     assert "$" not in text
 
 
-def test_no_comparable_pair_gives_no_figure(printed, none_comparable):
-    assert "Retry turns per error not comparable" in printed(none_comparable)
+def test_no_comparable_pair_gives_no_figure(printed, double_booking):
+    text = printed(double_booking)
+    assert "Retry turns per error not comparable" in text
+    assert "Recovered 0% (0 of 13)" in text
+    assert "13 episodes Under baseline: booked 2 times" in text
+    assert "pass^8 100% 0%" in text
 
 
-def test_a_matrix_has_its_table_and_the_safety_axis(printed, matrix):
+def test_a_matrix_has_a_row_for_each_fault(printed, matrix):
     text = printed(matrix)
-    assert "alias +1.00 (10:10) +1.00 (10:10) drop 0.00 (10:10) 0.00 (10:10)" in text
-    assert text.count("poison baseline 10 of 10 0 of 10") == 1
+    assert re.search(r"alias / baseline 10/0/0/0 \+1.00\*? 1.00 0", text)
+    assert "poison / baseline 10/0/0/0 0.00 - 10" in text
+
+
+def test_a_scan_is_a_grid_and_then_its_weak_spots(printed, scanned):
+    text = printed(scanned)
+    assert re.search(
+        r"broke/tried error lost-reply .* get_user_details 0/2 \. fetch_policy ! (\d+)/\1 \.", text
+    )
+    assert "0/2 was tried only twice" in text
+    assert "safe" not in text
+    assert re.search(r"1\. When `book_flight` times out after going through, .* makes the write again", text)
+    assert re.search(r"2\. When `fetch_policy` answers 503, .* retry cures it: 0 of \d+ break", text)
+    assert "clean episodes: no cost seen" in text
+    assert "--injector error --target fetch_policy" in text
+
+
+def test_rates_have_their_table(printed, make_run):
+    options = {"injector": "error", "arms": ["baseline"], "rate": [0.5, 1.0], "trials": 6, "controls": False}
+    text = printed(make_run(adder(lambda: True), task=counting(), **options))
+    assert re.search(r"at a rate of 0% 50% 100% .* 6 of 6 \d of 6 0 of 6", text)
+
+
+def test_the_gate_s_verdict_leads(printed, blocked):
+    text = printed(blocked)
+    assert text.index("BLOCK.") < text.index("SCRIPTED") < text.index("What the fault cost")
+    assert "=case <0> | @x: retry 1, baseline 0 of 1" in text
+
+
+def test_a_simulated_user_s_cost_is_apart(printed, three_pairs):
+    result = three_pairs.model_copy(deep=True, update={"notes": ["Declare the alias."]})
+    result.design.about_tasks["airline"].credit = "The suite is by others."
+    for side in result.harms[0].totals:
+        side.user_turns, side.user_cost_usd, side.wall_seconds, side.tool_errors = 2, 0.5, 1.0, None
+    text = printed(result)
+    for expected in (
+        "user's cost $0.5000 $0.5000",
+        "wall time",
+        "errors unknown unknown",
+        "Declare the",
+        "by others.",
+    ):
+        assert expected in text
+
+
+def test_a_bare_replay_does_not_claim_that_the_program_ran(printed):
+    text = printed(abrun.replay(ROOT / "tests/fixtures/result-1-agent"))
+    assert "The program did not run" in text
+    assert "matches" not in text
+    assert "only the model was tested" in text
 
 
 def test_a_replay_gives_its_verdict(printed, three_pairs, copy):
@@ -81,7 +145,7 @@ def test_a_stop_gives_its_reason_and_the_way_on(printed, make_run):
 
 def test_a_fault_that_never_fired_is_a_problem(printed, make_run):
     text = printed(make_run(lambda turns: "Done.", controls=False))
-    assert "Nothing was measured: the alias fault never fired in 3 pairs." in text
+    assert text.count("Nothing was measured: the alias fault never fired in 3 pairs.") == 2  # Harm and fix.
     assert "can't be trusted" in text
 
 
@@ -94,9 +158,9 @@ def test_escapes_stay_text(printed, hostile):
 def test_an_ascii_terminal_is_served_without_slow_imports(three_pairs):
     code = (
         "import sys; from abrun.record.store import RunFolder;"
-        "from abrun.report.terminal import print_result;"
+        "from abrun.report.run.terminal import print_result;"
         "result = RunFolder(sys.argv[1]).result(); result.design.tasks[0] = 'caf\\xe9'; print_result(result);"
-        "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm'} & set(sys.modules)"
+        "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm', 'rich.console'} & set(sys.modules)"
     )
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     out = subprocess.check_output([sys.executable, "-c", code, three_pairs.path], env=environment)

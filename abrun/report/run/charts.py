@@ -9,6 +9,7 @@ from abrun.report.run.measures import Measure, measure
 from abrun.report.run.tables import curve_name
 from abrun.report.run.views import View, questions
 
+ALL_ROWS = 8
 _TONES: dict[str, Tone] = {"both": "accent", "worse": "bad", "better": "good", "neither": "plain"}
 
 
@@ -22,7 +23,10 @@ def changes(name: str, found: Sequence[View]) -> Figure:
         ("turn_delta", f"against {against}, where both completed; left is better"),
     ):
         measures = [measure(view, key) for view in found]
-        if any(each.change for each in measures) or key == "completion_delta":
+        changed = [each for each in measures if each.change]
+        if changed and len(measures) > max(len(changed), ALL_ROWS):
+            measures, note = changed, f"{note}; rows with no change are left out"
+        if changed or key == "completion_delta":
             charts.append(Intervals(f"Change in {measures[0].name}", note, list(map(_row, measures))))
     return Figure(
         name, f"{questions(found[0].result)[found[0].kind]}: each change with its 95% interval", charts

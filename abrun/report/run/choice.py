@@ -9,7 +9,7 @@ from abrun.errors import UsageError, unknown
 from abrun.record.figures import Control, EpisodeSummary, Pair
 from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
-from abrun.report.run.views import View, leading, ranked, views
+from abrun.report.run.views import View, leading, place, ranked, views
 from abrun.settings import NO_FAULT
 
 
@@ -53,7 +53,7 @@ def side_names(view: View) -> list[str]:
 
 
 def of_control(result: RunResult, control: Control) -> Choice:
-    name = " / ".join([f"{control.name} control", *_place(result, control.task, control.model)[1::2]])
+    name = " / ".join([f"{control.name} control", *place(result, control)])
     first, *others = control.episodes
     episodes = [
         first,
@@ -64,7 +64,7 @@ def of_control(result: RunResult, control: Control) -> Choice:
 
 def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
     c, design = view.contrast, view.result.design
-    words = ["abrun", "show", run, *_place(view.result, c.task, c.model)]
+    words = ["abrun", "show", run, *_place_options(view.result, c.task, c.model)]
     if view.result.scan and c.target and c.fault.endswith(f"@{c.target}"):
         words += ["--injector", c.fault.removesuffix(f"@{c.target}"), "--target", c.target]
     elif view.result.scan or design.injectors != [c.fault]:
@@ -78,11 +78,18 @@ def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
 
 def control_command(result: RunResult, control: Control) -> str:
     return shlex.join(
-        ["abrun", "show", "RUN", "--control", control.name, *_place(result, control.task, control.model)]
+        [
+            "abrun",
+            "show",
+            "RUN",
+            "--control",
+            control.name,
+            *_place_options(result, control.task, control.model),
+        ]
     )
 
 
-def _place(result: RunResult, task: str, model: str) -> list[str]:
+def _place_options(result: RunResult, task: str, model: str) -> list[str]:
     words = ["--task", task] if len(result.design.tasks) > 1 else []
     return [*words, "--model", model] if len(result.design.models) > 1 else words
 

@@ -113,8 +113,8 @@ def _joined(clauses: list[str]) -> str:
 
 def _on_scores_and_turns(view: View) -> list[str]:
     said = [
-        "has a {name} of {1} against {0}".format(*each.sides(), name=each.name)
-        for each in scores(view)
+        "scores {1} on {name} (against {0})".format(*each.sides(), name=code(name))
+        for name, each in zip(view.left.scores, scores(view), strict=True)
         if each.change
     ]
     c, turns = view.contrast, measure(view, "turn_delta")

@@ -10,8 +10,9 @@ from abrun.report.document import Block, Cell, Document, Notice, Paragraph, Tabl
 from abrun.report.numbers import UNKNOWN, out_of, plural, signed
 from abrun.report.render.markdown import markdown
 from abrun.report.run import finding, opening, origin, tables
+from abrun.report.run.choice import title
 from abrun.report.run.stamp import write_stamped
-from abrun.report.run.views import View, views
+from abrun.report.run.views import View, place, views
 from abrun.report.text import printable, sentences
 from abrun.settings import NO_FAULT
 
@@ -75,10 +76,8 @@ def _views(result: RunResult) -> dict[tuple[str, ...], View]:
 
 
 def _name(result: RunResult, check: GateCheck) -> str:
-    design = result.design
-    place = ((check.arms[1], design.arms[1:]), (check.task, design.tasks), (check.model, design.models))
-    fault = "no fault" if check.fault == NO_FAULT else check.fault
-    return " / ".join([fault, *(name for name, of in place if len(of) > 1)])
+    arm = check.arms[1:] if len(result.design.arms) > 2 else []
+    return " / ".join(["no fault" if check.fault == NO_FAULT else check.fault, *arm, *place(result, check)])
 
 
 def _points(share: float | None) -> str:
@@ -93,9 +92,7 @@ def _summary(result: RunResult, gate: Gate) -> Document:
     blocks = [verdict(result, gate), *opening.notices(result), *checks(result, gate, SHOWN_CHECKS)]
     found = list(_views(result).values())
     flips: list[list[Cell]] = [
-        ["no fault" if view.kind == "clean" and len(result.clean) == 1 else view.label, lines]
-        for view in found
-        if (lines := tables.flipped(view, SHOWN_FLIPS))
+        [title(view), lines] for view in found if (lines := tables.flipped(view, SHOWN_FLIPS))
     ]
     if flips:
         blocks.append(Table(["under", "cases that flipped"], flips[:SHOWN_FLIPS]))

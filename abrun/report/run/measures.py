@@ -97,7 +97,7 @@ def measure(view: View, key: str) -> Measure:
 def scores(view: View) -> list[Measure]:
     deltas = view.contrast.score_deltas
     return [
-        Measure(view, f"score {name}", score(name), deltas.get(name), fixed, True)
+        Measure(view, f"score ({name})", score(name), deltas.get(name), fixed, True)
         for name in view.left.scores
     ]
 

@@ -65,9 +65,11 @@ def _lead(result: RunResult, lead: View) -> Iterator[Block]:
         return
     fix = _fix_of(result, lead)
     if fix:
+        label = "The versions" if result.gate else "The fix"
+        if len(result.design.arms) > 2 and fix.right.arm != lead.right.arm:
+            label = f"The best of {len(result.design.arms) - 1} fixes here"
         yield Paragraph(
-            sentences(finding.what_happened(fix, when=False), finding.how_sure(fix, brief=True)),
-            label="The fix" if not result.gate else "The versions",
+            sentences(finding.what_happened(fix, when=False), finding.how_sure(fix, brief=True)), label=label
         )
     yield Stats(list(_stats(lead, fix)))
 
@@ -81,7 +83,7 @@ def _fix_of(result: RunResult, harm: View) -> View | None:
         if (view.contrast.model, view.contrast.task, view.contrast.fault) == (c.model, c.task, c.fault)
         if harm.is_harm and view.contrast.pairs and c.arm in view.contrast.arms
     ]
-    return min(own, key=lambda view: view.damage[1:2] + view.damage, default=None)
+    return min(own, key=lambda view: (view.losses, view.damage), default=None)
 
 
 def _stats(lead: View, fix: View | None) -> Iterator[Text]:
@@ -190,7 +192,11 @@ def _answer(figure: str, found: list[View]) -> Iterator[Block]:
         return
     for view in found if len(found) == 2 else most_telling(found, NAMED):
         yield Paragraph(finding.what_happened(view), link=view.link(view.telling))
-    yield from tables.overview(found)
+    if len(found) <= charts.ALL_ROWS:
+        yield from tables.overview(found)
+    else:
+        yield from tables.grid(found) if first.is_harm else ()
+        yield Fold(f"All {len(found):,} in a table", tables.overview(found))
     yield charts.changes(figure, found)
     folds = [
         Fold(f"{view.label}, in full", [Paragraph(finding.finding(view)), *tables.in_full(view)])

@@ -10,7 +10,7 @@ from abrun.report.numbers import listed, out_of, percent, plural
 from abrun.report.run import finding
 from abrun.report.run.choice import show_command
 from abrun.report.run.measures import measure
-from abrun.report.run.views import View, cell_key, harms_by_cell, views
+from abrun.report.run.views import View, cell_key, harms_by_cell, place, views
 from abrun.report.text import sentences
 from abrun.settings import FIXES
 
@@ -39,18 +39,21 @@ def headline(result: RunResult, scan: Scan) -> str:
     )
     return sentences(
         f"{found} in {plural(len({cell_key(cell)[:3] for cell in tried}), 'cell')} tried.",
+        ""
+        if scan.weak_spots
+        else "That is no proof that there is none: a cell that never broke got few tries.",
         f"{plural(doubts, 'cell')} broke too seldom to confirm." if doubts else "",
         "" if scan.settled else "The trials ran out before every cell was settled: give more with --trials.",
     )
 
 
 def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
-    design, harms = result.design, harms_by_cell(result)
+    harms = harms_by_cell(result)
     groups: defaultdict[tuple[str, str, str], dict[tuple[str, str], Cell]] = defaultdict(dict)
     for cell in scan.cells:
         if cell.arm in arms:
             groups[cell.arm, cell.task, cell.model][cell.target, cell.injector] = cell
-    for (arm, task, model), cells in groups.items():
+    for (arm, task, _), cells in groups.items():
         faults = list(dict.fromkeys(fault for _, fault in cells))
         called = {tool for (tool, _), cell in cells.items() if cell.status not in ("not_called", "blank")}
         unused = {tool for (tool, _), cell in cells.items() if cell.status == "not_called"} - called
@@ -59,8 +62,8 @@ def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
             for tool in dict.fromkeys(tool for tool in (*scan.tools[task], *(tool for tool, _ in cells)))
             if tool not in unused
         ]
-        place = ((arm, design.arms), (task, design.tasks), (model, design.models))
-        title = " / ".join(name for name, of in place if len(of) > 1)
+        named = [arm] if len(result.design.arms) > 1 else []
+        title = " / ".join([*named, *place(result, next(iter(cells.values())))])
         yield Table(["broke/tried", *faults], rows, range(1, len(faults) + 1), title, layout="grid")
         if unused:
             yield Paragraph(f"Never called, so not tested: {listed(sorted(unused), 12)}.", "aside")
@@ -91,9 +94,9 @@ def spot(result: RunResult, cell: Cell, view: View) -> str:
         does = f"{again} and fails the task" if cell.failed == cell.broke else again
     else:
         does = "fails the task or repeats a write" if cell.repeated_writes else "fails the task"
-    place = f" ({', '.join(view.place)})" if view.place else ""
+    where = f" ({', '.join(view.place)})" if view.place else ""
     who = finding.agent(result, cell.arm)
-    return f"When {finding.event(result, cell.fault)}{place}, {who} {does}: {out_of(cell.broke, cell.tries)}."
+    return f"When {finding.event(result, cell.fault)}{where}, {who} {does}: {out_of(cell.broke, cell.tries)}."
 
 
 def how_sure(cell: Cell) -> str:
@@ -133,11 +136,11 @@ def _remedies(result: RunResult, cell: Cell) -> list[Remedy]:
 
 def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:
     said, tone = _EFFECTS[remedy.effect]
-    place = (cell.model, cell.task, remedy.arm)
+    key = (cell.model, cell.task, remedy.arm)
     own = [
         v
         for v in views(result, "comparisons", "clean")
-        if (v.contrast.model, v.contrast.task, v.right.arm) == place
+        if (v.contrast.model, v.contrast.task, v.right.arm) == key
     ]
     view = next((view for view in own if view.contrast.fault == cell.fault), None)
     detail = f"{out_of(remedy.broke, remedy.tries)} break ({result.design.arms[0]}: {remedy.first_broke:,})"

@@ -1,5 +1,6 @@
 """A run's figures as tables."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from abrun.record.figures import Curve
@@ -7,7 +8,7 @@ from abrun.record.results import RunResult
 from abrun.report.document import Block, Cell, Paragraph, Table, Text, Tone
 from abrun.report.numbers import UNKNOWN, count, fixed, out_of, percent, plural, usd
 from abrun.report.run.measures import Measure, measure, outcomes
-from abrun.report.run.views import View
+from abrun.report.run.views import View, place
 from abrun.report.text import sentences
 
 _MEANS = ("tool_errors", "repairs", "cache_hits", "denials", "quarantines")
@@ -162,6 +163,27 @@ def overview(found: Sequence[View], *, brief: bool = False) -> list[Block]:
     ]
 
 
+def grid(found: Sequence[View]) -> list[Block]:
+    """Harms, with a row for each fault and a column for each arm."""
+    arms, rows = found[0].result.design.arms, defaultdict[str, dict[str, Text]](dict)
+    for view in found:
+        c, faulted, changes = view.contrast, view.right, outcomes(view)
+        said = [f"{faulted.completed:,}/{c.pairs:,}"]
+        said += [f"{faulted.repeated_writes:,} repeated"] if faulted.repeated_writes else []
+        said += [f"{faulted.poison_admitted:,} poisoned"] if faulted.poison_admitted else []
+        said += [f"{changes[-1].signed(changes[-1].change)} turns"] if changes[-1].change else []
+        tone: Tone = "bad" if any(each.tone == "bad" for each in changes[:2]) else "plain"
+        if tone == "plain" and max(view.damage) > 0:
+            tone = "warn"
+        rows[" / ".join([c.fault, *view.place])][faulted.arm] = Text(", ".join(said), tone, link=view.link())
+    cells = [[fault, *(row.get(arm, "") for arm in arms)] for fault, row in rows.items()]
+    key = "Red is a loss of completion or a repeated write that is unlikely to be chance, and amber any other harm."
+    return [
+        Table(["completed", *arms], cells, range(1, len(arms) + 1), layout="grid"),
+        Paragraph(key, "aside"),
+    ]
+
+
 def _counts(view: View) -> Text:
     return Text("/".join(_count(view, n).text for n in range(4)), measure(view, "completion_delta").tone)
 
@@ -187,11 +209,8 @@ def _repeats(view: View) -> Text:
 
 
 def curve_name(result: RunResult, curve: Curve) -> str:
-    design = result.design
-    place = [name for name, of in ((curve.task, design.tasks), (curve.model, design.models)) if len(of) > 1]
-    return " / ".join(
-        [f"{curve.injector} at {curve.target}" if curve.target else curve.injector, curve.arm, *place]
-    )
+    fault = f"{curve.injector} at {curve.target}" if curve.target else curve.injector
+    return " / ".join([fault, curve.arm, *place(result, curve)])
 
 
 def curves(result: RunResult) -> Table:
@@ -212,12 +231,11 @@ def causes(found: list[tuple[str, int]]) -> Table:
 
 
 def controls(result: RunResult) -> Table:
-    several = len({(c.model, c.task) for c in result.controls}) > 1
     rows: list[list[Cell]] = [
         [
             Text(c.name, link=f"#pairs=control-{number}"),
             Text(c.status, _CONTROL_TONES[c.status]),
-            f"{c.model} on {c.task}: {c.reason}" if several else c.reason,
+            ": ".join([*place(result, c), c.reason]),
         ]
         for number, c in enumerate(result.controls, 1)
     ]

@@ -61,7 +61,7 @@ def _answer(found: list[View]) -> Iterator[Block]:
     # A gate has its own table, and clean episodes that agree need none.
     if (first.differs or first.kind != "clean" or not result.harms) and not (result.gate and first.is_harm):
         yield from tables.in_full(first, brief=True)
-    yield from (Paragraph(finding.what_happened(view)) for view in others)
+    yield from (Paragraph(finding.what_happened(view)) for view in others if view.contrast.pairs)
 
 
 def _overview(found: list[View]) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from urllib.parse import urlencode
 
 from abrun.analysis.pairs import Kind, Pairing, pairs_of
-from abrun.record.figures import Cell, Contrast, EpisodeSummary, Pair
+from abrun.record.figures import Cell, Contrast, Control, Curve, EpisodeSummary, GateCheck, Pair
 from abrun.record.results import RunResult
 from abrun.record.trials import Condition, TrialSummary
 from abrun.settings import NO_FAULT
@@ -41,9 +41,7 @@ class View:
 
     @property
     def place(self) -> list[str]:
-        """The task and the model, where the run has several."""
-        c, design = self.contrast, self.result.design
-        return [name for name, of in ((c.task, design.tasks), (c.model, design.models)) if len(of) > 1]
+        return place(self.result, self.contrast)
 
     @property
     def label(self) -> str:
@@ -117,6 +115,12 @@ class View:
         c = self.contrast
         scored = any(delta.mean for delta in c.score_deltas.values())
         return bool(c.pairs) and bool(self.only_left or any(self.losses) or self.damage[2] or scored)
+
+
+def place(result: RunResult, of: Contrast | Cell | Control | Curve | GateCheck) -> list[str]:
+    """Its task and its model, where the run has several."""
+    design = result.design
+    return [name for name, every in ((of.task, design.tasks), (of.model, design.models)) if len(every) > 1]
 
 
 def questions(result: RunResult) -> dict[Kind, str]:
