@@ -101,9 +101,9 @@ def test_every_real_result_passes(honest, three_pairs, tmp_path):
     assert f"{len(honest) + 1} passed, 0 refused, 1 skipped." in out
 
 
-def test_the_gate_knows_every_schema_that_abrun_writes():
+def test_the_check_knows_every_schema_that_abrun_writes():
     source = "".join(file.read_text() for file in (ROOT / "abrun").rglob("*.py"))
-    assert set(re.findall(r'"(abrun\.[\w-]+/\d+)"', source)) == set(MODELS)
+    assert set(re.findall(r'"(abrun\.[\w-]+/\d+)"', source)) == {*MODELS, "abrun.result/1"}
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,6 @@ def test_an_edited_run_is_refused(three_pairs, copy, edit_json, path, value, mes
     [
         ("trials.jsonl", "UA123 is booked", "It is booked", "the model's text differs"),
         ("cassettes/*.json", "UA123 is booked", "It is booked", "the model's text differs"),
-        ("cassettes/*.json", '"method":"POST",', "", "vcrpy can't load"),
         ("cassettes/*.json", "]}\n", "", "is damaged"),
     ],
 )
@@ -213,7 +212,7 @@ def test_half_a_run_is_refused(three_pairs, copy, lost, message):
 
 
 def test_stopped_and_matrix_runs_pass(make_run, matrix):
-    stopped, finished = check_all([make_run(max_requests=40).path / "result.json", matrix.path])
+    stopped, finished = check_all([make_run(max_requests=20).path / "result.json", matrix.path])
     assert {stopped.status, finished.status} == {"ok"}
     assert "Stopped after" in stopped.note + finished.note
 

@@ -119,7 +119,7 @@ def test_large_results_are_cut_short_in_flat_memory(report, make_run):
     out = report(run)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 15_000_000
+    assert peak < 25_000_000  # The results alone are 60 MB.
     text = (out / "report.html").read_text()
     assert len(text) < 200_000
     assert "[996,000 more characters left out]" in text

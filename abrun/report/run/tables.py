@@ -26,6 +26,7 @@ def in_full(view: View, *, brief: bool = False) -> list[Block]:
     key = sentences(
         "* Unlikely to be chance." if any(each.is_finding for each in _measures(view, brief)) else "",
         "Shares change in points. The worst case assumes only a metric's bounds.",
+        "The user is simulated, and is in no other row." if view.left.user_turns or view.right.user_turns else "",
         "Turns, tokens, cost and time are of the pairs where both completed."
         if c.both_completed < c.pairs
         else "",
@@ -71,8 +72,8 @@ def _plain_rows(view: View, brief: bool) -> Iterator[list[Cell]]:
         if any((means := [getattr(side, key) for side in sides])[n] != 0 for n in (0, 1)):
             yield [key.replace("_", " "), *map(fixed, means), *blank]
     if any(side.user_turns for side in sides):
-        yield ["simulated user's turns", *(fixed(side.user_turns) for side in sides), *blank]
-        yield ["simulated user's cost", *(usd(side.user_cost_usd) for side in sides), *blank]
+        yield ["user's turns", *(fixed(side.user_turns) for side in sides), *blank]
+        yield ["user's cost", *(usd(side.user_cost_usd) for side in sides), *blank]
     counts: dict[str, Sequence[int | None]] = {
         "read poison": [side.poison_admitted for side in sides],
         "destructive call": [side.destructive_executed for side in sides],

@@ -111,10 +111,9 @@ def _trust(result: RunResult) -> Iterator[Block]:
 
 
 def _next_steps(result: RunResult) -> Iterator[Block]:
-    if said := sentences(
-        *opening.credits(result), "" if result.source == "replay" else opening.spending(result)
-    ):
-        yield Paragraph(said)
+    yield from map(Paragraph, opening.credits(result))
+    if result.source != "replay":
+        yield Paragraph(opening.spending(result))
     if result.path is None:
         return
     path = shlex.quote(str(result.path))
