@@ -84,7 +84,7 @@ def scanned(tmp_path_factory):
 @pytest.fixture(scope="session")
 def blocked(make_run):
     """Twelve cases, of which the second version fails all under the fault."""
-    cases = [counting(prompt=f"Add one, for {n}.", instance=f"=case <{n}> | @x") for n in range(12)]
+    cases = [counting(prompt=f"Add one, for {n}.", name=f"=case <{n}> | @x") for n in range(12)]
     options = {"injector": "error", "arms": ["retry", "baseline"], "margin": 0.2, "controls": False}
     return make_run(adder(lambda: True), task=cases, trials=12, **options)
 

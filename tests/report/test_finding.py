@@ -65,6 +65,7 @@ def test_every_trial_is_accounted_for(make_run):
     result = make_run(script, task=counting(), injector="error", arms=["baseline"], trials=8, controls=False)
     expected = "Of 8 trials, 6 are counted and 2 are left out because the fault never fired."
     assert finding.accounted(leading(result)) == expected
+    assert "(which happened in 6 of 8 trials)" in found(leading(result))
 
 
 def test_what_changes_a_finding_s_meaning_stands_in_it(three_pairs):

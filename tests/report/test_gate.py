@@ -23,7 +23,7 @@ def test_the_summary_is_short_and_lists_the_flipped_cases(blocked):
     text = (blocked.path / "summary.md").read_text()
     assert "**BLOCK." in text.split("\n\n")[2]
     assert len(text.splitlines()) < 30
-    assert "=case &lt;0&gt; | @\u200bx: retry 1, baseline 0" in MarkdownIt().enable("table").render(text)
+    assert "=case &lt;0&gt; | @\u200bx: only retry completed" in MarkdownIt().enable("table").render(text)
     assert "and 2 more" in text
 
 

@@ -97,7 +97,7 @@ def test_rates_have_their_table(printed, make_run):
 def test_the_gate_s_verdict_leads(printed, blocked):
     text = printed(blocked)
     assert text.index("BLOCK.") < text.index("SCRIPTED") < text.index("What the fault cost")
-    assert "=case <0> | @x: retry 1, baseline 0 of 1" in text
+    assert "=case <0> | @x: only retry completed" in text
 
 
 def test_a_simulated_user_s_cost_is_apart(printed, three_pairs):

@@ -191,10 +191,10 @@ def failure_causes(result: RunResult) -> list[tuple[str, int]]:
 
 
 def turn_cap_notice(result: RunResult) -> str:
-    clean = [e for _, _, e in episodes(result) if e.fault == NO_FAULT]
-    if not (capped := sum(e.outcome == "turn_cap" for e in clean)):
+    clean = result.clean_episodes
+    if not (capped := sum(each.capped for each in clean)):
         return ""
-    return (
-        f"{capped:,} of {plural(len(clean), 'clean episode')} hit the turn cap, so the cap may be too low for this "
-        "task. Raise it with --max-turns."
-    )
+    said = f"{capped:,} of {plural(sum(each.episodes for each in clean), 'clean episode')} hit the turn cap"
+    if why := next((each.capped_error for each in clean if each.capped_error), None):
+        return f"{said}. {why}"
+    return f"{said}, so the cap may be too low for this task. Raise it with --max-turns."

@@ -7,7 +7,7 @@ from abrun.report.document import Axis, Bars, Dot, Figure, IntervalRow, Interval
 from abrun.report.numbers import plural
 from abrun.report.run.measures import Measure, measure
 from abrun.report.run.tables import curve_name
-from abrun.report.run.views import View, questions
+from abrun.report.run.views import View, by_rate, questions
 
 ALL_ROWS = 8
 _TONES: dict[str, Tone] = {"both": "accent", "worse": "bad", "better": "good", "neither": "plain"}
@@ -22,7 +22,7 @@ def changes(name: str, found: Sequence[View]) -> Figure:
         ("repeated_writes_delta", f"points against {against}; left is better"),
         ("turn_delta", f"against {against}, where both completed; left is better"),
     ):
-        measures = [measure(view, key) for view in found]
+        measures = [measure(view, key) for view in by_rate(list(found))]
         changed = [each for each in measures if each.change]
         if changed and len(measures) > max(len(changed), ALL_ROWS):
             measures, note = changed, f"{note}; rows with no change are left out"

@@ -45,7 +45,10 @@ def _strikes_provider(injector: str) -> bool:
 def _when(view: View) -> str:
     c = view.contrast
     when = "With no fault" if c.fault == NO_FAULT else f"When {event(view.result, c.fault, c.target)}"
-    return f"{when} ({', '.join(view.place)})" if view.place else when
+    asides = view.place
+    if c.not_fired:  # The counts that follow are of these trials alone.
+        asides.append(f"which happened in {out_of(c.pairs, c.pairs + c.not_fired)} trials")
+    return f"{when} ({'; '.join(asides)})" if asides else when
 
 
 def _nothing_measured(view: View) -> str:
@@ -227,4 +230,5 @@ def accounted(view: View) -> str:
         causes = ["are of another model or task"] if view.place else []
         causes += ["came after the stopping rule had decided"] if result.experiment.until_decided else []
         said += f" The other {rest:,} {' or '.join(causes) or 'did not try this fault'}."
-    return said.strip()
+    several = len(result.design.injectors) > 1 and said
+    return f"Under {c.fault}, {said[0].lower()}{said[1:]}" if several else said.strip()

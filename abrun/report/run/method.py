@@ -73,6 +73,8 @@ def _certainty(result: RunResult) -> str:
     if result.experiment.until_decided or result.scan:
         test = "a test that holds wherever the run stopped"
     said = f"“Unlikely to be chance” means p < 0.05 in {test}."
+    if result.scan:
+        return f"{said} It counts each try, so a weak spot is a claim about these task instances."
     return f"{said} The unit is the task instance, so its repeats count as one." if clustered else said
 
 

@@ -26,11 +26,11 @@ def report(result: RunResult, prompt: str, pairs: list[Block]) -> Document:
     """`prompt` is one that the agent was given, and `pairs` shows the transcripts."""
     found = [view for view in views(result) if view.contrast.trials]
     rates: list[Block] = [charts.curves(result), tables.curves(result)] if result.curves else []
-    causes = failure_causes(result)[:SHOWN_CAUSES]
+    causes = tables.causes(failure_causes(result), SHOWN_CAUSES)
     sections = [
         *(_scan(result, result.scan) if result.scan else _questions(result, found)),
         Section("Fault rates", rates),
-        Section("Pairs", [*pairs, *([tables.causes(causes)] if causes else []), *_bars(result, found)]),
+        Section("Pairs", [*pairs, *causes, *_bars(result, found)]),
         Section("Controls", list(_controls(result))),
         Section("Caveats", [Paragraph(text, label=topic) for topic, text in caveats(result)]),
         Section("Method", method(result)),
@@ -213,6 +213,8 @@ def _scan_lead(result: RunResult, found: Scan, lead: View | None) -> Iterator[Bl
             sentences(scan.how_sure(worst), finding.limits(lead), scan.headline(result, found)),
             label="How sure",
         )
+        if fixes := scan.fixes(result, worst):
+            yield Paragraph(fixes, label="The fixes")
     else:
         yield Paragraph(scan.headline(result, found), "lead")
     yield from scan.grids(result, found, result.design.arms[:1])

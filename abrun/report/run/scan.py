@@ -11,7 +11,7 @@ from abrun.report.run import finding
 from abrun.report.run.choice import show_command
 from abrun.report.run.measures import measure
 from abrun.report.run.views import View, cell_key, harms_by_cell, place, views
-from abrun.report.text import sentences
+from abrun.report.text import code, sentences
 from abrun.settings import FIXES
 
 _MARKS: dict[str, tuple[str, Tone]] = {
@@ -28,23 +28,38 @@ _EFFECTS: dict[str, tuple[str, Tone]] = {
 
 
 def headline(result: RunResult, scan: Scan) -> str:
-    tried = [cell for cell in scan.cells if cell.tries or cell.screening_tries]
-    if not tried:
+    """Its counts are those of the first arm's grid."""
+    first = result.design.arms[0]
+    tried = [cell for cell in scan.cells if cell.arm == first and (cell.tries or cell.screening_tries)]
+    if not tried and not scan.weak_spots:
         return "No fault was tried, so nothing is known of where the agent breaks."
-    doubts = len({cell_key(cell)[:3] for cell in tried if cell.status == "unconfirmed"})
-    found = (
-        f"{plural(len(scan.weak_spots), 'weak spot')} confirmed"
-        if scan.weak_spots
-        else "No weak spot was confirmed"
-    )
+    weak, doubts = (sum(cell.status == status for cell in tried) for status in ("weak", "unconfirmed"))
+    found = f"{plural(weak, 'weak spot')} confirmed" if weak else "No weak spot was confirmed"
+    found += f" in {plural(len(tried), 'cell')} tried"
+    if made := [cell.arm for cell in scan.weak_spots if cell.arm != first]:
+        found += f", and {len(made):,} more under {listed([code(arm) for arm in dict.fromkeys(made)])}"
+    clean = [each for each in result.clean_episodes if each.arm == first]
+    played, completed = sum(each.episodes for each in clean), sum(each.completed for each in clean)
     return sentences(
-        f"{found} in {plural(len({cell_key(cell)[:3] for cell in tried}), 'cell')} tried.",
+        f"{found}.",
         ""
         if scan.weak_spots
         else "That is no proof that there is none: a cell that never broke got few tries.",
         f"{plural(doubts, 'cell')} broke too seldom to confirm." if doubts else "",
+        f"{out_of(played - completed, played)} episodes failed with no fault, and such a trial is no try."
+        if completed < played
+        else "",
         "" if scan.settled else "The trials ran out before every cell was settled: give more with --trials.",
     )
+
+
+def fixes(result: RunResult, cell: Cell) -> str:
+    """What the later arms do to a weak spot, in a sentence. Empty if none was tried."""
+    remedies, said = _remedies(result, cell), []
+    for effect, (what, _) in _EFFECTS.items():
+        if effect != "no_effect_seen":
+            said += [f"{code(remedy.arm)} {what}" for remedy in remedies if remedy.effect == effect]
+    return f"{listed(said, 9)}." if said else "None was seen to change it." if remedies else ""
 
 
 def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
@@ -119,7 +134,9 @@ def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = 
         blocks.append(Command(show_command(view, cell.example, run), "See it"))
         if cell.fix_command:
             blocks.append(Command(cell.fix_command, "Try fixes"))
-        elif not remedies:  # No command can name a Python program's own objects.
+        elif not remedies and result.command.startswith(
+            "#"
+        ):  # No command can name a Python program's own objects.
             aim = f"injector={cell.injector!r}, target={cell.target!r}, arms={[cell.arm, *FIXES]!r}"
             blocks.append(Command(f"abrun.inject(..., {aim})", "Try fixes"))
         items.append(Item(spot(result, cell, view), blocks, "bad", view.link(trial=cell.example)))
@@ -129,9 +146,10 @@ def weak_spots(result: RunResult, cells: list[Cell], run: str, *, brief: bool = 
 def _remedies(result: RunResult, cell: Cell) -> list[Remedy]:
     """They are kept on the first arm's cell, also where only a later arm's is weak."""
     cells = result.scan.cells if result.scan else []
-    return [
+    found = [
         remedy for other in cells if cell_key(other)[:3] == cell_key(cell)[:3] for remedy in other.remedies
     ]
+    return [remedy for remedy in found if remedy.broke or remedy.first_broke]
 
 
 def _remedy(result: RunResult, cell: Cell, remedy: Remedy) -> list[Text]:

@@ -8,7 +8,7 @@ from abrun.record.results import RunResult
 from abrun.report.document import Block, Cell, Paragraph, Table, Text, Tone
 from abrun.report.numbers import UNKNOWN, count, fixed, out_of, percent, plural, usd
 from abrun.report.run.measures import Measure, measure, outcomes
-from abrun.report.run.views import View, place
+from abrun.report.run.views import View, by_rate, place
 from abrun.report.text import sentences
 
 _MEANS = ("tool_errors", "repairs", "cache_hits", "denials", "quarantines")
@@ -26,7 +26,9 @@ def in_full(view: View, *, brief: bool = False) -> list[Block]:
     key = sentences(
         "* Unlikely to be chance." if any(each.is_finding for each in _measures(view, brief)) else "",
         "Shares change in points. The worst case assumes only a metric's bounds.",
-        "The user is simulated, and is in no other row." if view.left.user_turns or view.right.user_turns else "",
+        "The user is simulated, and is in no other row."
+        if view.left.user_turns or view.right.user_turns
+        else "",
         "Turns, tokens, cost and time are of the pairs where both completed."
         if c.both_completed < c.pairs
         else "",
@@ -103,7 +105,7 @@ def _facts(view: View, brief: bool) -> Iterator[list[Cell]]:
             "Pairs left out",
             Text(f"{c.void:,} void, {c.not_fired:,} where no fault fired", link=view.link("out")),
         ]
-    if flips := flipped(view, _SHOWN_FLIPS if brief else 5 * _SHOWN_FLIPS):
+    if flips := flipped(view, 3 if view.is_harm else _SHOWN_FLIPS if brief else 5 * _SHOWN_FLIPS):
         yield ["Cases that flipped", flips]
 
 
@@ -117,7 +119,8 @@ def flipped(view: View, most: int) -> list[Text]:
     lines = []
     for flip in flips[:most]:
         left, right = view.ordered(flip.completed)
-        said = f"{flip.instance[:200]}: {view.names[0]} {left:,}, {view.names[1]} {right:,} of {flip.pairs:,}"
+        how = f"{view.names[0]} {left:,}, {view.names[1]} {right:,} of {flip.pairs:,}"
+        said = f"{flip.instance[:200]}: {how if flip.pairs > 1 else f'only {view.names[right]} completed'}"
         lines.append(Text(said, "bad" if right < left else "good", link=view.link(trial=flip.trial)))
     if len(flips) > most:
         lines.append(Text(f"and {len(flips) - most:,} more, in result.json", link=view.link("flipped")))
@@ -135,7 +138,7 @@ def _per_error(view: View) -> str:
 
 def overview(found: Sequence[View], *, brief: bool = False) -> list[Block]:
     """Contrasts of one kind, a row each."""
-    first = found[0]
+    first, found = found[0], by_rate(list(found))
     names = first.names if len({view.names for view in found}) == 1 else (first.names[0], "this arm")
     columns: dict[str, list[Cell]] = {"": [Text(view.label, link=view.link()) for view in found]}
     titles = ("both completed", f"only {names[0]}", f"only {names[1]}", "neither")
@@ -225,10 +228,13 @@ def curves(result: RunResult) -> Table:
     )
 
 
-def causes(found: list[tuple[str, int]]) -> Table:
-    return Table(
-        [], [[plural(times, "episode"), cause] for cause, times in found], title="Why episodes failed"
-    )
+def causes(found: list[tuple[str, int]], most: int) -> list[Block]:
+    rows = [[plural(times, "episode"), cause] for cause, times in found[:most]]
+    if rest := found[most:]:
+        rows.append(
+            [plural(sum(times for _, times in rest), "episode"), "For other reasons, which the pairs show"]
+        )
+    return [Table([], rows, title="Why episodes failed")] if rows else []
 
 
 def controls(result: RunResult) -> Table:

@@ -12,7 +12,6 @@ from abrun.report.render.terminal import print_document
 from abrun.report.run import finding, opening, origin, tables
 from abrun.report.run.caveats import caveats, failure_causes
 from abrun.report.run.views import View, leading, most_telling, questions, ranked, views
-from abrun.report.text import sentences
 
 SHOWN_CAUSES, SHOWN_FINDINGS, SHOWN_SPOTS, SHOWN_ROWS = 3, 3, 10, 8
 
@@ -92,8 +91,8 @@ def _scan(result: RunResult, found: Scan) -> Iterator[Section]:
 
 
 def _trust(result: RunResult) -> Iterator[Block]:
-    if causes := [] if result.scan and result.scan.weak_spots else failure_causes(result)[:SHOWN_CAUSES]:
-        yield tables.causes(causes)
+    if not (result.scan and result.scan.weak_spots):
+        yield from tables.causes(failure_causes(result), SHOWN_CAUSES)
     if any(control.status != "passed" for control in result.controls):
         yield tables.controls(result)
     elif result.controls:

@@ -108,7 +108,9 @@ class View:
         known = left.repeated_writes is not None and right.repeated_writes is not None
         repeated = (right.repeated_writes or 0) - (left.repeated_writes or 0) if known else 0
         counts = (left.completed - right.completed, repeated, right.poison_admitted - left.poison_admitted)
-        return [count / max(self.contrast.pairs, 1) for count in counts]
+        c = self.contrast
+        trials = c.pairs + (c.not_fired if c.rate else 0)  # A low rate does less harm by striking less often.
+        return [count / max(trials, 1) for count in counts]
 
     @property
     def differs(self) -> bool:
@@ -160,6 +162,16 @@ def _stakes(view: View) -> tuple[float, ...]:
     # Format 1 has no harms, so there a fault that ruins both arms shows only as pairs that neither completed.
     ruined = 0 if view.result.clean or not c.pairs else c.cells.neither / c.pairs
     return bool(c.pairs), max(ruined, *map(abs, view.losses)), abs(view.losses[0]), abs(view.damage[2])
+
+
+def by_rate(found: list[View]) -> list[View]:
+    """Ranked contrasts in a table's order: a fault's rates stand together, rising."""
+    first: dict[str, int] = {}
+    keys = [
+        (first.setdefault(c.injector, n) if c.rate else n, c.rate or 0)
+        for n, c in enumerate(v.contrast for v in found)
+    ]
+    return [view for _, view in sorted(zip(keys, found, strict=True), key=lambda entry: entry[0])]
 
 
 def most_telling(found: list[View], most: int) -> list[View]:
