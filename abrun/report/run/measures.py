@@ -78,12 +78,9 @@ class Measure(NamedTuple):
         return f"+{self.say(value)}" if value > 0 else self.say(value)
 
     def span(self, *, worst: bool = False) -> str:
-        delta = self.delta
-        low, high = (
-            (delta.worst_low, delta.worst_high)
-            if delta and worst
-            else (delta and delta.low, delta and delta.high)
-        )
+        if (delta := self.delta) is None:
+            return ""
+        low, high = (delta.worst_low, delta.worst_high) if worst else (delta.low, delta.high)
         if low is None or high is None:
             return ""
         return " to ".join(map(self.signed, sorted((self.view.sign * low, self.view.sign * high))))

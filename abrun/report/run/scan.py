@@ -73,7 +73,7 @@ def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
         called = {tool for (tool, _), cell in cells.items() if cell.status not in ("not_called", "blank")}
         unused = {tool for (tool, _), cell in cells.items() if cell.status == "not_called"} - called
         rows = [
-            [tool, *(_grid_cell(cells.get((tool, fault)), harms) for fault in faults)]
+            [Text(tool), *(_grid_cell(cells.get((tool, fault)), harms) for fault in faults)]
             for tool in dict.fromkeys(tool for tool in (*scan.tools[task], *(tool for tool, _ in cells)))
             if tool not in unused
         ]

@@ -105,8 +105,8 @@ class Transcript:
             if id(step) in self._repeats:
                 yield Text(f"{step.call.name} took effect again", "bad", "REPEATED WRITE")
             if step.result is not None:
-                label, tone = ("-> error", "bad") if step.failed else ("->", "muted")
-                yield Text(step.result.content, tone, label, code=True)
+                label = "-> error" if step.failed else "->"
+                yield Text(step.result.content, "bad" if step.failed else "muted", label, code=True)
 
     def _fitted(self, title: str, lines: list[Text]) -> Lines:
         room = self.room
@@ -211,7 +211,7 @@ def side_by_side(transcripts: Sequence[Transcript]) -> Sides:
             return tuple(cell and (Text(f"{cell[0].text}: {PARTING}", "accent"), *cell[1:]) for cell in cells)
         return cells
 
-    rows = [] if same_start else [(left.opening, right.opening)]
+    rows: list[tuple[Lines, ...]] = [] if same_start else [(left.opening, right.opening)]
     rows += [_gap(each) if isinstance(each, int) else row(each) for each in _kept(places, left, right)]
     rows.append((left.ending, right.ending))
     prefix = [left.opening, *map(left.turn, range(shared)[: room.turns])] if same_start else []
