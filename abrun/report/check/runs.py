@@ -24,7 +24,8 @@ def check_run(path: Path, stored: RunResult) -> tuple[str, list[str], list[Path]
     replayed = verify(folder)
     cassettes = [file for record in folder.trials() if (file := folder.cassette_path(record.id)).is_file()]
     reports, mismatches = report_faults(folder, replayed)
-    unplayable = filter(None, map(_unplayable, cassettes))
+    # Today's cassettes reach vcrpy through the reader that has just replayed them.
+    unplayable = filter(None, map(_unplayable, cassettes if stored.recorded_as != stored.format else ()))
     faults = [*replayed.differences, *_mislabelled(stored, replayed), *unplayable, *mismatches]
     return _note(replayed, len(cassettes), reports), faults, cassettes
 

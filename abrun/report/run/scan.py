@@ -19,6 +19,12 @@ _MARKS: dict[str, tuple[str, Tone]] = {
     "unconfirmed": ("?", "warn"),
     "not_seen": ("", "plain"),
 }
+_LEGEND = {
+    "weak": "! weak spot",
+    "unconfirmed": "? not confirmed",
+    "blank": ". fault doesn't fit",
+    "untested": "- not tested",
+}
 _EFFECTS: dict[str, tuple[str, Tone]] = {
     "cures": ("cures it", "good"),
     "helps": ("helps", "good"),
@@ -45,11 +51,13 @@ def headline(result: RunResult, scan: Scan) -> str:
         ""
         if scan.weak_spots
         else "That is no proof that there is none: a cell that never broke got few tries.",
-        f"{plural(doubts, 'cell')} broke too seldom to confirm." if doubts else "",
+        f"{plural(doubts, 'other cell')} broke, but could not be confirmed." if doubts else "",
         f"{out_of(played - completed, played)} episodes failed with no fault, and such a trial is no try."
         if completed < played
         else "",
-        "" if scan.settled else "The trials ran out before every cell was settled: give more with --trials.",
+        ""
+        if scan.settled or result.state != "finished"
+        else "The trials ran out before every cell was settled: give more with --trials.",
     )
 
 
@@ -67,7 +75,9 @@ def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
     groups: defaultdict[tuple[str, str, str], dict[tuple[str, str], Cell]] = defaultdict(dict)
     for cell in scan.cells:
         if cell.arm in arms:
-            groups[cell.arm, cell.task, cell.model][cell.target, cell.injector] = cell
+            groups[cell.arm, cell.task, cell.model][
+                cell.target, cell.fault.removesuffix(f"@{cell.target}")
+            ] = cell
     for (arm, task, _), cells in groups.items():
         faults = list(dict.fromkeys(fault for _, fault in cells))
         called = {tool for (tool, _), cell in cells.items() if cell.status not in ("not_called", "blank")}
@@ -83,11 +93,17 @@ def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
         if unused:
             yield Paragraph(f"Never called, so not tested: {listed(sorted(unused), 12)}.", "aside")
     if groups:
-        yield Paragraph(
-            "! weak spot; ? could be chance; . fault doesn't fit; - not tested. "
-            "0/2 was tried only twice: it may still break.",
-            "aside",
-        )
+        yield Paragraph(_legend([cell for cells in groups.values() for cell in cells.values()]), "aside")
+
+
+def _legend(cells: list[Cell]) -> str:
+    statuses = {cell.status for cell in cells}
+    marks = "; ".join(said for status, said in _LEGEND.items() if status in statuses)
+    tries = min((cell.tries for cell in cells if cell.status == "not_seen"), default=0)
+    times = {1: "once", 2: "twice"}.get(tries, f"{tries:,} times")
+    return sentences(
+        marks and f"{marks}.", f"0/{tries} was tried only {times}: it may still break." if tries else ""
+    )
 
 
 def _grid_cell(cell: Cell | None, harms: dict[tuple[str | None, ...], View]) -> Text:
