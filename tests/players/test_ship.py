@@ -51,7 +51,7 @@ def test_a_harmless_change_passes_and_is_checked_again_for_nothing(run, upstream
     run([*REUSING, *fewer], 5)
     shutil.rmtree(tmp_path / "runs/reworded")
     (tmp_path / "runs/again").rename(tmp_path / "runs/reworded")
-    run(REPLAYING, 0, env={})
+    assert "replay matches" in run(REPLAYING, 5, env={}).stdout  # Two trials leave the gate undecided.
     shutil.copy(tmp_path / "no_retry.py", tmp_path / "reworded.py")
     run(REPLAYING, 1, env={})
     assert len(upstream.raw) == paid
