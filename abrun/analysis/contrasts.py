@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from abrun.analysis.metrics import COMPLETION, METRICS, TURNS, Metric, known, score
-from abrun.analysis.pairs import Pairing, completion_evidence
+from abrun.analysis.pairs import Pairing, turns_cut, twin_cut
 from abrun.analysis.stats import ALPHA, Estimate, holm, paired, units_needed
 from abrun.analysis.stopping import share_of
 from abrun.analysis.totals import score_names, totals
@@ -81,10 +81,11 @@ class Sample:
 
     def _retry_turns(self) -> float | None:
         """Only where the second side met no error can it stand for the first side without its fault."""
-        errors = known([pair.episodes[0].injected_errors for pair in self._gated])
-        if not any(errors) or any(pair.episodes[1].injected_errors for pair in self._gated):
+        pairs = [pair for pair in self._gated if not turns_cut(pair)]
+        errors = known([pair.episodes[0].injected_errors for pair in pairs])
+        if not any(errors) or any(pair.episodes[1].injected_errors for pair in pairs):
             return None
-        return sum(pair.episodes[0].turns - pair.episodes[1].turns for pair in self._gated) / sum(errors)
+        return sum(pair.episodes[0].turns - pair.episodes[1].turns for pair in pairs) / sum(errors)
 
     def _interval(self, metric: Metric) -> Interval | None:
         pairs = self._gated if metric.gated else self._counted
@@ -94,8 +95,9 @@ class Sample:
         differences = [first - second for first, second in zip(values[::2], values[1::2], strict=True)]
         found = self._estimate(metric, pairs, differences, values)
         interval = Interval.model_validate(found, from_attributes=True)
-        if metric is COMPLETION and any(pair.capped for pair in pairs):
-            uncapped = self._estimate(metric, pairs, list(map(completion_evidence, pairs)), values)
+        evidence = [0 if _cap_made(metric, p) else each for p, each in zip(pairs, differences, strict=True)]
+        if evidence != differences:
+            uncapped = self._estimate(metric, pairs, evidence, values)
             interval.p_value = max(found.p_value, uncapped.p_value)
             interval.low, interval.high = min(found.low, uncapped.low), max(found.high, uncapped.high)
             interval.unlike = None
@@ -117,6 +119,13 @@ class Sample:
 
     def _clusters(self, pairs: Sequence[Pair]) -> list[str] | None:
         return [pair.instance for pair in pairs] if self._instances > 1 else None
+
+
+def _cap_made(metric: Metric, pair: Pair) -> bool:
+    """Whether the turn cap may have made this pair's difference. A write that was repeated, was repeated."""
+    if metric is COMPLETION:
+        return pair.capped
+    return not metric.binary and (pair.capped or twin_cut(pair))
 
 
 def family(samples: Sequence[Sample]) -> list[Contrast]:

@@ -7,7 +7,7 @@ from typing import get_args
 from abrun.core.episode import VOID_OUTCOMES, Episode
 from abrun.record.figures import Control, ControlName, ControlStatus, EpisodeSummary
 from abrun.record.results import RunResult
-from abrun.record.trials import Condition, Play, TrialRecord, TrialSummary
+from abrun.record.trials import EVERY_WRITE, Condition, Play, TrialRecord, TrialSummary
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import Step
 
@@ -112,16 +112,18 @@ def is_touched(step: Step) -> bool:
 
 def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
     steps = list(play.episode.steps)
-    tool = next((step.call.name for step in steps if step.has("fault")), None)
-    if tool is None:
+    struck = dict.fromkeys(step.call.name for step in steps if step.has("fault"))
+    if not struck:
         return _NEVER_FIRED
-    if any(step.call.name == tool and step.succeeded for step in steps):
+    tool = " or ".join(struck)
+    if any(step.call.name in struck and step.succeeded for step in steps):
         return "inconclusive", f"In {play.arm}, a call to {tool} got through, so the task could be done."
     if not play.episode.completed:
         if not any(other.episode.completed for other in record.plays):
             return "inconclusive", "The task's check passed in no episode, so it may never pass at all."
         return "passed", f"In {play.arm}, {tool} never worked, and the check did not pass."
-    if (writes[play.condition] or {}).keys() - (writes.get(play.condition.twin) or {}).keys():
+    spared = None if play.target == EVERY_WRITE else writes.get(play.condition.twin)
+    if (writes[play.condition] or {}).keys() - (spared or {}).keys():
         return "inconclusive", f"In {play.arm}, the model found another way than {tool}."
     return (
         "failed",

@@ -1,11 +1,14 @@
 """From a trial's transcripts to its counts. These are evidence: no statistic enters here."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from abrun.analysis import controls, notes
 from abrun.core.episode import VOID_OUTCOMES, Episode, Turn, Usage, canonical_arguments
 from abrun.errors import UsageError
+from abrun.record import volatile
 from abrun.record.figures import EpisodeSummary
 from abrun.record.results import Design, RunResult
 from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, Play, TrialRecord, TrialSummary
@@ -21,6 +24,8 @@ _LEVERS: dict[MarkKind, str] = {
     "quarantine": "quarantine",
 }
 _WRITES = ("write", "destructive")
+_FRESH = re.compile(r"(?=.*[A-Za-z]).{8}|.*:\d\d:|1\d{9}")
+"""Of the values that might be fresh: an id with a letter, or a time to the second."""
 
 
 def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
@@ -46,7 +51,7 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
         record.toolset,
         episodes,
         controls.judge(record, episodes, writes, run) if run.experiment.controls else [],
-        {condition: _behaviour(play, episodes[condition], design) for condition, play in plays.items()},
+        {condition: _behaviour(play, design) for condition, play in plays.items()},
         tuple(dict.fromkeys(step.call.name for step in clean_steps if step.call.name in tools)),
         tuple(notes.of_trial(record, tools)),
     )
@@ -177,13 +182,26 @@ def _writes(episode: Episode, tools: Mapping[str, ToolSpec]) -> Counter[str] | N
     return Counter(sorted(name for name, _ in effects))
 
 
-def _behaviour(play: Play, summary: EpisodeSummary, design: Design) -> int:
+def _behaviour(play: Play, design: Design) -> int:
     """A timeout and a lost reply read the same, so what really ran counts too. Two programs never compare."""
-    ran = [
-        (each.call.name, canonical_arguments(each.call.arguments), each.result and each.result.is_error)
-        for step in play.episode.steps
-        for each in step.executions
-    ]
+    episode = play.episode
+    neutral = partial(volatile.substitute, replacements=_fresh_values(episode))
+    said = [(turn.user, neutral(turn.text), turn.form, len(turn.steps)) for turn in episode.turns]
+    steps = list(episode.steps)
+    ran = [each for step in steps for each in step.executions]
+    made = [step.call for step in steps] + [each.call for each in ran]
+    calls = [(call.name, neutral(canonical_arguments(call.arguments))) for call in made]
+    results = [step.result and (neutral(step.result.content), step.result.is_error) for step in steps]
+    failed = [each.result and each.result.is_error for each in ran]
     arm = design.about_arms.get(play.arm)
     program = play.condition if arm and arm.agent else None
-    return hash((summary.transcript_sha, summary.outcome, tuple(ran), program))
+    return hash((episode.system, episode.prompt, *said, *calls, *results, *failed, episode.outcome, program))
+
+
+def _fresh_values(episode: Episode) -> dict[str, str]:
+    """A number for each id and clock reading that a tool gave. One that a fault made, or a date, may matter."""
+    results = (step.result for step in episode.steps if step.result and not step.has("fault"))
+    values = (
+        value for result in results for value in volatile.blank(result.content)[1] if _FRESH.match(value)
+    )
+    return {value: f"\0{number}" for number, value in enumerate(dict.fromkeys(values))}

@@ -59,14 +59,21 @@ def _nothing_measured(run: RunResult) -> Iterator[str]:
         return
     groups: defaultdict[tuple[str, str, str], list[Contrast]] = defaultdict(list)
     for c in (*run.harms, *run.comparisons) or run.clean:
-        groups[c.model, c.task, "" if run.scan else c.fault if c.rate is None else c.injector].append(c)
+        fault = c.fault if c.rate is None else c.injector
+        groups[c.model, c.task, "" if run.scan else fault].append(c)
     for (model, task, fault), contrasts in groups.items():
         if any(contrast.pairs for contrast in contrasts):
             continue
         if not any(contrast.not_fired for contrast in contrasts):
             yield f"Every {fault or 'faulted'} pair on {task} with {model} failed outside the arms."
-        elif fault:
+        elif fault and not (_one_of_all(run, contrasts[0]) and any(harm.pairs for harm in run.harms)):
             yield f"The {fault} fault never fired on {task} with {model}.{_on_target(run, contrasts[0])}"
+
+
+def _one_of_all(run: RunResult, contrast: Contrast) -> bool:
+    """Nobody asked for this fault by name, so it need not fit."""
+    named = {settings.label for settings in run.experiment.injectors}
+    return "all" in named and contrast.injector not in named
 
 
 def _on_target(run: RunResult, contrast: Contrast) -> str:

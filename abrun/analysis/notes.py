@@ -1,10 +1,14 @@
-"""What a trial's transcripts show that the user can put right."""
+"""What a run shows that the user can put right."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 
 from abrun.analysis.controls import is_touched
+from abrun.analysis.stats import ALPHA
 from abrun.core.episode import Episode
+from abrun.record.figures import Contrast
+from abrun.record.results import RunResult
 from abrun.record.trials import CONTROL_FAULTS, TrialRecord
 from abrun.settings import NO_FAULT
 from abrun.tools.spec import ToolSpec
@@ -27,8 +31,37 @@ def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str
                 f"{play.model} wrote its tool calls as text, so no tool ran and no fault could strike. "
                 "Turn on the server's tool-call parser, or use a model with tool calling."
             )
+        if play.episode.completed and play.episode.outcome != "turn_cap" and play.episode.error:
+            yield f"An episode counts as completed, though it ended badly. {play.episode.error}"
         if play.injector not in CONTROL_FAULTS:
             yield from _undeclared_aliases(play.episode)
+
+
+def of_design(run: RunResult) -> Iterator[str]:
+    """Where a task has too few instances for any finding, "could be chance" alone would read as no effect."""
+    if run.experiment.scan or run.experiment.margin is not None:
+        return
+    for task, instances in run.design.instances.items():
+        own = [c for c in (*run.harms, *run.comparisons) if c.task == task]
+        if instances == 1 or any("difference" in _verdicts(c) for c in own):
+            continue
+        if run.experiment.until_decided:
+            if any(c.decided_at == instances for c in own):
+                yield (
+                    f"--until-decided plays an instance once, and all {instances} of `{task}` were played with nothing "
+                    "decided. Add instances, or leave it out to repeat them."
+                )
+        elif any(len(c.trials) > instances for c in own):
+            tests = len(run.comparisons or run.harms)
+            if instances < (needed := math.floor(math.log2(2 * tests / ALPHA)) + 1):
+                yield (
+                    f"`{task}` has {instances} instances, and the repeats of one count as one. No difference, however "
+                    f"large, can be a finding here with fewer than {needed}. Add instances, or give just one."
+                )
+
+
+def _verdicts(contrast: Contrast) -> tuple[str, ...]:
+    return contrast.verdict, contrast.completion_verdict, contrast.repeated_writes_verdict
 
 
 def _ended_sharing(one: Episode, other: Episode) -> str | None:

@@ -58,6 +58,21 @@ def completion_evidence(pair: Pair) -> int:
     return 0 if pair.capped else pair.episodes[0].completed - pair.episodes[1].completed
 
 
+def twin_cut(pair: Pair) -> bool:
+    """Whether the cap stopped a clean twin, while the faulted episode was let run on."""
+    faulted, twin = pair.episodes
+    return faulted.fault != twin.fault and twin.outcome == "turn_cap" and faulted.turns > twin.turns
+
+
+def turns_cut(pair: Pair) -> bool:
+    """Whether the cap, and not the agent, set an episode's turns: it had less than its headroom past the other's."""
+    first, second = pair.episodes
+    return any(
+        episode.outcome == "turn_cap" and episode.turns < other.turns + HEADROOM
+        for episode, other in ((first, second), (second, first))
+    )
+
+
 def _cut_short(episode: EpisodeSummary, other: EpisodeSummary, trial: TrialSummary) -> bool:
     if episode.outcome != "turn_cap" or episode.completed or not other.completed:
         return False

@@ -1,5 +1,6 @@
 """A scan's grid, its weak spots, and what each fix does to them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
@@ -66,6 +67,8 @@ class Grid:
         self._faults = list(dict.fromkeys(cell.fault for cell in self._search.pairs))
         providers = [PROVIDER] if any(fault.endswith(f"@{PROVIDER}") for fault in self._faults) else []
         self.tools = list(dict.fromkeys([*self._called, *offered, *providers]))
+        if all(aimed := [run.design.about_faults[fault].target for fault in run.design.injectors]):
+            self.tools = [tool for tool in self.tools if tool in aimed]
 
     @property
     def settled(self) -> bool:
@@ -74,12 +77,13 @@ class Grid:
     def samples(self) -> Iterator[tuple[Pairing, list[Pair]]]:
         """A picked cell is measured on the tries that came after its pick, and so are the fixes on it."""
         for pairing in pairings(self._faults, self._run.design.arms):
-            deciding = [cell for cell in (pairing.first, pairing.second) if self._is_picked(cell)]
-            fresh = {each.trial for each in self._standings[deciding[0]].measured} if deciding else None
-            yield (
-                pairing,
-                pairs_of((t for t in self._search.trials if fresh is None or t.trial in fresh), pairing),
-            )
+            trials = self._search.trials
+            if picked := self._picked(pairing.first, pairing.second):
+                kept = {each.trial for each in picked.measured}
+                if pairing.kind != "harms":  # A harm's own verdict comes from the search.
+                    kept &= {each.trial for each in picked.fresh or ()}
+                trials = [trial for trial in trials if trial.trial in kept]
+            yield pairing, pairs_of(trials, pairing)
 
     def judge(self, harm: Contrast) -> None:
         """The search's test allows for how cells were picked and when they stopped. A contrast's own does not.
@@ -145,11 +149,18 @@ class Grid:
         first, *fixes = self._run.design.arms
         remedies, estimates = [], []
         for arm in fixes:
-            picked = next((a for a in (first, arm) if self._is_picked(Condition(fault, a))), first)
-            measured = getattr(self._standings.get(Condition(fault, picked)), "measured", ())
-            fresh = [t for t in self._search.trials if measured and t.trial >= measured[0].trial]
-            pairing = Pairing("comparisons", Condition(fault, first), Condition(fault, arm))
-            if pairs := [pair for pair in pairs_of(fresh, pairing) if pair.counts and not pair.capped]:
+            sides = Condition(fault, first), Condition(fault, arm)
+            picked = self._picked(*sides)
+            since = min((each.trial for each in picked.fresh or ()), default=math.inf) if picked else 0
+            # Where both fail with no fault, there is nothing to cure. Asking it of one arm would favour that arm.
+            fresh = [
+                trial
+                for trial in self._search.trials
+                if trial.trial >= since and any(trial.episodes[side.twin].completed for side in sides)
+            ]
+            if pairs := [
+                p for p in pairs_of(fresh, Pairing("comparisons", *sides)) if p.counts and not p.capped
+            ]:
                 damage = [[_damage(episode) for episode in pair.episodes] for pair in pairs]
                 estimates.append(paired([a - b for a, b in damage], None, bound=2, step=1))
                 before, after = (sum(map(bool, side)) for side in zip(*damage, strict=True))
@@ -182,8 +193,10 @@ class Grid:
         }
         return command_for(experiment.model_copy(update=changes))
 
-    def _is_picked(self, cell: Condition) -> bool:
-        return cell in self._standings and self._standings[cell].p_value is not None
+    def _picked(self, *cells: Condition) -> Standing | None:
+        """The first of these cells that was picked."""
+        found = (self._standings.get(cell) for cell in cells)
+        return next((standing for standing in found if standing and standing.fresh is not None), None)
 
     def _is_confirmed(self, fault: str, arm: str) -> bool:
         return (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from abrun.analysis.gate import Check, judged
 from abrun.analysis.metrics import Metric
-from abrun.analysis.pairs import Pairing, completion_evidence, pair_of, pairings
+from abrun.analysis.pairs import Pairing, completion_evidence, pair_of, pairings, twin_cut
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.betting import Wealth, reach
 from abrun.record.figures import Pair
@@ -35,7 +35,7 @@ class _Bets:
         self._completion.add(first.completed - second.completed)
         self._uncapped.add(completion_evidence(pair))
         if pair.both_completed:
-            self._turns.add(first.turns - second.turns)
+            self._turns.add(0 if twin_cut(pair) else first.turns - second.turns)
         if first.repeated_writes is not None and second.repeated_writes is not None:
             self._writes.add(bool(first.repeated_writes) - bool(second.repeated_writes))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from operator import attrgetter
 
-from abrun.analysis import controls
+from abrun.analysis import controls, notes
 from abrun.analysis.contrasts import Sample, family
 from abrun.analysis.curves import curves
 from abrun.analysis.episodes import summarise
@@ -89,7 +89,8 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     result.gate = None if header.experiment.margin is None else gate(result)
     result.trials_done = sum(trial.trial != CONTROLS_TRIAL for trial in trials)
     result.flaws = flaws(result, counted)
-    result.notes = list(dict.fromkeys(note for trial in counted for note in trial.notes))[:_MOST_NOTES]
+    seen = (note for trial in counted for note in trial.notes)
+    result.notes = list(dict.fromkeys([*notes.of_design(result), *seen]))[:_MOST_NOTES]
     return result
 
 

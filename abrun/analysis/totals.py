@@ -22,7 +22,6 @@ _MEANS = (
     "model_seconds",
     "wall_seconds",
     "user_turns",
-    "user_cost_usd",
 )
 
 
@@ -46,6 +45,9 @@ def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> Totals:
         destructive_executed=count(e.destructive_executed for e in episodes),
         turns_when_both_completed=mean([pair.episodes[side].turns for pair in pairs if pair.both_completed]),
         tokens=mean([tokens(e) for e in episodes]),
+        user_cost_usd=mean([e.user_cost_usd if e.user_turns else 0 for e in episodes])
+        if any(e.user_turns for e in episodes)
+        else None,
         scores={name: mean([e.scores.get(name) for e in episodes]) for name in score_names(pairs)},
         **{name: mean([getattr(e, name) for e in episodes]) for name in _MEANS},
     )

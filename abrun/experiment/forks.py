@@ -7,9 +7,11 @@ from random import Random
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
 from abrun.experiment.plan import Fault, Plan, Unit
+from abrun.injectors.calls import Alias
 from abrun.players.instance import Instance, TaskInstance
-from abrun.record.trials import CONTROL_FAULTS
+from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE
 from abrun.settings import NO_FAULT, PROVIDER, InjectorSettings
+from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 
@@ -21,6 +23,12 @@ class Fork:
     max_turns: int
     target: str | None = None
     at: int | None = None
+
+
+class _EveryWrite(Alias):
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return tool.effect in ("write", "destructive")
 
 
 def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> Iterator[Fork]:
@@ -35,10 +43,9 @@ def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> I
             for tool in _cells(plan, unit, fault, clean, tools):
                 if f"{name}@{tool}" not in unit.settled:
                     yield Fork(f"{name}@{tool}", cap, tool)
-    if plan.has_controls(unit.task, unit.trial) and (
-        target := _control_target(plan, instance, clean[0], tools)
-    ):
-        yield Fork("every-retry", cap, target)
+    if plan.has_controls(unit.task, unit.trial) and (aim := _control_aim(plan, instance, clean[0], tools)):
+        target, needed = aim
+        yield Fork("every-retry", cap, target if needed else EVERY_WRITE)
         # It is settled as soon as the fault has struck, so it needs no request of its own.
         turn = next(
             n for n, turn in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in turn.steps)
@@ -47,6 +54,8 @@ def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> I
 
 
 def fault_of(plan: Plan, fork: Fork) -> Fault:
+    if fork.target == EVERY_WRITE:
+        return Fault(InjectorSettings(name=CONTROL_FAULTS["every-retry"], rate=1), _EveryWrite)
     if fork.label in plan.faults:
         fault = plan.faults[fork.label]
     elif injector := {NO_FAULT: NO_FAULT, **CONTROL_FAULTS}.get(fork.label):
@@ -109,21 +118,22 @@ def _fitting(plan: Plan, unit: Unit, fault: Fault, episode: Episode, tools: Tool
         return 1
 
 
-def _control_target(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox) -> str | None:
-    """A tool that the task can't do without. The experiment's own target may be one that it can."""
+def _control_aim(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox) -> tuple[str, bool] | None:
+    """A tool for the controls, and whether the check must depend on it. Of several writes, any one may be optional."""
     worked = [step.call.name for step in clean.steps if step.shown and step.executed and not step.failed]
     aimed = [fault for fault in plan.faults.values() if fault.injector and fault.settings.target]
-    writes = [
-        name for name in worked if (spec := tools.get(name)) and spec.effect in ("write", "destructive")
+    writes = [name for name in worked if (spec := tools.get(name)) and _EveryWrite.suits(spec)]
+    corrupting = [
+        f for f in plan.faults.values() if f.injector and f.injector.corrupt is not Injector.corrupt
     ]
-    targets = [
-        *(f.settings.target for f in aimed if f.injector and f.injector.corrupt is not Injector.corrupt),
-        _suggested_target(instance),
-        *reversed(writes),
-        *(fault.settings.target for fault in aimed),
-        *reversed(worked),
-    ]
-    return next((target for target in targets if target in worked), None)
+    named = [fault.settings.target for fault in corrupting]
+    if isinstance(instance, TaskInstance):
+        named.append(
+            _suggested_target(instance) if corrupting and not plan.experiment.scan else instance.task.target
+        )
+    targets = [*named, *reversed(writes), *(fault.settings.target for fault in aimed), *reversed(worked)]
+    target = next((target for target in targets if target in worked), None)
+    return (target, target in named or len(set(writes)) < 2) if target else None
 
 
 def _suggested_target(instance: Instance) -> str | None:

@@ -32,7 +32,8 @@ async def task_instances(
     tasks: list[Task[Any]], policy: Policy | None, experiment: Experiment
 ) -> list[TaskInstance]:
     specs_by_world: dict[tuple[int, int], tuple[str, Sequence[ToolSpec]]] = {}
-    alike: dict[tuple[str, str | None], TaskInstance] = {}
+    alike: dict[tuple[str, str], TaskInstance] = {}
+    policies: dict[str, tuple[Policy, dict[str, ToolSpec]]] = {}
     instances = []
     for task in tasks:
         if (source := (id(task.world), id(task.tools))) not in specs_by_world:
@@ -40,15 +41,20 @@ async def task_instances(
             specs_by_world[source] = toolset_digest(specs), specs
         toolset, specs = specs_by_world[source]
         assert task.policy is None or isinstance(task.policy, Policy)
-        kind = (toolset, task.policy and task.policy.model_dump_json())
-        if kind not in alike:  # Instances with the same tools share their compiled schemas.
-            Toolbox(specs, task.policy).check_policy()
+        rules = task.policy.model_dump_json() if task.policy else ""
+        if (
+            kind := (toolset, rules)
+        ) not in alike:  # Instances with the same tools share their compiled schemas.
+            if task.policy:
+                policies.setdefault(rules, (task.policy, {}))[1].update({spec.name: spec for spec in specs})
             tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
             size = len(str([spec.to_openai() for spec in tools]).encode())
             alike[kind] = TaskInstance(
                 "", task, tools, toolset_digest(list(tools)), shown_digest(tools), size
             )
         instances.append(replace(alike[kind], name=task.name, task=task))
+    for own, covered in policies.values():  # One policy may serve instances with different tools.
+        Toolbox(covered.values(), own).check_policy()
     return instances
 
 

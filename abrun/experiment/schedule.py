@@ -107,7 +107,7 @@ class _Scan(Series):
             self.last = played
         self._settled = frozenset(cells - {cell.fault for cell in active})
         # As many trials as every active cell is sure to need can run side by side.
-        needs = [MEASURED_TRIES - len(s.measured) if s.state == "confirming" else 1 for s in active.values()]
+        needs = [1 if s.fresh is None else MEASURED_TRIES - len(s.fresh) for s in active.values()]
         self._released = played + max(1, min(needs, default=1))
 
 

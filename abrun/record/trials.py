@@ -13,6 +13,8 @@ CONTROLS_TRIAL = 0
 """Format 1 played its controls as a trial of their own, which is in no contrast."""
 CONTROL_FAULTS: dict[ControlName, str] = {"every-retry": "alias", "unrepairable": "drop"}
 """The controls that need episodes of their own, each with its injector."""
+EVERY_WRITE = "*"
+"""The target of `every-retry` where no one tool is known to be needed."""
 
 
 class Condition(NamedTuple):

@@ -1,15 +1,17 @@
 """What a fault costs: each faulted episode against its clean twin."""
 
 import json
+import time
 from dataclasses import replace
 from itertools import count
+from uuid import uuid4
 
 import pytest
 from support.provider import AIRLINE, follower
 from support.runs import episodes, inject
 
 import abrun
-from abrun import Call, Grade, Middleware, ScriptedModel, Task, UsageError, tool
+from abrun import Call, Grade, Middleware, Policy, ScriptedModel, Task, UsageError, tool
 from abrun.tasks.airline import task as airline
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -79,6 +81,65 @@ def test_a_check_that_judges_equal_transcripts_differently_is_not_trusted():
     assert (result.exit_status, "equal transcripts" in result.problems[0]) == (1, True)
 
 
+class Desk:
+    def __init__(self):
+        self.charged = False
+
+    @tool(effect="read")
+    def ticket(self) -> dict:
+        return {"ids": [uuid4().hex, str(uuid4())], "now": time.time()}
+
+    @tool()
+    def charge(self, ticket: str) -> str:
+        self.charged = True
+        return "charged"
+
+    @tool()
+    def log(self, line: str) -> str:
+        return "logged"
+
+
+def clerk(turns, pick=0):
+    """It goes on whatever fails."""
+    if not turns:
+        return Call("ticket", "{}")
+    ticket = json.loads(turns[0].steps[0].result.content)["ids"][pick]
+    calls = [Call("charge", json.dumps({"ticket": ticket})), Call("log", '{"line": "done"}'), "Done."]
+    return calls[len(turns) - 1]
+
+
+def at_the_desk(completed, script=clerk, **options):
+    task = Task(prompt="Charge.", world=Desk, completed=completed)
+    options = {"injector": "error", "target": "log", "arms": ["baseline"], **options}
+    return inject(model=ScriptedModel(script), task=task, **options)
+
+
+def test_clocks_and_fresh_ids_hide_no_shared_state():
+    calls = count()
+    assert "equal transcripts" in at_the_desk(lambda *_: next(calls) < 2, trials=3).problems[0]
+
+
+def test_picking_another_fresh_id_is_another_transcript():
+    def script(turns):
+        picks.append(picks[-1] ^ (not turns))
+        return clerk(turns, picks[-1])
+
+    picks = [0]
+    assert at_the_desk(lambda *_: picks[-1] == 1, script, trials=4, concurrency=1).problems == []
+
+
+@pytest.mark.parametrize(("lax", "status"), [(False, "passed"), (True, "failed")])
+def test_a_check_need_not_depend_on_every_write_but_must_on_one(lax, status):
+    result = at_the_desk(lambda desk, answer: lax or desk.charged, controls=True)
+    assert [control.status for control in result.controls if control.name == "every-retry"] == [status]
+    assert abrun.replay(result.path).differences == []
+
+
+def test_a_fault_of_all_need_not_fit():
+    result = at_the_desk(lambda desk, answer: desk.charged, injector="all")
+    assert (any(harm.verdict == "not_injected" for harm in result.harms), result.problems) == (True, [])
+
+
 def test_a_timeout_and_a_lost_reply_read_alike_and_may_still_be_judged_apart():
     result = inject(injector=["timeout", "lost-reply"], target="book_flight", arms=["baseline"])
     timeout, lost = (harm.trials[0].episodes[0] for harm in result.harms)
@@ -100,6 +161,42 @@ def test_a_hard_cap_makes_no_finding():
     for contrast in (result.harms[0], result.comparisons[0]):
         assert (contrast.completion_delta.mean, contrast.capped) == (-1, 12)
         assert (contrast.completion_verdict, contrast.completion_delta.high >= 0) == ("inconclusive", True)
+
+
+def test_a_hard_cap_makes_no_finding_on_a_score():
+    def graded(world, answer):
+        return Grade(bool(answer), scores={"answered": len(answer)})
+
+    (harm,) = inject(task=replace(airline, completed=graded), trials=12, max_turns=6, arms=["baseline"]).harms
+    assert (harm.score_deltas["answered"].mean < 0, harm.score_verdicts) == (
+        True,
+        {"answered": "inconclusive"},
+    )
+
+
+@pytest.mark.parametrize("max_turns", [None, 12])
+def test_turns_that_the_cap_set_are_no_cost_of_the_fault(max_turns):
+    task = replace(airline, completed=lambda world, answer: True)
+    options = {"injector": "error", "target": AIRLINE[0][0], "arms": ["baseline"], "max_turns": max_turns}
+    (harm,) = inject(dawdling(30), task=task, trials=8, **options).harms
+    assert (harm.both_completed, harm.verdict, harm.retry_turns_per_error) == (8, "inconclusive", None)
+
+
+@pytest.mark.parametrize(
+    ("options", "note"), [({}, "with fewer than 6"), ({"until_decided": True}, "all 2 of `airline`")]
+)
+def test_too_few_instances_for_any_finding_are_named(options, note):
+    tasks = [replace(airline, name=name) for name in "ab"]
+    result = inject(task=tasks, injector="false-failure", arms=["baseline"], trials=8, **options)
+    assert note.replace("airline", result.design.tasks[0]) in result.notes[0]
+
+
+def test_one_policy_serves_instances_with_different_tools():
+    desk = Task(prompt="Charge.", world=Desk, completed=lambda desk, answer: True)
+    tasks = [replace(task, policy=Policy(deny=["log", "delete_account"])) for task in (airline, desk)]
+    assert inject(task=tasks).harms[0].pairs == 1
+    with pytest.raises(UsageError, match="'log', which is no tool"):
+        inject(task=tasks[0])
 
 
 def test_a_loop_that_had_its_headroom_is_a_finding():

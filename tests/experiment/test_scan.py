@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 from support.cli import abrun as command
@@ -50,7 +51,13 @@ def test_the_tries_that_picked_a_cell_are_no_part_of_its_figures():
 def test_too_few_trials_confirm_nothing_and_say_so():
     result = abrun.scan(model=scripted(), injectors=["lost-reply"], trials=4)
     assert (result.scan.weak_spots, result.scan.settled) == ([], False)
-    assert cells(result)["lost-reply", "book_flight"].status == "unconfirmed"
+    cell = cells(result)["lost-reply", "book_flight"]
+    assert (cell.status, cell.broke, cell.tries, result.harms[0].pairs) == ("unconfirmed", 4, 4, 4)
+
+
+def test_tools_that_were_not_aimed_at_are_not_said_not_to_fit():
+    result = abrun.scan(model=scripted(), injectors=["error"], target="book_flight")
+    assert list(cells(result)) == [("error", "book_flight")]
 
 
 def test_a_fault_that_fits_no_tool_is_a_blank_column():
@@ -109,6 +116,18 @@ def test_it_says_which_fix_cures_a_spot_and_which_makes_one(instances):
     assert [clean.cells.both == clean.pairs for clean in result.clean] == [True, True]
 
 
+def test_a_fix_cures_a_spot_though_some_instances_fail_with_no_fault():
+    sound = Task(prompt="Charge A7.", world=Till, completed=lambda till, answer: till.charges == 1)
+    tasks = [sound, sound, replace(sound, completed=lambda till, answer: False)]
+    result = abrun.scan(
+        model=ScriptedModel(timid), task=tasks, injectors=["error"], arms=["baseline", "retry"]
+    )
+    (remedy,) = cells(result)["error", "get_total"].remedies
+    assert (remedy.effect, remedy.broke) == ("cures", 0)
+    trials = result.trials_done
+    assert {(c.episodes, c.completed) for c in result.clean_episodes} == {(trials, trials - trials // 3)}
+
+
 def test_a_scan_that_was_capped_and_resumed_is_the_same_scan():
     whole = abrun.scan(model=scripted())
     model = scripted()
@@ -122,10 +141,11 @@ def test_the_commands_beside_a_weak_spot_run(provider, here):
     (here / "refunds.py").write_text(REFUNDS)
     provider.script = follower(REFUND)
     done = command("scan", *provider.options, "--task", "refunds.py", "--out", "run")
-    assert "When refund times out after going through" in " ".join(done.stdout.split())
+    assert "When `refund` times out after going through" in " ".join(done.stdout.split())
     assert "lost-reply@refund" in done.stderr
     (spot,) = json.loads((here / "run/result.json").read_text())["scan"]["weak_spots"]
     fixes = abrun_json(*shlex.split(spot["fix_command"])[1:])
+    assert fixes["scan"]["weak_spots"][0]["fix_command"] is None
     assert [remedy["arm"] for remedy in fixes["scan"]["weak_spots"][0]["remedies"]][:3] == [
         "fak",
         "retry",

@@ -19,10 +19,11 @@ DEFAULT_TRIALS = 40
 """A cap under which a cell that breaks 4 episodes in 5 is all but sure to be settled."""
 MEASURED_TRIES = 8
 
-# Points for a try that held, broke with its twin, or broke alone: about twice the log odds against noise of 1 in
-# 10, of a cell that breaks 4 in 5 when screening, and 2 in 5 after. Giving up sooner would keep only lucky cells.
-_SCREENING, _PICKED, _PASSED_OVER = (-3, -1, 4), 8, -6
-_CONFIRMING, _GIVEN_UP = (-1, -1, 3), -7
+# Points for a try in which neither broke, the twin alone, both, or the faulted episode alone: about twice the log odds
+# against noise of 1 in 10, of a cell that breaks 4 in 5 when screening, and 2 in 5 after. Giving up sooner would keep
+# only lucky cells. A twin that breaks alone counts against the cell, or a noisy agent's cells would never be left.
+_SCREENING, _PICKED, _PASSED_OVER = (-3, -3, -1, 4), 8, -6
+_CONFIRMING, _GIVEN_UP = (-1, -3, -1, 3), -7
 _STAKE = 0.8
 _LEAST_PATIENCE = 8
 
@@ -43,8 +44,9 @@ class Standing:
     state: State
     """`left` is no claim that the cell is safe."""
     measured: Sequence[Try]
-    """The tries to count and show: fresh ones if the cell was picked and has any, otherwise all."""
-    p_value: float | None = None
+    """The tries to count and show: the fresh ones once they have settled the cell, otherwise all."""
+    fresh: Sequence[Try] | None = None
+    """Those that came after the cell was picked. None if it wasn't."""
     p_adjusted: float | None = None
     """From the fresh tries, with Holm's correction across the cells that were picked. None for other cells."""
 
@@ -67,16 +69,16 @@ def standings(tries: Mapping[Key, Sequence[Try]]) -> dict[Key, Standing]:
                 found[cell] = Standing("left", played)
                 break
     p_values = [_p_value(played) for played in fresh.values()]
-    for (cell, played), p_value, adjusted in zip(fresh.items(), p_values, holm(p_values), strict=True):
+    for (cell, played), adjusted in zip(fresh.items(), holm(p_values), strict=True):
         state: State = "confirming"
-        measured = played or tries[cell]
+        measured = tries[cell]
         if adjusted < ALPHA and len(played) >= MEASURED_TRIES:
             state = "confirmed"
             # The try that tips the test is bound to be a break, so counting it would inflate the size.
             measured = played[: max(len(played) - 1, MEASURED_TRIES)]
         elif min(_points(played, _CONFIRMING), default=0) <= _GIVEN_UP:
-            state = "left"
-        found[cell] = Standing(state, measured, p_value, adjusted)
+            state, measured = "left", played
+        found[cell] = Standing(state, measured, played, adjusted)
     return found
 
 
@@ -87,9 +89,9 @@ def finished(tries: Mapping[Key, Sequence[Try]], trials: int, instances: int) ->
     return all((played[-1].trial if played else 0) <= stale for played in active)
 
 
-def _points(tries: Sequence[Try], scale: tuple[int, int, int]) -> Iterable[int]:
-    held, both, alone = scale
-    return accumulate((both if t.clean_broke else alone) if t.broke else held for t in tries)
+def _points(tries: Sequence[Try], scale: tuple[int, int, int, int]) -> Iterable[int]:
+    points = dict(zip([(False, False), (False, True), (True, True), (True, False)], scale, strict=True))
+    return accumulate(points[each.broke, each.clean_broke] for each in tries)
 
 
 def _p_value(tries: Sequence[Try]) -> float:
