@@ -9,6 +9,8 @@ from guard.rig import GET, REFUND, results_in
 from players.rig import PYTHON
 from support.cli import COMMAND, abrun
 
+from abrun.players.program.toolbox import ProgramToolbox
+
 PROGRAM = f"{PYTHON} {shlex.quote(str(Path(__file__).with_name('mcp_agent.py')))}"
 
 
@@ -41,3 +43,16 @@ def test_faults_reach_the_servers_tools_through_a_stripped_environment(inject, u
         3,
     )
     assert played.result.harms[1].repeated_writes == 1
+
+
+def test_a_relayed_tool_that_no_request_lists_is_known_once_the_model_calls_it():
+    tools, schema = ProgramToolbox(None), {"type": "object", "required": ["order_id"]}
+    tools.announce(
+        [{"name": "get.order", "description": "", "parameters": schema, "effect": "read", "relayed": True}]
+    )
+    for name in ("mcp__shop__get_order", "Bash"):
+        tools.admit(name)
+    assert [(spec.name, spec.effect, spec.parameters) for spec in tools] == [
+        ("mcp__shop__get_order", "read", schema)
+    ]
+    assert tools.models_name("get.order") == "mcp__shop__get_order"

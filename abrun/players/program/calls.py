@@ -16,8 +16,10 @@ from abrun.core.episode import Episode, Turn
 from abrun.core.injector import Injector
 from abrun.core.middleware import OpenStep, Pipeline
 from abrun.errors import InvalidCall
+from abrun.guard.kernel import EpisodeKernel
 from abrun.guard.memory import Found
 from abrun.guard.rounds import WireStep
+from abrun.kernel import Kernel
 from abrun.players.base import EpisodeContext
 from abrun.players.program.toolbox import ProgramToolbox
 from abrun.tools.calls import Call, Mark, Result, Step
@@ -76,7 +78,14 @@ class Calls:
         if not self.tools.offered:
             for name in list(self.tools.announced):
                 self.tools.models_name(name)
-        return self._context.pipeline(self.tools)
+        layers = self._context.pipeline(self.tools).layers
+        return Pipeline(
+            *(EpisodeKernel(one.tools, one.levers) if type(one) is Kernel else one for one in layers)
+        )
+
+    @property
+    def kernels(self) -> list[EpisodeKernel]:
+        return [layer for layer in self._whole.layers if isinstance(layer, EpisodeKernel)]
 
     @cached_property
     def on_wire(self) -> Pipeline:

@@ -9,11 +9,11 @@ from abrun.core.episode import Episode, Turn
 from abrun.core.messages import Reply
 from abrun.core.transcript import Transcript
 from abrun.errors import UsageError
+from abrun.guard.kernel import Unenforceable
 from abrun.guard.memory import Memory, retell
 from abrun.guard.relay import Relay, Unfinished
 from abrun.guard.rounds import Round, open_steps
 from abrun.guard.toolboxes import Toolboxes
-from abrun.kernel import Kernel
 from abrun.models.base import Exchange
 from abrun.players.base import EpisodeContext
 from abrun.players.program.calls import Calls
@@ -125,6 +125,7 @@ class Conversation:
         if failure := self._providers_fault(wire):
             return failure
         user = self._hear_user(history) if self.turns else None
+        rounds_before = [earlier for each in found for earlier in each.round.earlier]
         hidden: list[Round] = []
         while True:
             rounds = (*(each.round for each in found), *hidden)
@@ -137,7 +138,7 @@ class Conversation:
                 return web.Response(status=exchange.status, text=exchange.response_body, content_type=JSON)
             content_type = exchange.headers["content-type"]
             whole = WholeReply(wire, exchange.response_body, content_type)
-            round_ = self._begin(wire, turn, whole)
+            round_ = self._begin(wire, turn, whole, history, [*rounds_before, *hidden])
             if not round_.answered:
                 round_.earlier = hidden
                 self._memory.add(round_, history)
@@ -215,18 +216,25 @@ class Conversation:
 
     def _draft(self, wire: Wire, raw: bytes, hidden: Sequence[Round], forms: Mapping[str, str]) -> _Draft:
         body = read(raw)
-        changed = retell(wire, body, self._memory.find(wire.history(body)), forms)
+        history = wire.history(body)
+        found = self._memory.find(history)
+        screened = self._calls.has_begun and any(one.screen(wire, history) for one in self._calls.kernels)
+        changed = retell(wire, body, found, forms) or screened
         for round_ in hidden:
             round_.follow_up(body, forms)
         return _Draft(raw, hidden, body, self._upstream.override(wire, body) or changed or bool(hidden))
 
-    def _begin(self, wire: Wire, turn: Turn, whole: WholeReply) -> Round:
-        for layer in self._calls.on_wire.layers if wire.used_own_tools(whole.body) else ():
-            if isinstance(layer, Kernel):
-                layer.taint()
-                layer.forget()
+    def _begin(
+        self, wire: Wire, turn: Turn, whole: WholeReply, history: History, hidden: list[Round]
+    ) -> Round:
         for call in whole.reply.calls:
             self._calls.tools.admit(call.name)
+        has_begun = self._calls.has_begun or whole.reply.calls or wire.used_own_tools(whole.body)
+        for kernel in self._calls.kernels if has_begun else ():
+            try:
+                kernel.follow(wire, history, whole.body, [each.body for each in hidden])
+            except Unenforceable as refusal:
+                raise UsageError(refusal.reason) from None
         groups = open_steps(wire, whole.reply, self._calls.on_wire, self._ids) if whole.reply.calls else []
         round_ = Round(wire, whole.body, whole.reply, groups)
         self._calls.add_turn(turn, round_.steps)
