@@ -14,6 +14,8 @@ from abrun.wires.base import Wire
 from abrun.wires.document import Json
 from abrun.wires.history import History, Message
 
+_DENYING: tuple[Lever, ...] = ("policy", "taint")
+
 
 class Unenforceable(Refusal):
     def __init__(self, reason: str) -> None:
@@ -67,7 +69,8 @@ class WireKernel(Kernel):
                 )
 
     def _denial_in(self, tools: Toolbox, call: Call) -> Result | None:
-        outcome = Kernel(tools, self.levers & {"policy", "taint"}, tainted=self.tainted).before(call)
+        levers = [lever for lever in _DENYING if lever in self.levers]
+        outcome = Kernel(tools, levers, tainted=self.tainted).before(call)
         return outcome if isinstance(outcome, Result) else None
 
     def _unverified(self, tools: Toolbox, call: Call) -> Result | None:
