@@ -14,6 +14,8 @@ _USUAL = 1024
 _AMPLE = 8192
 """Reply limits: the least worth paying a prompt for, the least to wait for, and the most to give unasked."""
 _SHARES = 8
+_FIRST_SHARES = 4
+"""Before any reply has shown its length. A request that is lost keeps its share, so it must not take all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ class Budget:
         least = max(_SHORTEST, self._settings.shortest_limit(), math.ceil(1.25 * demand.too_short))
         wanted = max(_USUAL, least, 2 * self._longest, 4 * demand.too_short)
         ample = max(_AMPLE, 2 * wanted)
-        share = free / (_SHARES + in_flight) if self._longest else free
+        share = free / (_SHARES + in_flight if self._longest else _FIRST_SHARES)
         limit = max(wanted, self._affordable(demand, share, ample))
         if own and (limit >= own or 2 * limit > self._refused or self._cost(demand, own) <= share / _SHARES):
             limit = own

@@ -19,7 +19,7 @@ from abrun.record.admission import Stopped
 from abrun.record.results import RunResult
 from abrun.record.secrets import Redactor
 from abrun.record.store import RunFolder
-from abrun.record.trials import Play, TrialRecord, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord, TrialSummary
 
 _FAILED_TRIALS_IN_A_ROW = 8
 _INTERRUPT_GRACE_SECONDS = 3.0
@@ -78,6 +78,7 @@ class Runner:
         self._failure: Exception | None = None
         self._failed_in_a_row = 0
         self._requests_counted = 0
+        self._replies_when_kept = 0
 
     async def run(self, executor: Executor, concurrency: int) -> RunResult:
         experiment, folder = self._plan.experiment, self._folder
@@ -89,7 +90,7 @@ class Runner:
         self._ledger = RunLedger(
             folder, experiment, self._header.design.routes, self._plan.all_models(), earlier
         )
-        if experiment.scan and not experiment.runs_programs:  # Its forks run side by side, on any worker.
+        if not experiment.runs_programs:  # A trial's forks run side by side, on any worker.
             self._ledger.most_in_flight = concurrency
         if self._on_progress:
             executor.on_played = lambda unit, plays: self._report(played=(unit, plays))
@@ -128,7 +129,9 @@ class Runner:
         each = max(1, self._requests_counted / len(self._trials) if self._trials else requests)
         widths: list[float] = [concurrency]
         replies = ledger.replies + len(spent.reused)
-        if experiment.concurrency is None and replies < _SMALL_QUOTA:  # Nobody tells abrun of a quota.
+        # Nobody tells abrun of a quota. Once a small one has no room for another trial, there is none to spare.
+        has_room = not self._replies_when_kept or self._replies_when_kept + each <= _SMALL_QUOTA
+        if experiment.concurrency is None and replies < _SMALL_QUOTA and has_room:
             # A second trial shows whether a request that keeps failing is alone in that.
             widths.append(max((_SMALL_QUOTA - replies) / each, 2 if ledger.troubled else 1))
         if experiment.max_requests is not None:
@@ -141,6 +144,7 @@ class Runner:
     async def _play(self, executor: Executor, unit: Unit) -> None:
         try:
             self._keep(await executor.play(unit, self._ledger))
+            self._replies_when_kept = self._ledger.replies
         except Stopped as stop:
             self._ledger.stop(str(stop))
         except Exception as error:
@@ -180,7 +184,8 @@ class Runner:
         summary = summarise(record, self._header)
         self._trials.append(summary)
         self._schedule.add(summary)
-        turns = (turn for play in record.plays for turn in (*play.episode.turns, *play.episode.user_turns))
+        episodes = (play.episode for play in record.plays if play.injector not in CONTROL_FAULTS)
+        turns = (turn for episode in episodes for turn in (*episode.turns, *episode.user_turns))
         self._requests_counted += len({turn.request for turn in turns})
         return summary
 

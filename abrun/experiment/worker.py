@@ -54,7 +54,7 @@ class Worker:
         self.on_played: OnPlayed | None = None
         """Told of a trial's clean episodes, and then of each fork's, as soon as every arm has played."""
         self._redact = redact
-        self._side_by_side = plan.experiment.scan and concurrency > 1 and not plan.experiment.runs_programs
+        self._side_by_side = concurrency > 1 and not plan.experiment.runs_programs
         self._slots = asyncio.Semaphore(concurrency)
         self._player: Player
         if plan.experiment.runs_programs:

@@ -157,6 +157,27 @@ def test_on_a_quota_that_nobody_told_abrun_of_whole_trials_finish_first(provider
     assert inject(**provider.keywords, trials=30).trials_done == 1
 
 
+def test_a_run_widens_once_a_small_quota_has_no_room_for_another_trial(provider, here):
+    provider.latency = 0.05
+    beside = []
+    provider.intercept = lambda number, request: beside.append(provider.in_flight)
+    inject(**provider.keywords, trials=8, controls=False)
+    # The first trial takes 11 requests, which leaves too few of 20 for a second.
+    assert (max(beside[:11]), max(beside[11:20]) > 2) == (1, True)
+
+
+def test_a_trials_faults_are_played_side_by_side(provider, here):
+    provider.latency = 0.05
+    inject(**provider.keywords, trials=1, injector=["alias", "drop", "error"], controls=False)
+    assert provider.most_in_flight == 3
+
+
+def test_a_first_request_that_is_lost_leaves_most_of_the_cap(provider, shop, no_waits):
+    provider.intercept = lambda number, request: web.Response(status=504) if number == 1 else None
+    result = inject(**shop, max_cost=0.2, trials=1, controls=False)
+    assert (result.state, 0 < result.unsettled_usd <= 0.05) == ("finished", True)
+
+
 def test_a_small_request_cap_goes_to_whole_trials_at_any_concurrency(provider, here):
     provider.latency = 0.005
     assert inject(**provider.keywords, trials=30, concurrency=16, max_requests=45).trials_done == 4
