@@ -47,7 +47,7 @@ def test_pairs_that_all_agree_say_what_could_be_unlike_them(make_run):
 def test_a_worse_arm_is_not_flattered(blocked):
     text = found(views(blocked, "comparisons")[0])
     assert "the `baseline` agent completes 0 of 12 episodes (against 12 for `retry`)" in text
-    assert "(95% interval -100 to -" in text
+    assert "chance" not in text  # The gate has the last word.
 
 
 def test_a_score_is_part_of_the_finding(make_run):

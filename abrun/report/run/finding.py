@@ -131,7 +131,8 @@ def _on_scores_and_turns(view: View) -> list[str]:
 
 
 def how_sure(view: View, *, brief: bool = False) -> str:
-    if not view.contrast.pairs:
+    # A gate decides by its own test, and a second verdict beside it would only confuse.
+    if not view.contrast.pairs or view.result.gate:
         return ""
     measures = outcomes(view)
     changed = [each for each in measures if each.change]
@@ -222,7 +223,7 @@ def accounted(view: View) -> str:
     )
     if not c.trials:
         said = ""
-    elif c.pairs == len(c.trials):
+    elif c.pairs == result.trials_done:
         said = f"All {c.pairs:,} trials are counted." if c.pairs > 1 else "The one trial is counted."
     if view.is_harm and (failed := c.pairs - view.left.completed):
         said += f" In {failed:,} of those counted, the agent failed even without the fault."

@@ -44,7 +44,11 @@ def _some(names: list[str], kind: str) -> str:
 def subtitle(result: RunResult) -> str:
     design = result.design
     models = listed([origin.model_line(result, model) for model in design.models])
-    who = models if result.experiment.runs_programs else f"{models} on {listed(design.tasks)}"
+    who = (
+        f"Your program on {models}"
+        if result.experiment.runs_programs
+        else f"{models} on {listed(design.tasks)}"
+    )
     live = (
         ""
         if origin.is_scripted(result) or result.source != "live"

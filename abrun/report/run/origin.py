@@ -63,6 +63,8 @@ def model_line(result: RunResult, model: str) -> str:
     served = [name for name in dict.fromkeys(names) if name]
     if served in ([], [model], [model.partition("/")[2]]):
         return model
+    if model == PROGRAMS_MODEL:  # Only the replies name the model that a program asked for.
+        return ", ".join(served)
     return f"{model} (served: {', '.join(served)})"
 
 

@@ -60,7 +60,7 @@ def _lead(result: RunResult, lead: View) -> Iterator[Block]:
     link = lead.link(lead.telling) if lead.contrast.trials else ""
     yield Paragraph(finding.what_happened(lead), "lead", link=link)
     if sure := sentences(finding.how_sure(lead), finding.limits(lead)):
-        yield Paragraph(sure, label="How sure")
+        yield Paragraph(sure, label="" if result.gate else "How sure")
     if not lead.contrast.pairs:
         return
     fix = _fix_of(result, lead)
@@ -126,10 +126,13 @@ def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Ce
     models = listed([origin.model_line(result, model) for model in design.models])
     programs = list(dict.fromkeys(arm.agent for arm in design.about_arms.values() if arm.agent))
     if experiment.runs_programs:
-        yield ["Agent", f"The program {listed(programs or [experiment.agent or ''])}, on the model {models}."]
+        commands = listed([f"“{command}”" for command in programs or [experiment.agent]])
+        yield ["Agent", f"The {'programs' if len(programs) > 1 else 'program'} {commands}, on {models}."]
     else:
         yield ["Agent", f"The model {models}, calling tools in abrun's own loop."]
     tasks = listed([f"{task} ({plural(design.instances[task], 'instance')})" for task in design.tasks])
+    if experiment.runs_programs:
+        tasks = plural(sum(design.instances.values()), "case")
     like = ", such as" if sum(design.instances.values()) > 1 else ":"
     yield [
         "Task",
@@ -210,11 +213,12 @@ def _scan_lead(result: RunResult, found: Scan, lead: View | None) -> Iterator[Bl
         worst = found.weak_spots[0]
         yield Paragraph(scan.spot(result, worst, lead), "lead", link=lead.link(trial=worst.example))
         yield Paragraph(
-            sentences(scan.how_sure(worst), finding.limits(lead), scan.headline(result, found)),
+            sentences(scan.how_sure(worst), finding.limits(lead)),
             label="How sure",
         )
         if fixes := scan.fixes(result, worst):
             yield Paragraph(fixes, label="The fixes")
+        yield Paragraph(scan.headline(result, found), label="The whole scan")
     else:
         yield Paragraph(scan.headline(result, found), "lead")
     yield from scan.grids(result, found, result.design.arms[:1])

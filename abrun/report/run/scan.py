@@ -52,7 +52,7 @@ def headline(result: RunResult, scan: Scan) -> str:
         if scan.weak_spots
         else "That is no proof that there is none: a cell that never broke got few tries.",
         f"{plural(doubts, 'other cell')} broke, but could not be confirmed." if doubts else "",
-        f"{out_of(played - completed, played)} episodes failed with no fault, and such a trial is no try."
+        f"{out_of(played - completed, played)} episodes failed with no fault, so their trials count in no cell."
         if completed < played
         else "",
         ""

@@ -26,6 +26,7 @@ def in_full(view: View, *, brief: bool = False) -> list[Block]:
     key = sentences(
         "* Unlikely to be chance." if any(each.is_finding for each in _measures(view, brief)) else "",
         "Shares change in points. The worst case assumes only a metric's bounds.",
+        "The gate's own test is sharper than these intervals." if view.result.gate else "",
         "The user is simulated, and is in no other row."
         if view.left.user_turns or view.right.user_turns
         else "",
@@ -173,13 +174,13 @@ def grid(found: Sequence[View]) -> list[Block]:
     for view in found:
         c, faulted, changes = view.contrast, view.right, outcomes(view)
         said = [f"{faulted.completed:,}/{c.pairs:,}"]
-        said += [f"{faulted.repeated_writes:,} repeated"] if faulted.repeated_writes else []
-        said += [f"{faulted.poison_admitted:,} poisoned"] if faulted.poison_admitted else []
-        said += [f"{changes[-1].signed(changes[-1].change)} turns"] if changes[-1].change else []
+        said += [f"{faulted.repeated_writes:,}\xa0repeated"] if faulted.repeated_writes else []
+        said += [f"{faulted.poison_admitted:,}\xa0poisoned"] if faulted.poison_admitted else []
+        said += [f"{changes[-1].signed(changes[-1].change)}\xa0turns"] if changes[-1].change else []
         tone: Tone = "bad" if any(each.tone == "bad" for each in changes[:2]) else "plain"
         if tone == "plain" and max(view.damage) > 0:
             tone = "warn"
-        rows[" / ".join([c.fault, *view.place])][faulted.arm] = Text(", ".join(said), tone, link=view.link())
+        rows[" / ".join([c.fault, *view.place])][faulted.arm] = Text(" ".join(said), tone, link=view.link())
     cells = [[fault, *(row.get(arm, "") for arm in arms)] for fault, row in rows.items()]
     key = "Red is a loss of completion or a repeated write that is unlikely to be chance, and amber any other harm."
     return [
