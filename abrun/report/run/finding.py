@@ -217,7 +217,7 @@ def accounted(view: View) -> str:
         "void because the provider or the task's set-up failed": c.void,
     }
     said = (
-        f"Of {plural(len(c.trials), 'trial')}, "
+        f"Of {plural(result.trials_done, 'trial')}, "
         + listed([f"{n:,} {'is' if n == 1 else 'are'} {fate}" for fate, n in fates.items() if n])
         + "."
     )
