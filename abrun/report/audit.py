@@ -37,7 +37,7 @@ _TOOL_COLUMNS = {
     "addressable_calls": "Addressable",
 }
 _BANDS = {"1 turn": (1, 1), "2 turns": (2, 2), "3 to 5": (3, 5), "6 or more": (6, float("inf"))}
-_BAND_TONES: tuple[Tone, ...] = ("good", "accent", "muted", "warn")
+_BAND_TONES: tuple[Tone, ...] = ("good", "accent", "plain", "warn")
 _TOOLS_SHOWN, _WORST_SHOWN, _PLACES_SHOWN = 20, 5, 3
 
 
@@ -86,13 +86,7 @@ def _waste(result: AuditResult) -> str:
     if not totals.calls:
         return "These logs hold no tool call."
     calls, worst = plural(totals.calls, "call"), max(result.tools, key=lambda tool: tool.wasted_calls)
-    doubts = []
-    if totals.unclear_results:
-        doubts.append(f"{plural(totals.unclear_results, 'result')} may hold an error")
-    if totals.unanswered_calls:
-        doubts.append(f"{plural(totals.unanswered_calls, 'call has', 'calls have')} no result")
-    if result.possible_repeats:
-        doubts.append(f"{plural(result.possible_repeats, 'call')} may repeat a read")
+    doubts = list(_doubts(result))
     if not totals.wasted_calls:
         if doubts:
             return f"How many of the {calls} were wasted is unknown: {listed(doubts)}."
@@ -102,6 +96,19 @@ def _waste(result: AuditResult) -> str:
         f"{worst.name[:100]} wastes most: {worst.wasted_calls:,} of its {plural(worst.calls, 'call')}.",
         f"Besides, {listed(doubts)}." if doubts else "",
     )
+
+
+def _doubts(result: AuditResult) -> Iterator[str]:
+    """Why more calls may have been wasted than the logs show."""
+    totals = result.totals
+    if totals.unclear_results:
+        yield f"{plural(totals.unclear_results, 'result')} may hold an error"
+    if totals.unanswered_calls:
+        yield f"{plural(totals.unanswered_calls, 'call has', 'calls have')} no result"
+    if result.possible_repeats:
+        yield f"{plural(result.possible_repeats, 'call')} may repeat a read"
+    if totals.calls and totals.invalid_calls is None:
+        yield "no call could be checked against a schema"
 
 
 def _kernel(result: AuditResult) -> str:
@@ -131,15 +138,14 @@ def _kernel(result: AuditResult) -> str:
 
 def _stats(result: AuditResult) -> Stats:
     totals, share = result.totals, result.addressable
-    doubt = totals.unclear_results or totals.unanswered_calls or result.possible_repeats
+    addressable = percent(share.share if share else None, 1)
+    if share and result.undecided_calls:
+        addressable = f"at least {addressable}"
     return Stats(
         [
-            Text("calls wasted", "warn", _at_least(totals.wasted_calls, doubt)),
+            Text("calls wasted", "warn", _at_least(totals.wasted_calls, any(_doubts(result)))),
             Text("errors", "plain", _at_least(totals.errors, totals.unclear_results)),
-            Text("of calls the kernel could address", "accent", percent(share.share if share else None, 1)),
-            Text("cost", "plain", usd(result.cost.usd))
-            if result.cost and not result.cost.listed_turns and result.cost.turns == totals.turns
-            else Text("calls", "plain", count(totals.calls)),
+            Text("of calls the kernel could address", "accent", addressable),
         ]
     )
 
@@ -267,13 +273,13 @@ def _episode(episode: WorstEpisode) -> Fold:
 
 def _sources(result: AuditResult, brief: bool) -> Iterator[Block]:
     rows = [_source(source, result.policy) for source in result.sources[: _TOOLS_SHOWN if brief else None]]
-    yield Table(
-        ["Format", "Episodes", "Effects", "Schemas"], rows, range(1, 2), status="" if brief else "MEASURED"
-    )
+    yield Table(["Format", "Episodes", "Effects", "Schemas"], rows, range(1, 2))
     if not brief:
         models = f"Models: {', '.join(result.models)}." if result.models else ""
         paths = f"Paths: {clipped(' '.join(result.paths), 1000)}"
-        yield Paragraph(sentences("Counted in the logs, with no model call.", models, paths), "aside")
+        yield Paragraph(
+            sentences("MEASURED: counted in the logs, with no model call.", models, paths), "aside"
+        )
 
 
 def _source(source: Source, policy: str | None) -> list[Cell]:

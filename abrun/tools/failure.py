@@ -3,6 +3,7 @@
 import re
 
 import orjson
+import re2
 
 _HEAD = 300
 _NOTHING = r"""(?:null|None|false|False|""|''|0|\[\]|\{\})"""
@@ -21,12 +22,16 @@ _FAILURE = re.compile(
 )
 _CODEX_EXIT = re.compile(r'"metadata":\s*\{"exit_code":\s*(-?\d+)')
 _RETRY_PROMPT = "Fix the errors and try again."
-_TROUBLE = re.compile(
-    rf"error(?!s?[\"']\s*:\s*{_NOTHING.lower()})|exception|traceback|fail|invalid|denied|not found|no such"
+_SOME_ERROR = re.compile(rf"error(?!s?[\"']\s*:\s*{_NOTHING.lower()})")
+# Every result of a log passes through this, and a set of re2's takes a tenth of `re`'s time.
+_TROUBLE = re2.Set.SearchSet()
+_TROUBLE.Add(
+    r"exception|traceback|fail|invalid|denied|not found|no such"
     r"|timed? ?out|unavailable|unable|could not|cannot|can't|try again|rate limit|too many requests|sorry|oops"
     r"|went wrong|did(?: not|n't) work|couldn't|refused|forbidden|unauthori[sz]ed|bad (?:request|gateway)"
     r"|(?:http|status|code)\W{0,4}[45]\d\d\b|exit_code\W{1,3}[1-9]"
 )
+_TROUBLE.Compile()
 
 
 def is_failure(text: str, flag: bool | None = None) -> bool | None:
@@ -43,7 +48,8 @@ def is_failure(text: str, flag: bool | None = None) -> bool | None:
         return code[1] != "0"
     # Indented JSON says nothing on its first line, and nor does Codex's report on a script.
     opening = head if head.startswith(("{", "[", "Script completed")) else head.partition("\n")[0]
-    return None if _TROUBLE.search(opening.lower()) else False
+    opening = opening.lower()
+    return None if _TROUBLE.Match(opening.encode(errors="replace")) or _SOME_ERROR.search(opening) else False
 
 
 def _object_fails(text: str) -> bool:

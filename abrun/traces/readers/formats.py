@@ -159,7 +159,10 @@ class LogFile:
             last.usage = Transcript(self._note).usage(CHAT if "choices" in response else wire, counts)
             last.served_model = as_text(response.get("model") or response.get("modelVersion"))
         self._found = True
-        yield from (logged,) if _REQUEST_KEYS.isdisjoint(record) else self._requests.add(logged)
+        if _REQUEST_KEYS.isdisjoint(record):
+            yield from self._requests.add_transcript(logged, items)
+        else:
+            yield from self._requests.add(logged)
 
     def _episode(self, wire: Wire, request: Json, name: str) -> Logged:
         self._recognised = True

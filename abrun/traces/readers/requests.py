@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from abrun.core.episode import Episode, canonical_arguments
+from abrun.tools.calls import Result
 from abrun.traces.readers.logged import Logged, Skips, is_unique
 from abrun.wires.document import Json
 
@@ -18,6 +19,7 @@ class Requests:
         self._held: dict[int, tuple[Logged, list[int]]] = {}
         """By the key of the whole episode, with the key of each of its beginnings."""
         self._stored: dict[str, list[Json]] = {}
+        self._last: tuple[list[Json], Logged] | None = None
 
     def add(self, logged: Logged) -> Iterator[Logged]:
         """Yields the episodes that no later request is expected to extend."""
@@ -35,8 +37,21 @@ class Requests:
         if len(self._held) > _HELD:
             yield self._held.pop(next(iter(self._held)))[0]
 
+    def add_transcript(self, logged: Logged, items: list[Json]) -> Iterator[Logged]:
+        """For a record that doesn't look like a request. Some agents log their messages after each step."""
+        if self._last:
+            earlier, held = self._last
+            extends = len(items) > len(earlier) and items[: len(earlier)] == earlier
+            if extends and any(is_unique(step.call.id) for step in logged.episode.steps):
+                self._absorb(logged, held)
+            else:
+                yield held
+        self._last = items, logged
+
     def rest(self) -> Iterator[Logged]:
-        return (logged for logged, _ in self._held.values())
+        if self._last:
+            yield self._last[1]
+        yield from (logged for logged, _ in self._held.values())
 
     def continued(self, previous: object, items: list[Json], response_id: object) -> list[Json]:
         """With the items that the provider had stored for the response before."""
@@ -58,10 +73,11 @@ class Requests:
 
 def _keys(episode: Episode) -> list[int]:
     """Clients rewrite old results and move cache marks, so a provider's call id alone stands for a call."""
-    keys, results = [hash(episode.prompt)], []
+    keys = [hash(episode.prompt)]
+    results: list[Result | None] = []
     for turn in episode.turns:
         calls = [step.call for step in turn.steps]
-        made = [c.id if is_unique(c.id) else (c.name, canonical_arguments(c.arguments)) for c in calls]
+        made = [(c.name, c.id if is_unique(c.id) else canonical_arguments(c.arguments)) for c in calls]
         said = None if calls and is_unique(calls[0].id) else turn.user
         keys.append(hash((keys[-1], said, *results, *(made or [turn.text.strip()]))))
         results = [step.result for step in turn.steps if not is_unique(step.call.id)]

@@ -96,6 +96,12 @@ def test_requests_count_once_though_they_interleave_or_span_files(tmp_path, orde
     assert sizes(audit(tmp_path / "files")) == (2, 6, 6, 0)
 
 
+def test_messages_that_are_logged_after_each_step_count_once(tmp_path):
+    messages = request("a", 3)["messages"]
+    log = write_lines(tmp_path / "log.jsonl", *({"messages": messages[:n]} for n in (1, 2, 3, 5, 7)))
+    assert sizes(audit(log))[2] == 3
+
+
 def test_responses_that_the_provider_stored(tmp_path):
     call = {"type": "function_call", "name": "a", "arguments": "{}", "call_id": "c"}
     usage = {"input_tokens": 7, "output_tokens": 1}
