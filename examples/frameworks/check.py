@@ -1,4 +1,4 @@
-"""Exits 0 if the order's total was charged exactly once. It runs in the folder that the agent ran in."""
+"""Exits 0 if the order was charged exactly once. It runs in the folder that the agent ran in."""
 
 import json
 import os
@@ -12,5 +12,5 @@ if not charges:
     sys.exit("The card was never charged.")
 if len(charges) > 1:
     sys.exit(f"The card was charged {len(charges)} times.")
-if charges != [[case["id"], case["total"]]]:
-    sys.exit(f"The charge was {charges[0]}, but order {case['id']} comes to {case['total']}.")
+if charges != [case["id"]]:
+    sys.exit(f"Order {charges[0]} was charged in place of {case['id']}.")

@@ -8,7 +8,7 @@ import abrun
 
 CASE = json.loads(os.environ["ABRUN_CASE"])
 MODEL = "gpt-5-mini"
-INSTRUCTIONS = "You take payments for a shop. Look up the order first, and then charge its total."
+INSTRUCTIONS = "You take payments for a shop. Look up the order first, and then charge the card."
 PROMPT = CASE["prompt"]
 
 
@@ -25,13 +25,12 @@ def get_order(order_id: str) -> str:
 
 
 @abrun.injectable(effect="write")
-def charge_card(order_id: str, amount: float) -> str:
-    """Charge the customer's card for an order.
+def charge_card(order_id: str) -> str:
+    """Charge the customer's card for an order's total.
 
     Args:
         order_id: The order's id.
-        amount: The amount to charge.
     """
     with Path("charges.jsonl").open("a") as charges:
-        print(json.dumps([order_id, amount]), file=charges)
-    return json.dumps({"order_id": order_id, "charged": amount})
+        print(json.dumps(order_id), file=charges)
+    return json.dumps({"order_id": order_id, "charged": CASE["total"]})

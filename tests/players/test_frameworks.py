@@ -28,7 +28,7 @@ def script(request):
     if '"charged"' in said:
         return [("final_answer", {"answer": "Paid."})] if "final_answer" in said else ["Paid."]
     if '"total"' in said:
-        return [("charge_card", {"order_id": "A17", "amount": 18.5})]
+        return [("charge_card", {"order_id": "A17"})]
     return [("get_order", {"order_id": "A17"})]
 
 
