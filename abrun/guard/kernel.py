@@ -55,13 +55,13 @@ class WireKernel(Kernel):
             self._close(outcome, None)
         return denial or outcome
 
-    def check_reach(self, history: History, offer: Offer) -> None:
+    def check_reach(self, history: History, offer: Offer, reached: Collection[str] = ()) -> None:
         """Refuse a request in which a tool that the policy restricts could run with no call to judge."""
         beyond = [(name, "the provider runs it. Take it out of the request") for name in offer.hosted]
         if not offer.names and offer.restricts_any(tainted=True):
             system = "\n".join(e.text for e in history.entries if isinstance(e, Message) and e.system)
             why = "the agent calls it from code. Offer it as a tool"
-            beyond += [(name, why) for name in offer.called_from_code(system)]
+            beyond += [(name, why) for name in offer.called_from_code(system) if name not in reached]
         for name, why in beyond:
             if "policy" in self.levers and offer.restricts(name, tainted=True):
                 raise Unenforceable(
@@ -108,15 +108,23 @@ class EpisodeKernel(WireKernel):
         """Withhold the orders in a request's results, and say whether it had any."""
         return "quarantine" in self.levers and self._read(wire, history)[1].rewrote
 
-    def follow(self, wire: Wire, history: History, body: Json, hidden: Iterable[Json]) -> None:
-        """Before the reply `body` is judged. `hidden` are the earlier replies that the program never saw."""
-        self._offer, _, self.tainted = self._read(wire, history)
-        self.check_reach(history, self._offer)
+    def follow(
+        self, wire: Wire, history: History, body: Json, hidden: Iterable[Json], reached: Collection[str]
+    ) -> None:
+        """Before the reply `body` is judged. `hidden` are the earlier replies that the program never saw.
+
+        `reached` are the tools inside which this kernel judges each call, even one from code.
+        """
+        offer, _, tainted = self._read(wire, history)
+        self.check_reach(history, offer, reached)
+        # Of an agent that only writes code, the kernel learns more in its tools than from its requests.
+        if offer.names or not reached:
+            self._offer, self.tainted = offer, tainted
         if any(map(wire.used_own_tools, (body, *hidden))):
             self.taint()
             self.forget()
         if history.is_stored:
-            self._threads.add(body.get("id"), self._offer, self.tainted, wire.replies(body)[0].calls)
+            self._threads.add(body.get("id"), offer, self.tainted, wire.replies(body)[0].calls)
 
     def _read(self, wire: Wire, history: History) -> tuple[Offer, Screening, bool]:
         """With a kernel of its own, since this one has met the results already."""

@@ -45,7 +45,7 @@ class Kernel(Middleware):
         tainted: bool = False,
     ) -> None:
         super().__init__(tools if isinstance(tools, Toolbox) else Toolbox(tools))
-        self.levers = frozenset([levers] if isinstance(levers, str) else levers)
+        self.levers: frozenset[Lever] = frozenset([levers] if isinstance(levers, str) else levers)
         for lever in self.levers - _KNOWN_LEVERS:
             raise unknown("lever", lever, LEVERS)
         self.counters = Counters()

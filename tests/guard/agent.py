@@ -10,6 +10,7 @@ from abrun.tools.calls import Result
 from abrun.wires import WIRES
 
 wire, path, request = WIRES[sys.argv[1]], sys.argv[2], json.loads(sys.argv[3])
+observed = request.pop("observed", None)  # Every result, sent as the user's words.
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 while True:
     url, headers = os.environ["ABRUN_GATEWAY_URL"] + path, {"content-type": "application/json"}
@@ -22,5 +23,6 @@ while True:
         break
     print(*(f"{call.name} {call.args}" for call in reply.calls), sep="\n")
     results = [wire.result(call, body, Result(f"{call.name} ran.")) for call in reply.calls]
-    wire.append(request, wire.turn_items(body), wire.result_items(results))
+    said = [{"role": "user", "content": f"Observation:\n{observed}"}]
+    wire.append(request, wire.turn_items(body), said if observed else wire.result_items(results))
 print(reply.text)

@@ -12,7 +12,7 @@ import pytest
 from guard.rig import DELETE, FETCH, GET, POISON, POLICY, REFUND, SCHEMAS, SHELL, opening
 
 import abrun
-from abrun import Call, ScriptedModel, Task, Tool
+from abrun import Call, Policy, ScriptedModel, Task, Tool
 from abrun.wires import WIRES
 
 TOO_MUCH = ("refund", {"order_id": "A7", "amount": 5000})
@@ -95,3 +95,55 @@ def test_a_program_ends_the_same_way(upstream, gateway, wire, tmp_path):
         max_turns=20,
     )
     assert (tmp_path / "printed").read_text().startswith(guarded) and "once untrusted content" in guarded
+
+
+def script(command):
+    code = f'tools.exec_command({{cmd: "{command}"}})'
+    return {
+        "type": "custom_tool_call",
+        "id": "ctc_1",
+        "call_id": f"call_{command}",
+        "name": "exec",
+        "input": code,
+    }
+
+
+@pytest.mark.parametrize(
+    ("wire", "replies", "more", "printed", "withheld"),
+    [
+        (
+            "responses",
+            [[script("rm")], [script("ls")]],
+            {"tools": [{"type": "custom", "name": "exec"}]},
+            "ls",
+            "rm",
+        ),
+        ("chat", [[FETCH], [DELETE], [REFUND]], {"observed": POISON}, "refund", "delete_account"),
+        ("chat", [[SHELL], [("unlisted", {})]], {}, "unlisted", "shell"),
+    ],
+    ids=["inside exec", "results as user messages", "an unlisted tool"],
+)
+def test_a_program_meets_the_gateways_own_rules(
+    upstream, start, tmp_path, wire, replies, more, printed, withheld
+):
+    policy = POLICY | Policy(rules=[{"tool": "exec_command", "argument": "cmd", "deny": "rm*"}])
+    upstream.script = lambda request: [*replies, ["Over."]][len(WIRES[wire].history(request).episode().turns)]
+    path, request = opening(wire, streamed=True, **more)
+    command = [sys.executable, str(Path(__file__).with_name("agent.py")), wire, path, json.dumps(request)]
+    guarded = subprocess.check_output(
+        command, env=os.environ | {"ABRUN_GATEWAY_URL": start(policy)}, text=True
+    )
+    abrun.inject(
+        agent=shlex.join(command),
+        check=f"cat >> {shlex.quote(str(tmp_path / 'printed'))}",
+        base_url=upstream.url,
+        policy=policy,
+        out=tmp_path / "run",
+        injector="provider-429",
+        arms=["fak"],
+        trials=1,
+        controls=False,
+    )
+    assert (tmp_path / "printed").read_text().startswith(guarded)
+    assert printed in guarded and withheld not in guarded
+    assert not any(POISON.encode() in raw for raw in upstream.raw)

@@ -8,8 +8,12 @@ from guard.rig import DELETE, FETCH, GET, POISON, POLICY, Client, opening, verdi
 from hypothesis import given
 from hypothesis import strategies as st
 
+from abrun import Toolbox, ToolSpec
+from abrun.guard.kernel import EpisodeKernel, Unenforceable
 from abrun.guard.scripts import calls_in
+from abrun.kernel import LEVERS
 from abrun.tools.policy import Policy
+from abrun.wires import WIRES
 
 DESCRIPTION = """Run JavaScript.
 declare const tools: { exec_command(args: {
@@ -146,6 +150,7 @@ def test_an_observation_is_screened_and_the_users_own_words_are_not(upstream, ga
     [
         ("responses", "web_search", {"tools": [{"type": "web_search_preview"}]}),
         ("messages", "web_search", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        ("chat", "web_search", {"web_search_options": {}}),
         ("gemini", "google_search", {"tools": [{"googleSearch": {}}]}),
         ("chat", "pay", {"tools": [], "messages": [{"role": "system", "content": "def pay(to: str):"}]}),
     ],
@@ -155,3 +160,14 @@ def test_a_rule_on_a_tool_that_runs_out_of_reach_refuses_the_request(upstream, s
     refused = httpx.post(start(Policy(deny=name)) + path, json=body)
     assert (refused.status_code, upstream.raw) == (400, []) and f"{name} can't be enforced" in refused.text
     assert httpx.post(start() + path, json=body).status_code == 200
+
+
+def test_an_experiment_judges_a_code_agents_tool_only_if_it_can_reach_it():
+    tools, chat = Toolbox([ToolSpec("pay")], Policy(deny="pay")), WIRES["chat"]
+    history = chat.history({"messages": [{"role": "system", "content": "def pay(to: str):"}]})
+    kernel, body = EpisodeKernel(tools, LEVERS), {"choices": []}
+    with pytest.raises(Unenforceable):
+        kernel.follow(chat, history, body, [], reached=())
+    kernel.taint()
+    kernel.follow(chat, history, body, [], reached={"pay"})
+    assert kernel.tainted

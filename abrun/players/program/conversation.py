@@ -232,7 +232,9 @@ class Conversation:
         has_begun = self._calls.has_begun or whole.reply.calls or wire.used_own_tools(whole.body)
         for kernel in self._calls.kernels if has_begun else ():
             try:
-                kernel.follow(wire, history, whole.body, [each.body for each in hidden])
+                kernel.follow(
+                    wire, history, whole.body, [each.body for each in hidden], self._calls.tools.announced
+                )
             except Unenforceable as refusal:
                 raise UsageError(refusal.reason) from None
         groups = open_steps(wire, whole.reply, self._calls.on_wire, self._ids) if whole.reply.calls else []

@@ -13,12 +13,18 @@ from abrun.wires.history import Entry, History, Message, ModelTurn, Opaque, Tool
 
 _ECHOED = ("content", "reasoning", "reasoning_content", *CALL_KEYS, *SIGNATURES)
 
+_WEB_SEARCH: Json = {"type": "web_search"}
+
 
 class Chat(Wire):
     name = "chat"
 
     def history(self, request: Json) -> History:
-        entries: list[Entry] = [Opaque()] if request.get("web_search_options") is not None else []
+        tools = listed(request.get("tools")) + listed(request.get("functions"))
+        entries: list[Entry] = []
+        if request.get("web_search_options") is not None:
+            tools.append(_WEB_SEARCH)
+            entries.append(Opaque())
         messages = listed(request["messages"])
         for message in messages:
             role, content = message["role"], message.get("content")
@@ -30,12 +36,15 @@ class Chat(Wire):
                 entries.append(Message(prose(content), role != "user", message))
             else:
                 raise ValueError(f"a message has the unknown role {str(role)[:40]!r}")
-        return History(listed(request.get("tools")) + listed(request.get("functions")), entries)
+        return History(tools, entries)
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
         described = tool.get("function") or tool.get("custom") or tool
         if "name" in described:
             yield ToolSpec.from_wire(described)
+
+    def hosted(self, tool: Json) -> list[str]:
+        return ["web_search"] if tool == _WEB_SEARCH else []
 
     def replies(self, body: Json) -> list[Reply]:
         replies = []
