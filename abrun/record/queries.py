@@ -51,11 +51,17 @@ class Queries:
         self._turns: int | None = None
         self._blanked: dict[str, tuple[bytes, str]] = {}
         self._last: Counter[str] = Counter()
+        self._ordered = False
+        """The model was asked how ids sort, so other ids would get another reply."""
 
     def of_loop(self, request: Request, shown: str, size: int) -> Query:
         """Each turn is read once, and until a value turns up the exact key stands for all that came before."""
         texts = [text for turn in request.turns[self._turns :] for text in _texts(turn)]
+        if request.user:
+            self._ordered |= volatile.asks_for_order(request.user)
         if self._turns is None:
+            told = (request.system, request.prompt, *(spec.description for spec in request.tools))
+            self._ordered |= any(map(volatile.asks_for_order, told))
             self._extend([request.system], pinned=True)
             # A simulated user's prompt is the agent's first answer, which may quote a fresh id.
             self._extend([request.prompt], pinned=not self._episode.turns)
@@ -74,6 +80,8 @@ class Queries:
         for piece in pieces:
             if piece not in self._blanked:
                 self._blanked[piece] = self._digest(piece, pinned=first)
+                if first or ('"user"' in piece and "tool_result" not in piece):
+                    self._ordered |= volatile.asks_for_order(piece)
         skeletons, lines = zip(*map(self._blanked.__getitem__, pieces), strict=True)
         now = Counter(pieces)
         new = sum(len(piece.encode(errors="replace")) * times for piece, times in (now - self._last).items())
@@ -89,6 +97,8 @@ class Queries:
         key = self._sample(content)
         # Text that no bill has covered may cost a token a byte, as digits do.
         tokens = self._billed_tokens + max(0, unbilled) + _FRAME_TOKENS
+        if self._ordered:
+            values = ""
         if values:
             like = self._sample("like " + like + "".join(map(self._tag, self._episode.steps)))
         return Query(

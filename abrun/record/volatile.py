@@ -41,6 +41,12 @@ _REACH = 48
 _CLUE = re.compile(r"[\dA-Z](?:(?<=\w\w\d)|(?<=\d)[\w:-]{3}|(?<=[a-z][A-Z]))(?:\D{0,100}+\d++)*+", re.ASCII)
 _NUMBERED = re.compile(r"[A-Za-z]+[_-][1-9]\d{5,}")
 _WHOLE_CLOCK = re.compile(_CLOCK)
+_AN_ID = r"(?<![a-z])(?:ids?|identifiers?|[ug]uids?|hash(?:es)?)\b"
+_ORDER = re.compile(
+    "alphabetic|lexicograph"
+    rf"|(?:smallest|lowest|largest|highest|greatest|sort\w* by|ordered by)[ _](?:\w+[ _])?{_AN_ID}"
+    rf"|sort(?:ed)? (?:\w+ ){{0,2}}{_AN_ID}|{_AN_ID} (?:\w+ ){{0,2}}(?:sorts|smallest|lowest|largest|highest)\b"
+)
 
 
 def blank(text: str) -> tuple[str, list[str]]:
@@ -53,6 +59,12 @@ def blank(text: str) -> tuple[str, list[str]]:
                 values.append(found[0])
                 at = found.end()
     return "\0".join((*kept, text[at:])) if values else text, values
+
+
+@lru_cache(maxsize=1024)
+def asks_for_order(text: str) -> bool:
+    """Whether an instruction gives meaning to how ids sort, which is otherwise as random as they are."""
+    return _ORDER.search(text.lower()) is not None
 
 
 def is_clock(value: str) -> bool:
@@ -181,7 +193,8 @@ def _same_clock(old: str, then: str, new: str, now: str) -> bool:
             seconds, resolution = instant
             lows.append(seconds - until - _SKEW)
             highs.append(seconds + resolution - since + _SKEW)
-        step = _DAY if resolution == _DAY else 300 if abs(lows[0]) < _DAY else 3600
+        distance = abs(lows[0])
+        step = _DAY if resolution == _DAY else 30 if distance < 300 else 300 if distance < _DAY else 3600
         if ceil(max(lows) / step) * step <= min(highs):
             return True
     return False

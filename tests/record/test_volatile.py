@@ -49,6 +49,7 @@ CLOCKS = {
     "zulu": lambda at: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     "zone": lambda at: datetime.fromtimestamp(at, timezone(timedelta(hours=5.5))).isoformat(),
     "expiry": lambda at: datetime.fromtimestamp(at + 900).isoformat(),
+    "soon": lambda at: datetime.fromtimestamp(at + 90).isoformat(),
     "epoch": lambda at: at,
     "seconds": int,
     "millis": lambda at: int(at * 1000),
@@ -289,3 +290,41 @@ def test_a_value_is_replaced_across_a_streams_deltas():
         )
         parts = [json.loads(line[6:])["arguments"] for line in body.splitlines() if line.startswith("data")]
         assert "".join(parts) == text.replace(A, "new")
+
+
+@pytest.mark.parametrize(
+    ("text", "asks"),
+    [
+        ("Close the ticket with the smallest ID.", True),
+        ("Take the highest order_id.", True),
+        ("Close whichever id sorts first.", True),
+        ("List them, sorted by ticket id.", True),
+        ("Pick the first, alphabetically.", True),
+        ("Book the lowest fare, and give me the booking id.", False),
+        ("Refund the order by its id.", False),
+        ("Take the highest bid.", False),
+        ("Sort the flights by price.", False),
+    ],
+)
+def test_which_instructions_ask_how_ids_sort(text, asks):
+    assert volatile.asks_for_order(text) == asks
+
+
+def test_a_model_that_is_asked_to_choose_by_id_is_shown_each_episodes_own():
+    class Queue:
+        @abrun.tool(effect="read")
+        def tickets(self) -> list[str]:
+            """List the tickets."""
+            self.open = [fresh_uuid() for _ in range(4)]
+            return self.open
+
+    def script(turns):
+        return min(json.loads(turns[0].steps[0].result.content)) if turns else Call("tickets", "{}")
+
+    task = abrun.Task(
+        prompt="Name the ticket with the lowest id.",
+        world=Queue,
+        completed=lambda queue, answer: answer == min(queue.open),
+    )
+    result = inject(model=ScriptedModel(script), task=task, injector="none", trials=8)
+    assert [arm.completed for arm in result.clean[0].totals] == [8, 8]
