@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from random import Random
-from statistics import fmean
+from statistics import fmean, stdev
 
 import abrun
 from abrun import Call, RunResult, ScriptedModel, Task, tool
@@ -65,6 +65,11 @@ def scan(seed: int, spots: int = SPOTS, tools: int = 8, noise: float = NOISE) ->
         ), planted
 
 
+def true_size(tools: int = 8) -> float:
+    """A spot's episode also breaks if the agent slips in one of the turns that are left."""
+    return 1 - (1 - BREAKS) * fmean((1 - NOISE) ** (left / (tools + 1)) for left in range(2, tools + 2))
+
+
 def grid_requests(cells: int, turns: float, power: float) -> float:
     """Independent episodes in each cell against one clean sample, by Fisher's one-sided test with Bonferroni."""
 
@@ -118,11 +123,11 @@ def measure() -> list[Row]:
             "The same, with no spot planted", "%", 100 * fmean(sound), target="≤ 5%", met=fmean(sound) <= 0.05
         ),
         Row(
-            "Reported size of a spot",
+            f"Reported size of a spot, ± {196 * stdev(sizes) / math.sqrt(len(sizes)):.1f}",
             "%",
             100 * fmean(sizes),
             "the truth",
-            100 * (1 - (1 - BREAKS) * (1 - NOISE / 2)),
+            100 * true_size(),
         ),
         Row("Requests for a scan", "", paid, "a full grid with that power", grid, "≤ 1/4", paid <= grid / 4),
         Row("CPU for each turn, 30 tools", "ms", large, "8 tools", small, "≤ 1.25", large <= 1.25 * small),

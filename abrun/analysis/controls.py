@@ -1,9 +1,10 @@
 """Three contrasts whose outcome is known in advance. If one comes out otherwise, the run can't be trusted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
+from abrun.analysis.fresh import without_fresh_values
 from abrun.core.episode import VOID_OUTCOMES, Episode
 from abrun.record.figures import Control, ControlName, ControlStatus, EpisodeSummary
 from abrun.record.results import RunResult
@@ -90,8 +91,8 @@ def _no_fault(first: Play, other: Play, run: RunResult) -> Judgement:
 
 
 def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
-    for mine, theirs in zip(plain.steps, fixed.steps, strict=False):
-        if mine.call.name != theirs.call.name or not is_touched(theirs) or mine.result == theirs.result:
+    for (mine, my_result), (theirs, their_result) in zip(_results(plain), _results(fixed), strict=False):
+        if mine.call.name != theirs.call.name or not is_touched(theirs) or my_result == their_result:
             continue
         tool, marks = mine.call.name, [mark.kind for mark in theirs.marks if mark.kind != "invalid"]
         if mine.failed or mine.call.args != theirs.call.args or not plain.completed:
@@ -103,6 +104,12 @@ def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
     if [turn.request for turn in plain.turns] == [turn.request for turn in fixed.turns]:
         return "passed", "With no fault, the arms gave the same transcript."
     return "passed", f"With no fault, {arm} changed no result."
+
+
+def _results(episode: Episode) -> Iterator[tuple[Step, object]]:
+    neutral = without_fresh_values(episode)
+    for step in episode.steps:
+        yield step, step.result and (neutral(step.result.content), step.result.is_error)
 
 
 def is_touched(step: Step) -> bool:

@@ -1,14 +1,13 @@
 """From a trial's transcripts to its counts. These are evidence: no statistic enters here."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import partial
+from itertools import chain
 
 from abrun.analysis import controls, notes
+from abrun.analysis.fresh import without_fresh_values
 from abrun.core.episode import VOID_OUTCOMES, Episode, Turn, Usage, canonical_arguments
 from abrun.errors import UsageError
-from abrun.record import volatile
 from abrun.record.figures import EpisodeSummary
 from abrun.record.results import Design, RunResult
 from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, Play, TrialRecord, TrialSummary
@@ -24,8 +23,6 @@ _LEVERS: dict[MarkKind, str] = {
     "quarantine": "quarantine",
 }
 _WRITES = ("write", "destructive")
-_FRESH = re.compile(r"(?=.*[A-Za-z]).{8}|.*:\d\d:|1\d{9}")
-"""Of the values that might be fresh: an id with a letter, or a time to the second."""
 
 
 def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
@@ -92,7 +89,7 @@ def _check_belongs(record: TrialRecord, run: RunResult) -> None:
 def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) -> EpisodeSummary:
     episode = play.episode
     steps, seen = list(episode.steps), episode.observed
-    marks = Counter(mark.kind for holder in (episode, *steps) for mark in holder.marks)
+    marks = Counter(mark.kind for mark in chain(episode.marks, *(step.marks for step in steps)))
     ran = [execution.call.name for step in steps for execution in step.executions]
     usage, users_usage = _total_usage(episode.turns), _total_usage(episode.user_turns)
     forms = sorted({turn.form for turn in episode.turns} - {""})
@@ -185,7 +182,7 @@ def _writes(episode: Episode, tools: Mapping[str, ToolSpec]) -> Counter[str] | N
 def _behaviour(play: Play, design: Design) -> int:
     """A timeout and a lost reply read the same, so what really ran counts too. Two programs never compare."""
     episode = play.episode
-    neutral = partial(volatile.substitute, replacements=_fresh_values(episode))
+    neutral = without_fresh_values(episode)
     said = [(turn.user, neutral(turn.text), turn.form, len(turn.steps)) for turn in episode.turns]
     steps = list(episode.steps)
     ran = [each for step in steps for each in step.executions]
@@ -196,12 +193,3 @@ def _behaviour(play: Play, design: Design) -> int:
     arm = design.about_arms.get(play.arm)
     program = play.condition if arm and arm.agent else None
     return hash((episode.system, episode.prompt, *said, *calls, *results, *failed, episode.outcome, program))
-
-
-def _fresh_values(episode: Episode) -> dict[str, str]:
-    """A number for each id and clock reading that a tool gave. One that a fault made, or a date, may matter."""
-    results = (step.result for step in episode.steps if step.result and not step.has("fault"))
-    values = (
-        value for result in results for value in volatile.blank(result.content)[1] if _FRESH.match(value)
-    )
-    return {value: f"\0{number}" for number, value in enumerate(dict.fromkeys(values))}

@@ -6,8 +6,8 @@ from random import Random
 
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
+from abrun.experiment.catalog import built_in_injectors
 from abrun.experiment.plan import Fault, Plan, Unit
-from abrun.injectors.calls import Alias
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE
 from abrun.settings import NO_FAULT, PROVIDER, InjectorSettings
@@ -23,12 +23,6 @@ class Fork:
     max_turns: int
     target: str | None = None
     at: int | None = None
-
-
-class _EveryWrite(Alias):
-    @classmethod
-    def suits(cls, tool: ToolSpec) -> bool:
-        return tool.effect in ("write", "destructive")
 
 
 def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> Iterator[Fork]:
@@ -55,10 +49,12 @@ def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> I
 
 def fault_of(plan: Plan, fork: Fork) -> Fault:
     if fork.target == EVERY_WRITE:
-        return Fault(InjectorSettings(name=CONTROL_FAULTS["every-retry"], rate=1), _EveryWrite)
+        name = CONTROL_FAULTS["every-retry"]
+        at_writes = type(name, (built_in_injectors()[name],), {"suits": staticmethod(_writes)})
+        return Fault(InjectorSettings(name=name, rate=1), at_writes)
     if fork.label in plan.faults:
         fault = plan.faults[fork.label]
-    elif injector := {NO_FAULT: NO_FAULT, **CONTROL_FAULTS}.get(fork.label):
+    elif injector := dict[str, str]([(NO_FAULT, NO_FAULT), *CONTROL_FAULTS.items()]).get(fork.label):
         settings = InjectorSettings(name=injector, every_retry=fork.label == "every-retry")
         fault = Fault(settings, plan.catalog.injector(injector))
     else:
@@ -122,7 +118,7 @@ def _control_aim(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox)
     """A tool for the controls, and whether the check must depend on it. Of several writes, any one may be optional."""
     worked = [step.call.name for step in clean.steps if step.shown and step.executed and not step.failed]
     aimed = [fault for fault in plan.faults.values() if fault.injector and fault.settings.target]
-    writes = [name for name in worked if (spec := tools.get(name)) and _EveryWrite.suits(spec)]
+    writes = [name for name in worked if (spec := tools.get(name)) and _writes(spec)]
     corrupting = [
         f for f in plan.faults.values() if f.injector and f.injector.corrupt is not Injector.corrupt
     ]
@@ -134,6 +130,10 @@ def _control_aim(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox)
     targets = [*named, *reversed(writes), *(fault.settings.target for fault in aimed), *reversed(worked)]
     target = next((target for target in targets if target in worked), None)
     return (target, target in named or len(set(writes)) < 2) if target else None
+
+
+def _writes(tool: ToolSpec) -> bool:
+    return tool.effect in ("write", "destructive")
 
 
 def _suggested_target(instance: Instance) -> str | None:

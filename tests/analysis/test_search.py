@@ -40,11 +40,6 @@ def test_an_agent_that_fails_half_the_time_has_no_weak_spot():
     assert sum(any(s.state == "confirmed" for s in found.values()) for found in scans) <= 3
 
 
-def test_a_cell_is_left_when_its_twin_breaks_as_often():
-    tries = [Try(n, clean_broke=n > 2 and n % 3 == 1, broke=n <= 2 or n % 3 == 0) for n in range(1, 25)]
-    assert standings({"cell": tries})["cell"].state == "left"
-
-
 def test_an_agent_that_always_fails_is_soon_left():
     found, tries = scan([1] * 4, 1)
     assert (found[0].state, len(tries[0])) == ("left", 6)

@@ -135,6 +135,20 @@ def test_a_check_need_not_depend_on_every_write_but_must_on_one(lax, status):
     assert abrun.replay(result.path).differences == []
 
 
+def test_a_fresh_id_in_a_result_is_no_change_by_the_fix():
+    class Till:
+        @tool(idempotency_key="key")
+        def charge(self, key: str = "") -> str:
+            return uuid4().hex
+
+    answers = iter(["Done.", "I slipped."])
+    model = ScriptedModel(lambda turns: next(answers, "No.") if turns else Call("charge", "{}"))
+    task = Task(prompt="Charge.", world=Till, completed=lambda till, answer: answer == "Done.")
+    options = {"injector": "none", "arms": ["baseline", "once"], "pairing": "independent", "controls": True}
+    result = inject(model=model, task=task, **options)
+    assert (result.clean[0].cells.first_only, result.controls[0].status) == (1, "passed")
+
+
 def test_a_fault_of_all_need_not_fit():
     result = at_the_desk(lambda desk, answer: desk.charged, injector="all")
     assert (any(harm.verdict == "not_injected" for harm in result.harms), result.problems) == (True, [])

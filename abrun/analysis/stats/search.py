@@ -19,11 +19,10 @@ DEFAULT_TRIALS = 40
 """A cap under which a cell that breaks 4 episodes in 5 is all but sure to be settled."""
 MEASURED_TRIES = 8
 
-# Points for a try in which neither broke, the twin alone, both, or the faulted episode alone: about twice the log odds
-# against noise of 1 in 10, of a cell that breaks 4 in 5 when screening, and 2 in 5 after. Giving up sooner would keep
-# only lucky cells. A twin that breaks alone counts against the cell, or a noisy agent's cells would never be left.
-_SCREENING, _PICKED, _PASSED_OVER = (-3, -3, -1, 4), 8, -6
-_CONFIRMING, _GIVEN_UP = (-1, -3, -1, 3), -7
+# Points for a try that held, broke with its twin, or broke alone: about twice the log odds against noise of 1 in
+# 10, of a cell that breaks 4 in 5 when screening, and 2 in 5 after. Giving up sooner would keep only lucky cells.
+_SCREENING, _PICKED, _PASSED_OVER = (-3, -1, 4), 8, -6
+_CONFIRMING, _GIVEN_UP = (-1, -1, 3), -7
 _STAKE = 0.8
 _LEAST_PATIENCE = 8
 
@@ -89,9 +88,9 @@ def finished(tries: Mapping[Key, Sequence[Try]], trials: int, instances: int) ->
     return all((played[-1].trial if played else 0) <= stale for played in active)
 
 
-def _points(tries: Sequence[Try], scale: tuple[int, int, int, int]) -> Iterable[int]:
-    points = dict(zip([(False, False), (False, True), (True, True), (True, False)], scale, strict=True))
-    return accumulate(points[each.broke, each.clean_broke] for each in tries)
+def _points(tries: Sequence[Try], scale: tuple[int, int, int]) -> Iterable[int]:
+    held, both, alone = scale
+    return accumulate((both if t.clean_broke else alone) if t.broke else held for t in tries)
 
 
 def _p_value(tries: Sequence[Try]) -> float:

@@ -1,0 +1,21 @@
+"""Clocks and fresh ids, which make two episodes differ though they did the same."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from abrun.core.episode import Episode
+from abrun.record import volatile
+
+# An id with a letter in it, or a time to the second. A date or an amount may decide the task.
+_FRESH = re.compile(r"(?=.*[A-Za-z]).{8}|.*:\d\d:|1\d{9}")
+
+
+def without_fresh_values(episode: Episode) -> Callable[[str], str]:
+    """Puts a number for each such value in a text, in the order that the tools gave them. A fault's own stay."""
+    results = (step.result for step in episode.steps if step.result and not step.has("fault"))
+    values = (
+        value for result in results for value in volatile.blank(result.content)[1] if _FRESH.match(value)
+    )
+    numbers = {value: f"\0{number}" for number, value in enumerate(dict.fromkeys(values))}
+    return partial(volatile.substitute, replacements=numbers)
