@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 import orjson
@@ -24,6 +25,7 @@ Outcome = Literal[
     "task_error",  # the task's own set-up or check, or an injector, raised: no arm's failure
 ]
 VOID_OUTCOMES: tuple[Outcome, ...] = ("provider_error", "task_error")
+_Message = tuple[object, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +58,15 @@ class Turn:
     """How this turn's request showed a corrupted call, if the provider refused it as it stood."""
 
 
+class _Hashed:
+    """A slot that is no field, so that it is neither stored nor compared."""
+
+    __slots__ = ("_hashed",)
+    _hashed: tuple[list[_Message], str]
+
+
 @dataclass(slots=True)
-class Episode:
+class Episode(_Hashed):
     prompt: str = ""
     system: str = ""
     turns: list[Turn] = field(default_factory=list)
@@ -87,43 +96,60 @@ class Episode:
         return self.turns[-1].text if self.turns and self.outcome == "answered" else ""
 
     def transcript_sha(self) -> str:
-        digest = TranscriptDigest(self.system, self.prompt)
+        messages = _opening(self.system, self.prompt)
         for turn in self.turns:
-            digest.add(turn)
-        return digest.hex()
+            messages += _messages(turn)
+        known, sha = getattr(self, "_hashed", (None, ""))
+        if messages == known:
+            return sha
+        return _feed(hashlib.sha256(), messages).hexdigest()
+
+    def keep_digest(self, digest: "TranscriptDigest") -> None:
+        """Spares `transcript_sha` its work, for as long as the episode says just what the digest has read."""
+        self._hashed = digest.messages.copy(), digest.hex()
 
 
 class TranscriptDigest:
     """SHA-256 over canonical messages, one JSON line each. Stored runs depend on every byte of this form."""
 
     def __init__(self, system: str, prompt: str) -> None:
-        self._sha = hashlib.sha256()
-        self._add("system", system)
-        self._add("user", prompt)
+        self.messages = _opening(system, prompt)
+        self._sha = _feed(hashlib.sha256(), self.messages)
 
     def add(self, turn: Turn) -> None:
-        steps = [step for step in turn.steps if step.shown]
-        if turn.form:
-            self._add("form", turn.form)
-        if turn.user is not None:
-            self._add("user", turn.user)
-        self._add(
-            "assistant", turn.text, [(s.call.name, canonical_arguments(s.call.arguments)) for s in steps]
-        )
-        for step in steps:
-            if step.result is not None:
-                self._add("tool", step.result.content, step.result.is_error)
+        new = _messages(turn)
+        self.messages += new
+        _feed(self._sha, new)
 
-    def hex(self) -> str:
-        return self._sha.hexdigest()
+    def hex(self, user: str | None = None) -> str:
+        """Of the messages so far, and of a user's message that follows them."""
+        return (self._sha if user is None else _feed(self._sha.copy(), [("user", user)])).hexdigest()
 
-    def _add(self, *message: object) -> None:
-        self._sha.update(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+
+def _opening(system: str, prompt: str) -> list[_Message]:
+    return [("system", system), ("user", prompt)]
+
+
+def _messages(turn: Turn) -> list[_Message]:
+    steps = [step for step in turn.steps if step.shown]
+    messages: list[_Message] = [("form", turn.form)] if turn.form else []
+    if turn.user is not None:
+        messages.append(("user", turn.user))
+    calls = [(step.call.name, canonical_arguments(step.call.arguments)) for step in steps]
+    results = [("tool", s.result.content, s.result.is_error) for s in steps if s.result is not None]
+    return [*messages, ("assistant", turn.text, calls), *results]
+
+
+def _feed(sha: "hashlib._Hash", messages: list[_Message]) -> "hashlib._Hash":
+    for message in messages:
+        sha.update(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+    return sha
 
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
+@lru_cache(maxsize=512)  # A trial asks about each call several times.
 def canonical_arguments(arguments: str) -> str:
     """Equal for arguments that differ only in key order and spacing."""
     try:

@@ -38,7 +38,10 @@ async def play(
             # A cut-off reply's last call may look whole and not be, so none of its calls runs.
             episode.outcome = "answered" if reply.finish == "stop" else reply.finish
             if reply.finish not in ("stop", "empty") or (message := await user(episode)) is None:
-                return
+                transcript.add(turn)
+                break
             pipeline.user_message(message)
         transcript.add(turn, reply.echo)
-    episode.outcome = "turn_cap"
+    else:
+        episode.outcome = "turn_cap"
+    episode.keep_digest(transcript)

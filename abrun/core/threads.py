@@ -3,13 +3,44 @@
 import asyncio
 import inspect
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 _Outcome = tuple[Any, Exception | None]
 _Jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[_Outcome]] | None]
+
+
+class _Batch:
+    """Calls that the event loop makes in one go. Any thread may add one, if it may call `schedule`."""
+
+    def __init__(self, schedule: Callable[[Callable[[], None]], object]) -> None:
+        self._schedule = schedule
+        self._calls: deque[tuple[Callable[..., None], tuple[object, ...]]] = deque()
+        self._scheduled = False
+
+    def add(self, call: Callable[..., None], *arguments: object) -> None:
+        self._calls.append((call, arguments))
+        if not self._scheduled:
+            self._scheduled = True
+            self._schedule(self._run)
+
+    def _run(self) -> None:
+        self._scheduled = False  # First, so that a call which comes meanwhile is never left waiting.
+        while self._calls:
+            call, arguments = self._calls.popleft()
+            call(*arguments)
+
+
+_batches: WeakValueDictionary[object, _Batch] = WeakValueDictionary()
+
+
+def _batch(schedule: Callable[[Callable[[], None]], object]) -> _Batch:
+    """Shared by a loop's worlds, since changing threads costs far more than most tools do."""
+    return _batches.setdefault(schedule, _Batch(schedule))
 
 
 class WorldThread:
@@ -20,19 +51,21 @@ class WorldThread:
 
     def __enter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
+        self._outgoing, self._incoming = _batch(self._loop.call_soon), _batch(self._loop.call_soon_threadsafe)
         self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._jobs.put(None)
+        self._outgoing.add(self._jobs.put, None)
 
     async def run(self, function: Callable[[], Any]) -> Any:
         done = self._loop.create_future()
-        self._jobs.put((function, done))
+        self._outgoing.add(self._jobs.put, (function, done))
         try:
             value = _value(await done)
         except asyncio.CancelledError:
-            self._jobs.put(None)  # The thread may never come back, so later calls get a new one.
+            # The thread may never come back, so later calls get a new one.
+            self._outgoing.add(self._jobs.put, None)
             self._start()
             raise
         return _value(await _ASYNC_CODE.run(value)) if inspect.isawaitable(value) else value
@@ -49,7 +82,7 @@ class WorldThread:
             except (Exception, SystemExit) as error:
                 outcome = _failure(error)
             with suppress(RuntimeError):  # The run ended while this call hung.
-                self._loop.call_soon_threadsafe(_settle, done, outcome)
+                self._incoming.add(_settle, done, outcome)
 
 
 class _AsyncCode:

@@ -1,7 +1,6 @@
 """One side of a conversation as it grows. Each turn is read once, however long the episode."""
 
 from collections.abc import Awaitable, Callable, Container
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,15 +31,6 @@ class Transcript(TranscriptDigest):
             self.size += _size(step.call.arguments) + _size(step.result.content if step.result else "")
             self._poisons.update(mark.detail for mark in step.marks if mark.kind == "poison")
 
-    def key(self, user: str | None = None) -> str:
-        """The SHA of the messages so far, and of a user's message that follows them."""
-        if user is None:
-            return self.hex()
-        longer = copy(self)
-        longer._sha = self._sha.copy()
-        longer._add("user", user)
-        return longer.hex()
-
     def holds_poison(self, request_body: Container[str]) -> bool:
         """Whether a request's body holds any poison that was injected so far."""
         return any(poison in request_body for poison in self._poisons)
@@ -49,7 +39,7 @@ class Transcript(TranscriptDigest):
         """The next turn, before any of its calls has run. `add` it when they have."""
         seed += len(self._turns)
         request = Request(
-            *self._opening, tools, self._turns, self._echoes, self.key(user), seed, self._encoded, user
+            *self._opening, tools, self._turns, self._echoes, self.hex(user), seed, self._encoded, user
         )
         answer = await ask(request, self.size + (_size(user) if user else 0))
         turn = answer.as_turn(self)

@@ -23,9 +23,15 @@ def wait(work: Coroutine[Any, Any, Value]) -> Value:
         loop = None
         loop = asyncio.get_running_loop()
     try:
-        return _beside_a_loop(work) if loop else asyncio.run(work)
+        return _beside_a_loop(work) if loop else asyncio.run(_wrapped(work))()
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+async def _wrapped(work: Coroutine[Any, Any, Value]) -> Callable[[], Value]:
+    """`asyncio.run` takes the repr of its result as it restores the signal handler, and a run's is huge."""
+    value = await work
+    return lambda: value
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The HTTP client of the routes that use aiohttp."""
 
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -11,6 +12,7 @@ from abrun.models.failures import ProviderError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _READ_HEADERS = ("content-type", "retry-after")
+_SLICE = 2**18
 
 
 def session(url: URL, **options: Any) -> aiohttp.ClientSession:
@@ -26,11 +28,20 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
 
 async def post(session: aiohttp.ClientSession, url: URL, body: bytes) -> Exchange:
     """A redirect is not followed, since the key and the user's headers would go with it."""
+    data, headers = (
+        (body, None) if len(body) <= _SLICE else (_slices(body), {"content-length": str(len(body))})
+    )
     try:
-        async with session.post(url, data=body, allow_redirects=False) as response:
+        async with session.post(url, data=data, headers=headers, allow_redirects=False) as response:
             return await exchange("openai", body.decode(), response)
     except aiohttp.ClientError as error:
         raise connection_failure(error) from None
+
+
+async def _slices(body: bytes) -> AsyncIterator[memoryview]:
+    """In one piece, a long body would be copied to join its headers, and again to wait for the socket."""
+    for at in range(0, len(body), _SLICE):
+        yield memoryview(body)[at : at + _SLICE]
 
 
 async def exchange(wire: Wire, sent: str, response: aiohttp.ClientResponse) -> Exchange:

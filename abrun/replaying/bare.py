@@ -79,7 +79,7 @@ class _Trial:
                 shown = None
             candidates = self._by_origin[turn.request]
             if shown:
-                key = request_key(play.model, shared_with, shown + transcript.key(turn.user))
+                key = request_key(play.model, shared_with, shown + transcript.hex(turn.user))
                 candidates = [each for each in candidates if each.key == key]
             if not candidates:
                 before = (

@@ -23,24 +23,23 @@ FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "
 """What a provider may refuse in a history, with the ways to write it, the most faithful first."""
 _REASONING = ("reasoning", "reasoning_content")
 _ECHOED = frozenset((*_REASONING, *SIGNATURES))
+_GAP = orjson.Fragment(b"\0")  # No JSON holds this byte.
 _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 
 def encoded(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> bytes:
     """A whole body. With what varies put `after` the conversation, it begins as the last request did."""
-    return orjson.dumps(
-        {**before, **_encoded_tools(request.tools), "messages": messages(request, _fragment), **after}
-    )
+    frame = orjson.dumps({**before, **_encoded_tools(request.tools), "messages": [_GAP], **after})
+    opening, _, closing = frame.partition(b"\0")
+    first, *rest = (m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, orjson.dumps))
+    # One join copies the history once, where an encoder's buffer would grow by steps.
+    return b"".join((opening, first, *(piece for message in rest for piece in (b",", message)), closing))
 
 
 @lru_cache(maxsize=64)
 def _encoded_tools(tools: Toolbox) -> dict[str, orjson.Fragment]:
     listed = tool_list(tools)
     return {"tools": orjson.Fragment(to_json(listed))} if listed else {}  # OpenAI refuses an empty list.
-
-
-def _fragment(message: Message) -> orjson.Fragment:
-    return orjson.Fragment(orjson.dumps(message))
 
 
 def messages(request: Request, encode: Callable[[Message], Any] | None = None) -> list[Any]:
