@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 from abrun.core.middleware import Execute, Middleware, Pipeline
 from abrun.errors import unknown
@@ -45,7 +45,7 @@ class Kernel(Middleware):
         tainted: bool = False,
     ) -> None:
         super().__init__(tools if isinstance(tools, Toolbox) else Toolbox(tools))
-        self.levers: frozenset[Lever] = frozenset([levers] if isinstance(levers, str) else levers)
+        self.levers = frozenset(cast("Collection[Lever]", [levers] if isinstance(levers, str) else levers))
         for lever in self.levers - _KNOWN_LEVERS:
             raise unknown("lever", lever, LEVERS)
         self.counters = Counters()
