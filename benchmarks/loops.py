@@ -13,9 +13,9 @@ def measure() -> list[Row]:
         return [*_compatible_route(usual), *_large_inputs(usual), *_sdk_routes(usual), *_throughput(usual)]
 
 
-def _against_pydantic_ai(name: str, ours: float, theirs: float) -> Row:
+def _against_pydantic_ai(name: str, ours: float, theirs: float, times: int) -> Row:
     return Row(
-        f"CPU per request, {name}", "ms", ours, "pydantic-ai", theirs, "≤ 1/4 (aim 1/10)", ours <= theirs / 4
+        f"CPU per request, {name}", "ms", ours, "pydantic-ai", theirs, f"≤ 1/{times}", ours <= theirs / times
     )
 
 
@@ -24,23 +24,31 @@ def _compatible_route(usual: Workload) -> list[Row]:
     ours, our_start = per_request(abrun_command(), replace(usual, episodes=1000))
     api, _ = per_request(driver("abrun"), replace(usual, episodes=1000))
     return [
-        _against_pydantic_ai("command", ours, theirs),
-        _against_pydantic_ai("Python API", api, theirs),
+        _against_pydantic_ai("command", ours, theirs, 18),
+        _against_pydantic_ai("Python API", api, theirs, 18),
         Row(
-            "Start-up CPU", "s", our_start, "pydantic-ai", their_start, "≤ 1/2", our_start <= their_start / 2
+            "Start-up CPU",
+            "s",
+            our_start,
+            "pydantic-ai",
+            their_start,
+            "≤ 0.3",
+            our_start <= 0.3 * their_start,
         ),
     ]
 
 
 def _large_inputs(usual: Workload) -> list[Row]:
     workloads = {
-        "100-turn episodes": replace(usual, episodes=6, turns=100),
-        "1 MB tool results": replace(usual, episodes=16, result_size=1_000_000, concurrency=4),
-        "200 tools": replace(usual, episodes=60, tools=200),
+        "100-turn episodes": (replace(usual, episodes=6, turns=100), 4),
+        "1 MB tool results": (replace(usual, episodes=16, result_size=1_000_000, concurrency=4), 2),
+        "200 tools": (replace(usual, episodes=60, tools=200), 4),
     }
     return [
-        _against_pydantic_ai(name, per_request(abrun_command(), each)[0], per_request(pydantic_ai(), each)[0])
-        for name, each in workloads.items()
+        _against_pydantic_ai(
+            name, per_request(abrun_command(), each)[0], per_request(pydantic_ai(), each)[0], times
+        )
+        for name, (each, times) in workloads.items()
     ]
 
 

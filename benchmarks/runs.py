@@ -1,28 +1,34 @@
-"""Whole runs from 10 to 10,000 pairs: recording, replay and the report; and how fast the command starts."""
+"""Whole runs from 10 to 10,000 pairs: what each command costs on them, and how fast the command starts."""
 
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import abrun
 from benchmarks.endpoint import endpoint
 from benchmarks.rows import Row
-from benchmarks.workloads import ABRUN, Workload, abrun_command, driver, inspect_folder, play, timed
+from benchmarks.workloads import ABRUN, Cost, Workload, abrun_command, driver, inspect_folder, play, timed
 
 SIZES = (10, 1_000, 10_000)
+
+
+class _Run(NamedTuple):
+    costs: dict[str, Cost]
+    """By command."""
+    replay_ms: float
+    """CPU for each request, through the Python API."""
 
 
 def measure() -> list[Row]:
     with endpoint() as server, tempfile.TemporaryDirectory() as scratch:
         usual = Workload(server)
         inspect = _inspect_cached(usual, Path(scratch))
-        start_up = play(abrun_command(), replace(usual, episodes=2, turns=1)).cpu
-        sized = [
-            row for pairs in SIZES for row in _run_of(replace(usual, episodes=2 * pairs), start_up, inspect)
-        ]
-        return [*sized, *_starting(Path(scratch))]
+        runs = {pairs: _run_of(replace(usual, episodes=2 * pairs)) for pairs in SIZES}
+        return [*_replaying(runs, inspect), *_scaling(runs), *_starting(Path(scratch))]
 
 
 def _inspect_cached(usual: Workload, folder: Path) -> float:
@@ -34,37 +40,38 @@ def _inspect_cached(usual: Workload, folder: Path) -> float:
     return 1000 * (cached.cpu - start_up.cpu) / (usual.requests - usual.turns)
 
 
-def _run_of(workload: Workload, start_up: float, inspect: float) -> list[Row]:
-    pairs = f"{workload.episodes // 2:,} pairs"
+def _run_of(workload: Workload) -> _Run:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        recording = play(abrun_command(), workload, folder)
+        costs = {"inject": play(abrun_command(), workload, folder)}
+        for command in ("replay", "report", "check", "show"):
+            costs[command] = timed([ABRUN, command, "run"], folder)
+        costs["resume"] = play(lambda _: [ABRUN, "resume", "run"], workload, folder)
         repeats = max(1, 2000 // workload.episodes)
-        replay = 1000 * median(_replay_cpu(folder / "run") for _ in range(repeats)) / workload.requests
-        target = "≤ 1/5 (aim 1/20)"
-        rows = [
-            Row(
-                f"Replay per request, {pairs}",
-                "ms",
-                replay,
-                "Inspect's cache",
-                inspect,
-                target,
-                replay <= inspect / 5,
-            )
-        ]
-        if workload.episodes > 2 * SIZES[0]:  # Fewer are lost in start-up.
-            rows.append(
-                Row(f"CPU per pair, {pairs}", "ms", 2000 * (recording.cpu - start_up) / workload.episodes)
-            )
-        if workload.episodes == 2 * SIZES[-1]:
-            peak = recording.peak_mb
-            rows.append(Row(f"Peak memory, {pairs}", "MB", peak, target="< 500", met=peak < 500))
-            for command in ("report", "check", "show"):
-                rows.append(
-                    Row(f"`abrun {command}`, {pairs}", "s", timed([ABRUN, command, "run"], folder).wall)
-                )
-    return rows
+        return _Run(
+            costs, 1000 * median(_replay_cpu(folder / "run") for _ in range(repeats)) / workload.requests
+        )
+
+
+def _replaying(runs: dict[int, _Run], inspect: float) -> Iterator[Row]:
+    for pairs, (_, ours) in runs.items():
+        name = f"Replay per request, {pairs:,} pairs"
+        yield Row(name, "ms", ours, "Inspect's cache", inspect, "≤ 1/5 (aim 1/20)", ours <= inspect / 5)
+
+
+def _scaling(runs: dict[int, _Run]) -> Iterator[Row]:
+    """The smallest run stands for start-up."""
+    few, some, many = SIZES
+    for command, largest in runs[many].costs.items():
+        usual, ours = (
+            1000 * (runs[pairs].costs[command].cpu - runs[few].costs[command].cpu) / (pairs - few)
+            for pairs in (some, many)
+        )
+        name, peak = f"`abrun {command}`, {many:,} pairs", largest.peak_mb
+        yield Row(
+            f"{name}: CPU per pair", "ms", ours, f"{some:,} pairs", usual, "≤ 1.25", ours <= 1.25 * usual
+        )
+        yield Row(f"{name}: peak memory", "MB", peak, target="< 500", met=peak < 500)
 
 
 def _replay_cpu(run: Path) -> float:

@@ -156,3 +156,17 @@ def test_wrong_declarations_are_refused():
         tool(stable=True)
     with pytest.raises(UsageError, match="not an instance"):
         Task(prompt="Go.", world=Base(), completed=lambda *_: True)
+
+
+def test_a_tool_that_hangs_holds_up_no_other_world():
+    async def play(name, timeout):
+        async with open_world(Task(prompt="Go.", world=World, completed=lambda *_: True)) as opened:
+            tools = Toolbox(opened.specs)
+            return [(await execute(opened, tools, Call(name, "{}"), timeout)).content for _ in range(3)]
+
+    async def crowd():
+        return await asyncio.gather(play("hang", 0.05), *(play("query", 30) for _ in range(40)))
+
+    hung, *others = asyncio.run(crowd())
+    assert [json.loads(each)["error"] for each in hung] == ["hang timed out after 0.05 s."] * 3
+    assert others == [["42"] * 3] * 40

@@ -19,7 +19,7 @@ from abrun.record.queries import request_key
 from abrun.record.results import RunResult
 from abrun.record.secrets import PLACEHOLDER
 from abrun.record.store import RunFolder
-from abrun.record.trials import Play, TrialRecord, scope
+from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
 from abrun.replaying.differences import as_replay, contrast, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
 from abrun.tools.calls import Call
@@ -29,6 +29,12 @@ _BROKEN_OFF = (*VOID_OUTCOMES, "context_full", "crashed")
 
 
 def verify(folder: RunFolder) -> RunResult:
+    result, _ = compare(folder)
+    return as_replay(result, "record", result.differences)
+
+
+def compare(folder: RunFolder) -> tuple[RunResult, list[TrialSummary]]:
+    """The run counted again, with its `differences` from its cassettes, and the trials that were counted."""
     stored = folder.result()
     # A text that was redacted no longer gives the key under which its reply was recorded.
     shown = {
@@ -50,7 +56,8 @@ def verify(folder: RunFolder) -> RunResult:
         differences.append(
             f"The cassettes hold {paid} replies, but requests.log has only {result.requests} requests."
         )
-    return as_replay(result, "record", [*differences, *result.differences])
+    result.differences[:0] = differences
+    return result, trials
 
 
 @dataclass

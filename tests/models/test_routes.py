@@ -207,3 +207,21 @@ class TestRealTraffic:
         with pytest.raises(ProviderError) as raised:
             raise_for_status(Exchange("gemini", "", "", 429, entry["response"]["body"]["string"]))
         assert (raised.value.kind, raised.value.delay > 0) == ("rate_limit", True)
+
+
+def test_a_long_request_arrives_whole_and_with_its_length(provider):
+    def ping() -> str:
+        return "pong"
+
+    prompt = "".join(f"{number} é\0" for number in range(100_000))
+    result = inject(
+        **provider.keywords,
+        task=abrun.Task(prompt=prompt, tools=[ping], completed=lambda *_: True),
+        injector="none",
+        max_turns=1,
+    )
+    assert provider.requests[0]["messages"][-1]["content"] == prompt
+    headers = provider.headers[0]
+    assert int(headers["content-length"]) > 2**20 and "transfer-encoding" not in headers
+    assert headers["content-type"] == "application/json"
+    assert abrun.replay(result.path).differences == []

@@ -30,10 +30,12 @@ _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 def encoded(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> bytes:
     """A whole body. With what varies put `after` the conversation, it begins as the last request did."""
     frame = orjson.dumps({**before, **_encoded_tools(request.tools), "messages": [_GAP], **after})
-    opening, _, closing = frame.partition(b"\0")
-    first, *rest = (m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, orjson.dumps))
+    history = [m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, orjson.dumps)]
     # One join copies the history once, where an encoder's buffer would grow by steps.
-    return b"".join((opening, first, *(piece for message in rest for piece in (b",", message)), closing))
+    pieces = [b","] * (2 * len(history) + 1)
+    pieces[1::2] = history
+    pieces[0], pieces[-1] = frame.split(b"\0")
+    return b"".join(pieces)
 
 
 @lru_cache(maxsize=64)
