@@ -49,8 +49,8 @@ class CompatibleModel(Model):
     async def send(self, request: Request) -> Exchange:
         assert self._session
         name, limit = self._limit, self._settings.reply_limit(request.max_tokens)
-        body = chat_request.encoded(request, self._fixed, {name: limit} if limit else {})
-        exchange = await http.post(self._session, self._url, body)
+        body = chat_request.in_pieces(request, self._fixed, {name: limit} if limit else {})
+        exchange = await http.post(self._session, self._url, *body)
         if (
             exchange.status == 400
             and name != _NEWER_LIMIT

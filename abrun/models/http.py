@@ -1,6 +1,7 @@
 """The HTTP client of the routes that use aiohttp."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from itertools import groupby
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -26,22 +27,23 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
     )
 
 
-async def post(session: aiohttp.ClientSession, url: URL, body: bytes) -> Exchange:
+async def post(session: aiohttp.ClientSession, url: URL, *pieces: bytes) -> Exchange:
     """A redirect is not followed, since the key and the user's headers would go with it."""
-    data, headers = (
-        (body, None) if len(body) <= _SLICE else (_slices(body), {"content-length": str(len(body))})
-    )
+    size = sum(map(len, pieces))
+    data, headers = (b"".join(pieces), None) if size <= _SLICE else (_slices(pieces), {"content-length": str(size)})
     try:
         async with session.post(url, data=data, headers=headers, allow_redirects=False) as response:
-            return await exchange("openai", body.decode(), response)
+            return await exchange("openai", b"".join(pieces).decode(), response)
     except aiohttp.ClientError as error:
         raise connection_failure(error) from None
 
 
-async def _slices(body: bytes) -> AsyncIterator[memoryview]:
-    """In one piece, a long body would be copied to join its headers, and again to wait for the socket."""
-    for at in range(0, len(body), _SLICE):
-        yield memoryview(body)[at : at + _SLICE]
+async def _slices(pieces: Iterable[bytes]) -> AsyncIterator[memoryview]:
+    """Whole, a long body would be copied to join its headers, and held twice while its reply is awaited."""
+    for long, run in groupby(pieces, lambda piece: len(piece) > _SLICE):
+        for piece in run if long else [b"".join(run)]:
+            for at in range(0, len(piece), _SLICE):
+                yield memoryview(piece)[at : at + _SLICE]
 
 
 async def exchange(wire: Wire, sent: str, response: aiohttp.ClientResponse) -> Exchange:

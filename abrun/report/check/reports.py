@@ -15,7 +15,7 @@ from abrun.record.store import RunFolder
 from abrun.report.numbers import fixed
 from abrun.report.run import spreadsheet
 from abrun.report.run.method import sha_of_shas, transcripts_sha
-from abrun.report.run.recount import Recount, recount
+from abrun.report.run.recount import Recount
 from abrun.report.run.stamp import STAMPED, read_stamp, record_digest
 from abrun.settings import NO_FAULT
 
@@ -35,16 +35,16 @@ _REDEFINED_SINCE_FORMAT_1 = {
 _UNSTAMPED_IN_FORMAT_1 = {"report.html", "report.md", "effects.svg", "completion.svg"}
 
 
-def report_faults(folder: RunFolder, result: RunResult) -> tuple[int, list[str]]:
+def report_faults(folder: RunFolder, run: Recount) -> tuple[int, list[str]]:
     """How many such files the run's folder holds, and what is wrong with them."""
     files = [folder.path / name for name in sorted(REPORTS) if (folder.path / name).is_file()]
     record, faults = record_digest(folder) if files else "", []
     for file in files:
         try:
             found = (
-                _csv_faults(file, recount(folder))
+                _csv_faults(file, run)
                 if file.name == CSV
-                else _stamp_faults(file, record, folder, result)
+                else _stamp_faults(file, record, folder, run.result)
             )
             faults += [f"{file.name} {fault} {_AGAIN}" for fault in found]
         except (UsageError, OSError, csv.Error) as error:

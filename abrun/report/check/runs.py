@@ -8,10 +8,12 @@ from abrun.models.scripted import ScriptedModel
 from abrun.record import serializer
 from abrun.record.results import RunResult
 from abrun.record.store import RESULT, TRIALS, RunFolder
-from abrun.replaying import verify
+from abrun.replaying.bare import compare
+from abrun.replaying.differences import as_replay
 from abrun.report.check.reports import report_faults
 from abrun.report.numbers import plural
 from abrun.report.run import origin
+from abrun.report.run.recount import Recount
 
 NEEDS_ITS_FOLDER = f"Its figures can be recomputed only from a run's folder, as the {RESULT} beside {TRIALS}."
 
@@ -21,9 +23,10 @@ def check_run(path: Path, stored: RunResult) -> tuple[str, list[str], list[Path]
     if path.name != RESULT or not path.with_name(TRIALS).is_file():
         raise UsageError(NEEDS_ITS_FOLDER)
     folder = RunFolder(path.parent)
-    replayed = verify(folder)
-    cassettes = [file for record in folder.trials() if (file := folder.cassette_path(record.id)).is_file()]
-    reports, mismatches = report_faults(folder, replayed)
+    run = Recount(*compare(folder))
+    replayed = as_replay(run.result, "record", run.result.differences)
+    cassettes = [file for trial in run.trials if (file := folder.cassette_path(trial.id)).is_file()]
+    reports, mismatches = report_faults(folder, run)
     # Today's cassettes reach vcrpy through the reader that has just replayed them.
     unplayable = filter(None, map(_unplayable, cassettes if stored.recorded_as != stored.format else ()))
     faults = [*replayed.differences, *_mislabelled(stored, replayed), *unplayable, *mismatches]

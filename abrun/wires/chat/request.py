@@ -29,19 +29,28 @@ _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 def encoded(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> bytes:
     """A whole body. With what varies put `after` the conversation, it begins as the last request did."""
+    return b"".join(in_pieces(request, before, after))
+
+
+def in_pieces(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[bytes]:
+    """As `encoded`, with no copy made of the history."""
     frame = orjson.dumps({**before, **_encoded_tools(request.tools), "messages": [_GAP], **after})
-    history = [m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, orjson.dumps)]
-    # One join copies the history once, where an encoder's buffer would grow by steps.
+    history = [m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, _dumped)]
     pieces = [b","] * (2 * len(history) + 1)
     pieces[1::2] = history
     pieces[0], pieces[-1] = frame.split(b"\0")
-    return b"".join(pieces)
+    return pieces
 
 
 @lru_cache(maxsize=64)
 def _encoded_tools(tools: Toolbox) -> dict[str, orjson.Fragment]:
     listed = tool_list(tools)
     return {"tools": orjson.Fragment(to_json(listed))} if listed else {}  # OpenAI refuses an empty list.
+
+
+def _dumped(message: Message) -> bytes:
+    """A copy, since orjson's bytes hold on to a buffer of several times their length."""
+    return bytes(memoryview(orjson.dumps(message)))
 
 
 def messages(request: Request, encode: Callable[[Message], Any] | None = None) -> list[Any]:
