@@ -176,6 +176,11 @@ class RunFolder:
             raise UsageError(f"{self.path / TRIALS} is damaged at line {number}: {cause}") from None
 
 
+def without_contrasts(result: RunResult) -> RunResult:
+    """For a run that is to be counted again. They list every episode, and so take nearly all of its memory."""
+    return result.model_copy(update={"harms": [], "comparisons": [], "clean": []})
+
+
 def relative(path: Path, start: Path) -> str:
     return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
 

@@ -18,7 +18,7 @@ from abrun.record.cassette import Cassette, Interaction
 from abrun.record.queries import request_key
 from abrun.record.results import RunResult
 from abrun.record.secrets import PLACEHOLDER
-from abrun.record.store import RunFolder
+from abrun.record.store import RunFolder, without_contrasts
 from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
 from abrun.replaying.differences import as_replay, contrast, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
@@ -35,7 +35,7 @@ def verify(folder: RunFolder) -> RunResult:
 
 def compare(folder: RunFolder) -> tuple[RunResult, list[TrialSummary]]:
     """The run counted again, with its `differences` from its cassettes, and the trials that were counted."""
-    stored = folder.result()
+    stored = without_contrasts(folder.result())
     # A text that was redacted no longer gives the key under which its reply was recorded.
     shown = {
         name: None

@@ -15,7 +15,7 @@ from abrun.guard.bench.served import ServedInlineResult
 from abrun.provenance import Pending
 from abrun.record import format1
 from abrun.record.results import RunResult
-from abrun.record.store import RESULT, TRIALS, RunFolder
+from abrun.record.store import RESULT, TRIALS, RunFolder, without_contrasts
 from abrun.report.check import guard_hop, sums
 from abrun.report.check.outcomes import CheckedFile
 from abrun.report.check.reports import REPORTS
@@ -112,6 +112,8 @@ def _examine(file: Path, data: object) -> tuple[str, list[str], list[Path]]:
     except ValidationError as error:
         raise UsageError(f"It does not fit {schema}: {describe_invalid(model, error)}") from None
     if isinstance(result, RunResult):
+        data.clear()  # A long run's memory goes to counting it again.
+        result = without_contrasts(result)
         return check_run(file, result)
     provenance = data["provenance"]
     return _note(schema, [provenance, *provenance.values()]), list(_RULES[model](result)), []

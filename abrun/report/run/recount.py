@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from abrun.analysis.episodes import summarise
 from abrun.record.results import RunResult
-from abrun.record.store import RunFolder
+from abrun.record.store import RunFolder, without_contrasts
 from abrun.record.trials import TrialSummary
 from abrun.replaying.figures import counted
 
@@ -17,7 +17,7 @@ class Recount(NamedTuple):
 
 
 def recount(folder: RunFolder) -> Recount:
-    stored = folder.result()
+    stored = without_contrasts(folder.result())
     trials = [summarise(record, stored) for record in folder.trials()]
     trials.sort(key=lambda trial: (trial.trial, trial.id))
     return Recount(counted(folder, stored, trials), trials)
