@@ -30,7 +30,9 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
 async def post(session: aiohttp.ClientSession, url: URL, *pieces: bytes) -> Exchange:
     """A redirect is not followed, since the key and the user's headers would go with it."""
     size = sum(map(len, pieces))
-    data, headers = (b"".join(pieces), None) if size <= _SLICE else (_slices(pieces), {"content-length": str(size)})
+    data, headers = (
+        (b"".join(pieces), None) if size <= _SLICE else (_slices(pieces), {"content-length": str(size)})
+    )
     try:
         async with session.post(url, data=data, headers=headers, allow_redirects=False) as response:
             return await exchange("openai", b"".join(pieces).decode(), response)
