@@ -14,11 +14,12 @@ from abrun.experiment.catalog import Catalog
 from abrun.experiment.estimate import Estimate, estimate
 from abrun.experiment.header import new_header
 from abrun.experiment.plan import Plan, make_plan
-from abrun.experiment.resuming import refuse_if_changed, reopened, too_old, workdir_of
+from abrun.experiment.resuming import refuse_another_server, refuse_if_changed, reopened, too_old, workdir_of
 from abrun.experiment.runner import Executor, OnProgress, Runner
 from abrun.experiment.usercode import UserCode
 from abrun.experiment.worker import Worker
 from abrun.models.base import Model
+from abrun.models.keys import ISSUERS
 from abrun.models.routes import is_local, route
 from abrun.record.results import Route, RunResult
 from abrun.record.secrets import Redactor, redacting_errors, restored
@@ -106,6 +107,7 @@ async def resume(
         with redacting_errors(redact := _redactor(plan)):
             refuse_if_changed(stored, folder, plan, source.workdir)
             models = _models(plan)
+            refuse_another_server(stored, _routes(plan, models))
             executor = _executor(source, plan, models, stored.design.routes, cluster, redact)
             runner = Runner(plan, reopened(stored, experiment), folder, redact, on_progress)
             return _with_gate(folder, await runner.run(executor, _concurrency(plan, models)))
@@ -166,9 +168,11 @@ def _models(plan: Plan) -> dict[str, Model]:
 
 
 def _routes(plan: Plan, models: Mapping[str, Model]) -> dict[str, Route]:
+    stand_ins = dict.fromkeys(filter(None, (issuer.stand_in for issuer in ISSUERS.values())))
+    programs = " or ".join(("the agent's provider", *stand_ins))  # Which API it speaks is not known yet.
     return {
         name: Route(
-            endpoint=models[name].endpoint if name in models else settings.base_url or "the agent's provider",
+            endpoint=models[name].endpoint if name in models else settings.base_url or programs,
             price=settings.known_price(),
             max_tokens=settings.max_tokens,
         )

@@ -1,11 +1,13 @@
 """Whether a stopped run can go on, and from what."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from abrun.errors import UsageError
 from abrun.experiment.plan import SETTINGS, Plan, settings_digest
-from abrun.record.results import RunResult
+from abrun.experiment.reuse import same_server
+from abrun.record.results import Route, RunResult
 from abrun.record.store import RunFolder, seal
 from abrun.settings import Experiment
 
@@ -67,3 +69,13 @@ def refuse_if_changed(stored: RunResult, folder: RunFolder, plan: Plan, workdir:
         raise UsageError(
             f"The run's cassettes are not in {folder.cassettes}. Name their folder with --cassettes."
         )
+
+
+def refuse_another_server(stored: RunResult, routes: Mapping[str, Route]) -> None:
+    """A variable can move a model to another server with no change to the settings."""
+    for name, now in routes.items():
+        if not same_server(was := stored.design.routes[name], now):
+            raise UsageError(
+                f"This run asked {name} at {was.endpoint}, and would now ask at {now.endpoint}. "
+                "Set OPENAI_BASE_URL and the like as they were, or start a new run."
+            )

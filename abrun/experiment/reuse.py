@@ -13,6 +13,7 @@ from abrun.players.base import digest
 from abrun.record import cassette, spending
 from abrun.record.admission import Recorded
 from abrun.record.results import Design, Route
+from abrun.record.secrets import same_but_for_secrets
 from abrun.record.store import REQUESTS, RunFolder, relative, trial_id
 
 _SHAPES_NO_REPLY = {"base_url", "api_key_env", "price", "headers"}
@@ -61,7 +62,7 @@ class EarlierRun:
             name
             for name, settings in models.items()
             if sampling.get(name) == _sampling(settings)
-            and _server(old.design.routes[name]) == _server(design.routes[name])
+            and same_server(old.design.routes[name], design.routes[name])
         )
         self.forms = {model: forms for model, forms in old.forms.items() if model in self._models}
         # A trial's id holds the places of its model and task, which may have moved.
@@ -82,9 +83,10 @@ class EarlierRun:
             raise UsageError(f"--reuse: can't read {path}: {error.strerror}.") from None
 
 
-def _server(route: Route) -> str:
+def same_server(one: Route, other: Route) -> bool:
     """A server on this machine gets another port each time."""
-    return re.sub(r"//(localhost|127\.0\.0\.1|\[::1\]):\d+", "//localhost", route.endpoint)
+    here = r"//(localhost|127\.0\.0\.1|\[::1\]):\d+"
+    return same_but_for_secrets(*(re.sub(here, "//localhost", route.endpoint) for route in (one, other)))
 
 
 def _prefix(design: Design, model: str, task: str) -> str:

@@ -59,7 +59,8 @@ class AnyProviderModel(Model):
         self._settings = settings
         self._url = settings.base_url or issuer.server
         self._key = self._find_key(issuer, found_key)
-        self.endpoint = settings.base_url or f"{self._provider}, through litellm"
+        moved = f" ({issuer.stand_in})" if issuer.stand_in else ""
+        self.endpoint = settings.base_url or f"{self._provider}{moved}, through litellm"
         self._caches = "claude" in settings.name and bool(
             self._provider == "anthropic" or listing(settings.name).get("supports_prompt_caching")
         )

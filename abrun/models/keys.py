@@ -21,9 +21,14 @@ class Issuer:
     url_variables: tuple[str, ...]
 
     @property
+    def stand_in(self) -> str | None:
+        """The server that a variable names in the provider's place."""
+        return next(filter(None, map(os.environ.get, self.url_variables)), None)
+
+    @property
     def server(self) -> str | None:
         """Where requests go when the user gives no base URL."""
-        return next(filter(None, map(os.environ.get, self.url_variables)), self.url)
+        return self.stand_in or self.url
 
     def owns(self, url: str) -> bool:
         homes = [self.url, *map(os.environ.get, self.url_variables)]

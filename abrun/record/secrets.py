@@ -40,7 +40,7 @@ _SHAPES = {
     # Each pattern is tried only on a text that holds its clue.
     clue: re.compile(pattern, re.ASCII)
     for clue, pattern in {
-        "@": r"://[^\s/:@\"\\]*:([^\s/@\"\\<$]+)@",
+        "@": r"://[^\s/:@\"\\<]*:([^\s/@\"\\<$]+)@",
         "://": r"://((?=[A-Za-z]*\d)[A-Za-z0-9_-]{16,})(?::[^\s/@]*)?@",
         "sk-": _WORD_START + r"(sk-(?=[A-Za-z_-]*\d)[\w-]{20,})",
         "sk_": _WORD_START + r"(g?sk_(?=[A-Za-z_]*\d)\w{24,})",

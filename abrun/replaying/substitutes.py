@@ -55,13 +55,13 @@ def with_programs(run: RunResult, commands: Sequence[str]) -> Experiment:
     own = (arm.agent for arm in experiment.arms if isinstance(arm, ProgramSettings))
     recorded = list(dict.fromkeys(filter(None, (experiment.agent, *own))))
     given = dict(zip(recorded, recorded, strict=True))
-    if not set(commands) <= set(recorded):
-        if len(commands) != len(recorded):
-            raise UsageError(
-                "Give one --agent for each recorded program, in order, or one of them as it is: "
-                + "; ".join(recorded)
-            )
+    if len(commands) == len(recorded):
         given = dict(zip(recorded, commands, strict=True))
+    elif not set(commands) <= set(recorded):
+        raise UsageError(
+            "Give one --agent for each recorded program, in order, or one of them as it is: "
+            + "; ".join(recorded)
+        )
     arms = [
         arm
         if isinstance(arm, str)

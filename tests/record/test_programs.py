@@ -92,8 +92,24 @@ def test_each_of_two_programs_replays_alone_or_under_another_name(upstream):
     assert abrun.replay("run", agent=[COMMAND, f"{PYTHON} moved.py"]).differences == []
     edit("agent.py", "18.5", "19.5")
     assert abrun.replay("run", agent=f"{PYTHON} second.py").differences == []
+    assert abrun.replay("run", agent=[COMMAND, COMMAND]).differences
+    Path("agent.py").write_text(AGENT)
+    edit("second.py", "18.5", "19.5")
+    assert abrun.replay("run", agent=[COMMAND, COMMAND]).differences == []
     with pytest.raises(UsageError, match="one --agent for each"):
         abrun.replay("run", agent=f"{PYTHON} moved.py")
+
+
+def test_the_server_that_a_variable_names_is_part_of_the_record(upstream, monkeypatch):
+    keys = {"agent": COMMAND, "check": "test -f refunded", "trials": 1, "controls": False}
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
+    abrun.inject(**keys, max_requests=2, out="run")
+    assert abrun.inject(**keys, max_requests=1, reuse="run").reused.replies == 2
+    assert abrun.replay("run").differences == []
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url + "/other")
+    with pytest.raises(UsageError, match=r"would now ask at .*/other"):
+        abrun.resume("run", limits=Limits(max_requests=99))
+    assert abrun.inject(**keys, max_requests=1, reuse="run").reused.replies == 0
 
 
 def test_a_word_of_the_command_that_the_program_sends_as_its_key_is_a_secret(upstream):

@@ -184,7 +184,9 @@ def test_ordinary_words_stay(command):
 )
 def test_other_places_for_a_secret_in_the_environment(monkeypatch, variable, value, secret):
     monkeypatch.setenv(variable, value.format(secret))
-    assert secret not in Redactor()(f"it is {secret}")
+    redact = Redactor()
+    assert secret not in redact(f"it is {secret}")
+    assert redact(once := redact(value.format(secret))) == once
 
 
 def test_a_secret_that_python_prints_is_redacted(monkeypatch):
