@@ -52,15 +52,51 @@ def injectable(
             if hasattr(tool, "name") and inspect.isroutine(function := getattr(tool, attribute, None)):
                 setattr(tool, attribute, again(function, name=name or tool.name))
         return tool
-    # A generator's work happens after the call, where no fault could stand in for it.
-    if inspect.isgeneratorfunction(tool) or inspect.isasyncgenfunction(tool):
-        return tool
-    if hasattr(tool, "_abrun_injectable"):
+    if _is_generator(tool) or hasattr(tool, "_abrun_injectable"):
         return tool
     announce(
         address, [{"name": name or tool.__name__, "description": inspect.getdoc(tool), "effect": effect}]
     )
-    return _wrap(tool, address, name, raises or _usual_exception)
+    if tool.__name__ not in _RUN_METHODS:
+        name = name or tool.__name__
+    wrap = functools.partial(_wrap, address=address, name=name, raises=raises or _usual_exception)
+    return _beneath_decorators(tool, wrap)
+
+
+def _beneath_decorators(function: Any, wrap: Callable[[Any], Any]) -> Any:
+    """A real failure passes through the tool's decorators, such as a retry, so an injected one must too."""
+    import inspect
+    from types import CellType, FunctionType
+
+    inner = getattr(function, "__wrapped__", None)
+    if not (inspect.isfunction(function) and inspect.isfunction(inner)) or _is_generator(inner):
+        return wrap(function)
+    closure = function.__closure__ or ()
+    if not any(_holds(cell, inner) for cell in closure):
+        return wrap(function)
+    # A copy, since other code may call the decorated function as something other than a tool.
+    beneath, itself = CellType(_beneath_decorators(inner, wrap)), CellType()
+    cells = tuple(beneath if _holds(c, inner) else itself if _holds(c, function) else c for c in closure)
+    copy: Any = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    itself.cell_contents = copy
+    copy.__kwdefaults__ = function.__kwdefaults__
+    functools.update_wrapper(copy, function)
+    copy._abrun_injectable = True
+    return copy
+
+
+def _holds(cell: Any, value: object) -> bool:
+    try:
+        return cell.cell_contents is value
+    except ValueError:  # The cell is empty.
+        return False
+
+
+def _is_generator(function: Any) -> bool:
+    """Its work happens after the call, where no fault could stand in for it."""
+    import inspect
+
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:

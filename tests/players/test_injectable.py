@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+import tenacity
 from guard.rig import in_background
 from pydantic import BaseModel
 
@@ -124,6 +125,36 @@ def test_it_may_stand_over_a_decorator_that_supplies_an_argument(run):
     steps = run("empty")
     supplied = functools.wraps(pay)(lambda amount: pay("A7", amount))
     assert abrun.injectable(supplied)(amount=2) == "" and steps[0].executed
+
+
+def apologising(function):
+    @functools.wraps(function)
+    def wrapper(*args, sorry="Sorry.", **kwargs):
+        try:
+            return function(*args, **kwargs)
+        except ConnectionError:
+            return sorry
+
+    return wrapper
+
+
+@pytest.mark.parametrize("function", [pay, pay_later])
+def test_a_retry_beneath_it_meets_the_fault(run, function):
+    steps = run("error")
+    retrying = tenacity.retry(stop=tenacity.stop_after_attempt(2))(function)
+    tool = abrun.injectable(retrying)
+    assert inspect.signature(tool) == inspect.signature(function)
+    assert inspect.iscoroutinefunction(tool) == inspect.iscoroutinefunction(function)
+    assert (asyncio.run(tool("A7")) if function is pay_later else tool("A7")) == "paid 1.0"
+    assert [step.failed for step in steps] == [True, False] and tool.statistics["attempt_number"] == 2
+
+
+def test_a_fault_passes_through_every_decorator_of_the_tool_alone(run):
+    steps = run("error")
+    decorated = apologising(tenacity.retry(stop=tenacity.stop_after_attempt(1), reraise=True)(pay))
+    tool = abrun.injectable(decorated)
+    assert [decorated("A7"), tool("A7"), tool("A7")] == ["paid 1.0", "Sorry.", "paid 1.0"]
+    assert len(steps) == 2
 
 
 def test_a_fix_may_change_the_arguments_of_a_call_from_code(run, monkeypatch):
