@@ -61,13 +61,23 @@ def test_nothing_that_one_episode_stores_reaches_another(inject, here, memory):
     assert turns(*played.episodes(clean=True)) == [(3, True)] * 2 and played.result.requests == 3
 
 
-def test_a_file_in_the_users_home_is_copied_unless_it_is_private(inject, here):
+def test_a_file_in_the_users_home_is_copied_unless_it_is_a_login(inject, here):
+    files = {"memory": "old", "private-memory": "old", "login": "old", "state": '{"refresh_token": 1}'}
     (here / ".agent").mkdir()
-    for name, mode in (("memory", 0o644), ("login", 0o600)):
-        (here / ".agent" / name).write_text("old\n")
-        (here / ".agent" / name).chmod(mode)
-    inject(f"echo new | tee -a ~/.agent/memory ~/.agent/login; {PLAIN} chat", "none", None)
-    assert [(here / ".agent" / name).read_text() for name in ("memory", "login")] == ["old\n", "old\nnew\n"]
+    for name, text in files.items():
+        (here / ".agent" / name).write_text(text)
+        (here / ".agent" / name).chmod(0o644 if name == "memory" else 0o600)
+    inject(f"echo new | tee -a ~/.agent/*; {PLAIN} chat", "none", None)
+    assert [name for name in files if "new" in (here / ".agent" / name).read_text()] == ["login", "state"]
+
+
+def test_a_crowded_home_still_keeps_an_agents_memory_apart(inject, here):
+    for folder in [*(f".app{number}" for number in range(30)), ".zagent"]:
+        (here / folder).mkdir()
+        for number in range(10):
+            (here / folder / str(number)).write_text("old")
+    inject(f"echo new | tee ~/.zagent/9 ~/.zagent/new; {PLAIN} chat", "none", None)
+    assert [path.read_text() for path in (here / ".zagent").iterdir()] == ["old"] * 10
 
 
 def test_a_shared_reply_names_each_episodes_own_folder(inject, upstream, here):
