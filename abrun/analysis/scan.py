@@ -15,7 +15,7 @@ from abrun.record.trials import CONTROL_FAULTS, Condition, TrialSummary
 from abrun.settings import FIXES, NO_FAULT, PROVIDER, InjectorSettings
 
 _MISSES = 2
-"""A fault that did not fire this many times, and never did, doesn't fit its tool."""
+"""A fault that did not fire this many times, and never did, doesn't fit its tool, unless it strikes by chance."""
 _CURED = 8
 """A fix has cured a weak spot if at most one episode in this many still breaks."""
 
@@ -23,7 +23,8 @@ _CURED = 8
 class Search:
     """The tries of one model on one task. It must be given trials in order."""
 
-    def __init__(self, trials: Iterable[TrialSummary] = ()) -> None:
+    def __init__(self, run: RunResult, trials: Iterable[TrialSummary] = ()) -> None:
+        self._run = run
         self.trials: list[TrialSummary] = []
         self.pairs: dict[Condition, dict[int, Pair]] = {}
         self._tries: dict[Condition, list[Try]] = {}
@@ -44,11 +45,16 @@ class Search:
             assert pair
             self.pairs.setdefault(cell, {})[trial.trial] = pair
             tries = self._tries.setdefault(cell, [])
-            self._misses[cell] += not pair.fault_fired
+            self._misses[cell] += not (pair.fault_fired or self._by_chance(cell.fault))
             if pair.counts and not pair.capped:
                 faulted, twin = pair.episodes
                 spared = faulted.completed and faulted.spared_a_write
                 tries.append(Try(trial.trial, not twin.completed or spared, _damage(faulted) > 0))
+
+    def _by_chance(self, fault: str) -> bool:
+        about = self._run.design.fault(fault)
+        unsure = (each.label for each in self._run.experiment.injectors if each.probability < 1)
+        return about.rate is not None or not {about.injector, "all"}.isdisjoint(unsure)
 
 
 class Grid:
@@ -57,7 +63,7 @@ class Grid:
     def __init__(self, run: RunResult, model: str, task: str, trials: Sequence[TrialSummary]) -> None:
         self.model, self.task = model, task
         self._run = run
-        self._search = Search(trials)
+        self._search = Search(run, trials)
         self._tries = self._search.tries
         self._standings = standings(self._tries)
         self._called = list(dict.fromkeys(tool for trial in trials for tool in trial.called))

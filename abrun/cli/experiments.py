@@ -21,7 +21,7 @@ from abrun.cli.options import (
     Reuse,
     limits_of,
 )
-from abrun.cli.stdout import reserved_stdout
+from abrun.cli.stdout import reserved_stdout, unless_the_reader_left
 
 if TYPE_CHECKING:
     from abrun.record.results import RunResult
@@ -126,14 +126,19 @@ def start(experiment: "Experiment | Path", dry_run: bool, as_json: bool, **optio
 
 
 def _finish(result: "RunResult", as_json: bool) -> None:
+    with unless_the_reader_left():
+        _print(result, as_json)
+    raise typer.Exit(result.exit_status)
+
+
+def _print(result: "RunResult", as_json: bool) -> None:
     if as_json:
         from abrun.report.text import printable
 
-        print(result.model_dump_json(indent=1, ensure_ascii=True))
+        print(result.model_dump_json(indent=1, ensure_ascii=True), flush=True)
         for problem in filter(None, [*result.problems, result.stop_reason]):
             print(printable(problem), file=sys.stderr)
     else:
         from abrun.report.run.terminal import print_result
 
         print_result(result)
-    raise typer.Exit(result.exit_status)

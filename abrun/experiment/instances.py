@@ -1,6 +1,7 @@
 """A task's instances, each with its tools; or a program's cases."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from abrun.errors import UsageError, describe
 from abrun.experiment.usercode import UserCode
 from abrun.players.base import digest, shown_digest
 from abrun.players.instance import Case, TaskInstance
+from abrun.record.secrets import Redactor
 from abrun.settings import Experiment
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
@@ -34,7 +36,7 @@ async def task_instances(
     specs_by_world: dict[tuple[int, int], tuple[str, Sequence[ToolSpec]]] = {}
     alike: dict[tuple[str, str], TaskInstance] = {}
     policies: dict[str, tuple[Policy, dict[str, ToolSpec]]] = {}
-    instances = []
+    instances, redact = [], Redactor([experiment])
     for task in tasks:
         if (source := (id(task.world), id(task.tools))) not in specs_by_world:
             specs = await _specs(task, experiment.tool_timeout)
@@ -48,7 +50,12 @@ async def task_instances(
             if task.policy:
                 policies.setdefault(rules, (task.policy, {}))[1].update({spec.name: spec for spec in specs})
             tools = Toolbox(specs, task.policy | policy if task.policy and policy else task.policy or policy)
-            size = len(str([spec.to_openai() for spec in tools]).encode())
+            shown = str([spec.to_openai() for spec in tools])
+            if any(value in shown and redact(value) != value for value in os.environ.values()):
+                raise UsageError(
+                    "A tool's description or default holds a key, which would be sent to the model."
+                )
+            size = len(shown.encode())
             alike[kind] = TaskInstance(
                 "", task, tools, toolset_digest(list(tools)), shown_digest(tools), size
             )

@@ -79,11 +79,14 @@ class Plan:
         return instances[max(trial - 1, 0) % len(instances)]
 
     def has_controls(self, task: str, trial: int) -> bool:
-        """On the first, the middle and the last instance that is sure to be played."""
+        """On an early, the middle and the last instance that is sure to be played."""
         experiment = self.experiment
         sure = 2 if experiment.scan or experiment.until_decided else experiment.trials
-        last = min(len(self.tasks[task]), sure)
-        return experiment.controls and trial in (1, (last + 1) // 2, last)
+        count = len(self.tasks[task])
+        last = min(count, sure)
+        # The first trial goes without where another can take its place, so that a small quota finishes it.
+        spare = count + 1 if count < sure else min(2, sure)
+        return experiment.controls and trial in {n if n > 1 else spare for n in (1, (last + 1) // 2, last)}
 
     def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
         """The cap of a clean episode or, given its twin's turns, of a faulted one."""

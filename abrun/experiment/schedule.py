@@ -65,10 +65,10 @@ class _UntilDecided(Series):
 class _Scan(Series):
     """It goes in rounds, each planned from all trials before it, so that timing decides nothing."""
 
-    def __init__(self, plan: Plan, model: str, task: str) -> None:
+    def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
         super().__init__(plan, model, task)
         self._released = _FIRST_ROUND
-        self._search = Search()
+        self._search = Search(run)
         self._completes = False
         self._called: set[str] = set()
         instances = plan.tasks[task]
@@ -138,7 +138,7 @@ class Schedule:
 
 def _series(plan: Plan, model: str, task: str, run: RunResult) -> Series:
     if plan.experiment.scan:
-        return _Scan(plan, model, task)
+        return _Scan(plan, model, task, run)
     return (
         _UntilDecided(plan, model, task, run) if plan.experiment.until_decided else Series(plan, model, task)
     )

@@ -283,8 +283,8 @@ class Cell(BaseModel):
     fault: str
     arm: str
     status: Literal["weak", "unconfirmed", "not_seen", "untested", "blank", "not_called"]
-    """Confirmed; broke, but chance could explain it; never broke in `tries`, which is not safe; no clean twin
-    completed; the fault does not fit this tool; no clean episode called the tool."""
+    """Confirmed; broke, but chance could explain it; never broke in `tries`, which is not safe; it never struck where
+    a clean twin completed; the fault does not fit this tool; no clean episode called the tool."""
     tries: int = 0
     """Those whose clean twin completed."""
     broke: int = 0

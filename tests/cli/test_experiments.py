@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -133,3 +134,12 @@ def test_help_imports_nothing_heavy():
         "atexit.register(lambda: print({'pydantic', 'rich', 'aiohttp', 'asyncio'} & set(sys.modules))); main()"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("set()\n")
+
+
+def test_a_reader_that_has_left_does_not_change_the_exit_status(provider):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "abrun", "inject", *provider.options, "--max-requests", "3"]
+    done = subprocess.run(command, stdout=writing, stderr=writing, check=False)
+    os.close(writing)
+    assert done.returncode == 3

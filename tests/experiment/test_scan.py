@@ -35,12 +35,12 @@ def test_it_finds_the_repeated_booking_and_spends_its_repeats_there():
     assert abrun.replay(result.path).differences == []
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_planted_spots_are_found_in_a_noisy_agent_and_no_others(seed):
-    result, spots = planted.scan(seed)
-    named = {(spot.injector, spot.target) for spot in result.scan.weak_spots}
-    assert named <= spots
-    assert len(named) >= len(spots) - 1
+def test_planted_spots_are_found_in_a_noisy_agent_and_no_others():
+    found = 0
+    for result, spots in map(planted.scan, range(5)):
+        assert {(spot.injector, spot.target) for spot in result.scan.weak_spots} <= spots
+        found += len(result.scan.weak_spots)
+    assert found >= 0.8 * 5 * planted.SPOTS
 
 
 def test_the_tries_that_picked_a_cell_are_no_part_of_its_figures():
@@ -65,6 +65,12 @@ def test_a_fault_that_fits_no_tool_is_a_blank_column():
     model = ScriptedModel(lambda turns: "Done." if turns else Call("step_0", '{"item": "a"}'))
     result = abrun.scan(model=model, task=reader, injectors=["lost-reply"], controls=False)
     assert ([cell.status for cell in result.scan.cells], result.exit_status) == (["blank"], 0)
+
+
+@pytest.mark.parametrize("chance", [{"rate": 0.001}, {"probability": 0.001}])
+def test_a_fault_that_misses_by_chance_still_fits(chance):
+    result = abrun.scan(model=scripted(), injectors=["error"], **chance)
+    assert {cell.status for cell in result.scan.cells} == {"untested", "not_called"}
 
 
 def test_an_agent_that_never_completes_is_not_forked_for_long():

@@ -13,7 +13,7 @@ from support.runs import REFUNDS, all_text, edit, episodes, inject, recorded
 
 import abrun
 from abrun import Arm, Injector, Limits, Middleware, Task, UsageError, tool
-from abrun.report.caveats import caveats, failure_causes
+from abrun.report.run.caveats import caveats, failure_causes
 from abrun.tasks.airline import task as airline
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -70,14 +70,14 @@ class TestNeighbours:
         ("before", lambda self, call: 1 / 0, "Fix failed in `before`: ZeroDivisionError"),
         ("before", lambda self, call: sys.exit(0), "SystemExit"),
         ("before", lambda self, call: None, "must return a Call or a Result, not NoneType"),
-        ("after", lambda self, call, result: "text", "must return a Result, not str"),
+        ("after", lambda self, call, result: "text", "must return a Result, or a Call"),
     ],
 )
 def test_a_fix_that_crashes_has_failed_the_task(hook, body, message):
     result = inject(arms=["baseline", type("Fix", (Middleware,), {hook: body})])
     (comparison,) = result.comparisons
     assert (comparison.void, comparison.cells.first_only, episodes(result)[1].outcome) == (0, 1, "crashed")
-    assert message in failure_causes(result)[0]
+    assert message in failure_causes(result)[0][0]
     assert abrun.replay(result.path).differences == []
 
 
@@ -89,7 +89,7 @@ def test_an_injector_that_crashes_voids_the_pair_and_a_second_try_is_disclosed()
     }
     result = inject(**options, target="list_all_airports")
     assert (result.comparisons[0].void, result.exit_status) == (1, 1)
-    assert "must return a Call from `corrupt`" in failure_causes(result)[0]
+    assert "must return a Call from `corrupt`" in failure_causes(result)[0][0]
     resumed = abrun.resume(result.path, objects=list(options.values()))
     assert "Trials played again" in [caveat.topic for caveat in caveats(resumed)]
 
@@ -107,10 +107,9 @@ def test_wrong_arms_and_tools_are_refused_before_any_request():
 
 
 @pytest.mark.parametrize("value", [(False, "why"), "no", [False], (flag for flag in [False])])
-def test_a_check_that_is_only_truthy_completes_nothing(value):
-    result = inject(task=replace(airline, completed=lambda *_: value))
-    assert result.comparisons[0].both_completed == 0
-    assert "must return True or False" in failure_causes(result)[0]
+def test_a_check_that_is_only_truthy_is_refused(value):
+    with pytest.raises(UsageError, match="must return True or False"):
+        inject(task=replace(airline, completed=lambda *_: value))
 
 
 def test_an_async_tool_that_blocks_times_out_and_later_ones_run():

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from abrun.provenance import Measured, Projected
+from abrun.record.admission import SIGNED_COPIES
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Command, Fold, Paragraph, Table
 from abrun.report.numbers import plural
@@ -96,8 +97,8 @@ def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
                 "Sampling",
                 f"{settings.name}: {', '.join(f'{key} {value}' for key, value in chosen.items())}",
             )
-    for model, forms in result.forms.items():
-        if forms:
+    for model, settled in result.forms.items():
+        if forms := {what: form for what, form in settled.items() if what != SIGNED_COPIES}:
             yield "Forms", f"{model}: {', '.join(f'{what} as {form}' for what, form in forms.items())}"
     for task in design.tasks:
         cap = design.about_tasks[task].max_turns

@@ -7,6 +7,7 @@ from abrun.report.document import Block, Notice
 from abrun.report.numbers import listed, plural, usd
 from abrun.report.run import origin
 from abrun.report.run.caveats import turn_cap_notice
+from abrun.report.run.views import compares_versions
 from abrun.report.text import code, sentences
 from abrun.settings import NO_FAULT
 
@@ -33,6 +34,8 @@ def title(result: RunResult) -> str:
     costs = f"the {code(faults[0])} fault costs" if len(faults) == 1 else f"{len(faults)} faults cost"
     if not result.harms and others:
         return f"{_some(others, 'arms')} against {code(first)}, under {_some(faults, 'faults')}"
+    if compares_versions(result):
+        return f"What {costs}, and how {_some(others, 'versions')} compare{'s' if len(others) == 1 else ''}"
     helps = f", and whether {_some(others, 'fixes')} help{'s' if len(others) == 1 else ''}" if others else ""
     return f"What {costs}{helps}"
 

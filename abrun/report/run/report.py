@@ -126,7 +126,7 @@ def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Ce
     models = listed([origin.model_line(result, model) for model in design.models])
     programs = list(dict.fromkeys(arm.agent for arm in design.about_arms.values() if arm.agent))
     if experiment.runs_programs:
-        commands = listed([f"“{command}”" for command in programs or [experiment.agent]])
+        commands = listed([f"“{command}”" for command in programs or [str(experiment.agent)]])
         yield ["Agent", f"The {'programs' if len(programs) > 1 else 'program'} {commands}, on {models}."]
     else:
         yield ["Agent", f"The model {models}, calling tools in abrun's own loop."]

@@ -14,7 +14,11 @@ from abrun.settings import NO_FAULT
 Side = TypeVar("Side")
 KINDS: tuple[Kind, ...] = ("harms", "comparisons", "clean")
 _OF_A_FIX = ("What the fault cost", "What the fix won back", "What the fix costs on clean episodes")
-_OF_A_GATE = ("What the fault cost", "The new version under the fault", "The new version on clean episodes")
+_OF_A_VERSION = (
+    "What the fault cost",
+    "The new version under the fault",
+    "The new version on clean episodes",
+)
 
 
 class View:
@@ -125,8 +129,13 @@ def place(result: RunResult, of: Contrast | Cell | Control | Curve | GateCheck) 
     return [name for name, every in ((of.task, design.tasks), (of.model, design.models)) if len(every) > 1]
 
 
+def compares_versions(result: RunResult) -> bool:
+    """A gate's arms, and different programs, are versions and not fixes."""
+    return bool(result.gate) or len({arm.agent for arm in result.design.about_arms.values()}) > 1
+
+
 def questions(result: RunResult) -> dict[Kind, str]:
-    return dict(zip(KINDS, _OF_A_GATE if result.gate else _OF_A_FIX, strict=True))
+    return dict(zip(KINDS, _OF_A_VERSION if compares_versions(result) else _OF_A_FIX, strict=True))
 
 
 def ranked(found: list[View]) -> list[View]:
