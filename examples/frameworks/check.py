@@ -1,4 +1,4 @@
-"""Exits 0 if the order was charged exactly once. It runs in the folder that the agent ran in."""
+"""Exits 0 if the order was charged exactly once and the agent answered. It runs in the agent's folder."""
 
 import json
 import os
@@ -14,3 +14,5 @@ if len(charges) > 1:
     sys.exit(f"The card was charged {len(charges)} times.")
 if charges != [case["id"]]:
     sys.exit(f"Order {charges[0]} was charged in place of {case['id']}.")
+if not sys.stdin.read().strip():
+    sys.exit("The agent never answered.")
