@@ -22,6 +22,7 @@ from abrun.report.document import (
 from abrun.report.numbers import UNKNOWN, count, fixed, listed, percent, plural, usd
 from abrun.report.text import clipped, sentences
 from abrun.traces.audit.result import AuditResult, Cost, Counts, Share, Source, Tokens, WorstEpisode
+from abrun.traces.readers.logged import NO_CALL_FOUND
 
 _TOOL_COLUMNS = {
     "calls": "Calls",
@@ -73,7 +74,13 @@ def _left_out(result: AuditResult) -> Iterator[Block]:
     if files := result.files_left_out:
         named = listed([f"{path} ({reason})" for path, reason in files.items()], 3)
         yield Notice(f"{plural(len(files), 'file was', 'files were')} left out: {named}.", "warn")
-    if others := [each.reason for each in result.skipped if each.reason not in files.values()]:
+    if doubt := next((each for each in result.skipped if each.reason == NO_CALL_FOUND), None):
+        yield Notice(
+            f"No call was found in {plural(doubt.count, 'file')}, such as {doubt.places[0]}. "
+            "Any that are written as text, or in an unknown form, are not counted.",
+            "warn",
+        )
+    if others := [e.reason for e in result.skipped if e.reason not in (NO_CALL_FOUND, *files.values())]:
         yield Paragraph(
             f"Passed over: {'; '.join(others[:3])}{'; and more' if others[3:] else ''}.",
             "aside",

@@ -14,7 +14,7 @@ _FAILURE = re.compile(
         |running|occurred|while|when|in|from|during)\b))
     | <(?:tool_use_)?error> | Traceback\ \(most | An\ error\ occurred | Unknown\ tool | Tool\ \S+\ not\ found
     | MCP\ error | Script\ failed | <returncode>-?[1-9] | apply_patch\ verification\ failed
-    | failed\ to\ parse\ function\ arguments | Your\ proposed\ edit\ has\ introduced
+    | failed\ (?:to\ parse\ function\ arguments|in\ sandbox) | Your\ proposed\ edit\ has\ introduced
     | (?:(?:Chunk\ ID|Wall\ time):.*\n)*(?:Process\ exited\ with\ code|Exit\ code:?)\ -?[1-9]
     | \{{[^{{\[]*?(?<!\\)["'] (?: error["']\s*:\s*+(?!{_NOTHING}) | (?:ok|success)["']\s*:\s*[Ff]alse
         | is_?[Ee]rror["']\s*:\s*[Tt]rue | status["']\s*:\s*["']error["'] ) )""",

@@ -14,8 +14,10 @@ from abrun.traces.audit.result import AuditResult
 from abrun.traces.audit.setting import Settings
 from abrun.traces.audit.summary import summarise
 from abrun.traces.audit.tally import Tally
+from abrun.traces.readers.copies import Copies
+from abrun.traces.readers.foreign import UNREAD
 from abrun.traces.readers.formats import LogFile
-from abrun.traces.readers.logged import Logged, Seen, Skips
+from abrun.traces.readers.logged import NO_CALL_FOUND, Logged, Seen, Skips
 from abrun.traces.readers.paths import find_logs
 from abrun.traces.readers.records import Span
 from abrun.traces.readers.requests import Requests
@@ -34,8 +36,10 @@ def audit(
     jobs = plan_jobs(find_logs([Path(path) for path in paths], tally.skips))
     for part in _done(partial(_tally_job, settings), jobs, processes):
         tally.merge(part)
-    if not tally.sources:
-        raise UsageError(_nothing_found(paths, tally.skips))
+    # "No call" is a finding only where no log may have hidden one.
+    doubted = any(why.startswith((NO_CALL_FOUND, UNREAD)) for why in tally.skips.counts)
+    if not tally.sources or (doubted and not tally.tools):
+        raise UsageError(_nothing_found("tool call" if tally.sources else "episode", paths, tally.skips))
     settings.check_names(tally.offered | tally.tools.keys())
     return summarise(tally, [str(path) for path in paths], None if policy is None else str(policy))
 
@@ -60,7 +64,7 @@ def _done(work: Callable[[list[Span]], Tally], jobs: Iterator[list[Span]], proce
 
 
 def _tally_job(settings: Settings, spans: list[Span]) -> Tally:
-    tally, seen = Tally(), Seen()
+    tally, seen, copies = Tally(), Seen(), Copies()
     for _, neighbours in groupby(spans, key=lambda span: span.path.parent):
         requests = Requests(tally.skips)
         for span in neighbours:
@@ -70,8 +74,9 @@ def _tally_job(settings: Settings, spans: list[Span]) -> Tally:
             elif span.path.is_dir():
                 _add_episodes(tally, read_run(span.path, tally.skips), settings)
             else:
-                _add_episodes(tally, LogFile(span, tally.skips, seen, requests).read(), settings)
-        _add_episodes(tally, requests.rest(), settings)
+                log = LogFile(span, tally.skips, seen, requests).read()
+                _add_episodes(tally, copies.marked(log, tally.skips), settings)
+        _add_episodes(tally, copies.marked(requests.rest(), tally.skips), settings)
     return tally
 
 
@@ -108,10 +113,10 @@ def _counts(tally: Tally, log: Iterable[Logged], settings: Settings) -> Iterator
         yield logged.cluster or number, count
 
 
-def _nothing_found(paths: Sequence[str | Path], skips: Skips) -> str:
+def _nothing_found(what: str, paths: Sequence[str | Path], skips: Skips) -> str:
     reasons = [f"\n  {reason}: {places[0]}" for reason, places in list(skips.places.items())[:10]]
     return (
-        f"Found no episode in {', '.join(map(str, paths))}.{''.join(reasons)}\n"
+        f"Found no {what} in {', '.join(map(str, paths))}.{''.join(reasons)}\n"
         "audit reads OpenAI, Anthropic and Gemini requests, the sessions of Claude Code, Codex and the Gemini CLI, "
         "ATIF, tau-bench and tau2 results, and abrun's runs."
     )

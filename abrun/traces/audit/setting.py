@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from abrun.errors import UsageError
-from abrun.schema.spelling import misspelling_of
+from abrun.schema.spelling import misspelling_of, one_slip_apart
 from abrun.tools.policy import Policy, names
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
@@ -115,7 +115,8 @@ class Settings:
         policy = self._policy
         for pattern in (*policy.deny, *(tool for rule in policy.rules for tool in rule.tool)):
             named = any(names((pattern,), tool) for tool in tools)
-            if not named and (near := misspelling_of(pattern, sorted(tools))):
+            slip = next((tool for tool in sorted(tools) if one_slip_apart(pattern, tool)), None)
+            if not named and (near := slip or misspelling_of(pattern, sorted(tools))):
                 raise UsageError(f"The policy names '{pattern}', which is no tool. Did you mean '{near}'?")
 
     def _best_beside(self, logged: Logged) -> tuple[Path, list[ToolSpec]] | None:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from abrun.core.episode import Episode
+from abrun.traces.readers.logged import Logged
 from abrun.wires.history import History, ToolResult
 
 UNREAD = "format that audit doesn't read: "
@@ -34,6 +35,7 @@ _BY_KEYS = {
     "mapping current_node": "ChatGPT's export",
     "step_number timing": "smolagents' steps",
     "choices object": "chat completions without their requests",
+    "model_fingerprint model_id": "Grok CLI's sessions",
     "role message": "Cursor's transcripts",
 }
 _KEY_SETS = [(frozenset(keys.split()), name) for keys, name in _BY_KEYS.items()]
@@ -50,13 +52,17 @@ _CALL_IN_TEXT = re.compile(
     r"<(?:tool_call|tool_use|function_?calls?|execute_\w+|use_mcp_tool|read_file|write_to_file)>"
     r"|<function[= ]|<invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool.call|```(?:tool_code|mswea_)"
     r"|^Action Input:|^Action:\s*[{`]|^Calling tools:|\A\s*\[?\{\s*\"(?:name|tool)\":.*\"(?:arg|param)"
-    r"|\A(?:THOUGHT|Thought):(?s:.*?)(?:```(?:bash|py)|<code>)",
+    r"|\A(?:THOUGHT|Thought):(?s:.*?)(?:```(?:bash|py)|<code>)"
+    r"|^Action ?\d*: *\w+[\[(]|^Act: \w+$|^<{7} SEARCH$|\"action_input\":| to=functions\.|tool▁call",
     re.MULTILINE,
 )
 _RESULT_IN_TEXT = re.compile(
     r"(?i)\s*(?:observation\b|execution result|<returncode>|<tool_(?:response|result)|exitcode: "
-    r"|(?:new|current) terminal|(?:tool|function) (?:result|output|response)|\[\w+[^\]\n]*\] result:)"
+    r"|(?:new|current) terminal|(?:tool|function) (?:result|output|response)|\[\w+[^\]\n]*\] result:"
+    r"|api output:|action result:|command \S+ returned|<information>|\{\s*\"returncode\"|output:\n```)"
 )
+# Any call that is written as text has one of these, and plain talk seldom does.
+_NOT_PROSE = re.compile(r"[{\[<=`]|\w\(|^\w+ ?\d*:", re.MULTILINE)
 _MAX_OBJECTS = 20_000
 
 
@@ -90,6 +96,14 @@ def refuse_unread_calls(episode: Episode, history: History, items: Any, *, in_te
         return
     if any(map(_holds_call, _objects(items))) or any(type(entry) is ToolResult for entry in history.entries):
         raise ForeignFormat(name_of(items) or "calls in an unknown form, or results without their calls")
+
+
+def may_hide_calls(logged: Logged, record: Any) -> bool:
+    """For an episode in which none was found. Agents make up their own ways to write one."""
+    if logged.tools or logged.format == "tau2":
+        return False
+    texts = (turn.text for turn in logged.episode.turns)
+    return any(map(_NOT_PROSE.search, texts)) or any(map(_holds_call, _objects(record)))
 
 
 def _holds_call(found: dict[str, Any]) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 from abrun.traces.readers.atif import atif_request, is_atif
 from abrun.traces.readers.claude_code import is_claude_code, read_claude_code
 from abrun.traces.readers.codex import is_codex, read_codex
-from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, name_of
+from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, may_hide_calls, name_of
 from abrun.traces.readers.gemini_cli import is_gemini_cli, read_gemini_cli
-from abrun.traces.readers.logged import COPIED, MALFORMED, Logged, Seen, Skips, malformed
+from abrun.traces.readers.logged import COPIED, MALFORMED, NO_CALL_FOUND, Logged, Seen, Skips, malformed
 from abrun.traces.readers.records import Span, parse, read_records, suffix_of
 from abrun.traces.readers.requests import Requests
 from abrun.traces.readers.tau2 import is_tau2, tau2_request
@@ -40,7 +40,7 @@ class LogFile:
         self._span, self._path, self._seen, self._requests = span, span.path, seen, requests
         self._all_skips, self._skips = skips, Skips()
         self._position, self._foreign = "", ""
-        self._recognised = self._found = False
+        self._recognised = self._found = self._has_call = self._may_hide = False
         self._loose: Session | None = None
 
     def read(self) -> Iterator[Logged]:
@@ -48,8 +48,12 @@ class LogFile:
             return self._all_skips.add_file(UNREAD + name, self._path)
         for logged in self._episodes():
             self._found = True
+            if self._loose:
+                self._look_for_calls(logged, None)
             yield logged
         reasons = [reason for reason in self._skips.counts if reason != COPIED]
+        if self._found and not self._has_call and (self._may_hide or (self._loose and reasons)):
+            self._skips.add(NO_CALL_FOUND, self._path)
         if self._found or not reasons:
             if not (self._found or self._skips.counts):
                 self._skips.add("transcript with no model turn", self._path)
@@ -169,7 +173,14 @@ class LogFile:
         transcript = Transcript(self._note)
         history = transcript.read(wire, request)
         place = self._path, self._position
-        return Logged(transcript.episode, name, *place, history.tools, wire, history.stored_tools)
+        logged = Logged(transcript.episode, name, *place, history.tools, wire, history.stored_tools)
+        self._look_for_calls(logged, request)
+        return logged
+
+    def _look_for_calls(self, logged: Logged, record: Any) -> None:
+        self._has_call = self._has_call or any(logged.episode.steps)
+        if not (self._has_call or self._may_hide):
+            self._may_hide = may_hide_calls(logged, record)
 
     def _loose_item(self, item: Json) -> Iterator[Logged]:
         """One message a line. A system message after a turn starts the next episode."""
@@ -240,4 +251,4 @@ def _reply(response: Json) -> list[Json]:
         return GEMINI.turn_items(response)
     if _is_items(response.get("output")):
         return list(response["output"])
-    return [response] if _is_item(response) else []
+    return [each for each in (response, response.get("output")) if _is_item(each)][:1]

@@ -1,5 +1,6 @@
 """The Gemini CLI's sessions: one document, or lines of which later ones replace a message."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from abrun.traces.readers.records import Record
 from abrun.traces.readers.transcript import Transcript, as_text
 from abrun.wires import GEMINI
 from abrun.wires.document import Json
+from abrun.wires.history import prose
 
 _COUNTS = {
     "input": "promptTokenCount",
@@ -16,6 +18,11 @@ _COUNTS = {
     "cached": "cachedContentTokenCount",
     "thoughts": "thoughtsTokenCount",
 }
+# A command that exits with an error still has the status "success".
+_EXIT_CODE = re.compile(
+    r"\nExit Code: -?[1-9]\d*(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*"
+    r"(?:\s*</\w+>)?\s*\Z"
+)
 
 
 def is_gemini_cli(record: Json) -> bool:
@@ -73,6 +80,8 @@ def _result(call: Json, answers: dict[object, Json]) -> Json | None:
         return None
     response = answer.get("response") if answer else as_text(call.get("result") or call.get("resultDisplay"))
     part = {"functionResponse": {"id": call.get("id"), "name": call["name"], "response": response}}
+    if call["name"] == "run_shell_command" and _EXIT_CODE.search(prose(response)[-500:]):
+        status = "error"
     return part | {"is_error": status == "error" if status in ("success", "error") else None}
 
 

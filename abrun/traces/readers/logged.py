@@ -13,6 +13,7 @@ from abrun.wires.document import UNREADABLE, Json
 MALFORMED = (*UNREADABLE, RecursionError)
 MAX_REASONS, MAX_PLACES = 200, 1000
 COPIED = "turn that is counted where it first stands"
+NO_CALL_FOUND = "file with no call that audit can see, though it may hold some as text or in an unknown form"
 _REMEMBERED = 50_000
 Note = Callable[[str], None]
 """Told of each thing in a log that has no place in its episode."""
@@ -57,6 +58,7 @@ class Logged:
     """Neighbours with the same cluster are not independent evidence."""
     shared_turns: int = 0
     """So many of its first turns are an earlier episode's, and are counted there."""
+    is_request: bool = False
     unfinished: bool = False
     """These are the first turns of a long episode, and the next item goes on with it."""
 

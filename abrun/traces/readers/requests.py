@@ -19,11 +19,12 @@ class Requests:
         self._held: dict[int, tuple[Logged, list[int]]] = {}
         """By the key of the whole episode, with the key of each of its beginnings."""
         self._stored: dict[str, list[Json]] = {}
-        self._last: tuple[list[Json], Logged] | None = None
+        self._growing: dict[tuple[str, str], tuple[list[Json], Logged]] = {}
+        """Transcripts, by their prompt and the id of their first call."""
 
     def add(self, logged: Logged) -> Iterator[Logged]:
         """Yields the episodes that no later request is expected to extend."""
-        keys = _keys(logged.episode)
+        keys, logged.is_request = _keys(logged.episode), True
         if any(is_unique(step.call.id) for step in logged.episode.steps):
             for longer, theirs in self._held.values():
                 if theirs[len(keys) - 1 : len(keys)] == keys[-1:]:
@@ -39,18 +40,23 @@ class Requests:
 
     def add_transcript(self, logged: Logged, items: list[Json]) -> Iterator[Logged]:
         """For a record that doesn't look like a request. Some agents log their messages after each step."""
-        if self._last:
-            earlier, held = self._last
-            extends = len(items) > len(earlier) and items[: len(earlier)] == earlier
-            if extends and any(is_unique(step.call.id) for step in logged.episode.steps):
+        prompt, first = logged.episode.prompt, next(iter(logged.episode.steps), None)
+        if first and not is_unique(first.call.id):
+            yield logged
+            return
+        key = prompt, first.call.id if first else ""
+        if found := self._growing.pop(key, None) or self._growing.pop((prompt, ""), None):
+            earlier, held = found
+            if first and len(items) > len(earlier) and items[: len(earlier)] == earlier:
                 self._absorb(logged, held)
             else:
                 yield held
-        self._last = items, logged
+        self._growing[key] = items, logged
+        if len(self._growing) > _HELD:
+            yield self._growing.pop(next(iter(self._growing)))[1]
 
     def rest(self) -> Iterator[Logged]:
-        if self._last:
-            yield self._last[1]
+        yield from (logged for _, logged in self._growing.values())
         yield from (logged for logged, _ in self._held.values())
 
     def continued(self, previous: object, items: list[Json], response_id: object) -> list[Json]:

@@ -145,5 +145,5 @@ def test_other_formats_are_refused_by_name(tmp_path, record, name):
     log = write_lines(tmp_path / "other.jsonl", record)
     with pytest.raises(UsageError, match=name):
         audit(log)
-    write_lines(tmp_path / "plain.jsonl", says("Here is JSON: {}"))
+    write_lines(tmp_path / "plain.jsonl", chat(("a", {}, "ok")))
     assert name in audit(tmp_path).files_left_out[str(log)]

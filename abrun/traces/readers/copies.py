@@ -1,0 +1,66 @@
+"""Turns that stand in two logs: a file's copy, a resumed or compacted conversation, a converted session."""
+
+from collections.abc import Iterable, Iterator
+
+from abrun.traces.readers.logged import COPIED, Logged, Skips, is_unique
+
+_REMEMBERED = 50_000
+_SESSIONS = ("atif", "claude-code", "codex", "gemini-cli")
+_TRIALS = ("tau-bench", "tau2")
+
+
+class Copies:
+    """Knows a turn by the id that the provider gave its first call."""
+
+    def __init__(self) -> None:
+        self._recent: dict[int, object] = {}
+        self._older: dict[int, object] = {}
+
+    def marked(self, log: Iterable[Logged], skips: Skips) -> Iterator[Logged]:
+        """The episodes that hold anything new, each with its `shared_turns`."""
+        begun = False
+        for logged in log:
+            logged.shared_turns = self._shared_turns(logged)
+            if logged.shared_turns:
+                skips.add(COPIED, logged.path, logged.position)
+            if begun or not 0 < logged.shared_turns == len(logged.episode.turns):
+                begun = logged.unfinished
+                yield logged
+
+    def _shared_turns(self, logged: Logged) -> int:
+        """How many of the episode's first turns were met elsewhere."""
+        if logged.format in _TRIALS:
+            return 0
+        if len(self._recent) >= _REMEMBERED:
+            self._older, self._recent = self._recent, {}
+        # A file of transcripts lists episodes, however alike, whereas any request may repeat another.
+        source = object() if logged.is_request else logged.path
+        shared, copying = 0, True
+        for number, key in _keys(logged):
+            first = self._recent.setdefault(key, self._older.get(key, source))
+            copying = copying and first is not source
+            if copying:
+                shared = number
+        return shared
+
+
+def _keys(logged: Logged) -> Iterator[tuple[int, int]]:
+    """Each turn's number and key, from the first call on."""
+    key, is_session = 0, logged.format in _SESSIONS
+    for number, turn in enumerate(logged.episode.turns, 1):
+        if turn.steps:
+            call = turn.steps[0].call
+            if not key and not _is_random(call.id):
+                return
+            # Converters write arguments anew. Elsewhere they are needed, as some providers use an id again.
+            key = hash(call.id) if is_session else hash((call.id, call.arguments, turn.user))
+        elif key:
+            key = hash((key, turn.text[:80]))
+        else:
+            continue
+        yield number, key
+
+
+def _is_random(identifier: str) -> bool:
+    """A padded counter is long too, but has few different characters."""
+    return is_unique(identifier) and len(set(identifier)) > 12
