@@ -72,8 +72,12 @@ def _once(tools: Toolbox) -> Once:
 ARMS = {
     arm.name: arm
     for arm in (
-        Arm(name="baseline", description="No kernel."),
-        Arm(name="fak", description="The whole kernel.", middleware=[Kernel]),
+        Arm(name="baseline", description="The agent as it is, with no fix."),
+        Arm(
+            name="fak",
+            description="A kernel that repairs, checks and caches tool calls.",
+            middleware=[Kernel],
+        ),
         Arm(name="repair", description="Repairs malformed calls.", middleware=_only("repair")),
         Arm(name="vdso", description="Answers repeated reads from a cache.", middleware=_only("vdso")),
         Arm(
