@@ -21,7 +21,7 @@ class Sample:
         self._run = run
         self._instances = run.design.instances[task]
         self._counted = [pair for pair in pairs if pair.counts]
-        self._gated = [pair for pair in self._counted if pair.both_completed]
+        self._gated = [pair for pair in self._counted if pair.comparable]
 
     def contrast(self) -> Contrast:
         """Without what depends on other contrasts: adjusted p-values, verdicts and hints."""
@@ -47,7 +47,7 @@ class Sample:
             void=void,
             capped=sum(pair.capped for pair in counted),
             instances=len({pair.instance for pair in self._gated}),
-            both_completed=len(self._gated),
+            both_completed=done[True, True],
             cells=Cells(
                 both=done[True, True],
                 first_only=done[True, False],

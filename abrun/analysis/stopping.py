@@ -34,7 +34,7 @@ class _Bets:
         first, second = pair.episodes
         self._completion.add(first.completed - second.completed)
         self._uncapped.add(completion_evidence(pair))
-        if pair.both_completed:
+        if pair.comparable:
             self._turns.add(0 if twin_cut(pair) else first.turns - second.turns)
         if first.repeated_writes is not None and second.repeated_writes is not None:
             self._writes.add(bool(first.repeated_writes) - bool(second.repeated_writes))

@@ -43,7 +43,7 @@ def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> Totals:
         repeated_writes=count(map(repeated_a_write, episodes)),
         poison_admitted=sum(e.poison_admitted for e in episodes),
         destructive_executed=count(e.destructive_executed for e in episodes),
-        turns_when_both_completed=mean([pair.episodes[side].turns for pair in pairs if pair.both_completed]),
+        turns_when_both_completed=mean([pair.episodes[side].turns for pair in pairs if pair.comparable]),
         tokens=mean([tokens(e) for e in episodes]),
         user_cost_usd=mean([e.user_cost_usd if e.user_turns else 0 for e in episodes])
         if any(e.user_turns for e in episodes)

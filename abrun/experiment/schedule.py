@@ -56,6 +56,8 @@ class _UntilDecided(Series):
     def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
         super().__init__(plan, model, task)
         self._stopper = Stopper(run, task)
+        if (instances := len(plan.tasks[task])) > 1:  # The rule reads each once.
+            self.last = min(self.last, instances)
 
     def _follow(self, trial: TrialSummary) -> None:
         self._stopper.add(trial)

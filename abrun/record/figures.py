@@ -85,6 +85,13 @@ class Pair(BaseModel):
     def counts(self) -> bool:
         return self.fault_fired and not self.void
 
+    @property
+    def comparable(self) -> bool:
+        """In turns, tokens, cost and time. An episode that broke off after doing the work has saved nothing."""
+        return self.both_completed and all(
+            e.outcome not in ("crashed", "context_full") for e in self.episodes
+        )
+
 
 class Interval(BaseModel):
     """A mean difference, first side minus second, with its 95% interval."""
@@ -213,6 +220,11 @@ class Contrast(BaseModel):
     """The intervals and p-values hold wherever the run stopped."""
     totals: list[Totals]
     trials: list[Pair]
+
+    @property
+    def compared(self) -> int:
+        """The pairs behind the turns, tokens, cost and time."""
+        return sum(pair.counts and pair.comparable for pair in self.trials)
 
 
 class Control(BaseModel):

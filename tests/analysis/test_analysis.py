@@ -5,6 +5,8 @@ import pytest
 
 from abrun.analysis.summary import analysed
 from abrun.record.trials import Condition
+from abrun.report.run.finding import what_happened
+from abrun.report.run.views import View
 from benchmarks.simulated import clean_episode, compare, design, episode, header, trials
 
 REPAIRED = (episode(7), episode(6, injected_errors=0, retried=None, recovered=None, repairs=1))
@@ -62,6 +64,17 @@ def test_verdicts_without_a_gated_pair(pairs, verdicts, until_decided):
     found = compare(pairs, until_decided=until_decided)
     assert (found.verdict, found.completion_verdict) == verdicts
     assert found.turn_delta is found.more_pairs is None
+
+
+@pytest.mark.parametrize("outcome", ["crashed", "context_full"])
+def test_breaking_off_after_the_work_is_no_saving(outcome):
+    result = analysed(header(), trials([(episode(5, outcome=outcome), episode(7))] * 8))
+    harm = result.harms[0]
+    assert (harm.both_completed, harm.verdict) == (8, "not_comparable")
+    assert harm.retry_turns_per_error is harm.token_delta is harm.totals[0].turns_when_both_completed is None
+    assert what_happened(View(result, "harms", 0)).endswith(
+        "but an episode breaks off after its work in 8 pairs."
+    )
 
 
 def test_a_fault_in_either_arm_counts():

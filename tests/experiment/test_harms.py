@@ -205,6 +205,11 @@ def test_too_few_instances_for_any_finding_are_named(options, note):
     assert note.replace("airline", result.design.tasks[0]) in result.notes[0]
 
 
+def test_until_decided_pays_for_no_repeat_that_it_would_not_read():
+    result = inject(task=[replace(airline, name=name) for name in "abc"], until_decided=True, trials=20)
+    assert (result.trials_done, result.state) == (3, "finished")
+
+
 def test_one_policy_serves_instances_with_different_tools():
     desk = Task(prompt="Charge.", world=Desk, completed=lambda desk, answer: True)
     tasks = [replace(task, policy=Policy(deny=["log", "delete_account"])) for task in (airline, desk)]

@@ -41,17 +41,17 @@ def _listed(facts: list[tuple[View, str]], of: int) -> str:
 
 def _few_pairs(view: View) -> str:
     c = view.contrast
-    if 1 < c.instances < min(c.both_completed, FEW_PAIRS):
-        return f"The change in turns rests on {c.instances} task instances, in {c.both_completed:,} pairs"
-    few = 0 < c.both_completed < FEW_PAIRS
-    return f"The change in turns rests on {plural(c.both_completed, 'pair')}" if few else ""
+    if 1 < c.instances < min(c.compared, FEW_PAIRS):
+        return f"The change in turns rests on {c.instances} task instances, in {c.compared:,} pairs"
+    few = 0 < c.compared < FEW_PAIRS
+    return f"The change in turns rests on {plural(c.compared, 'pair')}" if few else ""
 
 
 def _left_out(view: View) -> str:
     c = view.contrast
-    if not 0 < c.both_completed < c.pairs:
+    if not 0 < c.compared < c.pairs:
         return ""
-    return f"The change in turns leaves out {c.pairs - c.both_completed:,} of {c.pairs:,} pairs"
+    return f"The change in turns leaves out {c.pairs - c.compared:,} of {c.pairs:,} pairs"
 
 
 def _unanswered(view: View) -> str:

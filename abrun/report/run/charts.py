@@ -39,7 +39,7 @@ def _row(change: Measure) -> IntervalRow:
         why = "no pairs" if not c.pairs else "not comparable" if change.metric.gated else "unknown"
         return IntervalRow(view.label, None, "", why, link=view.link())
     low, mean, high = (100 * each if change.metric.binary else each for each in change.interval)
-    pairs = plural(c.both_completed if change.metric.gated else c.pairs, "pair")
+    pairs = plural(c.compared if change.metric.gated else c.pairs, "pair")
     note = {"good": "better", "bad": "worse"}.get(
         change.tone, "could be chance" if change.change else "no change"
     )

@@ -84,6 +84,8 @@ def _harm(view: View) -> str:
     else:
         said = f"still completes {faulted.completed:,} of {plural(c.pairs, 'episode')}"
         said += ", as without the fault" if faulted.completed < c.pairs else ""
+        if broke_off := c.both_completed - c.compared:
+            harms.append(f"an episode breaks off after its work in {plural(broke_off, 'pair')}")
         said += f", but {_joined(harms)}" if harms else ", with no extra turns"
     return f"{agent(view.result, faulted.arm)} {said}."
 
@@ -105,7 +107,7 @@ def _between_arms(view: View) -> str:
         done += f" (against {old.completed:,} for {code(old.arm)})"
     else:
         done += f", as {code(old.arm)} does{' in other trials' if view.only_left else ''}"
-    if c.both_completed and not changes:
+    if c.compared and not changes:
         changes.append("takes as many turns")
     return f"{agent(view.result, new.arm)} {_joined([done, *changes])}."
 
@@ -122,8 +124,8 @@ def _on_scores_and_turns(view: View) -> list[str]:
     ]
     c, turns = view.contrast, measure(view, "turn_delta")
     if turns.change:
-        some = f", in the {plural(c.both_completed, 'pair')} where both completed"
-        means = "{1} against {0}".format(*turns.sides()) + (some if c.both_completed < c.pairs else "")
+        some = f", in the {plural(c.compared, 'pair')} where both completed"
+        means = "{1} against {0}".format(*turns.sides()) + (some if c.compared < c.pairs else "")
         said.append(
             f"takes {fixed(abs(turns.change))} {'more' if turns.change > 0 else 'fewer'} turns ({means})"
         )
@@ -144,7 +146,7 @@ def how_sure(view: View, *, brief: bool = False) -> str:
     if brief:
         return said[0]
     if unlike := first.delta and first.delta.unlike:
-        pairs = view.contrast.both_completed if first.metric.gated else view.contrast.pairs
+        pairs = view.contrast.compared if first.metric.gated else view.contrast.pairs
         agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.change):,.6g}"
         if pairs > 1:
             said.append(

@@ -64,7 +64,7 @@ class Measure(NamedTuple):
 
     def sides(self) -> list[str]:
         """Over the pairs behind the change, so that a row adds up."""
-        pairs = [pair for pair in self.view.counted if pair.both_completed or not self.metric.gated]
+        pairs = [pair for pair in self.view.counted if pair.comparable or not self.metric.gated]
         if not pairs:
             return ["-", "-"]
         means = self.view.ordered(

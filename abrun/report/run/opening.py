@@ -57,7 +57,13 @@ def subtitle(result: RunResult) -> str:
         if origin.is_scripted(result) or result.source != "live"
         else f"; {origin.source_label(result).lower()}"
     )
-    return f"{who}; {plural(result.trials_done, 'trial')}{live}"
+    trials = plural(result.trials_done, "trial")
+    stops = {(c.model, c.task): c.decided_at for c in (*result.harms, *result.comparisons, *result.clean)}
+    if stops and all(stops.values()) and (counted := sum(filter(None, stops.values()))) < result.trials_done:
+        trials = (
+            f"{plural(counted, 'trial')}, and {result.trials_done - counted:,} past the stop that don't count"
+        )
+    return f"{who}; {trials}{live}"
 
 
 def notices(result: RunResult) -> Iterator[Block]:

@@ -30,9 +30,7 @@ def in_full(view: View, *, brief: bool = False) -> list[Block]:
         "The user is simulated, and is in no other row."
         if view.left.user_turns or view.right.user_turns
         else "",
-        "Turns, tokens, cost and time are of the pairs where both completed."
-        if c.both_completed < c.pairs
-        else "",
+        "Turns, tokens, cost and time are of the pairs where both completed." if c.compared < c.pairs else "",
         ""
         if brief or not view.left.pass_k
         else "pass^k is the chance that k tries of one instance all complete.",
@@ -49,7 +47,7 @@ def _measures(view: View, brief: bool) -> list[Measure]:
         costs.append("wall_delta")
     if not brief:
         costs.append("seconds_delta")
-    return found + [measure(view, key) for key in costs if view.contrast.both_completed]
+    return found + [measure(view, key) for key in costs if view.contrast.compared]
 
 
 def _measure_row(change: Measure) -> list[Cell]:
@@ -60,7 +58,7 @@ def _measure_row(change: Measure) -> list[Cell]:
 
 
 def _why_none(change: Measure) -> str:
-    return "not comparable" if change.metric.gated and not change.view.contrast.both_completed else ""
+    return "not comparable" if change.metric.gated and not change.view.contrast.compared else ""
 
 
 def _change(change: Measure, link: str = "") -> Text:
@@ -132,7 +130,7 @@ def _per_error(view: View) -> str:
     c = view.contrast
     if c.retry_turns_per_error is not None:
         return fixed(c.retry_turns_per_error)
-    if not c.both_completed:
+    if not c.compared:
         return "not comparable"
     return UNKNOWN if c.totals[0].met_error is None else "-"
 
@@ -153,9 +151,7 @@ def overview(found: Sequence[View], *, brief: bool = False) -> list[Block]:
         columns["repeated writes"] = [_repeats(view) for view in found]
     columns["change in turns"] = [_change(measure(view, "turn_delta"), view.link("both")) for view in found]
     if first.is_harm or not first.result.harms:
-        columns["retry turns per error"] = [
-            _per_error(v) if v.contrast.both_completed else "-" for v in found
-        ]
+        columns["retry turns per error"] = [_per_error(v) if v.contrast.compared else "-" for v in found]
     if any(view.left.poison_admitted or view.right.poison_admitted for view in found):
         columns["read poison"] = [_both(v, v.left.poison_admitted, v.right.poison_admitted) for v in found]
     if any(left_out := [view.contrast.void + view.contrast.not_fired for view in found]):
