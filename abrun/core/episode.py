@@ -64,6 +64,10 @@ class _Hashed:
     __slots__ = ("_hashed",)
     _hashed: tuple[list[_Message], str]
 
+    def keep_digest(self, digest: "TranscriptDigest") -> None:
+        """Spares `transcript_sha` its work, for as long as the episode says just what the digest has read."""
+        self._hashed = digest.messages.copy(), digest.hex()
+
 
 @dataclass(slots=True)
 class Episode(_Hashed):
@@ -103,10 +107,6 @@ class Episode(_Hashed):
         if messages == known:
             return sha
         return _feed(hashlib.sha256(), messages).hexdigest()
-
-    def keep_digest(self, digest: "TranscriptDigest") -> None:
-        """Spares `transcript_sha` its work, for as long as the episode says just what the digest has read."""
-        self._hashed = digest.messages.copy(), digest.hex()
 
 
 class TranscriptDigest:
