@@ -114,8 +114,10 @@ def _facts(episode: Episode, ended: bool) -> Iterator[Fact]:
     yield "the system prompt", episode.system
     yield "the prompt", episode.prompt
     for number in range(len(episode.turns)):
+        yield f"turn {number + 1}", "a turn"
         yield from _turn_facts(episode, number)
     if ended:
+        yield f"turn {len(episode.turns) + 1}", "the episode's end"
         yield "the outcome", episode.outcome
         yield "what the simulated user said", "\n".join(turn.text for turn in episode.user_turns)
         yield "the check's verdict", episode.completed

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -11,6 +12,8 @@ from support.runs import REFUNDS, edit, inject
 import abrun
 from abrun import UsageError
 from abrun.record import serializer
+from abrun.record.store import RunFolder
+from abrun.replaying.with_code import _first_difference
 
 
 @pytest.fixture
@@ -223,3 +226,10 @@ class TestUsersCode:
     def test_naming_the_task_is_a_regression_test(self, old, new, expected):
         edit("refunds.py", old, new)
         assert expected in self.again()[0]
+
+
+def test_an_episode_that_now_ends_sooner_is_said_to(run):
+    recorded = next(RunFolder(Path("run")).trials()).plays[0].episode
+    crashed = replace(recorded, turns=[], outcome="crashed", error="It exited.")
+    said = _first_difference(recorded, crashed, str)
+    assert said == "turn 1 differs: recorded a turn, replayed the episode's end. It exited."
