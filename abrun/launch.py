@@ -23,7 +23,7 @@ from abrun.models.keys import ISSUERS
 from abrun.models.routes import is_local, route
 from abrun.record.results import Route, RunResult
 from abrun.record.secrets import Redactor, redacting_errors, restored
-from abrun.record.store import RunFolder
+from abrun.record.store import RunFolder, without_contrasts
 from abrun.references import FROM_PYTHON, label
 from abrun.replaying import rerun as play_again
 from abrun.replaying.substitutes import with_files, with_programs
@@ -94,13 +94,14 @@ async def resume(
     cluster: str | None,
     on_progress: OnProgress | None,
 ) -> RunResult:
-    stored = folder.result()  # Before the lock, so that none is left in a folder that is not a run.
+    # Before the lock, so that none is left in a folder that is not a run.
+    stored = without_contrasts(folder.result())
     if stored.recorded_as != stored.format:
         if stored.state == "finished":
             return recompute(folder)
         raise too_old(stored, folder)
     with folder.locked():
-        stored = folder.result()
+        stored = without_contrasts(folder.result())
         experiment = _limited(stored.experiment, limits)
         source = Source(restored(experiment), workdir_of(stored, folder), objects)
         plan = await source.plan()
