@@ -262,7 +262,7 @@ class EpisodeCount:
 
 
 def _succeeded(step: Step) -> bool:
-    return step.succeeded and type(step.result) is not UnclearResult
+    return type(step.result) is Result and not step.result.is_error
 
 
 def _rejected(result: Result | None) -> bool:

@@ -35,12 +35,17 @@ class Copies:
             self._older, self._recent = self._recent, {}
         # A file of transcripts lists episodes, however alike, whereas any request may repeat another.
         source = object() if logged.is_request else logged.path
-        shared, copying = 0, True
+        # Two transcripts that only begin alike may be two runs from one cached reply.
+        may_branch = logged.is_request or logged.format in _SESSIONS
+        shared, copying, key = 0, True, 0
         for number, key in _keys(logged):
             first = self._recent.setdefault(key, self._older.get(key, source))
             copying = copying and first is not source
-            if copying:
+            ended_here = ~key in self._recent or ~key in self._older
+            if copying and (may_branch or ended_here or number == len(logged.episode.turns)):
                 shared = number
+        if key:
+            self._recent[~key] = source
         return shared
 
 

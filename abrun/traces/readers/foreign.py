@@ -24,6 +24,7 @@ _BY_KEYS = {
     "eval plan": "Inspect's log",
     "resourceSpans": "OpenTelemetry spans",
     "span_id attributes": "OpenTelemetry spans",
+    "context attributes name": "OpenTelemetry spans",
     "observations htmlPath": "Langfuse's traces",
     "from value": "ShareGPT",
     "action args source": "OpenHands' events",

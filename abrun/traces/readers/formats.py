@@ -135,6 +135,8 @@ class LogFile:
     def _conversation(self, record: Json, items: list[Json], key: str) -> Iterator[Logged]:
         response = _response(record)
         reply = _reply(response)
+        if type(record.get("response")) is str and record["response"].startswith(("data:", "event:")):
+            self._note(UNREAD + "a reply logged as a raw stream")
         if (
             len(reply) > len(items) and reply[: len(items)] == items
         ):  # Some logs' output is the whole episode.
@@ -251,4 +253,6 @@ def _reply(response: Json) -> list[Json]:
         return GEMINI.turn_items(response)
     if _is_items(response.get("output")):
         return list(response["output"])
-    return [each for each in (response, response.get("output")) if _is_item(each)][:1]
+    if _is_item(response.get("output")):
+        return [response["output"]]
+    return [response] if _is_item(response) else []

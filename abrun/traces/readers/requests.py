@@ -1,6 +1,7 @@
 """Logs of requests, in which each request holds the history of those before it."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from abrun.core.episode import Episode, canonical_arguments
 from abrun.tools.calls import Result
@@ -21,6 +22,8 @@ class Requests:
         self._stored: dict[str, list[Json]] = {}
         self._growing: dict[tuple[str, str], tuple[list[Json], Logged]] = {}
         """Transcripts, by their prompt and the id of their first call."""
+        self._path: Path | None = None
+        self._ungrown = 0
 
     def add(self, logged: Logged) -> Iterator[Logged]:
         """Yields the episodes that no later request is expected to extend."""
@@ -44,15 +47,19 @@ class Requests:
         if first and not is_unique(first.call.id):
             yield logged
             return
-        key = prompt, first.call.id if first else ""
-        if found := self._growing.pop(key, None) or self._growing.pop((prompt, ""), None):
+        start = prompt, first.call.id if first else ""
+        if found := self._growing.pop(start, None) or self._growing.pop((prompt, ""), None):
             earlier, held = found
             if first and len(items) > len(earlier) and items[: len(earlier)] == earlier:
                 self._absorb(logged, held)
+                self._ungrown = 0
             else:
                 yield held
-        self._growing[key] = items, logged
-        if len(self._growing) > _HELD:
+        self._growing[start] = items, logged
+        # Holding many is slow, and a file whose transcripts grow shows that early.
+        self._ungrown = self._ungrown + 1 if logged.path is self._path else 0
+        self._path = logged.path
+        while len(self._growing) > (_HELD if self._ungrown <= _HELD else 1):
             yield self._growing.pop(next(iter(self._growing)))[1]
 
     def rest(self) -> Iterator[Logged]:
@@ -85,6 +92,6 @@ def _keys(episode: Episode) -> list[int]:
         calls = [step.call for step in turn.steps]
         made = [(c.name, c.id if is_unique(c.id) else canonical_arguments(c.arguments)) for c in calls]
         said = None if calls and is_unique(calls[0].id) else turn.user
-        keys.append(hash((keys[-1], said, *results, *(made or [turn.text.strip()]))))
+        keys.append(hash((keys[-1], said, *results, *made, "" if made else turn.text.strip())))
         results = [step.result for step in turn.steps if not is_unique(step.call.id)]
     return keys

@@ -87,18 +87,27 @@ class Transcript:
             return wire.history(request)
 
     def add(self, wire: Wire, history: History) -> None:
-        episode, last = self.episode, None
+        episode, turns, last = self.episode, self.episode.turns, None
         for entry in history.entries:
             if type(entry) is ModelTurn:
                 # The provider's own tools stand in the middle of one response.
                 if last is not ModelTurn or wire is not RESPONSES:
-                    episode.turns.append(Turn(user=self._said))
-                    self._said = None
-                self._extend(episode.turns[-1], wire, entry)
+                    turn = Turn(entry.text, [])
+                    turn.user, self._said = self._said, None
+                    turns.append(turn)
+                else:
+                    turn = turns[-1]
+                    turn.text += entry.text
+                for position, given in enumerate(entry.results):
+                    turn.steps.append(Step(entry.calls[position], self._result(given) if given else None))
+                for item in entry.items:
+                    if "usage" in item:
+                        turn.usage = self.usage(wire, item["usage"], item.get("cost"))
+                        turn.served_model = as_text(item.get("model"))
             elif type(entry) is Message:
                 if entry.system:
                     episode.system += entry.text
-                elif episode.turns or episode.prompt:
+                elif turns or episode.prompt:
                     self._said = entry.text
                 else:
                     episode.prompt = entry.text
@@ -135,18 +144,7 @@ class Transcript:
             self.note("usage that is not a count of tokens")
             return None
 
-    def _extend(self, turn: Turn, wire: Wire, entry: ModelTurn) -> None:
-        turn.text += entry.text
-        if entry.calls:
-            turn.steps += map(Step, entry.calls, map(self._result, entry.results))
-        for item in entry.items:
-            if "usage" in item:
-                turn.usage = self.usage(wire, item["usage"], item.get("cost"))
-                turn.served_model = as_text(item.get("model"))
-
-    def _result(self, given: ToolResult | None) -> Result | None:
-        if given is None:
-            return None
+    def _result(self, given: ToolResult) -> Result:
         flag = given.holder.get("is_error", given.holder.get("error"))
         if type(flag) is not bool:
             flag = given.flagged if type(given.flagged) is bool else self._unflagged

@@ -60,6 +60,12 @@ def test_a_call_that_is_logged_again_counts_once(tmp_path, files, calls, turns):
     assert (totals.calls, totals.errors, totals.turns) == (calls, 1, turns)
 
 
+def test_two_transcripts_that_only_begin_alike_both_count_whole(tmp_path):
+    write_lines(tmp_path / "a.jsonl", *transcripts(ONE))
+    write_lines(tmp_path / "b.jsonl", *transcripts(ONE[:3] + called(5)))
+    assert audit(tmp_path).totals.calls == 4
+
+
 def test_like_episodes_with_counted_ids_are_no_copies(tmp_path):
     for name in "ab":
         write_lines(tmp_path / f"{name}.jsonl", chat(("a", {}, "ok")))
@@ -88,6 +94,12 @@ def test_calls_in_a_style_of_the_agents_own_never_read_as_none(tmp_path, text, l
     assert "as text" in page(audit_document(audit(tmp_path))).partition("calls wasted")[0]
 
 
+def test_a_reply_that_is_left_as_a_stream_may_hold_calls(tmp_path):
+    record = {"request": chat(said("Hello."), user(), model="m"), "response": 'data: {"choices": []}'}
+    with pytest.raises(UsageError, match="raw stream"):
+        audit(write_lines(tmp_path / "a.jsonl", record))
+
+
 def test_plain_talk_holds_no_call(tmp_path):
     log = write_lines(tmp_path / "a.jsonl", chat(said("Hello."), user("Thanks."), said("Goodbye.")))
     assert audit(log).totals.calls == 0
@@ -112,3 +124,12 @@ def test_a_slip_in_a_short_name_is_refused(tmp_path):
     (tmp_path / "p.toml").write_text('deny = ["gte"]')
     with pytest.raises(UsageError, match="Did you mean 'get'"):
         audit(write_lines(tmp_path / "a.jsonl", *ONE), policy=tmp_path / "p.toml")
+
+
+def test_a_hundred_transcripts_may_grow_in_turn(tmp_path):
+    histories = [user(str(n)) + called(f"{n}a") + called(f"{n}b") + called(f"{n}c") for n in range(100)]
+    log = write_lines(
+        tmp_path / "a.jsonl", *transcripts(*(each[:n] for n in (3, 5, 7) for each in histories))
+    )
+    totals = audit(log).totals
+    assert (totals.episodes, totals.calls) == (100, 300)
