@@ -44,7 +44,7 @@ def _noisy_model(seed: str) -> abrun.ScriptedModel:
 
 
 def cost(pairing: str, step: int, trials: int) -> tuple[float, float]:
-    """Requests for each trial, clean episodes included, and the variance of a pair's turn difference, with the fault at `step`."""
+    """Requests for each trial, and the variance of a pair's turn difference, with the fault at `step`."""
     with TemporaryDirectory() as folder:
         result = abrun.inject(
             model=_noisy_model(f"{pairing}/{step}"),
