@@ -1,11 +1,13 @@
 """From a trial's transcripts to its counts. These are evidence: no statistic enters here."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from abrun.analysis import controls, notes
 from abrun.analysis.fresh import without_fresh_values
+from abrun.analysis.metrics import known
 from abrun.core.episode import VOID_OUTCOMES, Episode, Turn, Usage, canonical_arguments
 from abrun.errors import UsageError
 from abrun.record.figures import EpisodeSummary
@@ -125,20 +127,22 @@ def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) 
         prompt_tokens=usage and usage.prompt_tokens,
         completion_tokens=usage and usage.completion_tokens,
         cached_tokens=usage and usage.cached_tokens,
-        cost_usd=_cost(design, play.model, usage),
+        cost_usd=_cost(design, play.model, episode.turns),
         model_seconds=round(sum(turn.seconds for turn in episode.turns), 4),
         wall_seconds=episode.seconds,
         user_turns=len(episode.user_turns),
         user_tokens=users_usage and users_usage.prompt_tokens + users_usage.completion_tokens,
-        user_cost_usd=_cost(design, play.user_model or play.model, users_usage),
+        user_cost_usd=_cost(design, play.user_model or play.model, episode.user_turns),
         served_models=sorted({turn.served_model for turn in episode.turns} - {""}),
         transcript_sha=episode.transcript_sha(),
     )
 
 
-def _cost(design: Design, model: str, usage: Usage | None) -> float | None:
+def _cost(design: Design, model: str, turns: Sequence[Turn]) -> float | None:
+    """Turn by turn, since the length of each prompt sets its tier. None if any turn lacks its counts."""
     price = design.routes[model].price
-    return round(price.cost(usage), 12) if price and usage else None
+    costs = known([price.cost(turn.usage) if turn.usage else None for turn in turns]) if price else []
+    return round(math.fsum(costs), 12) if costs else None
 
 
 def _total_usage(turns: Iterable[Turn]) -> Usage | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import Literal
 
@@ -133,6 +134,8 @@ def _episodes(plan: Plan, model: str, task: str, trial: int) -> Iterator[tuple[s
             yield user[0], messages, range(cap + most_forks * forked_cap)
 
 
+@lru_cache(maxsize=256)  # Most episodes are alike.
 def _cost(price: Price | None, opening: int, turns: range) -> float:
-    read = opening * len(turns) + (_REPLY_TOKENS + _RESULT_TOKENS) * sum(turns)
-    return price.cost(Usage(read, _REPLY_TOKENS * len(turns))) if price else 0.0
+    """Turn by turn, since the length of each prompt sets its tier."""
+    prompts = (opening + (_REPLY_TOKENS + _RESULT_TOKENS) * turn for turn in turns)
+    return math.fsum(price.cost(Usage(prompt, _REPLY_TOKENS)) for prompt in prompts) if price else 0.0

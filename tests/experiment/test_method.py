@@ -269,3 +269,21 @@ def test_the_api_works_inside_a_running_loop():
         return inject()
 
     assert asyncio.run(notebook()).comparisons[0].both_completed == 1
+
+
+def tiered(above):
+    return {"input": 1, "output": 0, "tiers": [{"input": 2, "output": 0, "above": above}]}
+
+
+def test_short_prompts_never_add_up_to_the_price_of_a_long_one(provider):
+    episode = episodes(inject(**provider.keywords, price=tiered(1000)))[1]
+    assert episode.prompt_tokens > 1000
+    assert episode.cost_usd == pytest.approx(episode.prompt_tokens / 1e6)
+
+
+def test_nor_do_they_in_a_dry_run():
+    def most(above):
+        model = {"name": "openai/x", "price": tiered(above)}
+        return abrun.estimate(abrun.Experiment(models=[model])).most_cost_usd
+
+    assert 0 < most(10_000) == most(10**9) < most(0)
