@@ -86,9 +86,9 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
         for harm in result.harms:
             grids[harm.model, harm.task].judge(harm)
         result.scan = scan_of(list(grids.values()), design.arms[0])
-    result.gate = None if header.experiment.margin is None else gate(result)
     result.trials_done = sum(trial.trial != CONTROLS_TRIAL for trial in trials)
     result.flaws = flaws(result, counted)
+    result.gate = None if header.experiment.margin is None else gate(result)
     seen = (note for trial in counted for note in trial.notes)
     result.notes = list(dict.fromkeys([*notes.of_design(result), *seen]))[:_MOST_NOTES]
     return result

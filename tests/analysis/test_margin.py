@@ -87,6 +87,15 @@ def test_a_run_that_cannot_be_trusted_does_not_pass():
     assert gate(result).verdict == "undecided"
 
 
+def test_the_gate_knows_of_the_flaws_in_its_own_trials():
+    played = trials([ALIKE] * 40 + [WON])
+    played[-1].behaviours = played[0].behaviours
+    result = analysed(header(margin=0.1, trials=41), played)
+    assert result.flaws
+    assert [check.verdict for check in result.gate.checks] == ["pass", "pass"]
+    assert result.gate.verdict == "undecided"
+
+
 @given(
     st.lists(st.sampled_from([ALIKE, ALIKE, ALIKE, LOST, WON]), min_size=1, max_size=60), st.integers(1, 40)
 )
