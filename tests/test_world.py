@@ -57,6 +57,12 @@ class World(Base):
         return "woke"
 
     @tool
+    async def cancelled(self) -> None:
+        job = asyncio.create_task(asyncio.sleep(600))
+        job.cancel()
+        await job
+
+    @tool
     def hang(self) -> None:
         threading.Event().wait()
 
@@ -117,6 +123,7 @@ def test_inherited_async_and_thread_bound_tools_work():
         (("fail", {"how": "timeout"}), "TimeoutError: upstream"),
         (("fail", {"how": "value"}), "out of stock"),
         (("fail", {}), "how"),
+        (("cancelled", {}), "was cancelled"),
         (("order", {"lines": [], "size": "small", "day": "soon"}), "day"),
         (("missing", {}), "missing"),
     ],

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 _Outcome = tuple[Any, Exception | None]
 _Jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[_Outcome]] | None]
+_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
 class _Batch:
@@ -79,7 +80,7 @@ class WorldThread:
             outcome: _Outcome
             try:
                 outcome = (function(), None)
-            except (Exception, SystemExit) as error:
+            except _FAILURES as error:
                 outcome = _failure(error)
             with suppress(RuntimeError):  # The run ended while this call hung.
                 self._incoming.add(_settle, done, outcome)
@@ -112,11 +113,13 @@ _ASYNC_CODE = _AsyncCode()
 async def _caught(work: Awaitable[Any]) -> _Outcome:
     try:
         return await work, None
-    except (Exception, SystemExit) as error:
+    except _FAILURES as error:
         return _failure(error)
 
 
-def _failure(error: Exception | SystemExit) -> _Outcome:
+def _failure(error: Exception | SystemExit | asyncio.CancelledError) -> _Outcome:
+    if isinstance(error, asyncio.CancelledError):  # If it is abrun that cancelled, nobody reads this.
+        return None, RuntimeError("the code was cancelled")
     if isinstance(error, SystemExit):
         return None, RuntimeError(f"the code called sys.exit({error.code!r})")
     return None, error

@@ -147,6 +147,10 @@ class Runner:
             self._replies_when_kept = self._ledger.replies
         except Stopped as stop:
             self._ledger.stop(str(stop))
+        except asyncio.CancelledError:
+            # Unless the run is stopping already, it would wait for this trial for ever.
+            self._ledger.stop(f"Code that the experiment runs cancelled {unit.id}.")
+            raise
         except Exception as error:
             self._fail(error)
         finally:
