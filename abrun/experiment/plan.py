@@ -116,7 +116,14 @@ class Plan:
         users = (
             self.user_model(instance, model) for model in self.models for instance in self.task_instances()
         )
-        return self.models | dict(arms) | dict(filter(None, users))
+        models = dict(self.models)
+        for name, settings in (*arms, *filter(None, users)):
+            if models.setdefault(name, settings) != settings:  # The label is what replies are shared by.
+                raise UsageError(
+                    f"Two models with different settings are both called '{name}'. "
+                    "Give each arm a name of its own, and simulated users of one model the same settings."
+                )
+        return models
 
     def task_instances(self) -> list[TaskInstance]:
         return [

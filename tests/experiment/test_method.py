@@ -287,3 +287,13 @@ def test_nor_do_they_in_a_dry_run():
         return abrun.estimate(abrun.Experiment(models=[model])).most_cost_usd
 
     assert 0 < most(10_000) == most(10**9) < most(0)
+
+
+def test_arms_of_one_name_cannot_pass_for_one_model(here):
+    for file, temperature in (("cold.py", 0), ("hot.py", 1)):
+        (here / file).write_text(
+            "from abrun import Arm, ModelSettings\n"
+            f"arm = Arm(model=ModelSettings(name='openai/x', temperature={temperature}))\n"
+        )
+    with pytest.raises(abrun.UsageError, match="both called"):
+        abrun.estimate(abrun.Experiment(arms=["cold.py:arm", "hot.py:arm"]))
