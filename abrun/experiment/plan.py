@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from abrun import __version__
-from abrun.analysis.gate import trials_needed
+from abrun.analysis.gate import fewest_trials
 from abrun.core.injector import Injector
 from abrun.core.user import SimulatedUser
 from abrun.errors import UsageError, unknown
@@ -191,7 +191,7 @@ def settings_digest(experiment: Experiment) -> str:
 
 
 def _with_trials(experiment: Experiment, instances: int) -> Experiment:
-    """Unless the user says how many, a gate or a scan may reach every instance, and every case is played."""
+    """Unless `trials` or `until_decided` is set, a gate, a scan or `cases` may reach every instance."""
     if "trials" in experiment.model_fields_set:
         return experiment
     trials = experiment.trials
@@ -200,8 +200,7 @@ def _with_trials(experiment: Experiment, instances: int) -> Experiment:
     elif instances > 1 and (experiment.cases or experiment.margin):
         trials = instances
     elif experiment.margin:
-        needed = trials_needed(experiment.margin, 2, experiment.until_decided).values()
-        trials = max(trials, *needed) if experiment.until_decided else min(needed)
+        trials = fewest_trials(experiment.margin)
     return experiment.model_copy(update={"trials": trials})
 
 
