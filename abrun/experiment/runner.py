@@ -233,8 +233,7 @@ class Runner:
         if reason and self._ledger.misconfigured and not any(self._folder.cassettes.iterdir()):
             raise UsageError(reason)
         self._redact_header()
-        ended: dict[str, object] = {"state": "finished" if finished else "stopped", "stop_reason": reason}
-        ended |= self._ledger.spending.figures(self._header.experiment.reuse)
+        ended = {"state": "finished" if finished else "stopped", "stop_reason": reason}
         result = with_figures(self._header.model_copy(update=ended), self._folder, self._trials)
         try:
             self._folder.save(result)

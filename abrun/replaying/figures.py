@@ -9,9 +9,9 @@ from itertools import product
 from typing import Any
 
 from abrun.analysis.summary import with_figures
-from abrun.record import format1, spending
+from abrun.record import format1
 from abrun.record.results import RunResult
-from abrun.record.store import REQUESTS, TRIALS, RunFolder, seal
+from abrun.record.store import TRIALS, RunFolder, seal
 from abrun.record.trials import Condition, TrialSummary
 from abrun.replaying.differences import contrast
 from abrun.settings import NO_FAULT
@@ -27,8 +27,7 @@ _COUNTS = {"tool_errors", "executions", "repairs", "cache_hits", "denials", "qua
 
 def counted(folder: RunFolder, stored: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     """Today's figures for the recorded trials. `differences` says where the run's files have been edited."""
-    spent = spending.read(folder.path / REQUESTS).figures(stored.experiment.reuse)
-    result = with_figures(stored.model_copy(update=spent), folder, trials)
+    result = with_figures(stored, folder, trials)
     result.differences = list(_edited(folder.stored(), result, trials))
     result.differences += [f"Line {number} of {TRIALS} has been edited." for number in folder.edited_lines()]
     return result
