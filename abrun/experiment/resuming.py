@@ -16,6 +16,7 @@ _FIGURES = {
     "harms",
     "comparisons",
     "clean",
+    "clean_episodes",
     "controls",
     "curves",
     "scan",
