@@ -18,6 +18,7 @@ PROGRAMS_MODEL = "agent"
 DEFAULT_TRIALS = 3
 DEFAULT_TRIALS_UNTIL_DECIDED = 100
 DEFAULT_TRIALS_OF_A_SCAN = 40
+"""A cap under which a cell that breaks 4 episodes in 5 is all but sure to be settled."""
 DEFAULT_MAX_TURNS = 12
 HEADROOM = 6
 """The turns that a faulted episode may run past its clean twin."""

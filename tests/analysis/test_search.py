@@ -3,13 +3,14 @@ from statistics import fmean
 
 import pytest
 
-from abrun.analysis.stats.search import DEFAULT_TRIALS, Try, finished, standings
+from abrun.analysis.stats.search import Try, finished, standings
+from abrun.settings import DEFAULT_TRIALS_OF_A_SCAN
 
 
 def scan(chances, noise, seed=0):
     """Each cell breaks with its own chance, and the clean episode with `noise`."""
     rng, tries = random.Random(seed), {cell: [] for cell in range(len(chances))}
-    for trial in range(1, DEFAULT_TRIALS + 1):
+    for trial in range(1, DEFAULT_TRIALS_OF_A_SCAN + 1):
         clean_broke = rng.random() < noise
         for cell, standing in standings(tries).items():
             if standing.active:

@@ -15,8 +15,6 @@ from abrun.analysis.stats.levels import ALPHA, holm
 Key = TypeVar("Key", bound=Hashable)
 State = Literal["screening", "confirming", "confirmed", "left"]
 
-DEFAULT_TRIALS = 40
-"""A cap under which a cell that breaks 4 episodes in 5 is all but sure to be settled."""
 MEASURED_TRIES = 8
 
 # Points for a try that held, broke with its twin, or broke alone: about twice the log odds against noise of 1 in
