@@ -53,8 +53,8 @@ class _FixesFirst(Pipeline):
         super().__init__(*(layer for layer in whole.layers if not isinstance(layer, Injector)))
         self._whole = whole
 
-    def propose(self, call: Call, **options: Any) -> list[tuple[Step, Call]]:
-        return self._whole.propose(call, **options)
+    def propose(self, call: Call) -> list[tuple[Step, Call]]:
+        return self._whole.propose(call)
 
 
 class Calls:
