@@ -1,9 +1,9 @@
-import sys
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from abrun.cli.outputs import write_outputs
 from abrun.errors import UsageError
 
 
@@ -61,10 +61,8 @@ def guard_hop(
     import asyncio
     from pathlib import Path
 
-    from abrun.files import write_whole
     from abrun.guard.bench.row import measure_row
     from abrun.report.guard_hop import print_row
-    from abrun.report.text import printable
     from abrun.traces.kernel_bench import measure_kernel
 
     if out and not Path(out).parent.is_dir():
@@ -72,13 +70,9 @@ def guard_hop(
     urls = (gateway_url, direct_url) if gateway_url is not None and direct_url is not None else None
     row = asyncio.run(measure_row(measure_kernel, reps, urls, cache_model, cache_url))
     text = row.model_dump_json(indent=2, exclude_none=True)
+    if out:
+        write_outputs({Path(out): f"{text}\n"})
     if as_json:
         print(text)
     else:
         print_row(row)
-    if out:
-        try:
-            write_whole(Path(out), f"{text}\n".encode())
-        except OSError as error:
-            raise UsageError(f"Can't write {out}: {error.strerror}.") from None
-        print(f"Wrote {printable(out)}", file=sys.stderr)
