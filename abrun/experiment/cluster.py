@@ -50,7 +50,7 @@ class Cluster:
         self._background: list[asyncio.Task[None]] = []
         self._outboxes: dict[str, Any] = {}
         self._calls: defaultdict[str, set[asyncio.Task[None]]] = defaultdict(set)
-        self._players: dict[str, str] = {}
+        self._senders: dict[str, str] = {}
         """For each trial under way, the worker that plays it."""
 
     async def open(self) -> None:
@@ -92,7 +92,7 @@ class Cluster:
                 self._outboxes[sender] = await Queue(sender, self._client)
             if method == "recorded":  # A trial starts, perhaps again because its worker died.
                 self._forget(trial, ledger)
-                self._players[trial] = sender
+                self._senders[trial] = sender
             call = partial(getattr(ledger, method), *arguments, **keywords)
             task = asyncio.create_task(self._answer(sender, number, trial, call))
             task.add_done_callback(self._calls[trial].discard)
@@ -101,7 +101,7 @@ class Cluster:
     async def _answer(self, sender: str, number: int, trial: str, call: Callable[[], object]) -> None:
         value: object = Stopped("A worker that was given up for dead came back.")
         try:
-            if self._players.get(trial) == sender:
+            if self._senders.get(trial) == sender:
                 value = await value if isawaitable(value := call()) else value
         except (Stopped, UsageError) as error:
             value = error
@@ -117,7 +117,7 @@ class Cluster:
     def _forget(self, trial: str, ledger: RunLedger) -> None:
         for call in self._calls.pop(trial, ()):
             call.cancel()
-        self._players.pop(trial, None)
+        self._senders.pop(trial, None)
         ledger.end_trial(trial)
 
 

@@ -1,4 +1,4 @@
-"""The one gate that every request of a run passes: caps, forms, back-off on rate limits, and the decision to stop."""
+"""What admits every request of a run: caps, forms, back-off on rate limits, and the decision to stop."""
 
 import asyncio
 from collections import defaultdict

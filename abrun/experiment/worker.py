@@ -45,10 +45,10 @@ class Played:
 
 
 class Worker:
-    """Plays trials in this process. `home` is the folder that the experiment's commands were written for."""
+    """Plays trials in this process. `workdir` is the folder that the experiment's commands were written for."""
 
     def __init__(
-        self, plan: Plan, models: Mapping[str, Model], home: Path, redact: Redactor, concurrency: int = 1
+        self, plan: Plan, models: Mapping[str, Model], workdir: Path, redact: Redactor, concurrency: int = 1
     ) -> None:
         self.plan = plan
         self.on_played: OnPlayed | None = None
@@ -61,7 +61,7 @@ class Worker:
             from abrun.players.program.player import ProgramPlayer
 
             faults = [(fault.settings, fault.injector) for fault in plan.faults.values() if fault.injector]
-            self._player = ProgramPlayer(plan.experiment, list(plan.arms.values()), faults, home, models)
+            self._player = ProgramPlayer(plan.experiment, list(plan.arms.values()), faults, workdir, models)
         else:
             self._player = LoopPlayer(models, plan.experiment.tool_timeout)
 

@@ -24,8 +24,8 @@ class Case:
     """An instance for a user's program, which brings its own prompt and tools."""
 
     name: str
-    case: dict[str, Any] | None = None
-    """The row of the cases file."""
+    row: dict[str, Any] | None = None
+    """Of the cases file."""
 
 
 Instance = TaskInstance | Case

@@ -20,7 +20,7 @@ from abrun.record.results import RunResult
 from abrun.record.secrets import PLACEHOLDER
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
-from abrun.replaying.differences import as_replay, contrast, first_unequal, reply_facts, where
+from abrun.replaying.differences import as_replay, both_values, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
 from abrun.tools.calls import Call
 
@@ -140,7 +140,7 @@ class _Trial:
             facts[0].append(("the model's call", made))
             facts[1].append(("the model's call", _distinct(reply.calls if reply.finish == "stop" else ())))
         if unequal := first_unequal(*facts):
-            return f"{unequal[0]} differs: {contrast(*unequal[1:])}."
+            return f"{unequal[0]} differs: {both_values(*unequal[1:])}."
         return None if interaction.intact else "the cassette's copy of this exchange has been edited."
 
     def _ending(self, play: Play) -> str | None:

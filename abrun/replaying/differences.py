@@ -38,7 +38,7 @@ def first_unequal(
     return None
 
 
-def contrast(was: object, now: object) -> str:
+def both_values(was: object, now: object) -> str:
     """Both values, from a little before the first character in which they differ."""
     old, new = str(was), str(now)
     differs_at = next(at for at, a, b in zip(count(), old + "\0", new + "\1", strict=False) if a != b)

@@ -13,7 +13,7 @@ from abrun.record import format1
 from abrun.record.results import RunResult
 from abrun.record.store import TRIALS, RunFolder, seal
 from abrun.record.trials import Condition, TrialSummary
-from abrun.replaying.differences import contrast
+from abrun.replaying.differences import both_values
 from abrun.settings import NO_FAULT
 
 _EVIDENCE = {
@@ -111,4 +111,4 @@ def _unequal(path: str, stored: Any, counted: Any) -> Iterator[str]:
         and isinstance(counted, float)
         and math.isclose(stored, counted, abs_tol=1e-9)
     ):
-        yield f"result.json differs from its episodes at {path.lstrip('.')}: {contrast(stored, counted)}."
+        yield f"result.json differs from its episodes at {path.lstrip('.')}: {both_values(stored, counted)}."

@@ -22,7 +22,7 @@ from abrun.record.store import RunFolder
 from abrun.record.trials import TrialRecord, TrialSummary
 from abrun.record.volatile import blank, is_clock, substitute
 from abrun.replaying.bare import verify
-from abrun.replaying.differences import Fact, as_replay, contrast, first_unequal, reply_facts, where
+from abrun.replaying.differences import Fact, as_replay, both_values, first_unequal, reply_facts, where
 from abrun.tools.spec import ToolSpec
 
 _NOT_RECORDED = "The cassette has no such request."
@@ -106,7 +106,7 @@ def _first_difference(recorded: Episode, replayed: Episode, plain: Callable[[str
         unequal = first_unequal(_last(cut), _last(replayed))
     if unequal:
         cause = f" {replayed.error}" if replayed.outcome in ("task_error", "crashed") else ""
-        return f"{unequal[0]} differs: {contrast(*unequal[1:])}.{cause}"
+        return f"{unequal[0]} differs: {both_values(*unequal[1:])}.{cause}"
     return f"turn {turns + 1}: the request differs from every recorded one." if unanswered else None
 
 

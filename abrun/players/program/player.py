@@ -172,8 +172,8 @@ class ProgramPlayer:
             "PYTHONPATH": modules,
         }
         environment.pop(ADDRESS_VARIABLE, None)
-        if isinstance(context.instance, Case) and context.instance.case is not None:
-            environment["ABRUN_CASE"] = as_variable(context.instance.case)
+        if isinstance(context.instance, Case) and context.instance.row is not None:
+            environment["ABRUN_CASE"] = as_variable(context.instance.row)
         return environment
 
     def _ended(self, status: int | None, words: str) -> str:
