@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from abrun.analysis.metrics import COMPLETION, METRICS, TURNS, Metric, known, score
-from abrun.analysis.pairs import Pairing, turns_cut, twin_cut
+from abrun.analysis.pairs import Pairing, clusters_of, turns_cut, twin_cut
 from abrun.analysis.stats import ALPHA, Estimate, holm, paired, units_needed
 from abrun.analysis.stopping import share_of
 from abrun.analysis.totals import score_names, totals
@@ -67,7 +67,7 @@ class Sample:
 
     def still_needed(self, alpha: float) -> tuple[int | None, int | None]:
         """More pairs that would settle the turns or, where repeats can't, more task instances."""
-        clusters = self._clusters(self._gated)
+        clusters = clusters_of(self._gated, self._instances)
         differences = [pair.episodes[0].turns - pair.episodes[1].turns for pair in self._gated]
         units = units_needed(differences, clusters, alpha)
         if units is None or self._run.experiment.until_decided:
@@ -115,10 +115,7 @@ class Sample:
         elif metric.gated:  # One turn's worth.
             step *= len(values) / max(sum(episode.turns for pair in pairs for episode in pair.episodes), 1)
         share = share_of(metric) if self._run.experiment.until_decided else None
-        return paired(differences, self._clusters(pairs), bound=bound, step=step, share=share)
-
-    def _clusters(self, pairs: Sequence[Pair]) -> list[str] | None:
-        return [pair.instance for pair in pairs] if self._instances > 1 else None
+        return paired(differences, clusters_of(pairs, self._instances), bound=bound, step=step, share=share)
 
 
 def _cap_made(metric: Metric, pair: Pair) -> bool:

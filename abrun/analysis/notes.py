@@ -1,11 +1,11 @@
 """What a run shows that the user can put right."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 
 from abrun.analysis.controls import is_touched
 from abrun.analysis.stats import ALPHA
+from abrun.analysis.stats.signflip import fewest_units
 from abrun.core.episode import Episode
 from abrun.record.figures import Contrast
 from abrun.record.results import RunResult
@@ -53,7 +53,7 @@ def of_design(run: RunResult) -> Iterator[str]:
                 )
         elif any(len(c.trials) > instances for c in own):
             tests = len(run.comparisons or run.harms)
-            if instances < (needed := math.floor(math.log2(2 * tests / ALPHA)) + 1):
+            if instances < (needed := fewest_units(ALPHA / tests)):
                 yield (
                     f"`{task}` has {instances} instances, and the repeats of one count as one. No difference, however "
                     f"large, can be a finding here with fewer than {needed}. Add instances, or give just one."

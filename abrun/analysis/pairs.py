@@ -53,6 +53,11 @@ def pair_of(trial: TrialSummary, pairing: Pairing) -> Pair | None:
     )
 
 
+def clusters_of(pairs: Iterable[Pair], instances: int) -> list[str] | None:
+    """Each pair's instance. None where the task has only one, so that each pair is a unit."""
+    return [pair.instance for pair in pairs] if instances > 1 else None
+
+
 def completion_evidence(pair: Pair) -> int:
     """The first side's completion minus the second's, where the turn cap did not decide it."""
     return 0 if pair.capped else pair.episodes[0].completed - pair.episodes[1].completed

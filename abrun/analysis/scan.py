@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from abrun.analysis.pairs import Pairing, completion_evidence, pair_of, pairings, pairs_of
+from abrun.analysis.pairs import Pairing, clusters_of, completion_evidence, pair_of, pairings, pairs_of
 from abrun.analysis.stats import ALPHA, holm, paired, rate_interval
 from abrun.analysis.stats.search import Standing, Try, standings
 from abrun.commands import command_for
@@ -149,7 +149,8 @@ class Grid:
         if pairs:
             cell.share = len(broken) / len(pairs)
             outcomes = [_damage(pair.episodes[0]) > 0 for pair in pairs]
-            cell.low, cell.high = rate_interval(outcomes, self._clusters(pairs))
+            clusters = clusters_of(pairs, self._run.design.instances[self.task])
+            cell.low, cell.high = rate_interval(outcomes, clusters)
 
     def _remedies(self, fault: str) -> list[Remedy]:
         first, *fixes = self._run.design.arms
@@ -208,9 +209,6 @@ class Grid:
         return (
             standing := self._standings.get(Condition(fault, arm))
         ) is not None and standing.state == "confirmed"
-
-    def _clusters(self, pairs: Sequence[Pair]) -> list[str] | None:
-        return [pair.instance for pair in pairs] if self._run.design.instances[self.task] > 1 else None
 
 
 def scan_of(grids: Sequence[Grid], first_arm: str) -> Scan:

@@ -38,6 +38,11 @@ def p_value(sums: Sequence[float]) -> float:
     return min(1.0, 2 * tail)
 
 
+def fewest_units(alpha: float) -> int:
+    """With fewer, the p-value stays above `alpha` even if they all agree."""
+    return math.floor(math.log2(2 / alpha)) + 1
+
+
 def units_needed(sums: Sequence[float], alpha: float) -> int | None:
     """About how many units like these, in all, give a p-value under `alpha`. None if it is past all reason."""
     weights = _whole(sums)
@@ -47,7 +52,7 @@ def units_needed(sums: Sequence[float], alpha: float) -> int | None:
     spread = NormalDist().inv_cdf(1 - alpha / 2) * math.hypot(*weights)
     # With k times the data: k × lead − the smallest weight = √k × spread.
     times = ((spread + math.sqrt(spread**2 + 4 * lead * min(map(abs, weights)))) / (2 * lead)) ** 2
-    fewest = math.floor(math.log2(2 / alpha)) + 1
+    fewest = fewest_units(alpha)
     times = fewest / len(weights) if lead == sum(map(abs, weights)) else max(times, fewest / len(weights))
     needed = math.ceil(round(times * len(sums), 6))
     if needed <= len(sums) and p_value(sums) >= alpha:
