@@ -12,7 +12,7 @@ from abrun.tools.toolbox import Toolbox
 Execute = Callable[[Call], Awaitable[Result | str]]
 MAX_ATTEMPTS = 10
 _DROPPED = Result.error("The call was dropped, and did not run.")
-_INTERRUPTED = Result.error("The call was interrupted.")
+INTERRUPTED = Result.error("The call was interrupted.")
 
 
 class Middleware:
@@ -152,7 +152,7 @@ class Pipeline:
                     time.sleep(self._wait(opened))
                 self._ascend(opened, _received(opened, execute(opened.step.ran or call)))
         except BaseException:
-            self.finish(opened, _INTERRUPTED)
+            self.finish(opened, INTERRUPTED)
             raise
         return opened.step
 
@@ -162,7 +162,7 @@ class Pipeline:
         try:
             return await self.resume(opened, call, execute)
         except BaseException:
-            self.finish(opened, _INTERRUPTED)
+            self.finish(opened, INTERRUPTED)
             raise
 
     def _start(self, opened: OpenStep, call: Call) -> OpenStep:

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from abrun.core.middleware import INTERRUPTED
 from abrun.guard.proxy import MAX_REQUEST_BYTES
 from abrun.players.program.calls import Calls
 from abrun.players.program.folders import Folder
 from abrun.tools.calls import Call, Result
 from abrun.tools.failure import is_failure
 
-_INTERRUPTED = Result.error("The call was interrupted.")
 _NOT_RUN = Result.error("The program no longer waited for this call.").marked("invalid")
 
 
@@ -83,7 +83,7 @@ class _Line:
         before = made.args
         self._write({"run": {key: value for key, value in call.args.items() if value != before.get(key)}})
         if not (answer := await self._read()):
-            return _INTERRUPTED
+            return INTERRUPTED
         text, self._raised = answer["text"], answer["raised"]
         self._own = (
             Result.error(text) if self._raised else Result(text, bool(is_failure(text, answer["failed"])))
