@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from abrun.kernel import Kernel as Kernel
     from abrun.kernel import repair_call as repair_call
     from abrun.mcp import McpServer as McpServer
-    from abrun.models.base import ModelSettings as ModelSettings
     from abrun.models.scripted import ScriptedModel as ScriptedModel
+    from abrun.models.settings import ModelSettings as ModelSettings
     from abrun.record.results import RunResult as RunResult
     from abrun.settings import Experiment as Experiment
     from abrun.settings import Limits as Limits
@@ -54,7 +54,7 @@ else:
         "Limits": "settings",
         "McpServer": "mcp",
         "Middleware": "core.middleware",
-        "ModelSettings": "models.base",
+        "ModelSettings": "models.settings",
         "Pipeline": "core.middleware",
         "Policy": "tools.policy",
         "Result": "tools.calls",

@@ -14,8 +14,9 @@ from abrun.experiment.estimate import Estimate
 from abrun.experiment.interrupts import wait
 from abrun.experiment.runner import OnProgress
 from abrun.fixes.arms import Arm
-from abrun.models.base import Model, ModelSettings
+from abrun.models.base import Model
 from abrun.models.prices import Price
+from abrun.models.settings import ModelSettings
 from abrun.record.bundled import bundled_run
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, relative

@@ -20,7 +20,8 @@ from abrun.experiment.usercode import UserCode
 from abrun.experiment.worker import Worker
 from abrun.models.base import Model
 from abrun.models.keys import ISSUERS
-from abrun.models.routes import is_local, route
+from abrun.models.routes import route
+from abrun.models.settings import is_local
 from abrun.record.results import Route, RunResult
 from abrun.record.secrets import Redactor, redacting_errors, restored
 from abrun.record.store import RunFolder, without_contrasts

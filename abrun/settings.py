@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from abrun.errors import UsageError
 from abrun.files import read_toml, validated
-from abrun.models.base import ModelSettings
+from abrun.models.settings import ModelSettings
 from abrun.references import label
 
 NO_FAULT = "none"

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from abrun.core.episode import Usage
-from abrun.models.base import ModelSettings
 from abrun.models.prices import Price
+from abrun.models.settings import ModelSettings
 from abrun.record.admission import Demand, Ticket
 
 _SHORTEST = 128

@@ -10,8 +10,8 @@ from typing import NoReturn
 from abrun.core.episode import Usage
 from abrun.experiment.budget import Budget, Offer
 from abrun.experiment.reuse import EarlierRun
-from abrun.models.base import ModelSettings
 from abrun.models.failures import ProviderError
+from abrun.models.settings import ModelSettings
 from abrun.record import cassette, spending
 from abrun.record.admission import SIGNED_COPIES, Demand, Recorded, Stopped, Ticket
 from abrun.record.results import Route

@@ -12,8 +12,8 @@ from abrun.errors import UsageError, unknown
 from abrun.experiment.catalog import Catalog, built_in_injectors
 from abrun.experiment.instances import cases, task_instances
 from abrun.fixes.arms import Arm
-from abrun.models.base import ModelSettings
 from abrun.models.routes import checked_url
+from abrun.models.settings import ModelSettings
 from abrun.players.base import digest
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.store import trial_id

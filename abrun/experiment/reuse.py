@@ -8,7 +8,7 @@ from pathlib import Path
 
 from abrun.errors import UsageError
 from abrun.experiment.plan import Plan
-from abrun.models.base import ModelSettings
+from abrun.models.settings import ModelSettings
 from abrun.players.base import digest
 from abrun.record import cassette, spending
 from abrun.record.admission import Recorded

@@ -14,7 +14,8 @@ from abrun.core.middleware import Pipeline
 from abrun.core.transcript import Answer
 from abrun.fixes.arms import Arm
 from abrun.kernel import Kernel
-from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.base import Exchange, Model
+from abrun.models.settings import ModelSettings
 from abrun.players.instance import Instance
 from abrun.record.admission import Demand, Ticket
 from abrun.record.cassette import Interaction

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from abrun.errors import UsageError
 from abrun.experiment.usercode import UserCode
-from abrun.models.base import ModelSettings
+from abrun.models.settings import ModelSettings
 from abrun.record.results import RunResult
 from abrun.record.secrets import restored
 from abrun.record.store import relative
