@@ -33,6 +33,16 @@ class Rates(BaseModel):
     cached: float | None = Field(None, ge=0)
     cache_write: float | None = Field(None, ge=0)
 
+    def charge(self, usage: Usage) -> float:
+        fresh = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
+        written = self.input * CACHE_WRITE_MARKUP if self.cache_write is None else self.cache_write
+        return (
+            fresh * self.input
+            + usage.cached_tokens * (self.input if self.cached is None else self.cached)
+            + usage.cache_write_tokens * written
+            + usage.completion_tokens * self.output
+        ) / MILLION
+
 
 class Tier(Rates):
     above: int = Field(ge=0)
@@ -43,15 +53,8 @@ class Price(Rates):
     tiers: tuple[Tier, ...] = Field((), exclude_if=lambda tiers: not tiers)
 
     def cost(self, usage: Usage) -> float:
-        rates = self._rates(usage.prompt_tokens)
-        fresh = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
-        written = rates.input * CACHE_WRITE_MARKUP if rates.cache_write is None else rates.cache_write
-        return (
-            fresh * rates.input
-            + usage.cached_tokens * (rates.input if rates.cached is None else rates.cached)
-            + usage.cache_write_tokens * written
-            + usage.completion_tokens * rates.output
-        ) / MILLION
+        """Of one request, since its size picks the tier."""
+        return self.rates_at(usage.prompt_tokens).charge(usage)
 
     def most(self, prompt_tokens: int, reply_tokens: int) -> float:
         """What a request of at most this size can cost, however the provider's cache treats it."""
@@ -61,7 +64,7 @@ class Price(Rates):
         )
         return max(self.cost(fresh), self.cost(written))
 
-    def _rates(self, prompt_tokens: int) -> Rates:
+    def rates_at(self, prompt_tokens: int) -> Rates:
         passed = [tier for tier in self.tiers if prompt_tokens > tier.above]
         return max(passed, key=lambda tier: tier.above) if passed else self
 

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 from operator import add
 
 from abrun.core.episode import Usage
-from abrun.models.prices import MILLION, listed_price
+from abrun.models.prices import MILLION, Price, listed_price
 from abrun.traces.audit.result import Cost, Tokens
 from abrun.traces.readers.logged import BilledUsage
 
 _HOUR_CACHE_FACTOR = 2  # Times the input price.
 _MAX_TOKENS = 10**12
+_price_of = lru_cache(maxsize=256)(listed_price)
 
 
 @dataclass(slots=True)
@@ -20,7 +22,6 @@ class _Sums:
     completion: int = 0
     cached: int = 0
     written: int = 0
-    written_for_hour: int = 0
     usd: float = 0.0
 
     def __add__(self, other: "_Sums") -> "_Sums":
@@ -35,14 +36,13 @@ class Spending:
     def add(self, model: str, usage: Usage) -> None:
         if not 0 <= usage.prompt_tokens + usage.completion_tokens < _MAX_TOKENS:
             return  # Damaged, so this turn's usage is unknown.
-        if type(usage) is not BilledUsage:
-            sums = self._unbilled[model]
-        elif usage.cost_usd is None:
-            sums = self._unbilled[model]
-            sums.written_for_hour += usage.hour_cache_tokens
-        else:
+        if isinstance(usage, BilledUsage) and usage.cost_usd is not None:
             sums = self._billed[model]
             sums.usd += usage.cost_usd
+        else:
+            sums = self._unbilled[model]
+            if model and (price := _price_of(model)):
+                sums.usd += _listed_cost(price, usage)
         sums.turns += 1
         sums.prompt += usage.prompt_tokens
         sums.completion += usage.completion_tokens
@@ -71,14 +71,19 @@ class Spending:
 
     def cost(self) -> Cost | None:
         billed = sum(self._billed.values(), _Sums())
-        usd, listed_turns = billed.usd, 0
-        for model, sums in self._unbilled.items():
-            if price := model and listed_price(model):
-                hour = sums.written_for_hour
-                usd += price.cost(
-                    Usage(sums.prompt - hour, sums.completion, sums.cached, sums.written - hour)
-                )
-                usd += hour * price.input * _HOUR_CACHE_FACTOR / MILLION
-                listed_turns += sums.turns
-        turns = billed.turns + listed_turns
-        return Cost(usd=round(usd, 8), turns=turns, listed_turns=listed_turns) if turns else None
+        listed = sum((sums for model, sums in self._unbilled.items() if model and _price_of(model)), _Sums())
+        usd, turns = round(billed.usd + listed.usd, 8), billed.turns + listed.turns
+        return Cost(usd=usd, turns=turns, listed_turns=listed.turns) if turns else None
+
+
+def _listed_cost(price: Price, usage: Usage) -> float:
+    """Of one turn. A sum of short prompts would pass for a long one, and be priced at its tier."""
+    rates = price.rates_at(usage.prompt_tokens)
+    hour = usage.hour_cache_tokens if isinstance(usage, BilledUsage) else 0
+    rest = Usage(
+        usage.prompt_tokens - hour,
+        usage.completion_tokens,
+        usage.cached_tokens,
+        usage.cache_write_tokens - hour,
+    )
+    return rates.charge(rest) + hour * rates.input * _HOUR_CACHE_FACTOR / MILLION

@@ -107,6 +107,16 @@ def test_an_hour_of_cache_costs_twice_the_input_price(tmp_path):
     assert (result.cost.turns, result.tokens.turns, result.provenance["cost"].status) == (1, 2, "PROJECTED")
 
 
+def test_only_a_long_prompt_is_priced_at_the_long_context_tier(tmp_path):
+    model = "gemini-2.5-pro"
+    price = listed_price(model)
+    (tier,) = price.tiers
+    sizes = {tier.above - 1000: price, tier.above - 2000: price, tier.above + 1000: tier}
+    lines = [claude_line(n, model=model, input_tokens=size) for n, size in enumerate(sizes, 1)]
+    expected = sum(size * r.input + 100 * r.cached + 5 * r.output for size, r in sizes.items())
+    assert audit(write_lines(tmp_path / "s.jsonl", *lines)).cost.usd == pytest.approx(expected / 1e6)
+
+
 def test_a_long_session_is_not_held_in_memory(tmp_path):
     log = tmp_path / "s.jsonl"
     with log.open("w") as file:
