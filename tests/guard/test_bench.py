@@ -90,6 +90,17 @@ def test_cache_reads_are_the_servers_own_counts(upstream):
         asyncio.run(measure_cache("scripted-1", upstream.url))
 
 
+def test_openais_key_goes_only_to_the_server_that_stands_in_for_it(upstream, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
+    upstream.replies = [lambda _: web.Response(status=401)] * 2
+    with pytest.raises(UsageError, match="sent no key"):
+        asyncio.run(measure_cache("scripted-1", upstream.url))
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
+    with pytest.raises(UsageError, match="HTTP 401"):
+        asyncio.run(measure_cache("scripted-1", upstream.url))
+    assert [request.headers.get("authorization") for request in upstream.seen] == [None, "Bearer sk-made-up"]
+
+
 def test_concurrent_streams_with_resets_and_slow_clients_lose_nothing(monkeypatch):
     pytest.importorskip("psutil")
     monkeypatch.setattr(sys, "path", [str(ROOT), *sys.path])
