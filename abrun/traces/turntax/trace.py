@@ -82,6 +82,12 @@ class TraceTool(Declared):
             ) from None
         return self
 
+    @model_validator(mode="after")
+    def _leaves_the_screen_to_the_policy(self) -> "TraceTool":
+        if self.screen is not None:
+            raise ValueError(f"set `screen` in the policy, under policy.tools.{self.name}")
+        return self
+
     @property
     def spec(self) -> ToolSpec:
         return ToolSpec(**self.model_dump(exclude_none=True))

@@ -163,6 +163,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ({"calls": [call("quarantine")]}, "needs the tool's `result`"),
         ({"calls": [call("pass")]}, "Call 1 .* no tool 'get'"),
         ({"tools": TOOLS * 2, "calls": [call("pass")]}, "listed twice"),
+        ({"tools": [{"name": "get", "screen": False}], "calls": [call("pass")]}, "`screen` in the policy"),
         *[
             (
                 {
