@@ -3,8 +3,8 @@
 from abrun.guard.bench.cache import CacheReads
 from abrun.guard.bench.row import GuardHopRow
 from abrun.provenance import Pending
-from abrun.report.console import console
 from abrun.report.numbers import count, fixed
+from abrun.report.render.terminal import print_lines, styled
 
 
 def print_row(row: GuardHopRow) -> None:
@@ -35,11 +35,8 @@ def print_row(row: GuardHopRow) -> None:
     ):
         if isinstance(arm, Pending):
             sections[f"{title}: PENDING"] = [arm.blocked_on, arm.reproduce]
-    out = console()
     for title, lines in sections.items():
-        out.print(title, style="bold")
-        for line in lines:
-            out.print(f"  {line}", soft_wrap=True)
+        print_lines([styled(title, "bold"), *(styled(f"  {line}") for line in lines)])
 
 
 def _reads(reads: CacheReads) -> str:
