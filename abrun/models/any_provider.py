@@ -28,9 +28,9 @@ from abrun.models.keys import ISSUERS, PLACEHOLDER, Issuer, Key, key_for
 from abrun.models.prices import listing
 from abrun.models.recording_client import Attempt, RecordingClient
 from abrun.models.replies import read_body, unreadable, with_own_names
-from abrun.models.responses_api import as_completion, as_responses_request
 from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request
+from abrun.wires.responses.from_chat import as_completion, as_responses_request
 
 _TAKES_ANY_ARGUMENTS = ("openai", "azure")
 # A cloud's own SDK finds credentials in more places than variables, and says when there are none.

@@ -1,12 +1,10 @@
 """A chat request as a Responses request, and its reply back, for models that call tools only on that API."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from abrun.wires import RESPONSES
 from abrun.wires.chat.reply import completion
-
-Json = dict[str, Any]
+from abrun.wires.document import Json
 
 
 def as_responses_request(chat: Json) -> Json:
