@@ -19,17 +19,20 @@ def parse(body: dict[str, Any]) -> Reply:
     if choice.get("finish_reason") in _SERVER_FAILURES:
         raise ValueError("no reply")
     message = choice.get("message") or {}
-    raw_calls = listed(message.get("tool_calls") or None)
-    calls = [call_in(raw) for raw in raw_calls]
+    calls = [call_in(raw) for raw in listed(message.get("tool_calls") or None)]
     text = text_of(message.get("content"))
     finish = _FINISHES.get(choice.get("finish_reason"), "stop" if calls or text.strip() else "empty")
     if message.get("refusal"):
         text, finish = message["refusal"], "blocked"
-    signed = any(map(message.get, SIGNATURES)) or any(
-        raw.get(k) for raw in raw_calls for k in CALL_SIGNATURES
-    )
     served = str(body.get("model") or "")
-    return Reply(text, calls, finish, usage_of(body.get("usage")), served, signed, message)
+    return Reply(text, calls, finish, usage_of(body.get("usage")), served, is_signed(message), message)
+
+
+def is_signed(message: dict[str, Any]) -> bool:
+    calls = message.get("tool_calls") or ()
+    return any(map(message.get, SIGNATURES)) or any(
+        call.get(key) for call in calls for key in CALL_SIGNATURES
+    )
 
 
 def calls_in(message: dict[str, Any]) -> list[Call]:

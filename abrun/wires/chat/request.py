@@ -16,7 +16,7 @@ from abrun.core.messages import Request
 from abrun.tools.calls import Call, Step
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import as_object, waived
-from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES
+from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, is_signed
 
 Message = dict[str, Any]
 FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
@@ -72,7 +72,7 @@ def forms(request: Request) -> dict[str, tuple[str, ...]]:
 
 def _raised(turn: Turn, echo: Message | None) -> list[str]:
     raised = [] if all(_is_object(step.call.arguments) for step in turn.steps) else ["arguments"]
-    if echo and is_edited(turn, len(echo.get("tool_calls") or ())) and _is_signed(echo):
+    if echo and is_edited(turn, len(echo.get("tool_calls") or ())) and is_signed(echo):
         raised.append("signed")
     return raised
 
@@ -106,10 +106,6 @@ def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Message:
 
 def _signature(call: Message) -> Message:
     return {key: call[key] for key in CALL_SIGNATURES if call.get(key)}
-
-
-def _is_signed(echo: Message) -> bool:
-    return any(map(echo.get, SIGNATURES)) or any(map(_signature, echo.get("tool_calls") or ()))
 
 
 def is_edited(turn: Turn, calls_made: int) -> bool:

@@ -9,6 +9,7 @@ from abrun.tools.calls import Step
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import NO_SIGNATURE, as_object
 from abrun.wires.chat.request import FORMS, is_edited, offered_name, unedited
+from abrun.wires.gemini.reply import is_signed
 
 Part = dict[str, Any]
 Content = TypeVar("Content")
@@ -31,7 +32,7 @@ def forms(request: Request) -> dict[str, tuple[str, ...]]:
 
 
 def _edited_under_signature(turn: Turn, parts: list[Part] | None) -> bool:
-    signed = any(part.get("thoughtSignature") for part in parts or ())
+    signed = is_signed(parts or [])
     return signed and is_edited(turn, sum("functionCall" in part for part in parts or ()))
 
 
