@@ -2,7 +2,7 @@
 
 import asyncio
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import aiohttp
@@ -13,7 +13,7 @@ from abrun.guard.judge import Judge, decision_on
 from abrun.guard.memory import place_after, retell
 from abrun.guard.proxy import Refusal, forwarded, is_stream, read_reply, reply_chunks, whole
 from abrun.guard.relay import Relay, Unfinished
-from abrun.guard.rounds import Round, WireStep
+from abrun.guard.rounds import Round, WireStep, client_calls
 from abrun.guard.routes import asks_to_stream
 from abrun.wires.base import Edit, Wire
 from abrun.wires.document import UNREADABLE, Json, dump, read, rewrite, why_unreadable
@@ -143,8 +143,7 @@ class Exchange:
     def _edit_of(self, groups: list[list[WireStep]]) -> Edit:
         answered = [(each.step, each.opened.answer) for group in groups for each in group]
         notes = [self._judge.note(step, answer) for step, answer in answered if answer]
-        calls = [[replace(each.step.ran, id=each.id) for each in group if each.step.ran] for group in groups]
-        return Edit(calls, "\n\n".join(notes))
+        return Edit([client_calls(group) for group in groups], "\n\n".join(notes))
 
     async def _streamed(self, answer: aiohttp.ClientResponse) -> Json:
         if self._hidden:

@@ -3,11 +3,11 @@
 import re
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from abrun.guard.rounds import AS_IT_STANDS, Forms, Round, WireStep
+from abrun.guard.rounds import AS_IT_STANDS, Forms, Round, WireStep, client_calls
 from abrun.tools.calls import Call
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
@@ -51,7 +51,7 @@ class Memory:
         """Call when the client gets `round_` as the answer to `history`, with `round_.earlier` set."""
         place = place_after(history.entries)
         if self._shared:
-            self.displace(place, ModelTurn([], _client_calls(round_), round_.text))
+            self.displace(place, ModelTurn([], client_calls(round_.steps), round_.text))
         keys: list[Hashable] = [place, *(each.id for each in round_.sent if self._is_unique(each.id))]
         keys.append(("response", str(round_.response_id)))
         if not self._shared:
@@ -161,12 +161,8 @@ def _places(entries: list[Entry]) -> Iterator[int]:
     yield place
 
 
-def _client_calls(round_: Round) -> list[Call]:
-    return [replace(each.step.ran, id=each.id) for each in round_.steps if each.step.ran]
-
-
 def _is_copy(turn: ModelTurn, round_: Round) -> bool:
-    calls = _client_calls(round_)
+    calls = client_calls(round_.steps)
     if not calls:
         return not turn.calls and turn.text.split() == round_.text.split()
     if not turn.calls:  # smolagents writes the calls out as text.

@@ -1,7 +1,7 @@
 """One reply of the model in two views: the calls that the client is to run, and what the model is shown."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -32,6 +32,11 @@ class WireStep:
         return self.opened.step
 
 
+def client_calls(steps: Iterable[WireStep]) -> list[Call]:
+    """The calls that the client is to run, under the ids by which it knows them."""
+    return [replace(each.step.ran, id=each.id) for each in steps if each.step.ran]
+
+
 def open_steps(
     wire: Wire, reply: Reply, pipeline: Pipeline, ids: CallIds | None = None
 ) -> list[list[WireStep]]:
@@ -58,7 +63,7 @@ class Round:
     def __init__(self, wire: Wire, body: Json, reply: Reply, groups: Sequence[Sequence[WireStep]]) -> None:
         """`groups` come from `open_steps`. `body` is left as it is."""
         unchanged = [[call] for call in reply.calls]
-        run = [[replace(s.step.ran, id=s.id) for s in group if s.step.ran] for group in groups]
+        run = [client_calls(group) for group in groups]
         self.wire = wire
         self.body = deepcopy(body)
         self.steps = [step for group in groups for step in group]
