@@ -6,9 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from abrun.errors import UsageError
+from abrun.files import cache_folder
 
 QUANTISATION = "Q4_0"
 
@@ -32,8 +31,7 @@ class Checkpoint:
 
     @property
     def gguf(self) -> Path:
-        cache = os.environ.get("ABRUN_CACHE") or platformdirs.user_cache_dir("abrun", appauthor=False)
-        return Path(cache).expanduser() / f"{self.name}-{self.revision[:8]}-{QUANTISATION}.gguf"
+        return cache_folder() / f"{self.name}-{self.revision[:8]}-{QUANTISATION}.gguf"
 
 
 SMOLLM3 = Checkpoint(
