@@ -1,4 +1,4 @@
-"""A streamed reply on its way to the client: text passes at once, and calls wait for their verdict."""
+"""A streamed reply on its way to the client: text passes at once, and calls wait to be judged."""
 
 from collections.abc import Callable
 

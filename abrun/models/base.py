@@ -9,14 +9,14 @@ from abrun.core.messages import Request
 from abrun.models.settings import ModelSettings as ModelSettings
 from abrun.tools.toolbox import Toolbox
 
-Wire = Literal["openai", "gemini", "local", "translated"]
+ReplyFormat = Literal["openai", "gemini", "local", "translated"]
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
     """One HTTP request and its response, as a cassette stores them."""
 
-    wire: Wire
+    wire: ReplyFormat
     uri: str
     request_body: str
     status: int

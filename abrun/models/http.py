@@ -8,7 +8,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from abrun.models.base import Exchange, Wire
+from abrun.models.base import Exchange, ReplyFormat
 from abrun.models.failures import ProviderError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -48,7 +48,7 @@ async def _slices(pieces: Iterable[bytes]) -> AsyncIterator[memoryview]:
                 yield memoryview(piece)[at : at + _SLICE]
 
 
-async def exchange(wire: Wire, sent: str, response: aiohttp.ClientResponse) -> Exchange:
+async def exchange(wire: ReplyFormat, sent: str, response: aiohttp.ClientResponse) -> Exchange:
     received = (await response.read()).decode(errors="replace")
     headers = {name: value for name in _READ_HEADERS if (value := response.headers.get(name))}
     return Exchange(wire, str(response.url), sent, response.status, received, headers)

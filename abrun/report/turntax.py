@@ -43,7 +43,7 @@ def turntax_document(result: TurnTax) -> Document:
 
 
 def turntax_page(suites: Sequence[SuiteResult], sweep: BreakevenResult) -> Document:
-    """The player offers every suite, and the tables are of the first."""
+    """The playback offers every suite, and the tables are of the first."""
     first = suites[0]
     opening = [*_problems(first), *_problems(sweep), _finding(first)]
     opening += [Widget("turntax", {"suites": [playback(suite) for suite in suites]}), *_asides(first.caveats)]

@@ -1,4 +1,4 @@
-"""Finding result files, and holding each to the rules of its schema."""
+"""Finding result files, and holding each to the checks of its schema."""
 
 import json
 from collections import Counter
@@ -35,7 +35,7 @@ class PendingResult(BaseModel):
     provenance: Pending
 
 
-_RULES: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
+_CHECKS: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
     RunResult: lambda _: (),
     Estimate: lambda _: (),
     PendingResult: lambda _: (),
@@ -49,7 +49,7 @@ _RULES: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
 }
 MODELS: dict[str, type[BaseModel]] = {
     field.default: model
-    for model in _RULES
+    for model in _CHECKS
     for field in model.model_fields.values()
     if field.alias == "schema"
 }
@@ -116,7 +116,7 @@ def _examine(file: Path, data: object) -> tuple[str, list[str], list[Path]]:
         result = without_contrasts(result)
         return check_run(file, result)
     provenance = data["provenance"]
-    return _note(schema, [provenance, *provenance.values()]), list(_RULES[model](result)), []
+    return _note(schema, [provenance, *provenance.values()]), list(_CHECKS[model](result)), []
 
 
 def _note(schema: str, entries: Iterable[object]) -> str:

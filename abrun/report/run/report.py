@@ -51,7 +51,7 @@ def _first_screen(result: RunResult, prompt: str) -> Iterator[Block]:
         yield from _scan_lead(result, result.scan, lead)
     elif lead:
         yield from _lead(result, lead)
-    yield Table([], list(_cast(result, prompt, None if result.scan else lead)))
+    yield Table([], list(_setup(result, prompt, None if result.scan else lead)))
     yield from (Notice(note, "warn") for note in result.notes)
     yield from (Paragraph(credit, "aside") for credit in opening.credits(result))
 
@@ -120,7 +120,7 @@ def _stats(lead: View, fix: View | None) -> Iterator[Text]:
         )
 
 
-def _cast(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Cell]]:
+def _setup(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[Cell]]:
     """Who did what, under which fault and with which fix."""
     design, experiment = result.design, result.experiment
     models = listed([origin.model_line(result, model) for model in design.models])

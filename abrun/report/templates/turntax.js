@@ -1,7 +1,7 @@
 {
   // Only one row of calls is ever in the page, so a long trace plays as fast as a short one.
   const ROW = 14, MILLISECONDS_A_CALL = 700;
-  const find = (selector) => document.querySelector(`#player ${selector}`);
+  const find = (selector) => document.querySelector(`#playback ${selector}`);
   const suites = JSON.parse(find("script").textContent), slider = find("input"), play = find("#play");
   let suite, timer;
 
