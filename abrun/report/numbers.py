@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-__all__ = ["count", "duration", "fixed", "p_value", "percent", "plural", "signed", "usd"]
-
 UNKNOWN = "unknown"
 
 

@@ -10,8 +10,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from abrun.report import numbers
 from abrun.report.document import Axis, Bars, Document, Figure, Intervals, Widget, lines_of
+from abrun.report.numbers import count
 from abrun.report.text import CODE_MARK, backticked, printable
 
 
@@ -28,7 +28,7 @@ def figure_files(document: Document, source: str) -> Iterator[tuple[str, str]]:
 
 
 def render(template: str, /, **values: object) -> str:
-    """A file of `templates/`. Every value is escaped, and the functions of `numbers` are filters."""
+    """A file of `templates/`. Every value is escaped."""
     return _environment().get_template(template).render(values)
 
 
@@ -44,8 +44,8 @@ def _environment() -> Environment:
         finalize=_as_text,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update({name: getattr(numbers, name) for name in numbers.__all__})
     environment.filters.update(
+        count=count,
         csp_hash=_csp_hash,
         prose=_prose,
         backticked=backticked,

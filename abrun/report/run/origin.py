@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime
 
-from abrun.models.routes import is_local
 from abrun.models.scripted import SCRIPTED
+from abrun.models.settings import is_local
 from abrun.record.figures import Contrast
 from abrun.record.results import RunResult
 from abrun.report.numbers import plural
