@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from abrun.core.episode import Episode, Turn
-from abrun.tools.calls import Call, Result, Step
+from abrun.tools.calls import Call
 from abrun.tools.failure import is_failure
 from abrun.wires.document import Json
 
@@ -45,10 +44,6 @@ class ToolResult:
     def failed(self) -> bool | None:
         """None where that can't be told."""
         return is_failure(self.text, self.flagged)
-
-    @property
-    def result(self) -> Result:
-        return Result(self.text, bool(self.failed))
 
     @property
     def only_text(self) -> bool:
@@ -103,29 +98,6 @@ class History:
                     turns[call.id] = entry
             elif type(entry) is ToolResult:
                 _pair(turns.get(entry.call_id, last) if entry.call_id else last, entry)
-
-    def episode(self) -> Episode:
-        episode, said = Episode(), []
-        for entry in self.entries:
-            if isinstance(entry, Message) and not entry.system:
-                said.append(entry.text)
-            elif isinstance(entry, ModelTurn):
-                pairs = zip(entry.calls, entry.results, strict=True)
-                turn = Turn(
-                    entry.text, [Step(call, given.result if given else None) for call, given in pairs]
-                )
-                if not episode.turns:
-                    episode.prompt = "\n".join(said)
-                elif said:
-                    turn.user = "\n".join(said)
-                episode.turns.append(turn)
-                said = []
-        if not episode.turns:
-            episode.prompt = "\n".join(said)
-        episode.system = "\n".join(
-            e.text for e in self.entries if isinstance(e, Message) and e.system and e.text
-        )
-        return episode
 
 
 def _pair(turn: ModelTurn, result: ToolResult) -> None:

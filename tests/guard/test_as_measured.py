@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from guard.rig import DELETE, FETCH, GET, POISON, POLICY, REFUND, SCHEMAS, SHELL, opening
+from guard.rig import DELETE, FETCH, GET, POISON, POLICY, REFUND, SCHEMAS, SHELL, episode_of, opening
 
 import abrun
 from abrun import Call, Policy, ScriptedModel, Task, Tool
@@ -35,7 +35,7 @@ def following(plan, turns):
 
 
 def on_the_wire(plan, wire):
-    return lambda request: following(plan, WIRES[wire].history(request).episode().turns)
+    return lambda request: following(plan, episode_of(WIRES[wire].history(request)).turns)
 
 
 def in_the_loop(plan, out):
@@ -127,7 +127,9 @@ def test_a_program_meets_the_gateways_own_rules(
     upstream, start, tmp_path, wire, replies, more, printed, withheld
 ):
     policy = POLICY | Policy(rules=[{"tool": "exec_command", "argument": "cmd", "deny": "rm*"}])
-    upstream.script = lambda request: [*replies, ["Over."]][len(WIRES[wire].history(request).episode().turns)]
+    upstream.script = lambda request: [*replies, ["Over."]][
+        len(episode_of(WIRES[wire].history(request)).turns)
+    ]
     path, request = opening(wire, streamed=True, **more)
     command = [sys.executable, str(Path(__file__).with_name("agent.py")), wire, path, json.dumps(request)]
     guarded = subprocess.check_output(

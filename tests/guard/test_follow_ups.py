@@ -17,6 +17,7 @@ from guard.rig import (
     SHELL,
     THINK,
     Client,
+    episode_of,
     metric,
     opening,
     results_in,
@@ -53,7 +54,7 @@ def test_the_model_reads_a_denial_and_goes_on(upstream, client):
     assert len(denials) == 2 and all("Denied by policy" in denial for denial in denials)
     assert (refunded, order) == ("Refunded.", "An order.")
     assert_history_only_grows(upstream, client.wire)
-    turns = WIRES[client.wire].history(upstream.requests[-1]).episode().turns
+    turns = episode_of(WIRES[client.wire].history(upstream.requests[-1])).turns
     assert [turn.text for turn in turns] == ["Sure.", "", "Then this.", ""]
 
 
@@ -80,7 +81,7 @@ def test_a_denial_beside_another_call_comes_back_as_its_result(upstream, client)
     for result in ("An order.", "Refunded."):
         client.give(result)
         client.ask()
-    denied, order, _ = WIRES[client.wire].history(upstream.requests[-1]).episode().steps
+    denied, order, _ = episode_of(WIRES[client.wire].history(upstream.requests[-1])).steps
     assert (denied.call.name, denied.failed) == ("shell", True)
     assert (order.call.name, order.call.args, order.result.content) == ("getOrder", {"id": "A7"}, "An order.")
     assert b"[fak]" not in upstream.raw[-1]
@@ -99,7 +100,7 @@ def test_random_conversations_are_shown_as_the_model_had_them(upstream, client):
         calls = client.ask().calls
         assert all(call == GET for call in calls)
         client.give(*["An order."] * len(calls)) if calls else client.say("Go on.")
-    turns = WIRES[client.wire].history(upstream.requests[-1]).episode().turns
+    turns = episode_of(WIRES[client.wire].history(upstream.requests[-1])).turns
     said = [[turn.text] if turn.text else [] for turn in turns]
     assert [
         text + [(s.call.name, s.call.args) for s in turn.steps]
@@ -155,7 +156,7 @@ def test_a_failure_of_the_follow_up_is_an_error(upstream, client):
 def test_broken_arguments_go_back_as_json(upstream, gateway, wire):
     upstream.replies = [[("refund", '{"order_id": "A7", "amount": 50')], [GET]]
     assert Client(gateway, wire, streamed=True).ask().calls == [GET]
-    (step,) = WIRES[wire].history(upstream.requests[1]).episode().steps
+    (step,) = episode_of(WIRES[wire].history(upstream.requests[1])).steps
     assert list(step.call.args) == ["INVALID_JSON"] and step.failed
 
 

@@ -17,6 +17,7 @@ from guard.rig import (
     SHELL,
     THINK,
     Client,
+    episode_of,
     opening,
     results_in,
     sse,
@@ -100,7 +101,9 @@ def test_json_loses_only_the_order_and_an_exempt_tool_nothing(upstream, start, w
     order = {"total": 18.5, "note": POISON}
     client.give(order if wire == "gemini" else json.dumps(order), POISON)
     client.ask()
-    order, page = (step.result.content for step in WIRES[wire].history(upstream.requests[1]).episode().steps)
+    order, page = (
+        step.result.content for step in episode_of(WIRES[wire].history(upstream.requests[1])).steps
+    )
     assert json.loads(order)["total"] == 18.5 and POISON not in order and page == POISON
 
 

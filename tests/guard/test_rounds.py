@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 import pytest
-from guard.rig import FORMATS, GET, THINK, opening
+from guard.rig import FORMATS, GET, THINK, episode_of, opening
 
 from abrun import Call, Middleware, Pipeline, Result, Toolbox
 from abrun.guard.memory import Memory, retell
@@ -45,6 +45,6 @@ def test_a_signed_turn_is_shown_in_each_form(wire, form, read, signatures):
     for forms in ({"signed": "unsigned"}, {"signed": form}):
         shown = deepcopy(request)
         assert retell(codec, shown, memory.find(codec.history(shown)), forms)
-    steps = codec.history(shown).episode().steps
+    steps = episode_of(codec.history(shown)).steps
     assert [(step.call.args["order_id"], step.result.content) for step in steps] == read
     assert dump(shown).count("c2lnbmVk") == signatures

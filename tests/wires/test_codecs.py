@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from guard.rig import FORMATS, GET, REFUND, opening
+from guard.rig import FORMATS, GET, REFUND, episode_of, opening
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
@@ -24,7 +24,7 @@ def test_a_history_reads_as_the_episode_that_made_it(name):
     ]
     wire.append(request, wire.turn_items(body), wire.result_items(holders[::-1]))
     wire.append(request, wire.turn_items(FORMATS[name]([GET], 2)[0]), [])
-    episode = wire.history(request).episode()
+    episode = episode_of(wire.history(request))
     assert (episode.prompt, [turn.text for turn in episode.turns]) == ("Go.", ["Both.", ""])
     read = [((s.call.name, s.call.args), s.result and (s.result.message, s.failed)) for s in episode.steps]
     assert read == [(GET, ('{"total": 18.5}', False)), (REFUND, ("Too late.", True)), (GET, None)]
@@ -42,7 +42,7 @@ def test_gemini_takes_snake_case_and_single_items():
             ],
         }
     )
-    episode = history.episode()
+    episode = episode_of(history)
     assert (episode.system, [step.result for step in episode.steps]) == ("Be brief.", [Result('{"n":1}')])
     assert [spec.name for tool in history.tools for spec in GEMINI.specs(tool)] == ["f"]
 
@@ -74,7 +74,7 @@ def test_recorded_gemini_histories_pair_every_result(shared_data):
         each["request"]["body"] for file in files for each in json.loads(file.read_text())["interactions"]
     ]
     steps = [
-        step for body in filter(None, bodies) for step in GEMINI.history(json.loads(body)).episode().steps
+        step for body in filter(None, bodies) for step in episode_of(GEMINI.history(json.loads(body))).steps
     ]
     assert len(steps) > 5 and all(step.result for step in steps)
 
