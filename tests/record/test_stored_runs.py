@@ -39,7 +39,9 @@ def test_a_stored_run_replays_with_its_shas_and_gets_a_report(run, tmp_path):
     for file in (run / "cassettes").iterdir():
         assert len(vcr.cassette.Cassette.load(path=file, serializer=serializer))
     command("report", run, "--out", tmp_path)
-    assert next(iter(replayed.design.toolsets.values()))[0].name in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert next(iter(replayed.design.toolsets.values()))[0].name in (tmp_path / "report.md").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_the_stored_runs_pass_the_check():
