@@ -161,7 +161,12 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
     if experiment.runs_programs:
+        from abrun.players.program.commands import Command
+
         tasks = {AGENT_TASK: cases(experiment.cases, catalog.code)}
+        for command in filter(None, (experiment.check, *(arm.agent for arm in arms))):
+            for script in Command(command, catalog.code.workdir).scripts:
+                catalog.code.note_script(script)
     else:
         found = [
             await task_instances(catalog.instances(name), policy, experiment) for name in experiment.tasks

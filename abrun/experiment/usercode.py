@@ -35,6 +35,18 @@ class UserCode:
         # Line ends don't count, so that a checkout on Windows is the same experiment.
         self.sources[name] = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
+    def note_script(self, file: str) -> None:
+        """A program's script, with the modules beside it that it imports. None of them is imported here."""
+        path = self.locate(file)
+        self.note(file, path)
+        seen, waiting = {path}, [(path, "")] if path.suffix == ".py" else []
+        while waiting:
+            for name, module in _neighbours(*waiting.pop(), path.parent):
+                if module not in seen:
+                    seen.add(module)
+                    self.note(f"module {name} of {file}", module)
+                    waiting.append((module, _package(name, module)))
+
     def value(self, file: str, *names: str) -> object:
         """The first of `names` that the file defines."""
         namespace = vars(self._module(file))
@@ -59,12 +71,8 @@ class UserCode:
 
     def _claim_neighbours(self, path: Path, package: str, folder: Path) -> None:
         """The modules beside a user's file that it imports are part of the experiment too."""
-        for name in _imported_names(path, package):
-            stem = folder.joinpath(*name.split("."))
-            file = next(
-                (file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None
-            )
-            if file is None or name.partition(".")[0] == "abrun" or self._neighbours.get(name) == file:
+        for name, file in _neighbours(path, package, folder):
+            if self._neighbours.get(name) == file:
                 continue
             if name in _imported_neighbours and name not in self._neighbours:
                 sys.modules.pop(name, None)
@@ -75,9 +83,21 @@ class UserCode:
                 _imported_neighbours.add(name)
             self._neighbours[name] = file
             self.note(f"module {name}", file)
-            self._claim_neighbours(
-                file, name if file.name == "__init__.py" else name.rpartition(".")[0], folder
-            )
+            self._claim_neighbours(file, _package(name, file), folder)
+
+
+def _neighbours(path: Path, package: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    for name in _imported_names(path, package):
+        stem = folder.joinpath(*name.split("."))
+        file = next(
+            (file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None
+        )
+        if file and name.partition(".")[0] != "abrun":
+            yield name, file
+
+
+def _package(module: str, file: Path) -> str:
+    return module if file.name == "__init__.py" else module.rpartition(".")[0]
 
 
 def _imported_names(path: Path, package: str) -> Iterator[str]:

@@ -132,3 +132,13 @@ def test_a_secret_in_the_command_is_supplied_again_by_its_variable(upstream, mon
     assert secret not in all_text("run")
     monkeypatch.delenv("LLM_AUTH")
     assert abrun.replay("run", agent=COMMAND).differences == []
+
+
+@pytest.mark.parametrize("changed", ["agent.py", "prompts.py"])
+def test_resume_refuses_a_program_that_has_changed(upstream, changed):
+    Path("prompts.py").write_text("import json\n")
+    edit("agent.py", "import json,", "import prompts, json,")
+    record(upstream, COMMAND, max_requests=2)
+    edit(changed, "import ", "import re, ")
+    with pytest.raises(UsageError, match=changed.removesuffix(".py")):
+        abrun.resume("run", limits=Limits(max_requests=99))

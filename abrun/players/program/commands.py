@@ -19,6 +19,8 @@ class Command:
     def __init__(self, text: str, project: Path) -> None:
         self.inputs: list[Path] = []
         """The other files in `project` that it names, relative to it."""
+        self.scripts: list[str] = []
+        """The programs and scripts in `project` that it runs."""
         self._project = project
         self._expects = "program"
         self.text = _TOKEN.sub(lambda token: self._placed(token[0]), text)
@@ -34,10 +36,10 @@ class Command:
             if _ASSIGNMENT.match(word) or word in _WRAPPERS or word[:1].isdigit():
                 return token
             self._expects = "script" if _INTERPRETER.fullmatch(Path(word).name) else "argument"
-            return shlex.quote(str(self._project / word)) if is_ours and "/" in word else token
+            return self._script(word) if is_ours and "/" in word else token
         if expected == "script" and is_ours and not word.endswith((".env", ".txt", ".toml")):
             self._expects = "argument"
-            return shlex.quote(str(self._project / word))
+            return self._script(word)
         if expected == "output" or (expected == "script" and word in ("-c", "-m", "-e")):
             self._expects = "argument"
         elif self._is_file(named := word.rpartition("=")[2]):
@@ -45,6 +47,10 @@ class Command:
                 return shlex.quote(word.removesuffix(named) + str(self._project / named))
             self.inputs.append(Path(named))
         return token
+
+    def _script(self, word: str) -> str:
+        self.scripts.append(word)
+        return shlex.quote(str(self._project / word))
 
     def _is_file(self, word: str) -> bool:
         try:
