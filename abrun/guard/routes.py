@@ -21,10 +21,13 @@ _NAME = r"[A-Za-z0-9_@-][A-Za-z0-9_@.-]*"
 _GEMINI_MODEL = rf"(?:/{_NAME}){{0,12}}/(?:models|tunedModels|endpoints)/(?P<model>{_NAME}):"
 _GEMINI = re.compile(rf"{_GEMINI_MODEL}(?:generateContent|(?P<stream>streamGenerateContent))")
 _MODELS = re.compile(rf"{_PREFIX}/models(?:/{_SEGMENT}(?:(?:/|%2[Ff]|%3[Aa]){_SEGMENT}){{0,4}})?/?", re.ASCII)
-_HARMLESS_POSTS = re.compile(
-    rf"{_PREFIX}/(?:messages/count_tokens|responses/input_tokens|embeddings|moderations"
-    r"|audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))/?"
-    rf"|{_GEMINI_MODEL}(?:countTokens|embedContent|batchEmbedContents)",
+_FREE = re.compile(
+    rf"{_PREFIX}/(?:messages/count_tokens|responses/input_tokens|moderations)/?|{_GEMINI_MODEL}countTokens",
+    re.ASCII,
+)
+_BILLED = re.compile(
+    rf"{_PREFIX}/(?:embeddings|audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))/?"
+    rf"|{_GEMINI_MODEL}(?:embedContent|batchEmbedContents)",
     re.ASCII,
 )
 _VERSION = re.compile(r"\A/v1(?:beta1?|alpha)?(?=/)")
@@ -57,8 +60,13 @@ def with_model(path: str, model: str) -> str:
 
 def is_harmless(method: str, path: str) -> bool:
     """Whether the answer can hold no tool call."""
-    pattern = {"GET": _MODELS, "HEAD": _MODELS, "POST": _HARMLESS_POSTS}.get(method)
-    return bool(pattern and pattern.fullmatch(path))
+    pattern = {"GET": _MODELS, "HEAD": _MODELS, "POST": _FREE}.get(method)
+    return bool(pattern and pattern.fullmatch(path)) or is_billed(method, path)
+
+
+def is_billed(method: str, path: str) -> bool:
+    """Whether a request that asks for no turn of the model costs money all the same."""
+    return method == "POST" and _BILLED.fullmatch(path) is not None
 
 
 class Address:

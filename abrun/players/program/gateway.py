@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from abrun.errors import UsageError
 from abrun.guard import routes
 from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
 from abrun.guard.relay import Unfinished
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
 
 _Job = asyncio.Task[web.Response | None]
+_UNPRICED = (
+    "The agent asked for embeddings, audio or an image. abrun can't price those, so --max-cost could not hold. "
+    "Give that client the provider's own base URL, or cap the model's turns with --max-requests."
+)
 
 
 class EpisodeGateway(Proxy):
@@ -36,6 +41,7 @@ class EpisodeGateway(Proxy):
         secrets: Redactor,
         local: "LocalModel | None",
         seed: int,
+        capped: bool,
     ) -> None:
         self.over = asyncio.Event()
         self.failure: Exception | None = None
@@ -46,6 +52,7 @@ class EpisodeGateway(Proxy):
         self._secrets = secrets
         self._local = local
         self._seed = seed
+        self._capped = capped
         self._jobs: set[_Job] = set()
         self._unclaimed: dict[bytes, _Job] = {}
         self._own_seconds = 0.0
@@ -69,6 +76,9 @@ class EpisodeGateway(Proxy):
         request = self._upstream.addressed(request)
         learn_keys(request, self._secrets.add)
         try:
+            if self._capped and routes.is_billed(request.method, request.rel_url.raw_path):
+                self.fail(UsageError(_UNPRICED))
+                raise Refusal(403, _UNPRICED)
             return await super().route(request)
         except Refusal as refusal:
             self.refusal = str(refusal)

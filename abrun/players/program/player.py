@@ -87,7 +87,8 @@ class ProgramPlayer:
         agent, upstream = self._agents[context.arm.agent], Upstream(context.settings, offline=context.offline)
         conversation = Conversation(context, episode, calls, upstream, folder, self._reach)
         local = cast("LocalModel | None", self._models.get(context.model))
-        gateway = EpisodeGateway(conversation, upstream, context.secrets, local, context.seed)
+        capped = self._experiment.max_cost is not None and upstream.is_reachable
+        gateway = EpisodeGateway(conversation, upstream, context.secrets, local, context.seed, capped)
         async with gateway.serving() as url, serving_tools(calls, folder, gateway.fail) as address:
             conversation.gateway_url = url
             own = (
