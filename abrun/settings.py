@@ -147,8 +147,6 @@ class Experiment(Limits):
         defaults: dict[str, object] = {}
         if data.get("check") is not None:
             defaults["models"] = PROGRAMS_MODEL
-        if data.get("until_decided"):
-            defaults["trials"] = DEFAULT_TRIALS_UNTIL_DECIDED
         if data.get("scan"):
             defaults |= {
                 "injectors": list(SCAN_FAULTS),

@@ -172,8 +172,9 @@ def gate(result: RunResult) -> Gate:
             return Gate(
                 margin=margin, verdict=worst.verdict, reason=worst.reason, checks=found, more_trials=more
             )
-    if result.problems:
-        reason = "The run can't be trusted, so it can't pass."
+    if result.problems or result.state != "finished":
+        why = "can't be trusted" if result.problems else "has not finished"
+        reason = f"The run {why}, so it can't pass."
         return Gate(margin=margin, verdict="undecided", reason=reason, checks=found)
     reason = f"No condition loses more than the margin of {_points(margin)} of completion."
     return Gate(margin=margin, verdict="pass", reason=reason, checks=found)

@@ -21,6 +21,7 @@ from abrun.references import FROM_PYTHON, label
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
     DEFAULT_TRIALS_OF_A_SCAN,
+    DEFAULT_TRIALS_UNTIL_DECIDED,
     HEADROOM,
     PROGRAMS_MODEL,
     Experiment,
@@ -196,7 +197,7 @@ def settings_digest(experiment: Experiment) -> str:
 
 
 def _with_trials(experiment: Experiment, instances: int) -> Experiment:
-    """Unless `trials` or `until_decided` is set, a gate, a scan or `cases` may reach every instance."""
+    """Unless `trials` is set, a gate, a scan or `cases` may reach every instance."""
     if "trials" in experiment.model_fields_set:
         return experiment
     trials = experiment.trials
@@ -204,6 +205,9 @@ def _with_trials(experiment: Experiment, instances: int) -> Experiment:
         trials = max(instances, DEFAULT_TRIALS_OF_A_SCAN)
     elif instances > 1 and (experiment.cases or experiment.margin):
         trials = instances
+    elif experiment.until_decided:
+        needed = fewest_trials(experiment.margin, until_decided=True) if experiment.margin else 0
+        trials = max(2 * needed, DEFAULT_TRIALS_UNTIL_DECIDED)
     elif experiment.margin:
         trials = fewest_trials(experiment.margin)
     return experiment.model_copy(update={"trials": trials})

@@ -330,3 +330,14 @@ def test_the_result_keeps_every_key_of_format_1():
         old = json.load(file)
     new = json.loads(inject(controls=True, trials=2).model_dump_json())
     assert {key for key in keys(old) - keys(new) if "cost_delta." not in key and "price." not in key} == set()
+
+
+@pytest.mark.parametrize(("margin", "least"), [(None, 100), (0.1, 100), (0.02, 180)])
+def test_until_decided_has_room_for_its_margin(margin, least):
+    assert abrun.estimate(abrun.Experiment(until_decided=True, margin=margin)).trials >= least
+
+
+def test_a_stopped_run_never_passes_the_gate():
+    result = inject(margin=0.5, trials=40, max_requests=200, concurrency=1)
+    assert (result.state, result.gate.verdict) == ("stopped", "undecided")
+    assert {check.verdict for check in result.gate.checks} == {"pass"}
