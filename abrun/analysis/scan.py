@@ -25,6 +25,7 @@ class Search:
 
     def __init__(self, run: RunResult, trials: Iterable[TrialSummary] = ()) -> None:
         self._run = run
+        self.grids = len(run.design.models) * len(run.design.tasks)
         self.trials: list[TrialSummary] = []
         self.pairs: dict[Condition, dict[int, Pair]] = {}
         self._tries: dict[Condition, list[Try]] = {}
@@ -65,7 +66,7 @@ class Grid:
         self._run = run
         self._search = Search(run, trials)
         self._tries = self._search.tries
-        self._standings = standings(self._tries)
+        self._standings = standings(self._tries, self._search.grids)
         self._called = list(dict.fromkeys(tool for trial in trials for tool in trial.called))
         offered = (
             spec.name for key in dict.fromkeys(t.toolset for t in trials) for spec in run.design.toolsets[key]

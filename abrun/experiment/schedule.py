@@ -94,7 +94,8 @@ class _Scan(Series):
 
     def _plan_round(self, played: int, instances: int) -> None:
         tries, cells = self._search.tries, {cell.fault for cell in self._search.pairs}
-        active = {cell: standing for cell, standing in standings(tries).items() if standing.active}
+        grids = self._search.grids
+        active = {cell: standing for cell, standing in standings(tries, grids).items() if standing.active}
         broken = {cell: own for cell, own in tries.items() if any(each.broke for each in own)}
         if not self._completes:  # There may be nothing to break, so only clean episodes are paid for.
             over, active = played >= _PATIENCE, {}
@@ -102,8 +103,8 @@ class _Scan(Series):
             # A cell that has broken is worth waiting a whole round of the instances for.
             over = (
                 played >= self._explore_until
-                and finished(tries, played, 1)
-                and finished(broken, played, instances)
+                and finished(tries, played, 1, grids)
+                and finished(broken, played, instances, grids)
             )
         if over:
             self.last = played

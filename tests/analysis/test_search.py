@@ -48,3 +48,8 @@ def test_an_agent_that_always_fails_is_soon_left():
 
 def test_a_tool_that_is_never_called_is_waited_for_until_each_instance_has_played():
     assert [finished({"unused": []}, trials, 20) for trials in (19, 20)] == [False, True]
+
+
+def test_the_grids_of_a_matrix_share_the_error_rate():
+    tries = {"cell": [Try(trial, clean_broke=False, broke=True) for trial in range(1, 11)]}
+    assert [standings(tries, grids)["cell"].state for grids in (1, 12)] == ["confirmed", "confirming"]

@@ -52,8 +52,11 @@ class Standing:
         return self.state in ("screening", "confirming")
 
 
-def standings(tries: Mapping[Key, Sequence[Try]]) -> dict[Key, Standing]:
-    """Where each cell stands, from its tries in trial order. An active cell is forked in the next trial."""
+def standings(tries: Mapping[Key, Sequence[Try]], grids: int = 1) -> dict[Key, Standing]:
+    """Where each cell stands, from its tries in trial order. An active cell is forked in the next trial.
+
+    A run has a grid for each model and task, and they share its one chance of naming a false weak spot.
+    """
     found: dict[Key, Standing] = {}
     fresh: dict[Key, Sequence[Try]] = {}
     for cell, played in tries.items():
@@ -65,7 +68,7 @@ def standings(tries: Mapping[Key, Sequence[Try]]) -> dict[Key, Standing]:
             if points <= _PASSED_OVER:
                 found[cell] = Standing("left", played)
                 break
-    p_values = [_p_value(played) for played in fresh.values()]
+    p_values = [min(1.0, grids * _p_value(played)) for played in fresh.values()]
     for (cell, played), adjusted in zip(fresh.items(), holm(p_values), strict=True):
         state: State = "confirming"
         measured = tries[cell]
@@ -79,10 +82,10 @@ def standings(tries: Mapping[Key, Sequence[Try]]) -> dict[Key, Standing]:
     return found
 
 
-def finished(tries: Mapping[Key, Sequence[Try]], trials: int, instances: int) -> bool:
+def finished(tries: Mapping[Key, Sequence[Try]], trials: int, instances: int, grids: int = 1) -> bool:
     """Whether the scan is over after so many trials. A tool that the agent doesn't call can't keep it going."""
     stale = trials - max(instances, _LEAST_PATIENCE)
-    active = (tries[cell] for cell, standing in standings(tries).items() if standing.active)
+    active = (tries[cell] for cell, standing in standings(tries, grids).items() if standing.active)
     return all((played[-1].trial if played else 0) <= stale for played in active)
 
 
