@@ -31,7 +31,7 @@ class EpisodeCount:
         self._logs_its_checks = logged.format == "claude-code"
         self._kernel = Kernel(setting.toolbox)
         self._tools: dict[str, tuple[JudgedTool, Sums]] = {}
-        self._reads: dict[int, tuple[int, int | None]] = {}
+        self._reads: dict[int, tuple[int, int | None, bool]] = {}
         self._since_write: set[int] = set()
         """The calls since the last write that was declared as one."""
         self._failed_writes: set[int] = set()
@@ -109,7 +109,7 @@ class EpisodeCount:
         waste = saving = ""
         if outcome.marks or (self._logs_its_checks and result is not None and result.is_error):
             waste, saving = self._add_outcome(step, outcome, tool, sums)
-        repeat = ""
+        repeats = self.repeats
         if tool.role == "read":
             repeat, servable = self._add_read(name, step, sums)
             waste, saving = repeat or waste, saving or ("addressable_repeats" if servable else "")
@@ -119,7 +119,7 @@ class EpisodeCount:
             sums["pure_calls"] += 1
             saving = saving or ("" if step.failed else "addressable_pure")
 
-        undecided = self._may_repeat(name, call, tool) and not repeat
+        undecided = self._may_repeat(name, call, tool) and self.repeats == repeats
         if undecided:
             sums["possible_repeats"] += 1
         if not tool.checked and not _succeeded(step):
@@ -220,10 +220,10 @@ class EpisodeCount:
         digest = None if result is None or result.content.startswith(_UNCHANGED) else hash(result.content)
         earlier = self._reads.get(key)
         if earlier is None:
-            self._reads[key] = (self.turns, digest)
+            self._reads[key] = (self.turns, digest, step.failed)
             return "", False
-        turn, previous = earlier
-        self._reads[key] = (self.turns, previous if digest is None else digest)
+        turn, previous, had_failed = earlier
+        self._reads[key] = (self.turns, previous if digest is None else digest, step.failed)
         self.repeats += 1
         sums["repeated_reads"] += 1
         sums["repeats_within_turn" if turn == self.turns else "repeats_across_turns"] += 1
@@ -231,7 +231,8 @@ class EpisodeCount:
             return "repeated read", False
         if digest != previous:
             sums["stale_repeats"] += 1
-            return "repeated read, stale", False
+            recovered = had_failed and _succeeded(step)
+            return "" if recovered else "repeated read, stale", False
         return "repeated read", not step.failed
 
     def _add_write(self, name: str, step: Step, sums: Sums) -> str:

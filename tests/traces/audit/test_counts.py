@@ -66,6 +66,11 @@ def test_a_repeated_error_or_a_missing_result_is_not_addressable(audited):
     assert totals.unanswered_calls == 1
 
 
+def test_a_read_that_is_retried_and_succeeds_is_no_waste(audited):
+    totals = audited(chat(("look", A, "Error"), ("look", A, "1"))).totals
+    assert (totals.wasted_calls, totals.recovered_errors) == (1, 1)
+
+
 def test_long_numbers_that_differ_are_not_repeats(audited):
     assert audited(chat(*[("look", {"id": 10**25 + n}, "1") for n in (0, 1)])).totals.repeated_reads == 0
 
