@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import abrun
-from abrun.analysis.gate import Check
+from abrun.analysis.gate import MarginCheck
 from abrun.record.figures import Pair
 from benchmarks import simulated
 from benchmarks.intervals import at_least, at_most, show
@@ -47,7 +47,7 @@ def verdicts(
     run = simulated.header(simulated.design(cases), margin=MARGIN, trials=trials, until_decided=until_decided)
     found: Counter[str] = Counter()
     for study in np.stack(completed, axis=-1).tolist():
-        check = Check(run, simulated.TASK, MARGIN)
+        check = MarginCheck(run, simulated.TASK, MARGIN)
         for trial, outcomes in enumerate(study):
             check.add(_pair(*outcomes, trial, cases))
             if until_decided and check.verdict != "undecided":

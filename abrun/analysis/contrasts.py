@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from abrun.analysis.metrics import COMPLETION, METRICS, TURNS, Metric, known, score
-from abrun.analysis.pairs import Pairing, clusters_of, turns_cut, twin_cut
+from abrun.analysis.pairs import Matchup, clusters_of, turns_cut, twin_cut
 from abrun.analysis.stats import ALPHA, Estimate, holm, paired, units_needed
 from abrun.analysis.stopping import share_of
 from abrun.analysis.totals import score_names, totals
@@ -16,8 +16,8 @@ from abrun.record.results import RunResult
 class Sample:
     """The pairs of one contrast."""
 
-    def __init__(self, run: RunResult, model: str, task: str, pairing: Pairing, pairs: list[Pair]) -> None:
-        self.model, self.task, self.pairing, self.pairs = model, task, pairing, pairs
+    def __init__(self, run: RunResult, model: str, task: str, matchup: Matchup, pairs: list[Pair]) -> None:
+        self.model, self.task, self.matchup, self.pairs = model, task, matchup, pairs
         self._run = run
         self._instances = run.design.instances[task]
         self._counted = [pair for pair in pairs if pair.counts]
@@ -25,7 +25,7 @@ class Sample:
 
     def contrast(self) -> Contrast:
         """Without what depends on other contrasts: adjusted p-values, verdicts and hints."""
-        kind, first, second = self.pairing
+        kind, first, second = self.matchup
         counted, fault = self._counted, self._run.design.fault(first.fault)
         sides = [totals(first, counted, 0), totals(second, counted, 1)]
         done = Counter((pair.episodes[0].completed, pair.episodes[1].completed) for pair in counted)

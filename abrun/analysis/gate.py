@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 from abrun.analysis.metrics import known
-from abrun.analysis.pairs import Pairing, completion_evidence, pairings
+from abrun.analysis.pairs import Matchup, completion_evidence, matchups
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.levels import MOST_UNITS, edge
 from abrun.analysis.stats.margins import MarginTest
@@ -22,10 +22,10 @@ _FLAKY = 0.05
 _LIKELY = 0.85
 
 
-def judged(design: Design) -> list[Pairing]:
+def judged(design: Design) -> list[Matchup]:
     """Arm against arm on clean episodes, and under each fault."""
     faults = [fault for fault in design.injectors if fault != NO_FAULT]
-    return [pairing for pairing in pairings(faults, design.arms) if pairing.kind != "harms"]
+    return [matchup for matchup in matchups(faults, design.arms) if matchup.kind != "harms"]
 
 
 def _horizon(run: RunResult, task: str) -> int:
@@ -54,7 +54,7 @@ class _Side:
         self.counts[(total + gain) / (size + 1)] += 1
 
 
-class Check:
+class MarginCheck:
     """One condition, a pair at a time. Each instance counts once, however often it was repeated."""
 
     def __init__(self, run: RunResult, task: str, margin: float) -> None:
@@ -159,9 +159,9 @@ def gate(result: RunResult) -> Gate:
     """From the run's contrasts and flaws. Its experiment must have a margin."""
     margin = result.experiment.margin
     assert margin is not None
-    checks: list[tuple[Check, Contrast]] = []
+    checks: list[tuple[MarginCheck, Contrast]] = []
     for contrast in (*result.clean, *(c for c in result.comparisons if c.fault != NO_FAULT)):
-        checks.append((Check(result, contrast.task, margin), contrast))
+        checks.append((MarginCheck(result, contrast.task, margin), contrast))
         for pair in contrast.trials:
             checks[-1][0].add(pair)
     found = [check.result(contrast) for check, contrast in checks]
@@ -200,7 +200,7 @@ def trials_needed(margin: float, conditions: int, until_decided: bool = False) -
     return {"if they behave alike": alike, f"if each fails {_FLAKY:.0%} at random": flaky}
 
 
-def _more_trials(checks: Sequence[tuple[Check, Contrast]]) -> int | None:
+def _more_trials(checks: Sequence[tuple[MarginCheck, Contrast]]) -> int | None:
     """Until one condition blocks, or all of them pass."""
     blocks = [more for check, contrast in checks if (more := check.more_trials("block", contrast))]
     passes = known([check.more_trials("pass", contrast) for check, contrast in checks])

@@ -11,7 +11,7 @@ from abrun.settings import HEADROOM, NO_FAULT
 Kind = Literal["harms", "comparisons", "clean"]
 
 
-class Pairing(NamedTuple):
+class Matchup(NamedTuple):
     """The two conditions of one contrast."""
 
     kind: Kind
@@ -19,25 +19,25 @@ class Pairing(NamedTuple):
     second: Condition
 
 
-def pairings(faults: Sequence[str], arms: Sequence[str]) -> list[Pairing]:
-    def arm_against_arm(kind: Kind, fault: str) -> list[Pairing]:
-        return [Pairing(kind, Condition(fault, arms[0]), Condition(fault, arm)) for arm in arms[1:]]
+def matchups(faults: Sequence[str], arms: Sequence[str]) -> list[Matchup]:
+    def arm_against_arm(kind: Kind, fault: str) -> list[Matchup]:
+        return [Matchup(kind, Condition(fault, arms[0]), Condition(fault, arm)) for arm in arms[1:]]
 
     faulted = [Condition(fault, arm) for fault in faults if fault != NO_FAULT for arm in arms]
     return [
-        *(Pairing("harms", condition, condition.twin) for condition in faulted),
-        *(pairing for fault in faults for pairing in arm_against_arm("comparisons", fault)),
+        *(Matchup("harms", condition, condition.twin) for condition in faulted),
+        *(matchup for fault in faults for matchup in arm_against_arm("comparisons", fault)),
         *arm_against_arm("clean", NO_FAULT),
     ]
 
 
-def pairs_of(trials: Iterable[TrialSummary], pairing: Pairing) -> list[Pair]:
+def pairs_of(trials: Iterable[TrialSummary], matchup: Matchup) -> list[Pair]:
     """From the trials that played both conditions."""
-    return [pair for trial in trials if (pair := pair_of(trial, pairing))]
+    return [pair for trial in trials if (pair := pair_of(trial, matchup))]
 
 
-def pair_of(trial: TrialSummary, pairing: Pairing) -> Pair | None:
-    first, second = trial.episodes.get(pairing.first), trial.episodes.get(pairing.second)
+def pair_of(trial: TrialSummary, matchup: Matchup) -> Pair | None:
+    first, second = trial.episodes.get(matchup.first), trial.episodes.get(matchup.second)
     if first is None or second is None:
         return None
     return Pair(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from abrun.analysis.pairs import Pairing, clusters_of, completion_evidence, pair_of, pairings, pairs_of
+from abrun.analysis.pairs import Matchup, clusters_of, completion_evidence, matchups, pair_of, pairs_of
 from abrun.analysis.stats import ALPHA, holm, paired, rate_interval
 from abrun.analysis.stats.search import Standing, Try, standings
 from abrun.commands import command_for
@@ -42,7 +42,7 @@ class Search:
         for cell in trial.episodes:
             if cell.fault == NO_FAULT or cell.fault in CONTROL_FAULTS:
                 continue
-            pair = pair_of(trial, Pairing("harms", cell, cell.twin))
+            pair = pair_of(trial, Matchup("harms", cell, cell.twin))
             assert pair
             self.pairs.setdefault(cell, {})[trial.trial] = pair
             tries = self._tries.setdefault(cell, [])
@@ -81,16 +81,16 @@ class Grid:
     def settled(self) -> bool:
         return not any(standing.state == "confirming" for standing in self._standings.values())
 
-    def samples(self) -> Iterator[tuple[Pairing, list[Pair]]]:
+    def samples(self) -> Iterator[tuple[Matchup, list[Pair]]]:
         """A picked cell is measured on the tries that came after its pick, and so are the fixes on it."""
-        for pairing in pairings(self._faults, self._run.design.arms):
+        for matchup in matchups(self._faults, self._run.design.arms):
             trials = self._search.trials
-            if picked := self._picked(pairing.first, pairing.second):
+            if picked := self._picked(matchup.first, matchup.second):
                 kept = {each.trial for each in picked.measured}
-                if pairing.kind != "harms":  # A harm's own verdict comes from the search.
+                if matchup.kind != "harms":  # A harm's own verdict comes from the search.
                     kept &= {each.trial for each in picked.fresh or ()}
                 trials = [trial for trial in trials if trial.trial in kept]
-            yield pairing, pairs_of(trials, pairing)
+            yield matchup, pairs_of(trials, matchup)
 
     def judge(self, harm: Contrast) -> None:
         """The search's test allows for how cells were picked and when they stopped. A contrast's own does not.
@@ -167,7 +167,7 @@ class Grid:
                 if trial.trial >= since and any(trial.episodes[side.twin].completed for side in sides)
             ]
             if pairs := [
-                p for p in pairs_of(fresh, Pairing("comparisons", *sides)) if p.counts and not p.capped
+                p for p in pairs_of(fresh, Matchup("comparisons", *sides)) if p.counts and not p.capped
             ]:
                 damage = [[_damage(episode) for episode in pair.episodes] for pair in pairs]
                 estimates.append(paired([a - b for a, b in damage], None, bound=2, step=1))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from abrun.analysis.gate import Check, judged
+from abrun.analysis.gate import MarginCheck, judged
 from abrun.analysis.metrics import Metric
-from abrun.analysis.pairs import Pairing, completion_evidence, pair_of, pairings, twin_cut
+from abrun.analysis.pairs import Matchup, completion_evidence, matchups, pair_of, twin_cut
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.betting import Wealth, reach
 from abrun.record.figures import Pair
@@ -52,20 +52,20 @@ class Stopper:
         self.stopped_at: int | None = None
         self._design = design = run.design
         self._instances = design.instances[task]
-        self._checks: dict[Pairing, Check] = {}
-        self._bets: dict[Pairing, _Bets] = {}
+        self._checks: dict[Matchup, MarginCheck] = {}
+        self._bets: dict[Matchup, _Bets] = {}
         if (margin := run.experiment.margin) is not None:
-            self._checks = {pairing: Check(run, task, margin) for pairing in judged(design)}
+            self._checks = {matchup: MarginCheck(run, task, margin) for matchup in judged(design)}
         else:
-            contrasts = [p for p in pairings(design.injectors, design.arms) if p.kind != "clean"]
-            self._bets = {pairing: _Bets(design.about_tasks[task].max_turns) for pairing in contrasts}
+            contrasts = [p for p in matchups(design.injectors, design.arms) if p.kind != "clean"]
+            self._bets = {matchup: _Bets(design.about_tasks[task].max_turns) for matchup in contrasts}
 
     def add(self, trial: TrialSummary) -> None:
         if self.stopped_at is not None:
             return
         for followed in (self._checks, self._bets):
-            for pairing, evidence in followed.items():
-                if pair := pair_of(trial, pairing):
+            for matchup, evidence in followed.items():
+                if pair := pair_of(trial, matchup):
                     evidence.add(pair)
         decided = self._gate_decided() if self._checks else self._contrasts_decided()
         # A repeat of an instance is no fresh evidence, so after one round nothing more can decide.
@@ -85,7 +85,7 @@ class Stopper:
 
     def _undecided(self, kind: str) -> list[float]:
         """The p-values that Holm's correction might not let through, whatever the other models and tasks show."""
-        p_values = [bets.p_value for pairing, bets in self._bets.items() if pairing.kind == kind]
+        p_values = [bets.p_value for matchup, bets in self._bets.items() if matchup.kind == kind]
         family = len(p_values) * len(self._design.models) * len(self._design.tasks)
         return [p_value for p_value in p_values if p_value * family >= ALPHA]
 

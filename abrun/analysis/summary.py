@@ -11,7 +11,7 @@ from abrun.analysis.curves import curves
 from abrun.analysis.episodes import summarise
 from abrun.analysis.flaws import flaws
 from abrun.analysis.gate import gate
-from abrun.analysis.pairs import Kind, pairings, pairs_of
+from abrun.analysis.pairs import Kind, matchups, pairs_of
 from abrun.analysis.scan import Grid, scan_of
 from abrun.analysis.stopping import last_trial
 from abrun.analysis.totals import clean_episodes
@@ -71,11 +71,11 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
         else:
             result.curves += curves(design, model, task, own)
             paired = [
-                (pairing, pairs_of(own, pairing)) for pairing in pairings(design.injectors, design.arms)
+                (matchup, pairs_of(own, matchup)) for matchup in matchups(design.injectors, design.arms)
             ]
-        for pairing, pairs in paired:
-            if pairs or header.recorded_as == header.format or pairing.kind == "comparisons":
-                samples[pairing.kind].append(Sample(header, model, task, pairing, pairs))
+        for matchup, pairs in paired:
+            if pairs or header.recorded_as == header.format or matchup.kind == "comparisons":
+                samples[matchup.kind].append(Sample(header, model, task, matchup, pairs))
     result.harms, result.comparisons, result.clean = (
         family(samples[kind]) for kind in ("harms", "comparisons", "clean")
     )

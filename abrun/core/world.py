@@ -19,12 +19,14 @@ from abrun.tools.declare import AnyTool, tools_of
 from abrun.tools.failure import is_failure
 from abrun.tools.toolbox import Toolbox
 
-_gates: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
+_semaphores: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = (
+    WeakValueDictionary()
+)
 
 
-def gate(name: str, width: int) -> asyncio.Semaphore:
+def semaphore(name: str, width: int) -> asyncio.Semaphore:
     """Shared by this run's episodes, whichever task they belong to."""
-    return _gates.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(width))
+    return _semaphores.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(width))
 
 
 @asynccontextmanager
@@ -33,8 +35,8 @@ async def open_world(task: Task[Any]) -> AsyncIterator[World]:
         async with task.world.open() as world:
             yield world
         return
-    # One gate for all tasks, since any two may share their functions' state.
-    async with gate("outside state", 1) if task.serial else nullcontext():
+    # One semaphore for all tasks, since any two may share their functions' state.
+    async with semaphore("outside state", 1) if task.serial else nullcontext():
         with WorldThread() as thread:
             state = await thread.run(task.world) if task.world else None
             tools = {each.spec.name: each for each in task.tools} or tools_of(state)

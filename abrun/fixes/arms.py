@@ -8,7 +8,7 @@ from abrun.core.middleware import Middleware, MiddlewareFailure
 from abrun.errors import UsageError
 from abrun.fixes import Advice, LoopBreaker, Once, Retry, RetryAll
 from abrun.kernel import Kernel, Lever
-from abrun.models.base import ModelSettings
+from abrun.models.settings import ModelSettings
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
 

@@ -35,7 +35,7 @@ class _Stream:
     keep_alive: asyncio.Task[None] | None = None
 
 
-class Exchange:
+class GuardedRequest:
     def __init__(self, gateway: "Gateway", request: web.BaseRequest, wire: Wire, raw: bytes) -> None:
         self._gateway, self._request, self._wire, self._raw = gateway, request, wire, raw
         self._body = read(raw)

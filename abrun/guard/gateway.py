@@ -9,7 +9,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from abrun.errors import UsageError
-from abrun.guard.exchange import Exchange
+from abrun.guard.exchange import GuardedRequest
 from abrun.guard.kernel import Unenforceable
 from abrun.guard.memory import Memory
 from abrun.guard.metrics import Decision, Metrics, Outcome
@@ -82,7 +82,7 @@ class Gateway(Proxy):
 
     async def guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
         try:
-            exchange = Exchange(self, request, wire, raw)
+            exchange = GuardedRequest(self, request, wire, raw)
         except UNREADABLE as error:
             raise Refusal(400, f"This request can't be judged: {why_unreadable(error)}.") from None
         except Unenforceable as refusal:

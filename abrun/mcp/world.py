@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from pydantic_core import to_json
 
 from abrun.core.task import World
-from abrun.core.world import gate
+from abrun.core.world import semaphore
 from abrun.errors import UsageError, unknown
 from abrun.mcp.connection import Connection, McpServerError
 from abrun.mcp.convert import spec_of, text_of, value_of
@@ -29,11 +29,11 @@ from abrun.tools.toolbox import Toolbox
 async def opened(server: McpServer) -> AsyncIterator[World]:
     async with AsyncExitStack() as stack:
         if server.url and server.setup:  # Or one episode's set-up would wipe another's work.
-            await stack.enter_async_context(gate(server.url, 1))
+            await stack.enter_async_context(semaphore(server.url, 1))
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="abrun-", ignore_cleanup_errors=True)))
         folder = None if server.url else _working_folder(scratch, server.seed_folder)
         # Hundreds that start at once would all miss the timeout.
-        async with gate("starting", 4 * (os.cpu_count() or 1)):
+        async with semaphore("starting", 4 * (os.cpu_count() or 1)):
             connection = Connection(server, scratch, folder)
             stack.push_async_callback(connection.close)
             await connection.start()

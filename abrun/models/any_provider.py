@@ -21,13 +21,14 @@ from openai import AsyncOpenAI
 
 from abrun.core.messages import Request
 from abrun.errors import UsageError, nearest
-from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.base import Exchange, Model
 from abrun.models.compatible import chat_parameters
 from abrun.models.failures import ProviderError
 from abrun.models.keys import ISSUERS, PLACEHOLDER, Issuer, Key, key_for
 from abrun.models.prices import listing
 from abrun.models.recording_client import Attempt, RecordingClient
 from abrun.models.replies import read_body, unreadable, with_own_names
+from abrun.models.settings import ModelSettings
 from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request
 from abrun.wires.responses.from_chat import as_completion, as_responses_request

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from abrun.core.messages import Request
-from abrun.models.settings import ModelSettings as ModelSettings
 from abrun.tools.toolbox import Toolbox
 
 ReplyFormat = Literal["openai", "gemini", "local", "translated"]

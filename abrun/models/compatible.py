@@ -9,10 +9,11 @@ from yarl import URL
 
 from abrun.core.messages import Request
 from abrun.models import http
-from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.base import Exchange, Model
 from abrun.models.failures import ProviderError
 from abrun.models.keys import Key
 from abrun.models.replies import with_own_names
+from abrun.models.settings import ModelSettings
 from abrun.wires.chat import request as chat_request
 
 # OpenAI's reasoning models refuse `max_tokens`, and servers such as Ollama ignore its successor.

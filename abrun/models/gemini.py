@@ -14,11 +14,11 @@ from yarl import URL
 from abrun.core.messages import Request
 from abrun.errors import UsageError
 from abrun.models import http
-from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.base import Exchange, Model
 from abrun.models.failures import ProviderError
 from abrun.models.keys import PLACEHOLDER, Key
 from abrun.models.replies import with_own_names
-from abrun.models.settings import THINKING_BUDGETS
+from abrun.models.settings import THINKING_BUDGETS, ModelSettings
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.chat.request import tool_list
 from abrun.wires.gemini import request as gemini_request

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from abrun.errors import UsageError
-from abrun.models.base import Exchange, ModelSettings
+from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError, raise_for_status
+from abrun.models.settings import ModelSettings
 
 PLACEHOLDER = "EMPTY"
 """For an SDK that wants a key, or would look for one by itself, when there is none to send."""

@@ -3,9 +3,9 @@
 from urllib.parse import urlsplit
 
 from abrun.errors import UsageError
-from abrun.models.base import Model, ModelSettings
+from abrun.models.base import Model
 from abrun.models.keys import ISSUERS, key_for
-from abrun.models.settings import is_local as is_local
+from abrun.models.settings import ModelSettings, is_local
 
 
 def route(settings: ModelSettings) -> Model:

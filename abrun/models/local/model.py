@@ -17,12 +17,13 @@ from abrun.core.episode import Usage
 from abrun.core.messages import Request
 from abrun.errors import UsageError, describe
 from abrun.models import http
-from abrun.models.base import Exchange, Model, ModelSettings
+from abrun.models.base import Exchange, Model
 from abrun.models.compatible import chat_parameters
 from abrun.models.local.prompt import END_OF_CALL, Json, Prompt, prompt_for
 from abrun.models.local.server import CONTEXT_TOKENS, Source, serve, served_name
 from abrun.models.local.weights import SMOLLM3, Checkpoint, say
 from abrun.models.replies import read_body, with_own_names
+from abrun.models.settings import ModelSettings
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request

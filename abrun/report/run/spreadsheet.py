@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterator
 
-from abrun.analysis.pairs import Pairing, pair_of
+from abrun.analysis.pairs import Matchup, pair_of
 from abrun.record.figures import EpisodeSummary
 from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, TrialSummary
 from abrun.report.run import origin
@@ -35,19 +35,19 @@ def rows(run: Recount) -> Iterator[list[str]]:
             is_control = trial.trial == CONTROLS_TRIAL or fault in CONTROL_FAULTS
             twin = between = ""
             if not is_control and fault != NO_FAULT:
-                twin = _outcome(trial, Pairing("harms", condition, condition.twin), "faulted", "clean")
+                twin = _outcome(trial, Matchup("harms", condition, condition.twin), "faulted", "clean")
             if not is_control and len(arms) > 1:
                 later = Condition(fault, arms[1] if arm == arms[0] else arm)
                 between = _outcome(
-                    trial, Pairing("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm"
+                    trial, Matchup("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm"
                 )
             place = (source, "control" if is_control else "trial", trial.model, trial.task, fault)
             values = (*place, trial.trial or None, trial.instance, trial.id, *vars(episode).values())
             yield list(map(_cell, (*values, twin or between, between, (trial.id, fault, arm) in in_figures)))
 
 
-def _outcome(trial: TrialSummary, pairing: Pairing, first: str, second: str) -> str:
-    if (pair := pair_of(trial, pairing)) is None:
+def _outcome(trial: TrialSummary, matchup: Matchup, first: str, second: str) -> str:
+    if (pair := pair_of(trial, matchup)) is None:
         return ""
     if not pair.counts:
         return "void" if pair.void else "not_fired"

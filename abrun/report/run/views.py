@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from abrun.analysis.pairs import Kind, Pairing, pairs_of
+from abrun.analysis.pairs import Kind, Matchup, pairs_of
 from abrun.record.figures import Cell, Contrast, Control, Curve, EpisodeSummary, GateCheck, Pair
 from abrun.record.results import RunResult
 from abrun.record.trials import Condition, TrialSummary
@@ -81,7 +81,7 @@ class View:
             held = {pair.trial for pair in c.trials}
             rest = (t for t in trials if (t.model, t.task) == (c.model, c.task) and t.trial not in held)
             first, second = (Condition(side.fault, side.arm) for side in c.totals)
-            found += [(pair, "aside") for pair in pairs_of(rest, Pairing(self.kind, first, second))]
+            found += [(pair, "aside") for pair in pairs_of(rest, Matchup(self.kind, first, second))]
         return sorted(found, key=lambda entry: entry[0].trial)
 
     @property

@@ -15,13 +15,13 @@ from yarl import URL
 
 from abrun import Result, Toolbox
 from abrun.errors import UsageError
-from abrun.models.base import ModelSettings
 from abrun.models.failures import ProviderError, raise_for_status
 from abrun.models.local import model as local
 from abrun.models.local.cores import free
 from abrun.models.local.model import LocalModel
 from abrun.models.local.server import serve
 from abrun.models.replies import read_reply
+from abrun.models.settings import ModelSettings
 
 HOLD = """
 import asyncio, pathlib, sys
