@@ -11,10 +11,12 @@ from typing import Any
 # Without these, importing litellm fetches prices from the network and loads any .env file in reach.
 os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
+import aiohttp
 import litellm
 from litellm.constants import openai_compatible_providers
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from litellm.llms.azure.common_utils import BaseAzureLLM, default_azure_api_version
+from litellm.llms.custom_httpx.aiohttp_transport import LiteLLMAiohttpTransport
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 from litellm.main import responses_api_bridge_check
 from openai import AsyncOpenAI
@@ -99,7 +101,11 @@ class AnyProviderModel(Model):
         return Key(found)
 
     async def open(self) -> None:
-        self._http = RecordingClient(timeout=_NO_TIME_LIMIT)
+        # With many requests in flight, httpx's own pool takes more CPU than all the rest.
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        self._http = RecordingClient(timeout=_NO_TIME_LIMIT, transport=LiteLLMAiohttpTransport(session))
         self._handler = AsyncHTTPHandler(client=self._http)
         self._sdk: AsyncOpenAI | None = None
 
