@@ -9,6 +9,7 @@ from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
 from abrun.settings import NO_FAULT
 
+_USUAL_LEAD = 8
 _FIRST_ROUND = 2
 _PATIENCE = 8
 """The trials that a scan waits for a first clean episode to complete, or for another tool to be called."""
@@ -56,12 +57,15 @@ class _UntilDecided(Series):
     def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
         super().__init__(plan, model, task)
         self._stopper = Stopper(run, task)
+        # Trials past the stop are paid for and not read, so none may run far ahead of a slow one.
+        self._released = self._lead = plan.experiment.concurrency or _USUAL_LEAD
         if (instances := len(plan.tasks[task])) > 1:  # The rule reads each once.
             self.last = min(self.last, instances)
 
     def _follow(self, trial: TrialSummary) -> None:
         self._stopper.add(trial)
         self.last = self._stopper.stopped_at or self.last
+        self._released = trial.trial + self._lead
 
 
 class _Scan(Series):

@@ -1,6 +1,7 @@
 """The design's method, end to end on scripted models."""
 
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -243,6 +244,18 @@ def test_until_decided_stops_early_and_replays():
     assert (result.state, comparison.verdict) == ("finished", "difference")
     assert comparison.decided_at <= result.trials_done < 100
     assert abrun.replay(result.path).differences == []
+
+
+def test_until_decided_runs_no_further_ahead_of_a_slow_trial_than_its_concurrency():
+    def slow(world, answer):
+        time.sleep(0.2)
+        return airline.completed(world, answer)
+
+    tasks = [replace(airline, name=str(n), **({"completed": slow} if n == 2 else {})) for n in range(60)]
+    result = inject(
+        task=tasks, injector="outage", arms=["baseline"], until_decided=True, trials=60, concurrency=4
+    )
+    assert result.trials_done < result.harms[0].decided_at + 4
 
 
 def test_a_check_that_raises_fails_its_episode():

@@ -91,7 +91,9 @@ def grids(result: RunResult, scan: Scan, arms: list[str]) -> Iterator[Block]:
         title = " / ".join([*named, *place(result, next(iter(cells.values())))])
         yield Table(["broke/tried", *faults], rows, range(1, len(faults) + 1), title, layout="grid")
         if unused:
-            yield Paragraph(f"Never called, so not tested: {listed(sorted(unused), 12)}.", "aside")
+            yield Paragraph(
+                f"Not called in a clean episode, so not tested: {listed(sorted(unused), 12)}.", "aside"
+            )
     if groups:
         yield Paragraph(_legend([cell for cells in groups.values() for cell in cells.values()]), "aside")
 
