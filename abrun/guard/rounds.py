@@ -1,6 +1,5 @@
 """One reply of the model in two views: the calls that the client is to run, and what the model is shown."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -9,13 +8,13 @@ from abrun.core.messages import Reply
 from abrun.core.middleware import OpenStep, Pipeline
 from abrun.tools.calls import Call, CallIds, Mark, Step
 from abrun.wires.base import Edit, Wire, as_object
+from abrun.wires.chat.request import plain_name
 from abrun.wires.document import Json, dump
 from abrun.wires.history import ToolResult
 
 Forms = Mapping[str, str]
 """How to write what a provider may refuse in a history: see `wires.chat.request.FORMS`."""
 AS_IT_STANDS: Forms = {}
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 @dataclass(eq=False, slots=True)
@@ -165,7 +164,7 @@ def _written(each: WireStep, forms: Forms) -> Call:
 
 def acceptable_name(name: str) -> str:
     """Providers check the names in a history too."""
-    return _NOT_IN_A_NAME.sub("_", name) or "_"
+    return plain_name(name) or "_"
 
 
 def is_broken(call: Call) -> bool:

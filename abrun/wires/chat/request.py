@@ -147,14 +147,15 @@ def offered_name(name: str, tools: Toolbox) -> str:
     """A name that every provider takes. They check the names in a history too, so this is for any call's."""
     if _SAFE_NAME.fullmatch(name):
         return name
-    plain = _plain(name)
-    if _SAFE_NAME.fullmatch(plain) and all(_plain(s.name) != plain for s in tools if s.name != name):
+    plain = plain_name(name)
+    if _SAFE_NAME.fullmatch(plain) and all(plain_name(s.name) != plain for s in tools if s.name != name):
         return plain
     return f"_{plain[:54]}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 @lru_cache(maxsize=1024)
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """In the characters that every provider allows in a tool's name."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
 
 
