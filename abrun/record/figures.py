@@ -1,5 +1,6 @@
 """The figures in `result.json`."""
 
+from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel
@@ -221,7 +222,7 @@ class Contrast(BaseModel):
     totals: list[Totals]
     trials: list[Pair]
 
-    @property
+    @cached_property
     def compared(self) -> int:
         """The pairs behind the turns, tokens, cost and time."""
         return sum(pair.counts and pair.comparable for pair in self.trials)
