@@ -43,5 +43,5 @@ def _spare_idle_work() -> None:
     """Together these are over a quarter of a short command's CPU time."""
     gc.set_threshold(20_000)  # Imports make few cycles. Much higher, and a long-running gateway would grow.
     atexit.register(gc.freeze)  # Nor need they be collected on the way out.
-    # SciPy's BLAS threads would spin, with no work coming.
+    # NumPy's BLAS threads would spin, with no work coming.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
