@@ -22,13 +22,14 @@ from abrun.models.base import Model
 from abrun.models.keys import ISSUERS
 from abrun.models.routes import route
 from abrun.models.settings import is_local
-from abrun.record.results import Route, RunResult
-from abrun.record.secrets import Redactor, redacting_errors, restored
+from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
+from abrun.redaction import Redactor, redacting_errors, restored
 from abrun.references import FROM_PYTHON, label
 from abrun.replaying import rerun as play_again
 from abrun.replaying.substitutes import with_files, with_programs
 from abrun.settings import Experiment, Limits
+from abrun.spending.log import Route
 from abrun.traces.presets import PRESETS, preset
 
 _AGENT_CONCURRENCY = 4

@@ -156,16 +156,6 @@ class Experiment(Limits):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.runs_programs != (self.check is not None):
-            raise ValueError(
-                "`agent` and `check` go together: the check says whether the agent finished its task"
-            )
-        if self.runs_programs and self.tasks != ["airline"]:
-            raise ValueError("`agent` brings its own task, so leave `tasks` out")
-        if self.runs_programs and not self.agent and any(isinstance(arm, str) for arm in self.arms):
-            raise ValueError("an arm that is only a name needs a top-level `agent` to run")
-        if not self.runs_programs and (self.cases or self.fault_at == "wire"):
-            raise ValueError("`cases` and `fault_at` are for an `agent`. A task file lists its own instances")
         if self.margin is not None and len(self.arms) < 2:
             raise ValueError(
                 "`margin` compares a new version with an old one, so it needs two arms or agents"

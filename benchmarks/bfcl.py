@@ -51,9 +51,7 @@ def measure() -> list[Row]:
         seconds = time.process_time() - start
         passed, first = Counter(), 0
         for trial in RunFolder(result.path).trials():
-            passed.update(
-                play.arm for play in trial.plays if play.injector == "none" and play.episode.completed
-            )
+            passed.update(play.arm for play in trial.plays if play.fault == "none" and play.episode.completed)
             first += next(trial.play("error", "baseline").episode.steps).has("fault")
     return [
         Row("BFCL, 200 instances, one fault, two arms", "s of CPU", seconds, target="< 60", met=seconds < 60),

@@ -25,7 +25,7 @@ def judge(
     """What one trial says of each control that it played."""
     order, controls = [*run.design.arms, "baseline", "fak"], []
     for name in _NAMES:
-        plays = [play for play in record.plays if play.injector == (NO_FAULT if name == "no-fault" else name)]
+        plays = [play for play in record.plays if play.fault == (NO_FAULT if name == "no-fault" else name)]
         if not plays:
             continue
         plays.sort(key=lambda play: order.index(play.arm))

@@ -40,7 +40,7 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
             if (own := writes[condition]) is not None and (clean := writes[twin]) is not None:
                 summary.repeated_writes = [tool for tool, times in own.items() if times > max(clean[tool], 1)]
                 summary.spared_a_write = any(times > max(own[tool], 1) for tool, times in clean.items())
-    clean_steps = [step for play in record.plays if play.injector == NO_FAULT for step in play.episode.steps]
+    clean_steps = [step for play in record.plays if play.fault == NO_FAULT for step in play.episode.steps]
     return TrialSummary(
         record.id,
         record.model,
@@ -98,7 +98,7 @@ def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) 
     errors = sum(map(_is_injected_error, steps)) + sum(mark.kind == "fault" for mark in episode.marks)
     return EpisodeSummary(
         arm=play.arm,
-        fault=play.injector,
+        fault=play.fault,
         outcome=episode.outcome,
         error=episode.error or None,
         completed=episode.completed,

@@ -26,14 +26,14 @@ def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str
                 f"`{tool}` answered the same call differently from one episode to the next, so the replies after it "
                 "were not shared: they cost more, and add noise. Make it answer alike on a fresh world."
             )
-        if play.injector == NO_FAULT and _wrote_a_call_as_text(play.episode, tools):
+        if play.fault == NO_FAULT and _wrote_a_call_as_text(play.episode, tools):
             yield (
                 f"{play.model} wrote its tool calls as text, so no tool ran and no fault could strike. "
                 "Turn on the server's tool-call parser, or use a model with tool calling."
             )
         if play.episode.completed and play.episode.outcome != "turn_cap" and play.episode.error:
             yield f"An episode counts as completed, though it ended badly. {play.episode.error}"
-        if play.injector not in CONTROL_FAULTS:
+        if play.fault not in CONTROL_FAULTS:
             yield from _undeclared_aliases(play.episode)
 
 

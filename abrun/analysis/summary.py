@@ -18,10 +18,10 @@ from abrun.analysis.totals import clean_episodes
 from abrun.errors import UsageError
 from abrun.models.scripted import SCRIPTED
 from abrun.provenance import Measured
-from abrun.record import spending
 from abrun.record.results import RunResult
 from abrun.record.store import REQUESTS, RunFolder
 from abrun.record.trials import CONTROLS_TRIAL, TrialSummary
+from abrun.spending import log as spending
 
 _SCRIPTED_NOTE = "A scripted model, not a real one. "
 _MOST_NOTES = 8

@@ -31,7 +31,7 @@ def main() -> None:
     try:
         app(prog_name="abrun")
     except (UsageError, OSError) as error:
-        from abrun.record.secrets import Redactor
+        from abrun.redaction import Redactor
         from abrun.report.text import printable
 
         with suppress(OSError):  # The terminal may have been closed.

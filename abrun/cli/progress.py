@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from abrun.cli.stdout import reserved_stdout
-from abrun.experiment.plan import Unit
+from abrun.experiment.plan import PlannedTrial
 from abrun.experiment.runner import OnProgress, Progress
 from abrun.record.trials import CONTROL_FAULTS, Play
 from abrun.report.text import printable
@@ -29,7 +29,7 @@ def shown_progress() -> Iterator[OnProgress]:
             lines = _describe(*progress.played)
             shown += 1
         elif progress.played:
-            tally += f": {progress.played[1][0].injector}"
+            tally += f": {progress.played[1][0].fault}"
         elif progress.finished and not (live or 0 < shown < _MOST_LINES):
             lines = [] if progress.done % max(progress.planned // 10, 1) else [tally]
         if lines or live:
@@ -48,8 +48,8 @@ def _say(text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
 
 
-def _describe(unit: Unit, plays: list[Play]) -> list[str]:
-    fault = plays[0].injector
+def _describe(unit: PlannedTrial, plays: list[Play]) -> list[str]:
+    fault = plays[0].fault
     if fault in CONTROL_FAULTS:
         return []
     endings = []

@@ -21,11 +21,12 @@ from distributed.client import FutureCancelledError
 
 from abrun.core.episode import Usage
 from abrun.errors import UsageError
-from abrun.experiment.ledger import RunLedger
-from abrun.experiment.plan import Unit
-from abrun.experiment.worker import OnPlayed, Played, Worker
+from abrun.experiment.plan import PlannedTrial
+from abrun.experiment.recorder import RunRecorder
+from abrun.experiment.worker import FinishedTrial, OnPlayed, Worker
 from abrun.models.failures import ProviderError
-from abrun.record.admission import Demand, Recorded, Stopped, Ticket
+from abrun.record.tape import Recorded
+from abrun.spending.reservations import PendingRequest, Reservation, Stopped
 
 _CONNECT_SECONDS = 10
 _HEARTBEAT_SECONDS = 2
@@ -69,11 +70,11 @@ class Cluster:
         if self._client:
             await self._client.close()
 
-    async def play(self, unit: Unit, ledger: RunLedger) -> Played:
+    async def play(self, unit: PlannedTrial, ledger: RunRecorder) -> FinishedTrial:
         if not self._background:
             self._background = [asyncio.create_task(job) for job in (self._serve(ledger), self._beat())]
         try:
-            played: Played = await self._client.submit(
+            played: FinishedTrial = await self._client.submit(
                 _play, self._job, unit, key=f"{self._job.name}-{unit.id}"
             )
         except KilledWorker:
@@ -84,7 +85,7 @@ class Cluster:
             self._forget(unit.id, ledger)
         return played
 
-    async def _serve(self, ledger: RunLedger) -> None:
+    async def _serve(self, ledger: RunRecorder) -> None:
         inbox = await Queue(self._job.name, self._client)
         while True:
             sender, number, trial, method, arguments, keywords = pickle.loads(await inbox.get())
@@ -114,7 +115,7 @@ class Cluster:
             for outbox in list(self._outboxes.values()):
                 await outbox.put(pickle.dumps((None, None)))
 
-    def _forget(self, trial: str, ledger: RunLedger) -> None:
+    def _forget(self, trial: str, ledger: RunRecorder) -> None:
         for call in self._calls.pop(trial, ()):
             call.cancel()
         self._senders.pop(trial, None)
@@ -164,36 +165,40 @@ class _RemoteLedger:
     async def recorded(self, trial: str) -> Recorded:
         return cast(Recorded, await self.link.call(trial, "recorded", trial))
 
-    async def admit(self, trial: str, demand: Demand) -> Ticket:
-        return cast(Ticket, await self.link.call(trial, "admit", trial, demand))
+    async def admit(self, trial: str, pending: PendingRequest) -> Reservation:
+        return cast(Reservation, await self.link.call(trial, "admit", trial, pending))
 
-    async def answered(self, ticket: Ticket, usage: Usage | None, *, refused: bool, cut: bool) -> None:
-        await self.link.call(self.trial, "answered", ticket, usage, refused=refused, cut=cut)
+    async def answered(
+        self, reservation: Reservation, usage: Usage | None, *, refused: bool, cut: bool
+    ) -> None:
+        await self.link.call(self.trial, "answered", reservation, usage, refused=refused, cut=cut)
 
-    async def failed(self, ticket: Ticket, error: ProviderError, *, billed: bool, final: bool) -> None:
-        await self.link.call(self.trial, "failed", ticket, error, billed=billed, final=final)
+    async def failed(
+        self, reservation: Reservation, error: ProviderError, *, billed: bool, final: bool
+    ) -> None:
+        await self.link.call(self.trial, "failed", reservation, error, billed=billed, final=final)
 
-    async def limit_refused(self, ticket: Ticket) -> None:
-        await self.link.call(self.trial, "limit_refused", ticket)
+    async def limit_refused(self, reservation: Reservation) -> None:
+        await self.link.call(self.trial, "limit_refused", reservation)
 
     async def settle(self, model: str, forms: Mapping[str, str]) -> None:
         await self.link.call(self.trial, "settle", model, forms)
 
-    async def gave_up(self, first: Ticket, error: ProviderError) -> None:
+    async def gave_up(self, first: Reservation, error: ProviderError) -> None:
         await self.link.call(self.trial, "gave_up", first, error)
 
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
         async with self._writing:  # Forks that run side by side must not change the order of the lines.
             await self.link.call(trial, "keep", trial, line, reused_from)
 
-    def abandon(self, ticket: Ticket) -> None:
-        self._told.append(asyncio.create_task(self.link.call(self.trial, "abandon", ticket)))
+    def abandon(self, reservation: Reservation) -> None:
+        self._told.append(asyncio.create_task(self.link.call(self.trial, "abandon", reservation)))
 
 
 _links: dict[str, asyncio.Task[_Link]] = {}
 
 
-async def _play(job: _Job, unit: Unit) -> Played:
+async def _play(job: _Job, unit: PlannedTrial) -> FinishedTrial:
     if job.name not in _links:
         _links[job.name] = asyncio.create_task(_join(job))
     link = await asyncio.shield(_links[job.name])

@@ -7,7 +7,7 @@ from random import Random
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
 from abrun.experiment.catalog import built_in_injectors
-from abrun.experiment.plan import Fault, Plan, Unit
+from abrun.experiment.plan import Fault, Plan, PlannedTrial
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE
 from abrun.settings import NO_FAULT, PROVIDER, InjectorSettings
@@ -25,7 +25,7 @@ class Fork:
     at: int | None = None
 
 
-def forks(plan: Plan, unit: Unit, clean: Sequence[Episode], tools: Toolbox) -> Iterator[Fork]:
+def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolbox) -> Iterator[Fork]:
     instance = plan.instance(unit.task, unit.trial)
     cap = plan.max_turns(instance, max(len(episode.turns) for episode in clean))
     for name, fault in plan.faults.items():
@@ -62,7 +62,7 @@ def fault_of(plan: Plan, fork: Fork) -> Fault:
     return fault.aimed(fork.target, fork.at) if fork.target or fork.at else fault
 
 
-def make_injector(plan: Plan, unit: Unit, fault: Fault, tools: Toolbox) -> Injector:
+def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, tools: Toolbox) -> Injector:
     """Seeded alike in every arm of a trial."""
     injector, settings = fault.injector, fault.settings
     assert injector
@@ -82,7 +82,9 @@ def make_injector(plan: Plan, unit: Unit, fault: Fault, tools: Toolbox) -> Injec
     )
 
 
-def _spread(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tools: Toolbox) -> int | None:
+def _spread(
+    plan: Plan, unit: PlannedTrial, fault: Fault, clean: Sequence[Episode], tools: Toolbox
+) -> int | None:
     """With no target, a fault would always strike an episode's first call. So one is drawn, alike for all arms."""
     settings = fault.settings
     if settings.target or settings.at or settings.rate is not None or settings.probability < 1:
@@ -94,7 +96,9 @@ def _spread(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tool
     return draw.randint(1, fitting) if fitting > 1 else None
 
 
-def _cells(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tools: Toolbox) -> Iterator[str]:
+def _cells(
+    plan: Plan, unit: PlannedTrial, fault: Fault, clean: Sequence[Episode], tools: Toolbox
+) -> Iterator[str]:
     assert fault.injector
     if fault.injector.provider_status:
         yield PROVIDER
@@ -107,7 +111,7 @@ def _cells(plan: Plan, unit: Unit, fault: Fault, clean: Sequence[Episode], tools
                 yield name
 
 
-def _fitting(plan: Plan, unit: Unit, fault: Fault, episode: Episode, tools: Toolbox) -> int:
+def _fitting(plan: Plan, unit: PlannedTrial, fault: Fault, episode: Episode, tools: Toolbox) -> int:
     try:
         return make_injector(plan, unit, fault, tools).fitting(list(episode.steps))
     except Exception:  # Its own episode will say what is wrong with the injector.

@@ -14,8 +14,9 @@ from abrun.experiment.plan import Fault, Plan
 from abrun.fixes.arms import Arm
 from abrun.players.instance import Instance, TaskInstance
 from abrun.provenance import Measured, this_machine
-from abrun.record.results import ArmDesign, Design, FaultDesign, Route, RunResult, TaskDesign
+from abrun.record.results import ArmDesign, Design, FaultDesign, RunResult, TaskDesign
 from abrun.record.store import RunFolder, relative
+from abrun.spending.log import Route
 
 _NO_COMMAND = "# No command reproduces this run: a Python program passed its own objects to abrun."
 _PACKAGES = {

@@ -12,7 +12,7 @@ from abrun.errors import UsageError, describe
 from abrun.experiment.usercode import UserCode
 from abrun.players.base import digest, shown_digest
 from abrun.players.instance import Case, TaskInstance
-from abrun.record.secrets import Redactor
+from abrun.redaction import Redactor
 from abrun.settings import Experiment
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec

@@ -49,7 +49,7 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class PlannedTrial:
     """One trial of one model on one task: the unit of work, of sharing and of recording."""
 
     id: str
@@ -70,8 +70,8 @@ class Plan:
     arms: dict[str, Arm]
     policy: Policy | None
 
-    def unit(self, model: str, task: str, trial: int, settled: frozenset[str] = frozenset()) -> Unit:
-        return Unit(
+    def unit(self, model: str, task: str, trial: int, settled: frozenset[str] = frozenset()) -> PlannedTrial:
+        return PlannedTrial(
             trial_id(list(self.models), list(self.tasks), model, task, trial), model, task, trial, settled
         )
 
@@ -158,10 +158,11 @@ class Plan:
 
 async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     arms = _arms(experiment, catalog)
-    faults = _faults(experiment, catalog)
+    programs = _check_players(experiment, arms)
+    faults = _faults(experiment, catalog, programs)
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
-    if experiment.runs_programs:
+    if programs:
         from abrun.players.program.commands import Command
 
         tasks = {AGENT_TASK: cases(experiment.cases, catalog.code)}
@@ -213,10 +214,29 @@ def _with_trials(experiment: Experiment, instances: int) -> Experiment:
     return experiment.model_copy(update={"trials": trials})
 
 
-def _faults(experiment: Experiment, catalog: Catalog) -> list[Fault]:
+def _check_players(experiment: Experiment, arms: Sequence[Arm]) -> bool:
+    """Whether the arms are programs. A program and abrun's loop have no task in common, so they can't be paired."""
+    looped = [arm.name for arm in arms if arm.agent is None]
+    programs = len(looped) < len(arms)
+    if programs and looped:
+        raise UsageError(
+            f"Some arms run a program, but {looped[0]} names none. Give it one, or a top-level `agent`."
+        )
+    if programs != (experiment.check is not None):
+        raise UsageError(
+            "`agent` and `check` go together: the check says whether the agent finished its task."
+        )
+    if programs and experiment.tasks != ["airline"]:
+        raise UsageError("`agent` brings its own task, so leave `tasks` out.")
+    if not programs and (experiment.cases or experiment.fault_at == "wire"):
+        raise UsageError("`cases` and `fault_at` are for an `agent`. A task file lists its own instances.")
+    return programs
+
+
+def _faults(experiment: Experiment, catalog: Catalog, programs: bool) -> list[Fault]:
     def possible(injector: type[Injector]) -> bool:
         if injector.provider_status:
-            return experiment.runs_programs
+            return programs
         return not (injector.late and experiment.fault_at == "wire")
 
     faults = []
@@ -242,7 +262,8 @@ def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
     arms = []
     for position, arm in enumerate(experiment.arms, 1):
         if isinstance(arm, str):
-            arms.append(replace(catalog.arm(arm), agent=experiment.agent))
+            named = catalog.arm(arm)
+            arms.append(replace(named, agent=named.agent or experiment.agent))
             continue
         fix, name = (
             catalog.arm(arm.fix),
@@ -252,7 +273,12 @@ def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
         own = arm.model.name if arm.model and arm.model.model_fields_set == {"name"} else arm.model
         arms.append(
             replace(
-                fix, name=name, description=description, agent=arm.agent, env=arm.env, model=own or fix.model
+                fix,
+                name=name,
+                description=description,
+                agent=arm.agent,
+                env={**fix.env, **arm.env},
+                model=own or fix.model,
             )
         )
     for arm_ in arms:

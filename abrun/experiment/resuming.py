@@ -7,9 +7,10 @@ from pathlib import Path
 from abrun.errors import UsageError
 from abrun.experiment.plan import SETTINGS, Plan, settings_digest
 from abrun.experiment.reuse import same_server
-from abrun.record.results import Route, RunResult
+from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, seal
 from abrun.settings import Experiment
+from abrun.spending.log import Route
 
 _FIGURES = {
     "stop_reason",

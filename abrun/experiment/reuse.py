@@ -10,11 +10,13 @@ from abrun.errors import UsageError
 from abrun.experiment.plan import Plan
 from abrun.models.settings import ModelSettings
 from abrun.players.base import digest
-from abrun.record import cassette, spending
-from abrun.record.admission import Recorded
-from abrun.record.results import Design, Route
-from abrun.record.secrets import same_but_for_secrets
+from abrun.record import cassette
+from abrun.record.results import Design
 from abrun.record.store import REQUESTS, RunFolder, relative, trial_id
+from abrun.record.tape import Recorded
+from abrun.redaction import same_but_for_secrets
+from abrun.spending import log as spending
+from abrun.spending.log import Route
 
 _SHAPES_NO_REPLY = {"base_url", "api_key_env", "price", "headers"}
 

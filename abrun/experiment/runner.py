@@ -10,16 +10,16 @@ from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.errors import UsageError
 from abrun.experiment.interrupts import on_interrupt
-from abrun.experiment.ledger import RunLedger
-from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.plan import Plan, PlannedTrial
+from abrun.experiment.recorder import RunRecorder
 from abrun.experiment.reuse import earlier_run
 from abrun.experiment.schedule import Schedule
-from abrun.experiment.worker import OnPlayed, Played
-from abrun.record.admission import Stopped
+from abrun.experiment.worker import FinishedTrial, OnPlayed
 from abrun.record.results import RunResult
-from abrun.record.secrets import Redactor
 from abrun.record.store import RunFolder
 from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord, TrialSummary
+from abrun.redaction import Redactor
+from abrun.spending.reservations import Stopped
 
 _FAILED_TRIALS_IN_A_ROW = 8
 _INTERRUPT_GRACE_SECONDS = 3.0
@@ -38,7 +38,7 @@ class Executor(Protocol):
 
     async def close(self) -> None: ...
 
-    async def play(self, unit: Unit, ledger: RunLedger) -> Played: ...
+    async def play(self, unit: PlannedTrial, ledger: RunRecorder) -> FinishedTrial: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Progress:
     requests: int
     finished: TrialSummary | None = None
     """The trial that has just finished, if that is the news."""
-    played: tuple[Unit, list[Play]] | None = None
+    played: tuple[PlannedTrial, list[Play]] | None = None
     """Or one fault's episodes in every arm. A cluster does not report these."""
 
 
@@ -87,7 +87,7 @@ class Runner:
             self._count(record)
         earlier = earlier_run(folder, self._plan, self._header.design)
         folder.save(self._header)
-        self._ledger = RunLedger(
+        self._ledger = RunRecorder(
             folder, experiment, self._header.design.routes, self._plan.all_models(), earlier
         )
         if not experiment.runs_programs:  # A trial's forks run side by side, on any worker.
@@ -141,7 +141,7 @@ class Runner:
             widths.append((experiment.max_cost - spent.paid) / cost if cost else 1)
         return max(1, int(min(widths)))
 
-    async def _play(self, executor: Executor, unit: Unit) -> None:
+    async def _play(self, executor: Executor, unit: PlannedTrial) -> None:
         try:
             self._keep(await executor.play(unit, self._ledger))
             self._replies_when_kept = self._ledger.replies
@@ -164,7 +164,7 @@ class Runner:
         self._failure = self._failure or error
         self._ledger.stop(str(error) if isinstance(error, UsageError) else "abrun failed.")
 
-    def _keep(self, played: Played) -> None:
+    def _keep(self, played: FinishedTrial) -> None:
         record, toolsets = played.record, self._header.design.toolsets
         with self._ledger.writing():
             if record.toolset not in toolsets:  # An agent's tools are first seen on the wire.
@@ -188,13 +188,13 @@ class Runner:
         summary = summarise(record, self._header)
         self._trials.append(summary)
         self._schedule.add(summary)
-        episodes = (play.episode for play in record.plays if play.injector not in CONTROL_FAULTS)
+        episodes = (play.episode for play in record.plays if play.fault not in CONTROL_FAULTS)
         turns = (turn for episode in episodes for turn in (*episode.turns, *episode.user_turns))
         self._requests_counted += len({turn.request for turn in turns})
         return summary
 
     def _report(
-        self, finished: TrialSummary | None = None, played: tuple[Unit, list[Play]] | None = None
+        self, finished: TrialSummary | None = None, played: tuple[PlannedTrial, list[Play]] | None = None
     ) -> None:
         if self._on_progress:
             done, requests = len(self._trials), self._ledger.spending.requests

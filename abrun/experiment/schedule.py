@@ -3,7 +3,7 @@
 from abrun.analysis.scan import Search
 from abrun.analysis.stats.search import MEASURED_TRIES, finished, standings
 from abrun.analysis.stopping import Stopper
-from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.players.instance import TaskInstance
 from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
@@ -42,7 +42,7 @@ class Series:
             self._unbroken += 1
             self._follow(following)
 
-    def take(self) -> Unit | None:
+    def take(self) -> PlannedTrial | None:
         while self.taken < min(self._released, self.last):
             self.taken += 1
             if self.taken not in self.done:
@@ -135,7 +135,7 @@ class Schedule:
     def add(self, trial: TrialSummary) -> None:
         self._series[trial.model, trial.task].add(trial)
 
-    def take(self) -> Unit | None:
+    def take(self) -> PlannedTrial | None:
         """None when no trial can start until one that was taken is added, or none is left."""
         for series in sorted(self._series.values(), key=lambda series: series.taken):
             if unit := series.take():

@@ -15,7 +15,7 @@ from abrun.core.middleware import MiddlewareFailure
 from abrun.errors import UsageError, describe
 from abrun.experiment.forks import Fork, fault_of, forks, make_injector
 from abrun.experiment.instances import toolset_digest
-from abrun.experiment.plan import Plan, Unit
+from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.fixes.arms import ARMS
 from abrun.models.base import Model
 from abrun.models.failures import ProviderError
@@ -23,20 +23,20 @@ from abrun.players.base import EpisodeContext, Player, digest
 from abrun.players.instance import TaskInstance
 from abrun.players.loop import LoopPlayer
 from abrun.record import lines
-from abrun.record.admission import Ledger, PlayAgain, Stopped
-from abrun.record.secrets import Redactor, redacting_errors
-from abrun.record.tape import Tape
+from abrun.record.tape import Recorder, Tape
 from abrun.record.trials import Play, TrialRecord, scope
+from abrun.redaction import Redactor, redacting_errors
 from abrun.settings import NO_FAULT
+from abrun.spending.reservations import PlayAgain, Stopped
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 _SPECS = TypeAdapter(list[ToolSpec], config={"defer_build": True})
-OnPlayed = Callable[[Unit, list[Play]], None]
+OnPlayed = Callable[[PlannedTrial, list[Play]], None]
 
 
 @dataclass(frozen=True)
-class Played:
+class FinishedTrial:
     """A finished trial, with its secrets redacted."""
 
     record: TrialRecord
@@ -71,13 +71,13 @@ class Worker:
     async def close(self) -> None:
         await self._player.close()
 
-    async def play(self, unit: Unit, ledger: Ledger) -> Played:
+    async def play(self, unit: PlannedTrial, ledger: Recorder) -> FinishedTrial:
         """Raises Stopped if the trial can't be finished now."""
         while True:
             with suppress(PlayAgain):
                 return await self._play(unit, ledger)
 
-    async def _play(self, unit: Unit, ledger: Ledger) -> Played:
+    async def _play(self, unit: PlannedTrial, ledger: Recorder) -> FinishedTrial:
         trial = await self._begin(unit, ledger)
         # So that no arm always meets a cold cache, or always a warm one.
         arms = list(self.plan.arms)[:: 1 if unit.trial % 2 else -1]
@@ -98,16 +98,18 @@ class Worker:
             plays += outcome
         return trial.record(plays)
 
-    async def repeat(self, record: TrialRecord, ledger: Ledger) -> Played:
+    async def repeat(self, record: TrialRecord, ledger: Recorder) -> FinishedTrial:
         """A recorded trial's episodes again, each under what it was played under."""
-        trial = await self._begin(Unit(record.id, record.model, record.task, record.trial), ledger)
+        trial = await self._begin(PlannedTrial(record.id, record.model, record.task, record.trial), ledger)
         plays = [
-            await trial.play(Fork(play.injector, play.max_turns, play.target, play.at), play.arm)
+            await trial.play(Fork(play.fault, play.max_turns, play.target, play.at), play.arm)
             for play in record.plays
         ]
         return trial.record(plays)
 
-    async def _in_each_arm(self, unit: Unit, trial: "_Trial", fork: Fork, arms: list[str]) -> list[Play]:
+    async def _in_each_arm(
+        self, unit: PlannedTrial, trial: "_Trial", fork: Fork, arms: list[str]
+    ) -> list[Play]:
         async with self._slots:
             plays = [await trial.play(fork, arm) for arm in arms]
         if self.on_played:
@@ -117,14 +119,14 @@ class Worker:
     def _fit_to_print(self, episode: Episode) -> Episode:
         return replace(episode, error=self._redact(episode.error), reason=self._redact(episode.reason))
 
-    async def _begin(self, unit: Unit, ledger: Ledger) -> "_Trial":
+    async def _begin(self, unit: PlannedTrial, ledger: Recorder) -> "_Trial":
         timeout = self.plan.experiment.request_timeout
         tape = Tape(unit.id, await ledger.recorded(unit.id), ledger, timeout, self._redact)
         return _Trial(self.plan, unit, tape, self._player)
 
 
 class _Trial:
-    def __init__(self, plan: Plan, unit: Unit, tape: Tape, player: Player) -> None:
+    def __init__(self, plan: Plan, unit: PlannedTrial, tape: Tape, player: Player) -> None:
         self.instance = plan.instance(unit.task, unit.trial)
         self._plan = plan
         self._unit = unit
@@ -165,14 +167,14 @@ class _Trial:
         self._seen = {spec.name: spec for spec in context.tools or ()} | self._seen
         return Play(fork.label, arm_label, model, episode, fork.max_turns, fork.target, fork.at, user_model)
 
-    def record(self, plays: list[Play]) -> Played:
+    def record(self, plays: list[Play]) -> FinishedTrial:
         unit, instance, specs = self._unit, self.instance, list(self.tools)
         toolset = instance.toolset if isinstance(instance, TaskInstance) else toolset_digest(specs)
         record = TrialRecord(unit.id, unit.model, unit.task, unit.trial, instance.name, toolset, plays)
         line, record = lines.encode(record, self._tape.secrets)
         if not isinstance(instance, TaskInstance):  # A task's are in the header from the start.
             specs = _SPECS.validate_python(self._tape.secrets.json(_SPECS.dump_python(specs, mode="json")))
-        return Played(record, line, specs)
+        return FinishedTrial(record, line, specs)
 
     async def _episode(self, context: EpisodeContext) -> Episode:
         episode = context.episode

@@ -10,11 +10,11 @@ from aiohttp import web
 
 from abrun.core.messages import Reply
 from abrun.guard.judge import Judge, decision_on
-from abrun.guard.memory import place_after, retell
-from abrun.guard.proxy import Refusal, forwarded, is_stream, read_reply, reply_chunks, whole
-from abrun.guard.relay import Relay, Unfinished
-from abrun.guard.rounds import Round, WireStep, client_calls
-from abrun.guard.routes import asks_to_stream
+from abrun.proxy.memory import place_after, restore_history
+from abrun.proxy.rounds import Round, WireStep, client_calls
+from abrun.proxy.routes import asks_to_stream
+from abrun.proxy.server import Refusal, forwarded, is_stream, read_reply, reply_chunks, whole
+from abrun.proxy.streams import StreamedReply, Unfinished
 from abrun.wires.base import Edit, Wire
 from abrun.wires.document import UNREADABLE, Json, dump, read, rewrite, why_unreadable
 from abrun.wires.history import ModelTurn
@@ -31,7 +31,7 @@ class _Stream:
     """The first reply, whose start the client already has. Later replies are told as the rest of it."""
 
     response: web.StreamResponse
-    relay: Relay
+    relay: StreamedReply
     keep_alive: asyncio.Task[None] | None = None
 
 
@@ -44,7 +44,9 @@ class GuardedRequest:
         self._judge = Judge(wire, self._history, gateway.threads, gateway.harmless, gateway.serve_inline)
         if any(wire.used_own_tools(hidden.body) for each in found for hidden in each.round.earlier):
             self._judge.screening.meet_unknown()
-        self._changed = bool(found and retell(wire, self._body, found)) or self._judge.screening.rewrote
+        self._changed = (
+            bool(found and restore_history(wire, self._body, found)) or self._judge.screening.rewrote
+        )
         self._hidden: list[Round] = []
         self._stream: _Stream | None = None
         self._report([])
@@ -147,14 +149,14 @@ class GuardedRequest:
 
     async def _streamed(self, answer: aiohttp.ClientResponse) -> Json:
         if self._hidden:
-            relay = Relay(self._wire)
+            relay = StreamedReply(self._wire)
             relay.feed(await read_reply(answer))
             body = relay.finish()
             if not relay.ended:
                 raise Unfinished
             return body
         response = web.StreamResponse(status=answer.status, headers=forwarded(answer.headers))
-        stream = self._stream = _Stream(response, Relay(self._wire, self._judge.release))
+        stream = self._stream = _Stream(response, StreamedReply(self._wire, self._judge.release))
         await response.prepare(self._request)
         try:
             async for chunk in reply_chunks(answer):

@@ -11,11 +11,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from abrun.errors import UsageError
 from abrun.guard.exchange import GuardedRequest
 from abrun.guard.kernel import Unenforceable
-from abrun.guard.memory import Memory
 from abrun.guard.metrics import Decision, Metrics, Outcome
-from abrun.guard.proxy import Proxy, Refusal
-from abrun.guard.routes import Address, wire_of
 from abrun.guard.threads import Threads
+from abrun.proxy.memory import Memory
+from abrun.proxy.routes import Address, wire_of
+from abrun.proxy.server import Proxy, Refusal
 from abrun.tools.policy import Policy
 from abrun.wires.base import Wire
 from abrun.wires.document import UNREADABLE, why_unreadable

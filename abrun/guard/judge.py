@@ -7,10 +7,10 @@ from abrun.core.messages import Reply
 from abrun.core.middleware import Middleware, Pipeline
 from abrun.guard.kernel import WireKernel
 from abrun.guard.metrics import Decision
-from abrun.guard.rounds import WireStep, acceptable_name, is_broken, open_steps
 from abrun.guard.screening import Screening
 from abrun.guard.threads import Threads
 from abrun.kernel import FRESH, LEVERS
+from abrun.proxy.rounds import WireStep, acceptable_name, is_broken, open_steps
 from abrun.tools.calls import Call, Result, Step
 from abrun.wires.base import Wire, as_object
 from abrun.wires.document import Json, dump

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from abrun.guard import scripts
-from abrun.guard.proxy import Refusal
 from abrun.guard.screening import Screening
 from abrun.guard.threads import Threads
-from abrun.guard.toolboxes import Offer
+from abrun.guard.toolboxes import OfferedTools
 from abrun.kernel import Kernel, Lever
+from abrun.proxy.server import Refusal
 from abrun.tools.calls import Call, Result
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import Wire
@@ -27,7 +27,12 @@ class WireKernel(Kernel):
     """A client may run tools that it did not list, and call them from a script. Rules hold there too."""
 
     def __init__(
-        self, tools: Toolbox, levers: Collection[Lever], offer: Offer | None = None, *, tainted: bool = False
+        self,
+        tools: Toolbox,
+        levers: Collection[Lever],
+        offer: OfferedTools | None = None,
+        *,
+        tainted: bool = False,
     ) -> None:
         super().__init__(tools, levers, tainted=tainted)
         self.problems: list[str] = []
@@ -55,12 +60,12 @@ class WireKernel(Kernel):
             self._close(outcome, None)
         return denial or outcome
 
-    def check_reach(self, history: History, offer: Offer, reached: Collection[str] = ()) -> None:
+    def check_reach(self, history: History, offer: OfferedTools, reached: Collection[str] = ()) -> None:
         """Refuse a request in which a tool that the policy restricts could run with no call to judge."""
         beyond = [(name, "the provider runs it. Take it out of the request") for name in offer.hosted]
         if not offer.names and offer.restricts_any(tainted=True):
             system = "\n".join(e.text for e in history.entries if isinstance(e, Message) and e.system)
-            why = "the agent calls it from code. Offer it as a tool"
+            why = "the agent calls it from code. OfferedTools it as a tool"
             beyond += [(name, why) for name in offer.called_from_code(system) if name not in reached]
         for name, why in beyond:
             if "policy" in self.levers and offer.restricts(name, tainted=True):
@@ -78,7 +83,7 @@ class WireKernel(Kernel):
         why = entry.unverified(call.args) if entry and entry.rules else None
         return self._unenforceable(why) if why else None
 
-    def _script_denial(self, offer: Offer, call: Call) -> Result | None:
+    def _script_denial(self, offer: OfferedTools, call: Call) -> Result | None:
         script = call.args.get("input") if call.name == scripts.EXEC else None
         if not isinstance(script, str) or not offer.restricts_any(self.tainted):
             return None
@@ -126,7 +131,7 @@ class EpisodeKernel(WireKernel):
         if history.is_stored:
             self._threads.add(body.get("id"), offer, self.tainted, wire.replies(body)[0].calls)
 
-    def _read(self, wire: Wire, history: History) -> tuple[Offer, Screening, bool]:
+    def _read(self, wire: Wire, history: History) -> tuple[OfferedTools, Screening, bool]:
         """With a kernel of its own, since this one has met the results already."""
         offer, stored = self._threads.find(wire, history)
         reader = Kernel(offer.tools, ())

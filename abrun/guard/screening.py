@@ -4,7 +4,7 @@ import re
 
 from abrun.guard import scripts
 from abrun.guard.threads import Stored
-from abrun.guard.toolboxes import Offer
+from abrun.guard.toolboxes import OfferedTools
 from abrun.kernel import Kernel, quarantined
 from abrun.tools.calls import Call, Result
 from abrun.tools.failure import is_failure
@@ -21,7 +21,7 @@ _UNKNOWN = Call("", "")
 class Screening:
     """Changes the request's results in place, and leaves `kernel` as it would be had it seen them come."""
 
-    def __init__(self, wire: Wire, offer: Offer, kernel: Kernel, harmless: set[int]) -> None:
+    def __init__(self, wire: Wire, offer: OfferedTools, kernel: Kernel, harmless: set[int]) -> None:
         """`harmless` holds the hashes of texts that passed the screen, since requests repeat the ones before."""
         self.rewrote = False
         self.quarantined: list[str] = []

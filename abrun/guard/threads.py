@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from abrun.guard.scripts import EXEC
-from abrun.guard.toolboxes import Offer, Toolboxes
+from abrun.guard.toolboxes import OfferedTools, Toolboxes
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy
 from abrun.wires.base import Wire
@@ -17,7 +17,7 @@ MAX_REPLIES = 10_000
 class Stored(NamedTuple):
     """A conversation up to one reply, with that reply's calls by their ids."""
 
-    offer: Offer
+    offer: OfferedTools
     tainted: bool
     calls: dict[str, Call]
 
@@ -27,12 +27,12 @@ class Threads:
         self._toolboxes = Toolboxes(policy)
         self._replies: OrderedDict[str, Stored] = OrderedDict()
 
-    def find(self, wire: Wire, history: History) -> tuple[Offer, Stored | None]:
+    def find(self, wire: Wire, history: History) -> tuple[OfferedTools, Stored | None]:
         """The request's tools, and what came before it if that passed through here."""
         stored = self._replies.get(history.continues)
         return stored.offer if stored and not history.tools else self._toolboxes.offer(wire, history), stored
 
-    def add(self, reply_id: object, offer: Offer, tainted: bool, calls: Iterable[Call]) -> None:
+    def add(self, reply_id: object, offer: OfferedTools, tainted: bool, calls: Iterable[Call]) -> None:
         if not reply_id or not isinstance(reply_id, str):
             return
         # Only a script's arguments bear on whether its result is trusted.

@@ -20,7 +20,7 @@ _MAX_NAMES = 4096
 _DEFINITION = re.compile(r"^\s*def (\w+)\(", re.MULTILINE)
 
 
-class Offer:
+class OfferedTools:
     """What one list of tools comes to."""
 
     def __init__(self, wire: Wire, tools: list[Json], policy: Policy, unlisted_too: bool) -> None:
@@ -86,13 +86,13 @@ class Toolboxes:
     def of(self, wire: Wire, history: History) -> Toolbox:
         return self.offer(wire, history).tools
 
-    def offer(self, wire: Wire, history: History) -> Offer:
+    def offer(self, wire: Wire, history: History) -> OfferedTools:
         tools = to_json(history.tools)
         build = self._kept if len(tools) <= _MAX_KEPT_BYTES else self._build
         return build(wire, tools, history.stored_tools or not history.tools)
 
-    def _build(self, wire: Wire, tools: bytes, unlisted_too: bool) -> Offer:
-        return Offer(wire, from_json(tools), self.policy, unlisted_too)
+    def _build(self, wire: Wire, tools: bytes, unlisted_too: bool) -> OfferedTools:
+        return OfferedTools(wire, from_json(tools), self.policy, unlisted_too)
 
 
 def _wary(spec: ToolSpec, policy: Policy) -> ToolSpec:

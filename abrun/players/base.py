@@ -17,12 +17,12 @@ from abrun.kernel import Kernel
 from abrun.models.base import Exchange, Model
 from abrun.models.settings import ModelSettings
 from abrun.players.instance import Instance
-from abrun.record.admission import Demand, Ticket
 from abrun.record.cassette import Interaction
-from abrun.record.purchase import Send
 from abrun.record.queries import Queries, Query
-from abrun.record.secrets import Redactor
 from abrun.record.tape import Tape
+from abrun.redaction import Redactor
+from abrun.spending.reservations import PendingRequest, Reservation
+from abrun.spending.sender import Send
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
@@ -96,15 +96,17 @@ class EpisodeContext:
         speaker = self._speaker(user)
         model = models.get(speaker.model)  # A replay has none.
 
-        async def send(ticket: Ticket) -> Exchange:
+        async def send(reservation: Reservation) -> Exchange:
             assert model
-            if ticket.max_tokens or ticket.forms:
-                return await model.send(replace(request, max_tokens=ticket.max_tokens, forms=ticket.forms))
+            if reservation.max_tokens or reservation.forms:
+                return await model.send(
+                    replace(request, max_tokens=reservation.max_tokens, forms=reservation.forms)
+                )
             return await model.send(request)
 
         query = speaker.queries.of_loop(request, shown, size)
-        demand = Demand(speaker.model, query.tokens, forms=model.forms(request) if model else {})
-        return (await self._fetch(speaker, query, demand, send, size))[0]
+        pending = PendingRequest(speaker.model, query.tokens, forms=model.forms(request) if model else {})
+        return (await self._fetch(speaker, query, pending, send, size))[0]
 
     async def fetch(
         self,
@@ -118,14 +120,14 @@ class EpisodeContext:
         speaker = self._speaker(user=False)
         query = speaker.queries.of_program(content, size)
         return await self._fetch(
-            speaker, query, Demand(self.model, query.tokens, max_tokens, forms or {}), send, size
+            speaker, query, PendingRequest(self.model, query.tokens, max_tokens, forms or {}), send, size
         )
 
     async def _fetch(
-        self, speaker: _Speaker, query: Query, demand: Demand, send: Send, size: int
+        self, speaker: _Speaker, query: Query, pending: PendingRequest, send: Send, size: int
     ) -> tuple[Answer, Exchange]:
-        demand.holds_signed_copy = speaker.holds_signed_copy
-        found, reply = await self.tape.fetch(query, self.condition, demand, send, speaker.last)
+        pending.holds_signed_copy = speaker.holds_signed_copy
+        found, reply = await self.tape.fetch(query, self.condition, pending, send, speaker.last)
         speaker.last = found
         speaker.holds_signed_copy |= bool(found.copy_of) and found.is_signed
         speaker.queries.billed(size, reply.usage)

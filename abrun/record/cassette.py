@@ -19,8 +19,8 @@ from abrun.errors import UsageError
 from abrun.files import write_whole
 from abrun.models.base import Exchange
 from abrun.record import format1
-from abrun.record.deltas import Part, Pieces, Text
-from abrun.record.secrets import Redactor, names_in
+from abrun.record.deltas import DeltaCodec, DeltaText, Part
+from abrun.redaction import Redactor, names_in
 
 _HEAD = b'{"version":2,"interactions":[\n'
 _TAIL = b"\n]}\n"
@@ -39,10 +39,10 @@ class Interaction:
     """When the reply first came, in Unix time. 0 in format 1."""
     exchange: Exchange
     """Without the request's body, which is `request`."""
-    request: Text = field(default_factory=lambda: Text(None, []))
+    request: DeltaText = field(default_factory=lambda: DeltaText(None, []))
     like: str = ""
     """Equal for requests that differ only in `values`."""
-    values: Text | None = None
+    values: DeltaText | None = None
     """The request's clocks and ids."""
     asker: str = ""
     """With `like`, the condition of the episode that asked, which gets this reply again if others are alike too."""
@@ -72,7 +72,7 @@ class Cassette:
         self.interactions: list[Interaction] = []
         self.by_key: dict[str, Interaction] = {}
         self.by_like: defaultdict[str, list[Interaction]] = defaultdict(list)
-        self._pieces = Pieces()
+        self._pieces = DeltaCodec()
         for entry in orjson.loads(content)["interactions"] if content else ():
             self._index(_decode_format_1(entry) if "abrun" in entry else self._decode(entry))
 
@@ -106,7 +106,9 @@ class Cassette:
             line = _dumped(redacted)
         return b'{"seal":"%s",%s' % (_seal(line).encode(), memoryview(line)[1:])
 
-    def _encode(self, text: str | None, base: Text | None, lines: bool = False) -> tuple[Text, list[Part]]:
+    def _encode(
+        self, text: str | None, base: DeltaText | None, lines: bool = False
+    ) -> tuple[DeltaText, list[Part]]:
         whole: list[Part] = [[0, len(base.pieces())]] if base else []
         parts = whole if text is None else self._pieces.encode(text, base, lines)
         return self._pieces.decode(parts, base), parts
@@ -202,7 +204,9 @@ def read(path: Path) -> Cassette:
 
 def _decode_format_1(entry: Mapping[str, Any]) -> Interaction:
     note, (exchange, body, intact) = entry["abrun"], format1.exchange(entry)
-    return Interaction(note["key"], float(note["seconds"]), 0.0, exchange, Text(None, [body]), intact=intact)
+    return Interaction(
+        note["key"], float(note["seconds"]), 0.0, exchange, DeltaText(None, [body]), intact=intact
+    )
 
 
 def _dumped(entry: dict[str, Any]) -> bytes:

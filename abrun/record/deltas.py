@@ -12,18 +12,18 @@ _NEXT_KEY = re.compile(r'"(?<!\\")(?:content|output|text|tools)":')
 _LINE_CUT = re.compile(r"\n")
 
 
-class Text:
+class DeltaText:
     """Its pieces are listed only for the newest text of a chain, so memory grows in step with the transcript."""
 
     __slots__ = ("_base", "_parts", "_pieces")
 
-    def __init__(self, base: "Text | None", parts: list[str | slice]) -> None:
+    def __init__(self, base: "DeltaText | None", parts: list[str | slice]) -> None:
         self._base = base
         self._parts = parts
         self._pieces: list[str] | None = None
 
     def pieces(self) -> list[str]:
-        chain, text = list[Text](), self._base
+        chain, text = list[DeltaText](), self._base
         if self._pieces is None:
             while text and text._pieces is None:
                 chain.append(text)
@@ -45,14 +45,14 @@ class Text:
         return any(str(phrase) in piece for piece in self.pieces())
 
 
-class Pieces:
+class DeltaCodec:
     """The pieces of one cassette's texts, numbered in the order that they were first written."""
 
     def __init__(self) -> None:
         self._all: list[str] = []
         self._numbers: dict[str, int] = {}
 
-    def decode(self, parts: list[Part], base: Text | None) -> Text:
+    def decode(self, parts: list[Part], base: DeltaText | None) -> DeltaText:
         resolved: list[str | slice] = []
         for part in parts:
             if isinstance(part, str):
@@ -61,9 +61,9 @@ class Pieces:
                 resolved.append(part)
             else:
                 resolved.append(self._all[part] if isinstance(part, int) else slice(*map(int, part)))
-        return Text(base, resolved)
+        return DeltaText(base, resolved)
 
-    def encode(self, text: str, base: Text | None, lines: bool = False) -> list[Part]:
+    def encode(self, text: str, base: DeltaText | None, lines: bool = False) -> list[Part]:
         """The parts that `decode` turns into `text`."""
         cut, old = _LINE_CUT if lines else _JSON_CUT, base.pieces() if base else []
         parts: list[Part] = []

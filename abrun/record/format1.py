@@ -8,11 +8,20 @@ from typing import Any
 import orjson
 
 from abrun.models.base import Exchange
+from abrun.models.settings import is_local
 from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, TrialRecord
 from abrun.settings import NO_FAULT
 
 SCHEMA = "abrun.result/1"
+_NO_TWINS = {
+    "No clean episodes": "This run was recorded before abrun played each task without the fault too, so it can "
+    "compare arms but can't say what the fault cost."
+}
+_STRICT_SCHEMA = {
+    "Strict schema": "The local model of that time decoded under a schema that supplied tool and argument names, "
+    "and each error was followed by an invitation to try again. Both made recovery easier than it would be."
+}
 _CONVERSATION_KEYS = ("system", "systemInstruction", "instructions", "messages", "contents", "input")
 
 
@@ -28,11 +37,13 @@ def header(old: dict[str, Any]) -> dict[str, Any]:
         "about_faults": faults,
         "about_arms": {arm: {"agent": experiment["agent"]} for arm in design["arms"]},
         "about_tasks": dict.fromkeys(design["tasks"], task),
+        "caveats": _NO_TWINS | (_STRICT_SCHEMA if any(map(is_local, design["routes"])) else {}),
     }
     return old | {
         "schema": RESULT_SCHEMA,
         "recorded_as": SCHEMA,
         "design": design,
+        "experiment": experiment | ({"fault_at": "wire"} if experiment["agent"] else {}),
         "comparisons": [],
         "controls": [],
     }
@@ -41,8 +52,8 @@ def header(old: dict[str, Any]) -> dict[str, Any]:
 def trial(record: TrialRecord, run: RunResult) -> TrialRecord:
     for play in record.plays:
         play.max_turns = run.experiment.max_turns or 0
-        if record.trial == CONTROLS_TRIAL and play.injector not in CONTROL_FAULTS:
-            play.injector = NO_FAULT
+        if record.trial == CONTROLS_TRIAL and play.fault not in CONTROL_FAULTS:
+            play.fault = NO_FAULT
         elif record.trial == CONTROLS_TRIAL:
             play.target = next((step.call.name for step in play.episode.steps if step.has("fault")), None)
     return record

@@ -10,15 +10,15 @@ from typing import Any
 
 import orjson
 
-from abrun.record.secrets import Redactor
 from abrun.record.trials import TRIAL_RECORD, TrialRecord
+from abrun.redaction import Redactor
 
 _LONG = 200
 
 
 def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
     """The line, and the record as it will be read from it."""
-    data = TRIAL_RECORD.dump_python(record, exclude_defaults=True)
+    data = TRIAL_RECORD.dump_python(record, exclude_defaults=True, by_alias=True)
     turns: list[dict[str, Any]] = []
     by_request: defaultdict[str, list[int]] = defaultdict(list)
     for own in _lists_of_turns(data):

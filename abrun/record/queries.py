@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from abrun.core.episode import Episode, Turn, Usage
 from abrun.core.messages import Request
 from abrun.record import volatile
-from abrun.record.secrets import Redactor
+from abrun.redaction import Redactor
 from abrun.tools.calls import Step
 
 _BETWEEN_MESSAGES = re.compile(r'\}, ?\{(?=")')

@@ -5,19 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.models.prices import Price
 from abrun.provenance import Provenance
 from abrun.record.figures import CleanEpisodes, Contrast, Control, Curve, Gate, Scan
 from abrun.settings import NO_FAULT, Experiment
+from abrun.spending.log import Reused, Route
 from abrun.tools.spec import ToolSpec
 
 RESULT_SCHEMA = "abrun.result/2"
-
-
-class Route(BaseModel):
-    endpoint: str
-    price: Price | None
-    max_tokens: int | None = None
 
 
 class FaultDesign(BaseModel):
@@ -65,6 +59,13 @@ class Design(BaseModel):
     about_faults: dict[str, FaultDesign]
     about_arms: dict[str, ArmDesign]
     about_tasks: dict[str, TaskDesign]
+    caveats: dict[str, str] = {}
+    """By title, what a reader must know about how an older release played this run."""
+
+    @property
+    def programs(self) -> list[str]:
+        """The commands of the arms that are a user's program."""
+        return list(dict.fromkeys(arm.agent for arm in self.about_arms.values() if arm.agent))
 
     def fault(self, label: str) -> FaultDesign:
         """Also of a scan's cell, whose label is `injector@tool`."""
@@ -72,14 +73,6 @@ class Design(BaseModel):
             return self.about_faults.get(label) or FaultDesign(injector=NO_FAULT)
         injector = max((known for known in self.about_faults if label.startswith(f"{known}@")), key=len)
         return self.about_faults[injector].model_copy(update={"target": label[len(injector) + 1 :]})
-
-
-class Reused(BaseModel):
-    run: str
-    replies: int
-    oldest: str | None
-    newest: str | None
-    """When those replies were first received."""
 
 
 class RunResult(BaseModel):

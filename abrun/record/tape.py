@@ -3,7 +3,8 @@
 import asyncio
 import json
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from abrun.core.messages import Reply
 from abrun.errors import UsageError
@@ -11,17 +12,44 @@ from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
 from abrun.models.replies import read_reply
 from abrun.record import cassette, volatile
-from abrun.record.admission import Demand, Ledger, Recorded
 from abrun.record.cassette import Cassette, Interaction
-from abrun.record.purchase import Purchase, Send
 from abrun.record.queries import Query
-from abrun.record.secrets import Redactor
-from abrun.record.texts import replace_across_deltas
+from abrun.redaction import Redactor
+from abrun.spending.reservations import Ledger, PendingRequest
+from abrun.spending.sender import Send, Sender
+from abrun.texts import replace_across_deltas
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """The replies that a trial has before it starts."""
+
+    own: bytes
+    """The trial's cassette so far."""
+    strict_signers: frozenset[str] = frozenset()
+    """The models whose signed replies must not be changed."""
+    earlier: bytes = b""
+    """Its cassette in the run that is reused."""
+    earlier_models: frozenset[str] = frozenset()
+    """The models that had the same settings in that run."""
+    earlier_start: float = 0.0
+
+
+class Recorder(Ledger, Protocol):
+    """A ledger that also keeps the cassettes."""
+
+    offline: bool
+    """True in a replay, which may send nothing."""
+
+    async def recorded(self, trial: str) -> Recorded: ...
+
+    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
+        """Append a line to the trial's cassette."""
 
 
 class Tape:
     def __init__(
-        self, trial: str, recorded: Recorded, ledger: Ledger, timeout: float, redact: Redactor
+        self, trial: str, recorded: Recorded, ledger: Recorder, timeout: float, redact: Redactor
     ) -> None:
         self.secrets = redact
         self.offline = ledger.offline
@@ -35,7 +63,7 @@ class Tape:
         self._pending: dict[str, asyncio.Event] = {}
 
     async def fetch(
-        self, query: Query, asker: str, demand: Demand, send: Send, last: Interaction | None
+        self, query: Query, asker: str, pending: PendingRequest, send: Send, last: Interaction | None
     ) -> tuple[Interaction, Reply]:
         """`last` is what the same conversation fetched before. Episodes may ask at the same time."""
         names = (query.key, query.like) if query.like else (query.key,)
@@ -46,11 +74,11 @@ class Tape:
         done = asyncio.Event()
         self._pending |= dict.fromkeys(names, done)
         try:
-            if shared := await self._share(query, asker, demand.model) or await self._reuse(
-                query, asker, demand.model, last
+            if shared := await self._share(query, asker, pending.model) or await self._reuse(
+                query, asker, pending.model, last
             ):
                 return shared, read_reply(shared.exchange)
-            return await self._buy(query, asker, demand, send, last)
+            return await self._buy(query, asker, pending, send, last)
         except ProviderError as error:
             self._failures[query.key] = error
             raise
@@ -85,25 +113,25 @@ class Tape:
         return await self._share(query, asker, model)
 
     async def _buy(
-        self, query: Query, asker: str, demand: Demand, send: Send, last: Interaction | None
+        self, query: Query, asker: str, pending: PendingRequest, send: Send, last: Interaction | None
     ) -> tuple[Interaction, Reply]:
-        faithful = {question: forms[0] for question, forms in demand.forms.items()}
-        bought = await Purchase(self._trial, demand, send, self._ledger, self._timeout, self.secrets).make()
-        sent = bought.exchange
+        faithful = {question: forms[0] for question, forms in pending.forms.items()}
+        paid = await Sender(self._trial, pending, send, self._ledger, self._timeout, self.secrets).make()
+        sent = paid.exchange
         headers = {"content-type": sent.headers.get("content-type", "application/json")}
         new = Interaction(
             query.key,
-            bought.seconds,
+            paid.seconds,
             round(time.time(), 1),
             Exchange(sent.wire, sent.uri, "", sent.status, sent.response_body, headers, sent.translation),
             like=query.like,
             asker=asker if query.like else "",
             form=", ".join(
-                form for question, form in bought.ticket.forms.items() if form != faithful[question]
+                form for question, form in paid.reservation.forms.items() if form != faithful[question]
             ),
         )
         await self._keep(new, sent.request_body, query.values, last)
-        return new, bought.reply
+        return new, paid.reply
 
     async def _keep(self, new: Interaction, body: str | None, values: str, base: Interaction | None) -> None:
         line = self._own.add(new, body, values, base, self.secrets)

@@ -1,9 +1,9 @@
 """`trials.jsonl`: every episode in full, one trial a line."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from abrun.core.episode import VOID_OUTCOMES, Episode
 from abrun.record.figures import Control, ControlName, EpisodeSummary
@@ -32,7 +32,7 @@ class Condition(NamedTuple):
 class Play:
     """One episode, with what it was played under."""
 
-    injector: str
+    fault: Annotated[str, Field(alias="injector")]
     """The fault's label, `none`, or a control's name."""
     arm: str
     model: str
@@ -47,7 +47,7 @@ class Play:
 
     @property
     def condition(self) -> Condition:
-        return Condition(self.injector, self.arm)
+        return Condition(self.fault, self.arm)
 
 
 @dataclass(slots=True)
@@ -64,6 +64,11 @@ class TrialRecord:
 
     def play(self, injector: str, arm: str) -> Play:
         return next(play for play in self.plays if play.condition == (injector, arm))
+
+    @property
+    def only_controls(self) -> bool:
+        """Such a trial is in no contrast."""
+        return self.trial == CONTROLS_TRIAL
 
     @property
     def void(self) -> bool:
@@ -87,6 +92,11 @@ class TrialSummary:
     called: tuple[str, ...] = ()
     """The tools that its clean episodes called, in order."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def only_controls(self) -> bool:
+        """Such a trial is in no contrast."""
+        return self.trial == CONTROLS_TRIAL
 
 
 TRIAL_RECORD = TypeAdapter(TrialRecord)

@@ -16,7 +16,7 @@ from functools import lru_cache
 from itertools import pairwise
 from math import ceil
 
-from abrun.record.texts import near_the_ends
+from abrun.texts import near_the_ends
 
 _DAY = 86_400
 _SKEW = 2.0

@@ -17,9 +17,9 @@ from abrun.record import cassette
 from abrun.record.cassette import Cassette, Interaction
 from abrun.record.queries import request_key
 from abrun.record.results import RunResult
-from abrun.record.secrets import PLACEHOLDER
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
+from abrun.redaction import PLACEHOLDER
 from abrun.replaying.differences import as_replay, both_values, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
 from abrun.tools.calls import Call
@@ -79,7 +79,7 @@ class _Trial:
     def _agent(self, play: Play) -> str | None:
         episode, shown = play.episode, self.shown
         transcript = Transcript(episode.system, episode.prompt)
-        shared_with = scope(self.run.experiment.pairing, self.record.trial, play.injector, play.arm)
+        shared_with = scope(self.run.experiment.pairing, self.record.trial, play.fault, play.arm)
         unread: Iterable[str] = (episode.system, episode.prompt)
         for number, turn in enumerate(episode.turns, 1):
             if shown and any(map(PLACEHOLDER.search, (*unread, turn.user or ""))):

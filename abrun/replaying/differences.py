@@ -6,8 +6,8 @@ from typing import Literal
 
 from abrun.core.episode import Turn
 from abrun.record.results import RunResult
-from abrun.record.secrets import same_but_for_secrets
 from abrun.record.trials import Play, TrialRecord
+from abrun.redaction import same_but_for_secrets
 
 MOST_DIFFERENCES = 20
 Fact = tuple[str, object]
@@ -47,7 +47,7 @@ def both_values(was: object, now: object) -> str:
 
 
 def where(record: TrialRecord, play: Play) -> str:
-    return f"{record.id}, {play.injector}, {play.arm} arm, "
+    return f"{record.id}, {play.fault}, {play.arm} arm, "
 
 
 def as_replay(result: RunResult, replayed: Literal["record", "code"], differences: list[str]) -> RunResult:

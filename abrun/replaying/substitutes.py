@@ -7,8 +7,8 @@ from abrun.errors import UsageError
 from abrun.experiment.usercode import UserCode
 from abrun.models.settings import ModelSettings
 from abrun.record.results import RunResult
-from abrun.record.secrets import restored
 from abrun.record.store import relative
+from abrun.redaction import restored
 from abrun.references import FROM_PYTHON, split_reference
 from abrun.settings import Experiment, ProgramSettings
 

@@ -16,13 +16,14 @@ from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.worker import Worker
 from abrun.models.failures import ProviderError
 from abrun.record import cassette
-from abrun.record.admission import Demand, Recorded
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
+from abrun.record.tape import Recorded
 from abrun.record.trials import TrialRecord, TrialSummary
 from abrun.record.volatile import blank, is_clock, substitute
 from abrun.replaying.bare import verify
 from abrun.replaying.differences import Fact, as_replay, both_values, first_unequal, reply_facts, where
+from abrun.spending.reservations import PendingRequest
 from abrun.tools.spec import ToolSpec
 
 _NOT_RECORDED = "The cassette has no such request."
@@ -155,7 +156,7 @@ class _Offline:
     async def recorded(self, trial: str) -> Recorded:
         return Recorded(self.content)
 
-    async def admit(self, trial: str, demand: Demand) -> NoReturn:
+    async def admit(self, trial: str, pending: PendingRequest) -> NoReturn:
         raise ProviderError("rejected", _NOT_RECORDED)
 
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:

@@ -51,7 +51,7 @@ class Stream(ABC):
         """The reply so far, as it would be if it were not streamed."""
 
     @abstractmethod
-    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+    def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
         """The events that stand in for `held`, which begin with a call, once `body()` has been edited."""
 
 

@@ -87,17 +87,17 @@ def _candidates(reply: Reply, usage: Usage, name: str) -> Json:
 
 
 def events_of(wire: Wire, body: Json) -> Iterator[bytes]:
-    """Each wire's stream can retell a whole reply between its first and last events."""
+    """Each wire's stream can write a whole reply between its first and last events."""
     stream = wire.stream()
     if wire is RESPONSES:
         opening = body | {"status": "in_progress", "output": []}
         yield sse.encode({"type": "response.created", "sequence_number": 0, "response": opening})
-        yield from stream.retell([_event({"type": "response.completed", "sequence_number": 1})], body)
+        yield from stream.edited_events([_event({"type": "response.completed", "sequence_number": 1})], body)
     elif wire is ANTHROPIC:
         start = _event({"type": "message_start", "message": body | {"content": []}})
         stream.add(start)
         delta = _event({"type": "message_delta", "delta": {}, "usage": body["usage"]})
-        yield from stream.retell([start, delta, _event({"type": "message_stop"})], body)
+        yield from stream.edited_events([start, delta, _event({"type": "message_stop"})], body)
     else:
         yield sse.encode(body)
 

@@ -5,7 +5,7 @@ import os
 import sys
 import urllib.request
 
-from abrun.guard.relay import Relay
+from abrun.proxy.streams import StreamedReply
 from abrun.tools.calls import Result
 from abrun.wires import WIRES
 
@@ -14,7 +14,7 @@ observed = request.pop("observed", None)  # Every result, sent as the user's wor
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 while True:
     url, headers = os.environ["ABRUN_GATEWAY_URL"] + path, {"content-type": "application/json"}
-    relay = Relay(wire)
+    relay = StreamedReply(wire)
     with opener.open(urllib.request.Request(url, json.dumps(request).encode(), headers)) as response:
         relay.feed(response.read())
     body = relay.finish()

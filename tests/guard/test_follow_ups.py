@@ -23,8 +23,8 @@ from guard.rig import (
     results_in,
 )
 
-from abrun.guard import memory
 from abrun.guard.exchange import MAX_FOLLOW_UPS
+from abrun.proxy import memory
 from abrun.wires import WIRES
 
 

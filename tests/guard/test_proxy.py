@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun.errors import UsageError
-from abrun.guard import proxy
-from abrun.guard.routes import Address
+from abrun.proxy import server as proxy
+from abrun.proxy.routes import Address
 from abrun.wires.document import read, rewrite
 
 if sys.version_info >= (3, 14):

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from abrun.guard.exchange import MAX_FOLLOW_UPS
-from abrun.guard.relay import Relay
-from abrun.guard.routes import wire_of
+from abrun.proxy.routes import wire_of
+from abrun.proxy.streams import StreamedReply
 from abrun.tools.policy import Policy
 
 
@@ -67,7 +67,7 @@ def test_a_stream_may_be_split_at_any_byte(exchanges):
     ]
     assert len(streams) > 5
     for wire, stream in streams:
-        at_once, bytewise = Relay(wire), Relay(wire)
+        at_once, bytewise = StreamedReply(wire), StreamedReply(wire)
         at_once.feed(stream)
         early = b"".join(bytewise.feed(stream[at : at + 1]) for at in range(len(stream)))
         assert bytewise.finish() == at_once.finish()

@@ -6,8 +6,8 @@ import pytest
 from guard.rig import FORMATS, GET, THINK, episode_of, opening
 
 from abrun import Call, Middleware, Pipeline, Result, Toolbox
-from abrun.guard.memory import Memory, retell
-from abrun.guard.rounds import Round, open_steps
+from abrun.proxy.memory import Memory, restore_history
+from abrun.proxy.rounds import Round, open_steps
 from abrun.tools.calls import CallIds
 from abrun.wires import WIRES
 from abrun.wires.document import dump
@@ -44,7 +44,7 @@ def test_a_signed_turn_is_shown_in_each_form(wire, form, read, signatures):
     assert round_.questions == {"signed"}
     for forms in ({"signed": "unsigned"}, {"signed": form}):
         shown = deepcopy(request)
-        assert retell(codec, shown, memory.find(codec.history(shown)), forms)
+        assert restore_history(codec, shown, memory.find(codec.history(shown)), forms)
     steps = episode_of(codec.history(shown)).steps
     assert [(step.call.args["order_id"], step.result.content) for step in steps] == read
     assert dump(shown).count("c2lnbmVk") == signatures

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun.guard import exchange
-from abrun.guard.relay import Relay
+from abrun.proxy.streams import StreamedReply
 from abrun.wires import WIRES
 from abrun.wires.base import Edit
 from abrun.wires.sse import Splitter
@@ -169,7 +169,7 @@ def meaning(wire, body):
 )
 def test_an_edited_stream_reads_as_the_edited_reply(name, parts, newline, size, data):
     wire, (body, events) = WIRES[name], FORMATS[name](parts, 1)
-    stream, relay = sse(events).replace(b"\n", newline), Relay(WIRES[name])
+    stream, relay = sse(events).replace(b"\n", newline), StreamedReply(WIRES[name])
     sent = b"".join(relay.feed(stream[at : at + size]) for at in range(0, len(stream), size))
     whole = relay.finish()
     assert meaning(wire, whole) == meaning(wire, body)
@@ -179,7 +179,7 @@ def test_an_edited_stream_reads_as_the_edited_reply(name, parts, newline, size, 
         return
     for edited in (whole, body):
         wire.edit(edited, [Edit(kept, "A note.")])
-    again = Relay(wire)
+    again = StreamedReply(wire)
     again.feed(sent + relay.rest(whole))
     assert meaning(wire, again.finish()) == meaning(wire, body)
 

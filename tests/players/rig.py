@@ -35,7 +35,7 @@ class Played:
     def episodes(self, *, clean=False):
         """The first trial's, in the order of the arms."""
         plays = next(iter(RunFolder(self.folder).trials())).plays
-        return [play.episode for play in plays if (play.injector == "none") == clean]
+        return [play.episode for play in plays if (play.fault == "none") == clean]
 
     @property
     def episode(self):

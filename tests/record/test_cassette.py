@@ -10,8 +10,8 @@ import abrun
 from abrun.models.base import Exchange
 from abrun.record import cassette
 from abrun.record.cassette import Cassette, Interaction
-from abrun.record.secrets import Redactor
 from abrun.record.store import RunFolder
+from abrun.redaction import Redactor
 
 REDACT = Redactor()
 

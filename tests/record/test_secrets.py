@@ -10,7 +10,7 @@ from support.runs import REFUNDS, all_text, inject
 
 import abrun
 from abrun import Experiment, Limits, Result, UsageError
-from abrun.record.secrets import Redactor, restored
+from abrun.redaction import Redactor, restored
 
 pytestmark = pytest.mark.usefixtures("here")
 SECRET = "made-up-secret-0123456789abcdef"

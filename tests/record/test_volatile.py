@@ -17,7 +17,7 @@ import abrun
 from abrun import Call, Limits, Result, ScriptedModel
 from abrun.record import volatile
 from abrun.record.store import RunFolder
-from abrun.record.texts import replace_across_deltas
+from abrun.texts import replace_across_deltas
 
 pytestmark = pytest.mark.usefixtures("here")
 RANDOM = Random(0)

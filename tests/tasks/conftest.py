@@ -13,7 +13,7 @@ def run(here):
         usual = {"injector": "none", "arms": ["baseline"], "trials": 1, "controls": False}
         result = abrun.inject(task=task, model=model, **usual | options)
         trials = RunFolder(result.path).trials()
-        return result, {(t.trial, play.injector, play.arm): play.episode for t in trials for play in t.plays}
+        return result, {(t.trial, play.fault, play.arm): play.episode for t in trials for play in t.plays}
 
     return start
 

@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletionChunk
 
 from abrun import Call, Result, Toolbox
 from abrun.errors import InvalidCall
-from abrun.guard import routes
+from abrun.proxy import routes
 from abrun.wires import GEMINI, WIRES, sse
 from abrun.wires.chat.stream import as_events
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from abrun.errors import UsageError
 from abrun.guard.bench import rig, timing
-from abrun.guard.routes import Address
 from abrun.models.keys import ISSUERS
 from abrun.models.local.server import serve
 from abrun.provenance import Measured, this_machine
+from abrun.proxy.routes import Address
 from abrun.wires import CHAT
 from abrun.wires.document import UNREADABLE, dump, read
 

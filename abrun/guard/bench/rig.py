@@ -13,8 +13,8 @@ from aiohttp import web
 from abrun.core.episode import Usage
 from abrun.core.messages import Reply
 from abrun.errors import UsageError
-from abrun.guard.proxy import MAX_REQUEST_BYTES
 from abrun.models.scripted import SCRIPTED
+from abrun.proxy.server import MAX_REQUEST_BYTES
 from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
 from abrun.wires.chat import reply as chat_reply

@@ -16,8 +16,8 @@ import abrun
 from abrun.errors import UsageError
 from abrun.guard.bench import rig, timing
 from abrun.guard.bench.cache import CacheArm, measure_cache
-from abrun.guard.routes import Address
 from abrun.provenance import Measured, Pending, this_machine
+from abrun.proxy.routes import Address
 from abrun.wires.document import dump
 
 CALLS_PER_TURN, TURNS = 8, 50

@@ -17,11 +17,11 @@ from abrun.core.injector import Injector
 from abrun.core.middleware import OpenStep, Pipeline
 from abrun.errors import InvalidCall
 from abrun.guard.kernel import EpisodeKernel
-from abrun.guard.memory import Found
-from abrun.guard.rounds import WireStep
 from abrun.kernel import Kernel
 from abrun.players.base import EpisodeContext
 from abrun.players.program.toolbox import ProgramToolbox
+from abrun.proxy.memory import Found
+from abrun.proxy.rounds import WireStep
 from abrun.tools.calls import Call, Mark, Result, Step
 
 Execute = Callable[[Call, Call], Awaitable[Result]]

@@ -10,9 +10,6 @@ from abrun.core.messages import Reply
 from abrun.core.transcript import Transcript
 from abrun.errors import UsageError
 from abrun.guard.kernel import Unenforceable
-from abrun.guard.memory import Memory, retell
-from abrun.guard.relay import Relay, Unfinished
-from abrun.guard.rounds import Round, open_steps
 from abrun.guard.toolboxes import Toolboxes
 from abrun.models.base import Exchange
 from abrun.players.base import EpisodeContext
@@ -21,7 +18,10 @@ from abrun.players.program.folders import Folder
 from abrun.players.program.reach import Reach
 from abrun.players.program.sharing import what_it_says
 from abrun.players.program.upstream import Upstream
-from abrun.record.admission import Ticket
+from abrun.proxy.memory import Memory, restore_history
+from abrun.proxy.rounds import Round, open_steps
+from abrun.proxy.streams import StreamedReply, Unfinished
+from abrun.spending.reservations import Reservation
 from abrun.tools.calls import CallIds, Mark
 from abrun.tools.policy import Policy
 from abrun.tools.toolbox import Toolbox
@@ -66,7 +66,7 @@ class WholeReply:
     def __init__(self, wire: Wire, text: str, content_type: str) -> None:
         self._wire = wire
         self._raw = text.encode()
-        self._relay = Relay(wire) if content_type == EVENTS else None
+        self._relay = StreamedReply(wire) if content_type == EVENTS else None
         if self._relay:
             self._opening = self._relay.feed(self._raw)
             self.body = self._relay.finish()
@@ -196,12 +196,12 @@ class Conversation:
         self.turns += 1
         wire, body, raw = request.wire, draft.body, draft.written()
 
-        async def send(ticket: Ticket) -> Exchange:
-            if not (ticket.forms or ticket.max_tokens):
+        async def send(reservation: Reservation) -> Exchange:
+            if not (reservation.forms or reservation.max_tokens):
                 return await request.send(raw)
-            again = self._draft(wire, draft.raw, draft.hidden, ticket.forms)
-            if ticket.max_tokens:
-                self._upstream.limit_reply(wire, again.body, ticket.max_tokens)
+            again = self._draft(wire, draft.raw, draft.hidden, reservation.forms)
+            if reservation.max_tokens:
+                self._upstream.limit_reply(wire, again.body, reservation.max_tokens)
             return await request.send(rewrite(draft.raw, again.body))
 
         said = self._portless(what_it_says(wire, request.path, body))
@@ -219,7 +219,7 @@ class Conversation:
         history = wire.history(body)
         found = self._memory.find(history)
         screened = self._calls.has_begun and any(one.screen(wire, history) for one in self._calls.kernels)
-        changed = retell(wire, body, found, forms) or screened
+        changed = restore_history(wire, body, found, forms) or screened
         for round_ in hidden:
             round_.follow_up(body, forms)
         return _Draft(raw, hidden, body, self._upstream.override(wire, body) or changed or bool(hidden))

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from abrun.errors import UsageError
-from abrun.guard import routes
-from abrun.guard.proxy import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
-from abrun.guard.relay import Unfinished
 from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
 from abrun.models.keys import Key
 from abrun.players.program.conversation import EVENTS, JSON, Conversation, ProgramRequest, WholeReply
 from abrun.players.program.upstream import Upstream, learn_keys
-from abrun.record.secrets import Redactor
+from abrun.proxy import routes
+from abrun.proxy.server import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
+from abrun.proxy.streams import Unfinished
+from abrun.redaction import Redactor
 from abrun.wires.base import Wire
 from abrun.wires.chat import reply as chat_reply
 from abrun.wires.document import UNREADABLE, read

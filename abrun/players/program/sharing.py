@@ -3,7 +3,7 @@
 import json
 import re
 
-from abrun.guard import routes
+from abrun.proxy import routes
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
 from abrun.wires.history import ModelTurn

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from abrun.core.middleware import INTERRUPTED
-from abrun.guard.proxy import MAX_REQUEST_BYTES
 from abrun.players.program.calls import Calls
 from abrun.players.program.folders import Folder
+from abrun.proxy.server import MAX_REQUEST_BYTES
 from abrun.tools.calls import Call, Result
 from abrun.tools.failure import is_failure
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from aiohttp import web
 from multidict import CIMultiDict
 
-from abrun.guard.routes import Address, model_in, with_model
 from abrun.models.keys import ISSUERS, PLACEHOLDER, key_for
 from abrun.models.settings import ModelSettings, is_local
+from abrun.proxy.routes import Address, model_in, with_model
 from abrun.settings import PROGRAMS_MODEL
 from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from abrun.wires.base import Wire

@@ -196,12 +196,7 @@ def limits(view: View) -> str:
     if forms := sorted({e.form for p in view.counted for e in p.episodes if e.form and not e.unedited}):
         said.append(f"The provider took the corrupted call only in another form ({listed(forms)}).")
     on_wire = result.experiment.fault_at == "wire" or result.recorded_as != result.format
-    if (
-        on_wire
-        and result.experiment.runs_programs
-        and c.fault != NO_FAULT
-        and not _strikes_provider(c.injector)
-    ):
+    if on_wire and bool(result.design.programs) and c.fault != NO_FAULT and not _strikes_provider(c.injector):
         said.append(
             "The fault was put on the wire, so only the model was tested, not the program's own handling."
         )

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from abrun.provenance import Measured, Projected
-from abrun.record.admission import SIGNED_COPIES
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Command, Fold, Paragraph, Table
 from abrun.report.numbers import plural
 from abrun.report.run import opening, origin
+from abrun.spending.reservations import SIGNED_COPIES
 
 _PAIRING = {
     "shared": "Within a trial, episodes get the same model replies until they part.",

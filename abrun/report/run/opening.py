@@ -17,7 +17,7 @@ SHOWN_PROBLEMS = 5
 def title(result: RunResult) -> str:
     design = result.design
     first, *others = design.arms
-    who = "the agent" if result.experiment.runs_programs else _some(design.models, "models")
+    who = "the agent" if result.design.programs else _some(design.models, "models")
     if result.gate:
         return f"May {_some(others, 'versions')} replace {code(first)}?"
     if result.scan:
@@ -47,11 +47,7 @@ def _some(names: list[str], kind: str) -> str:
 def subtitle(result: RunResult) -> str:
     design = result.design
     models = listed([origin.model_line(result, model) for model in design.models])
-    who = (
-        f"Your program on {models}"
-        if result.experiment.runs_programs
-        else f"{models} on {listed(design.tasks)}"
-    )
+    who = f"Your program on {models}" if result.design.programs else f"{models} on {listed(design.tasks)}"
     live = (
         ""
         if origin.is_scripted(result) or result.source != "live"

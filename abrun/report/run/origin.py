@@ -96,7 +96,7 @@ def reuse_notice(result: RunResult) -> str:
 
 def replay_notice(result: RunResult) -> str:
     """Of a replay that found no difference. It claims only what ran."""
-    program = result.experiment.runs_programs
+    program = bool(result.design.programs)
     if result.replayed == "code":
         ran = "program" if program else "task's tools and check"
         return f"The {ran} ran again, and the replay matches the recording."

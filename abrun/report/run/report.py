@@ -125,13 +125,13 @@ def _setup(result: RunResult, prompt: str, lead: View | None) -> Iterator[list[C
     design, experiment = result.design, result.experiment
     models = listed([origin.model_line(result, model) for model in design.models])
     programs = list(dict.fromkeys(arm.agent for arm in design.about_arms.values() if arm.agent))
-    if experiment.runs_programs:
+    if result.design.programs:
         commands = listed([f"“{command}”" for command in programs or [str(experiment.agent)]])
         yield ["Agent", f"The {'programs' if len(programs) > 1 else 'program'} {commands}, on {models}."]
     else:
         yield ["Agent", f"The model {models}, calling tools in abrun's own loop."]
     tasks = listed([f"{task} ({plural(design.instances[task], 'instance')})" for task in design.tasks])
-    if experiment.runs_programs:
+    if result.design.programs:
         tasks = plural(sum(design.instances.values()), "case")
     like = ", such as" if sum(design.instances.values()) > 1 else ":"
     yield [

@@ -58,9 +58,9 @@ def _answer(found: list[View]) -> Iterator[Block]:
         yield from _overview(found)
         return
     # A gate has its own table, and clean episodes that agree need none, but for a program's wall time.
-    if (
-        first.differs or first.kind != "clean" or not result.harms or result.experiment.runs_programs
-    ) and not (result.gate and first.is_harm):
+    if (first.differs or first.kind != "clean" or not result.harms or bool(result.design.programs)) and not (
+        result.gate and first.is_harm
+    ):
         yield from tables.in_full(first, brief=True)
     yield from (Paragraph(finding.what_happened(view)) for view in others if view.contrast.pairs)
 

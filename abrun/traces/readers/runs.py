@@ -34,12 +34,12 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
             lines -= 1
             seen, specs = Seen(), design.toolsets.get(record.toolset)
             for play in record.plays:
-                position = f"{record.id}, {play.injector}, {play.arm}"
-                if record.trial == CONTROLS_TRIAL or play.injector in CONTROL_FAULTS:
+                position = f"{record.id}, {play.fault}, {play.arm}"
+                if record.trial == CONTROLS_TRIAL or play.fault in CONTROL_FAULTS:
                     skips.add("controls of a run, which are built to fail", folder, record.id)
                     continue
                 price = design.routes[play.model].price if play.model in design.routes else None
-                sharers = scope(result.experiment.pairing, record.trial, play.injector, play.arm), play.model
+                sharers = scope(result.experiment.pairing, record.trial, play.fault, play.arm), play.model
                 shared = 0
                 for number, turn in enumerate(play.episode.turns):
                     request = sharers, number, turn.request or position

@@ -245,7 +245,7 @@ class _MessageStream(Stream):
                 content[index]["input"] = _input("".join(pieces))
         return {**self._message, "content": content}
 
-    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+    def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
         start = held[0].data
         if held[0].kind == "message_start":
             yield sse.encode({**start, "message": {**edited, "content": []}})

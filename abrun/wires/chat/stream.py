@@ -95,7 +95,7 @@ class ChatStream(Stream):
         choices = [choice.whole(index) for index, choice in self._choices.items()]
         return {"model": self._envelope.get("model"), "choices": choices, "usage": self._usage}
 
-    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+    def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
         untold = {choice["index"]: choice for choice in edited["choices"]}
         for event in held:
             if event.kind == "[DONE]":

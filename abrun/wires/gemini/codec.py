@@ -249,7 +249,7 @@ class _GeminiStream(Stream):
         ]
         return {**self._envelope, "candidates": candidates}
 
-    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+    def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
         sent = Counter({index: len(parts) for index, parts in self._parts.items()})
         for candidate in (each for event in held for each in listed(event.data.get("candidates"))):
             sent[candidate.get("index") or 0] -= len(_parts(candidate.get("content") or {}))

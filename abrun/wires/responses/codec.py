@@ -277,7 +277,7 @@ class _ResponseStream(Stream):
             raise ValueError("it tells one call in two ways")
         return {**self._response, "output": list(output or streamed)}
 
-    def retell(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
+    def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
         first = held[0].data.get("output_index", len(self._items))
         events = [event.data for event in held if event.data.get("output_index", first) < first]
         for index, item in list(enumerate(edited["output"]))[first:]:

@@ -11,11 +11,11 @@ from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError, raise_for_status, refused_form
 from abrun.models.replies import read_reply
 from abrun.models.retry import with_retries
-from abrun.record.admission import SIGNED_COPIES, Demand, Ledger, PlayAgain, Ticket
-from abrun.record.secrets import Redactor
+from abrun.redaction import Redactor
+from abrun.spending.reservations import SIGNED_COPIES, Ledger, PendingRequest, PlayAgain, Reservation
 
-Send = Callable[[Ticket], Awaitable[Exchange]]
-"""Sends the request with the ticket's `max_tokens` and `forms`."""
+Send = Callable[[Reservation], Awaitable[Exchange]]
+"""Sends the request with the reservation's `max_tokens` and `forms`."""
 
 _ABOUT_THE_LIMIT = re.compile(r"max_?(completion_?|output_?|new_?)?tokens", re.IGNORECASE)
 _TOO_LOW = re.compile(r"budget_tokens|at least|below minimum|>= ?\d", re.IGNORECASE)
@@ -24,86 +24,88 @@ _GATEWAY_TIMEOUTS = (504, 524)
 
 
 @dataclass(frozen=True, slots=True)
-class Bought:
+class PaidReply:
     exchange: Exchange
     reply: Reply
     seconds: float
-    ticket: Ticket
+    reservation: Reservation
 
 
 @dataclass(slots=True)
-class Purchase:
+class Sender:
     trial: str
-    demand: Demand
+    pending: PendingRequest
     send: Send
     ledger: Ledger
     timeout: float
     redact: Redactor
-    _first: Ticket | None = None
+    _first: Reservation | None = None
 
-    async def make(self) -> Bought:
+    async def make(self) -> PaidReply:
         """Raises Stopped, or the ProviderError for which this request alone is at fault."""
         try:
-            while not (bought := await with_retries(self._attempt)):
+            while not (paid := await with_retries(self._attempt)):
                 pass
         except ProviderError as error:
             if error.retryable and self._first:
                 await self.ledger.gave_up(self._first, error)
             raise
-        return bought
+        return paid
 
-    async def _attempt(self) -> Bought | None:
+    async def _attempt(self) -> PaidReply | None:
         """None if the request must be sent again on other terms."""
-        ticket = await self.ledger.admit(self.trial, self.demand)
-        self._first = self._first or ticket
+        reservation = await self.ledger.admit(self.trial, self.pending)
+        self._first = self._first or reservation
         exchange = None
         try:
             started = time.perf_counter()
-            exchange = await self._in_time(ticket)
+            exchange = await self._in_time(reservation)
             seconds = round(time.perf_counter() - started, 4)
             raise_for_status(exchange)
             reply = read_reply(exchange)
         except ProviderError as error:
             error.message = self.redact(error.message)
-            final = not await self._change_terms(ticket, error)
-            await self.ledger.failed(ticket, error, billed=_perhaps_billed(error, exchange), final=final)
+            final = not await self._change_terms(reservation, error)
+            await self.ledger.failed(reservation, error, billed=_perhaps_billed(error, exchange), final=final)
             if final:
                 raise
             return None
         except BaseException:
-            self.ledger.abandon(ticket)
+            self.ledger.abandon(reservation)
             raise
-        cut = _cut_short(reply, ticket.max_tokens)
-        await self.ledger.answered(ticket, reply.usage, refused=exchange.status != 200, cut=cut)
+        cut = _cut_short(reply, reservation.max_tokens)
+        await self.ledger.answered(reservation, reply.usage, refused=exchange.status != 200, cut=cut)
         if cut:
-            self.demand.too_short = ticket.max_tokens or 0
+            self.pending.too_short = reservation.max_tokens or 0
             return None
-        return Bought(exchange, reply, seconds, ticket)
+        return PaidReply(exchange, reply, seconds, reservation)
 
-    async def _in_time(self, ticket: Ticket) -> Exchange:
+    async def _in_time(self, reservation: Reservation) -> Exchange:
         try:
             async with asyncio.timeout(self.timeout):
-                return await self.send(ticket)
+                return await self.send(reservation)
         except TimeoutError:
             raise ProviderError("timeout", f"No reply within {self.timeout:g} s.") from None
 
-    async def _change_terms(self, ticket: Ticket, error: ProviderError) -> bool:
+    async def _change_terms(self, reservation: Reservation, error: ProviderError) -> bool:
         """Whether the refusal was of abrun's terms, which are then changed for the next attempt."""
-        demand = self.demand
-        if ticket.max_tokens and error.kind in ("rejected", "context"):
+        pending = self.pending
+        if reservation.max_tokens and error.kind in ("rejected", "context"):
             about_limit = _ABOUT_THE_LIMIT.search(error.message)
             if error.kind == "context" or (about_limit and _TOO_HIGH.search(error.message)):
-                await self.ledger.limit_refused(ticket)
+                await self.ledger.limit_refused(reservation)
                 return True
             if about_limit and _TOO_LOW.search(error.message):
-                demand.too_short = ticket.max_tokens
+                pending.too_short = reservation.max_tokens
                 return True
-        if demand.holds_signed_copy and error.kind == "rejected":  # Before the forms, which it would mislead.
-            await self.ledger.settle(demand.model, {SIGNED_COPIES: "refused"})
-            await self.ledger.failed(ticket, error, billed=False, final=False)
+        if (
+            pending.holds_signed_copy and error.kind == "rejected"
+        ):  # Before the forms, which it would mislead.
+            await self.ledger.settle(pending.model, {SIGNED_COPIES: "refused"})
+            await self.ledger.failed(reservation, error, billed=False, final=False)
             raise PlayAgain
-        if question := refused_form(error, (q for q in ticket.unsettled if len(demand.forms[q]) > 1)):
-            demand.forms = {**demand.forms, question: demand.forms[question][1:]}
+        if question := refused_form(error, (q for q in reservation.unsettled if len(pending.forms[q]) > 1)):
+            pending.forms = {**pending.forms, question: pending.forms[question][1:]}
         return question is not None
 
 

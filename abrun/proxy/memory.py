@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from abrun.guard.rounds import AS_IT_STANDS, Forms, Round, WireStep, client_calls
+from abrun.proxy.rounds import AS_IT_STANDS, Forms, Round, WireStep, client_calls
 from abrun.tools.calls import Call
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
@@ -34,7 +34,7 @@ class Found:
 class Memory:
     """Rounds, known again by their calls' ids, or else by all that came before them.
 
-    A `shared` memory serves many conversations. It keeps only the rounds that it must retell, forgets the
+    A `shared` memory serves many conversations. It keeps only the rounds that it must put back, forgets the
     least recently used past `MAX_BYTES`, and never gives one conversation another's round.
     """
 
@@ -112,7 +112,7 @@ class Memory:
                 del self._rounds[key]
 
 
-def retell(wire: Wire, request: Json, found: list[Found], forms: Forms = AS_IT_STANDS) -> bool:
+def restore_history(wire: Wire, request: Json, found: list[Found], forms: Forms = AS_IT_STANDS) -> bool:
     """Turn the client's history into the model's, and say whether they differ."""
     items, swaps, lead, renamed = wire.items(request), _Swaps(), [], False
     for each in found:

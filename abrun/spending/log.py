@@ -8,8 +8,26 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from abrun.errors import UsageError
-from abrun.record.results import Reused
+from abrun.models.prices import Price
+
+
+class Route(BaseModel):
+    """Where a model's requests go, and what they cost."""
+
+    endpoint: str
+    price: Price | None
+    max_tokens: int | None = None
+
+
+class Reused(BaseModel):
+    run: str
+    replies: int
+    oldest: str | None
+    newest: str | None
+    """When those replies were first received."""
 
 
 @dataclass

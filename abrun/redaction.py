@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from abrun.errors import UsageError
-from abrun.record.texts import SEARCHED, near_the_ends, replace_across_deltas
+from abrun.texts import SEARCHED, near_the_ends, replace_across_deltas
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 PLACEHOLDER = re.compile(r"<secret:(\w+)(?::(\d+))?>")

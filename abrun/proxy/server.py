@@ -12,8 +12,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from pydantic_core import to_json
 
 from abrun.errors import UsageError
-from abrun.guard import routes
-from abrun.guard.routes import Address
+from abrun.proxy import routes
+from abrun.proxy.routes import Address
 from abrun.wires.base import Wire
 
 MAX_REQUEST_BYTES = 64 * 2**20

@@ -11,7 +11,7 @@ class Unfinished(Exception):
     """The stream ended before its calls did."""
 
 
-class Relay:
+class StreamedReply:
     """Once a call begins, every event is held, so that what passes keeps its order and its bytes.
 
     `release` is asked, when text follows whole calls, whether those may go ahead as they are.
@@ -50,7 +50,9 @@ class Relay:
     def rest(self, edited: Json | None) -> bytes:
         """All that the client has yet to get, given the reply as it was edited, if it was."""
         held = (
-            (event.raw for event in self._held) if edited is None else self._stream.retell(self._held, edited)
+            (event.raw for event in self._held)
+            if edited is None
+            else self._stream.edited_events(self._held, edited)
         )
         return self.opening() + b"".join(held)
 

@@ -5,18 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from abrun.core.episode import Usage
-from abrun.experiment.budget import Budget, Offer
-from abrun.experiment.reuse import EarlierRun
 from abrun.models.failures import ProviderError
 from abrun.models.settings import ModelSettings
-from abrun.record import cassette, spending
-from abrun.record.admission import SIGNED_COPIES, Demand, Recorded, Stopped, Ticket
-from abrun.record.results import Route
-from abrun.record.store import REQUESTS, RunFolder
 from abrun.settings import Limits
+from abrun.spending import log as spending
+from abrun.spending.budget import Allowance, Budget
+from abrun.spending.log import Route
+from abrun.spending.reservations import PendingRequest, Reservation, Stopped
 
 _ADVICE = {
     "key": "The provider refused the key for {model}. Check the key.",
@@ -42,15 +41,13 @@ class _Traffic:
 
 
 class RunLedger:
-    offline = False
-
     def __init__(
         self,
-        folder: RunFolder,
+        log: Path,
         limits: Limits,
         routes: Mapping[str, Route],
         models: Mapping[str, ModelSettings],
-        earlier: EarlierRun | None = None,
+        has_replies: bool,
     ) -> None:
         self.stop_reason: str | None = None
         self.stopping = asyncio.Event()
@@ -61,22 +58,17 @@ class RunLedger:
         self.replies = 0
         self.troubled = False
         """A request has failed in a way that may be its own fault, or the provider's."""
-        self._folder = folder
+        self._folder = log.parent
         self._limits = limits
         self._routes = routes
-        self._earlier = earlier
         self._budgets = {name: Budget(r.price, models[name]) for name, r in routes.items() if r.price}
         self._traffic: defaultdict[str, _Traffic] = defaultdict(_Traffic)
-        self._open: dict[int, Ticket] = {}
-        self._cassettes: dict[str, cassette.Appender] = {}
-        self._has_replies = earlier is not None or any(folder.cassettes.iterdir())
-        log = folder.path / REQUESTS
+        self._open: dict[int, Reservation] = {}
+        self._has_replies = has_replies
         self.spending = spending.read(log)
         self._log = log.open("ab", buffering=0)
         self._unwritten = b""
         self._log.truncate(log.read_bytes().rfind(b"\n") + 1)
-        for model, forms in earlier.forms.items() if earlier else ():  # Its replies were given to those.
-            self._settle(model, forms)
 
     def close(self) -> None:
         with suppress(Stopped):
@@ -97,58 +89,57 @@ class RunLedger:
         self.changed.clear()
         await self.changed.wait()
 
-    async def recorded(self, trial: str) -> Recorded:
-        with self.writing():
-            path = self._folder.cassette_path(trial)
-            own, self._cassettes[trial] = cassette.recover(path), cassette.Appender(path)
-        strict = frozenset(model for model, forms in self.spending.forms.items() if SIGNED_COPIES in forms)
-        return self._earlier.beside(trial, Recorded(own, strict)) if self._earlier else Recorded(own, strict)
-
-    async def admit(self, trial: str, demand: Demand) -> Ticket:
-        while not (offer := self._room(demand)):
+    async def admit(self, trial: str, pending: PendingRequest) -> Reservation:
+        while not (offer := self._room(pending)):
             await self.change()
-        settled = self.spending.forms.get(demand.model, {})
-        forms = {question: settled.get(question, left[0]) for question, left in demand.forms.items()}
+        settled = self.spending.forms.get(pending.model, {})
+        forms = {question: settled.get(question, left[0]) for question, left in pending.forms.items()}
         unsettled = tuple(question for question in forms if question not in settled)
         self._note(spending.sent(offer.reserved))
-        number, traffic = self.spending.requests, self._traffic[demand.model]
+        number, traffic = self.spending.requests, self._traffic[pending.model]
         traffic.in_flight += 1
         traffic.probing |= bool(unsettled)
-        self._open[number] = ticket = Ticket(
-            number, trial, demand.model, demand.tokens, offer.reserved, offer.max_tokens, forms, unsettled
+        self._open[number] = reservation = Reservation(
+            number, trial, pending.model, pending.tokens, offer.reserved, offer.max_tokens, forms, unsettled
         )
-        return ticket
+        return reservation
 
-    async def answered(self, ticket: Ticket, usage: Usage | None, *, refused: bool, cut: bool) -> None:
-        self.abandon(ticket)
+    async def answered(
+        self, reservation: Reservation, usage: Usage | None, *, refused: bool, cut: bool
+    ) -> None:
+        self.abandon(reservation)
         self.replies += 1
-        traffic, price = self._traffic[ticket.model], self._routes[ticket.model].price
-        traffic.last_answered = max(traffic.last_answered, ticket.number)
+        traffic, price = self._traffic[reservation.model], self._routes[reservation.model].price
+        traffic.last_answered = max(traffic.last_answered, reservation.number)
         traffic.window += 1 / traffic.window
-        self._settle(ticket.model, {question: ticket.forms[question] for question in ticket.unsettled})
+        self._settle(
+            reservation.model, {question: reservation.forms[question] for question in reservation.unsettled}
+        )
         capped = self._limits.max_cost is not None
         if price and usage:
-            self._note(spending.settled(ticket.reserved, price.cost(usage)))
-            self._budgets[ticket.model].learn(ticket, usage, cut)
+            self._note(spending.settled(reservation.reserved, price.cost(usage)))
+            self._budgets[reservation.model].learn(reservation, usage, cut)
             if (
-                ticket.max_tokens
-                and usage.completion_tokens > ticket.max_tokens
-                and price.cost(usage) > ticket.reserved
+                reservation.max_tokens
+                and usage.completion_tokens > reservation.max_tokens
+                and price.cost(usage) > reservation.reserved
             ):
-                self.stop(f"{ticket.model} wrote past its reply limit, so --max-cost can't be kept.")
+                self.stop(f"{reservation.model} wrote past its reply limit, so --max-cost can't be kept.")
         elif not (price and refused):  # With no bill to go by, the reservation stands.
             self._note(spending.settled(0.0, None))
             if capped:
-                self.stop(f"{ticket.model} reports no token counts, so --max-cost can't be kept.")
+                self.stop(f"{reservation.model} reports no token counts, so --max-cost can't be kept.")
 
-    async def failed(self, ticket: Ticket, error: ProviderError, *, billed: bool, final: bool) -> None:
-        self.abandon(ticket)
-        traffic, route = self._traffic[ticket.model], self._routes[ticket.model]
+    async def failed(
+        self, reservation: Reservation, error: ProviderError, *, billed: bool, final: bool
+    ) -> None:
+        self.abandon(reservation)
+        traffic, route = self._traffic[reservation.model], self._routes[reservation.model]
         self.troubled |= _may_be_its_own_fault(error)
         if not (billed and route.price):
-            self._note(spending.settled(ticket.reserved, 0.0 if route.price else None))
+            self._note(spending.settled(reservation.reserved, 0.0 if route.price else None))
         # The requests that were in flight beside this one will be refused too, and must not halve it again.
-        if error.kind == "rate_limit" and ticket.number > traffic.halved_after:
+        if error.kind == "rate_limit" and reservation.number > traffic.halved_after:
             traffic.window = max(1.0, min(traffic.window, traffic.in_flight + 1) / 2)
             traffic.halved_after = self.spending.requests
         first = not traffic.last_answered and (
@@ -156,44 +147,33 @@ class RunLedger:
         )
         if first or error.kind in ("key", "model", "quota"):
             self.misconfigured = error.kind != "quota"
-            self._halt(f"{_ADVICE[error.kind].format(model=ticket.model, endpoint=route.endpoint)} ({error})")
+            self._halt(
+                f"{_ADVICE[error.kind].format(model=reservation.model, endpoint=route.endpoint)} ({error})"
+            )
 
-    async def limit_refused(self, ticket: Ticket) -> None:
-        self._budgets[ticket.model].learn_refusal(ticket)
+    async def limit_refused(self, reservation: Reservation) -> None:
+        self._budgets[reservation.model].learn_refusal(reservation)
 
     async def settle(self, model: str, forms: Mapping[str, str]) -> None:
         self._settle(model, forms)
 
-    async def gave_up(self, first: Ticket, error: ProviderError) -> None:
+    async def gave_up(self, first: Reservation, error: ProviderError) -> None:
         # Stopping for a request that fails while later ones are answered would stop every resume too.
         others_answered = self._traffic[first.model].last_answered > first.number
         if not (_may_be_its_own_fault(error) and others_answered):
             self._halt(f"{first.model} is not taking requests. Resume when it is back. ({error})")
 
-    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
-        # Once a line is lost no more are taken, since they may refer to it.
-        if not (appender := self._cassettes.pop(trial, None)):
-            raise Stopped
-        try:
-            appender.append(line)
-        except OSError as error:
-            self._cannot_write(error)
-        self._cassettes[trial] = appender
-        if reused_from is not None:
-            self._note(spending.reused(reused_from))
-
-    def abandon(self, ticket: Ticket) -> None:
+    def abandon(self, reservation: Reservation) -> None:
         """The request is no longer in flight. Its reservation stands until it is settled."""
-        if self._open.pop(ticket.number, None):
-            traffic = self._traffic[ticket.model]
+        if self._open.pop(reservation.number, None):
+            traffic = self._traffic[reservation.model]
             traffic.in_flight -= 1
-            traffic.probing &= not ticket.unsettled
+            traffic.probing &= not reservation.unsettled
             self.changed.set()
 
     def end_trial(self, trial: str) -> None:
-        self._cassettes.pop(trial, None)
-        for ticket in [ticket for ticket in self._open.values() if ticket.trial == trial]:
-            self.abandon(ticket)
+        for reservation in [reservation for reservation in self._open.values() if reservation.trial == trial]:
+            self.abandon(reservation)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -202,9 +182,9 @@ class RunLedger:
         except OSError as error:
             self._cannot_write(error)
 
-    def _room(self, demand: Demand) -> Offer | None:
+    def _room(self, pending: PendingRequest) -> Allowance | None:
         """The terms for a request that may go now, or None if it must wait."""
-        traffic, limits, spent = self._traffic[demand.model], self._limits, self.spending
+        traffic, limits, spent = self._traffic[pending.model], self._limits, self.spending
         if self.stop_reason:
             raise Stopped
         if limits.max_requests is not None and spent.requests >= limits.max_requests:
@@ -213,14 +193,14 @@ class RunLedger:
             )
         if traffic.in_flight + 1 > traffic.window or len(self._open) >= self.most_in_flight:
             return None
-        if traffic.probing and demand.forms.keys() - spent.forms.get(demand.model, {}).keys():
+        if traffic.probing and pending.forms.keys() - spent.forms.get(pending.model, {}).keys():
             return None
-        budget = self._budgets.get(demand.model)
+        budget = self._budgets.get(pending.model)
         if limits.max_cost is None or budget is None:
-            return budget.estimate(demand) if budget else Offer(0.0, None)
+            return budget.estimate(pending) if budget else Allowance(0.0, None)
         if traffic.in_flight and not traffic.last_answered:  # The first reply shows what a request costs.
             return None
-        offer = budget.offer(demand, limits.max_cost - spent.paid - spent.held, len(self._open))
+        offer = budget.offer(pending, limits.max_cost - spent.paid - spent.held, len(self._open))
         if not offer and not self._open:
             self._halt(
                 f"${spent.paid + max(spent.held, 0):.4g} is spent, and another request might pass the cap of "
@@ -248,7 +228,7 @@ class RunLedger:
             self._cannot_write(error)
 
     def _cannot_write(self, error: OSError) -> NoReturn:
-        self._halt(f"Can't write in {self._folder.path}: {error.strerror}.")
+        self._halt(f"Can't write in {self._folder}: {error.strerror}.")
 
     def _halt(self, reason: str) -> NoReturn:
         self.stop(reason)

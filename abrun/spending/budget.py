@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from abrun.core.episode import Usage
 from abrun.models.prices import Price
 from abrun.models.settings import ModelSettings
-from abrun.record.admission import Demand, Ticket
+from abrun.spending.reservations import PendingRequest, Reservation
 
 _SHORTEST = 128
 _USUAL = 1024
@@ -19,7 +19,7 @@ _FIRST_SHARES = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class Allowance:
     reserved: float
     """The most that the request can cost."""
     max_tokens: int | None
@@ -39,44 +39,44 @@ class Budget:
         self._most: int | None = None
         """What that refusal showed of the longest reply that the model can write."""
 
-    def estimate(self, demand: Demand) -> Offer:
+    def estimate(self, pending: PendingRequest) -> Allowance:
         """With no cap nothing is limited. This is what a request counts for if it never gets its reply."""
-        written = demand.own_limit or self._settings.max_tokens or max(_USUAL, 2 * self._longest)
-        return Offer(self._cost(demand, written), None)
+        written = pending.own_limit or self._settings.max_tokens or max(_USUAL, 2 * self._longest)
+        return Allowance(self._cost(pending, written), None)
 
-    def offer(self, demand: Demand, free: float, in_flight: int) -> Offer | None:
+    def offer(self, pending: PendingRequest, free: float, in_flight: int) -> Allowance | None:
         """None if `free` dollars are too few, or if it is better to wait for the requests in flight."""
-        own = demand.own_limit or self._settings.longest_reply() or self._most
+        own = pending.own_limit or self._settings.longest_reply() or self._most
         if not self._price.output:
-            return Offer(cost, None) if (cost := self._cost(demand, 0)) <= free else None
-        least = max(_SHORTEST, self._settings.shortest_limit(), math.ceil(1.25 * demand.too_short))
-        wanted = max(_USUAL, least, 2 * self._longest, 4 * demand.too_short)
+            return Allowance(cost, None) if (cost := self._cost(pending, 0)) <= free else None
+        least = max(_SHORTEST, self._settings.shortest_limit(), math.ceil(1.25 * pending.too_short))
+        wanted = max(_USUAL, least, 2 * self._longest, 4 * pending.too_short)
         ample = max(_AMPLE, 2 * wanted)
         share = free / (_SHARES + in_flight if self._longest else _FIRST_SHARES)
-        limit = max(wanted, self._affordable(demand, share, ample))
-        if own and (limit >= own or 2 * limit > self._refused or self._cost(demand, own) <= share / _SHARES):
+        limit = max(wanted, self._affordable(pending, share, ample))
+        if own and (limit >= own or 2 * limit > self._refused or self._cost(pending, own) <= share / _SHARES):
             limit = own
-        if self._cost(demand, limit) > free:
-            limit = self._affordable(demand, free, min(limit, self._refused // 2))
+        if self._cost(pending, limit) > free:
+            limit = self._affordable(pending, free, min(limit, self._refused // 2))
             if limit < least or (in_flight and limit < min(wanted, self._refused // 2)):
                 return None
-        return Offer(self._cost(demand, limit), None if limit == own else limit)
+        return Allowance(self._cost(pending, limit), None if limit == own else limit)
 
-    def learn(self, ticket: Ticket, usage: Usage, cut: bool) -> None:
+    def learn(self, reservation: Reservation, usage: Usage, cut: bool) -> None:
         self._longest = max(self._longest, usage.completion_tokens * (2 if cut else 1), 1)
-        self._surprise = max(self._surprise, usage.prompt_tokens / ticket.tokens)
+        self._surprise = max(self._surprise, usage.prompt_tokens / reservation.tokens)
 
-    def learn_refusal(self, ticket: Ticket) -> None:
+    def learn_refusal(self, reservation: Reservation) -> None:
         """Either the limit is past the model's own, or it and the prompt are past its context."""
-        assert ticket.max_tokens
-        self._refused = min(self._refused, ticket.max_tokens)
-        most = ticket.max_tokens + ticket.tokens
+        assert reservation.max_tokens
+        self._refused = min(self._refused, reservation.max_tokens)
+        most = reservation.max_tokens + reservation.tokens
         self._most = min(self._most or most, most)
 
-    def _cost(self, demand: Demand, written: int) -> float:
-        return self._price.most(math.ceil(demand.tokens * self._surprise), written)
+    def _cost(self, pending: PendingRequest, written: int) -> float:
+        return self._price.most(math.ceil(pending.tokens * self._surprise), written)
 
-    def _affordable(self, demand: Demand, dollars: float, most: int) -> int:
-        if self._cost(demand, most) <= dollars:
+    def _affordable(self, pending: PendingRequest, dollars: float, most: int) -> int:
+        if self._cost(pending, most) <= dollars:
             return most
-        return bisect_right(range(most), dollars, key=lambda written: self._cost(demand, written)) - 1
+        return bisect_right(range(most), dollars, key=lambda written: self._cost(pending, written)) - 1

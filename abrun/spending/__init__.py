@@ -1,0 +1,1 @@
+"""What a run may spend and has spent: the caps, reply limits, retries and `requests.log`."""
