@@ -15,11 +15,10 @@ from abrun.models.keys import Key
 from abrun.models.replies import with_own_names
 from abrun.models.settings import ModelSettings
 from abrun.wires.chat import request as chat_request
+from abrun.wires.chat.codec import NEWER_LIMIT
 
-# OpenAI's reasoning models refuse `max_tokens`, and servers such as Ollama ignore its successor.
-_NEWER_LIMIT = "max_completion_tokens"
 _TAKES_NEWER_LIMIT = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")
-_WANTS_NEWER_LIMIT = re.compile(f"use .?{_NEWER_LIMIT}", re.IGNORECASE)
+_WANTS_NEWER_LIMIT = re.compile(f"use .?{NEWER_LIMIT}", re.IGNORECASE)
 
 
 class CompatibleModel(Model):
@@ -34,7 +33,7 @@ class CompatibleModel(Model):
         self._headers |= settings.header_values()
         name = settings.name.removeprefix("openai/")
         self._fixed = {"model": name, **chat_parameters(settings)}
-        self._limit = _NEWER_LIMIT if _TAKES_NEWER_LIMIT.match(name) else "max_tokens"
+        self._limit = NEWER_LIMIT if _TAKES_NEWER_LIMIT.match(name) else "max_tokens"
         self._session: aiohttp.ClientSession | None = None
 
     async def open(self) -> None:
@@ -54,11 +53,11 @@ class CompatibleModel(Model):
         exchange = await http.post(self._session, self._url, *body)
         if (
             exchange.status == 400
-            and name != _NEWER_LIMIT
+            and name != NEWER_LIMIT
             and _WANTS_NEWER_LIMIT.search(exchange.response_body)
         ):
-            self._limit = _NEWER_LIMIT
-            raise ProviderError("transient", f"The server takes a limit only as {_NEWER_LIMIT}.")
+            self._limit = NEWER_LIMIT
+            raise ProviderError("transient", f"The server takes a limit only as {NEWER_LIMIT}.")
         return with_own_names(self._key.check(exchange), request.tools)
 
 

@@ -21,6 +21,7 @@ from abrun.models.replies import with_own_names
 from abrun.models.settings import THINKING_BUDGETS, ModelSettings
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.chat.request import tool_list
+from abrun.wires.document import Json
 from abrun.wires.gemini import request as gemini_request
 
 _PART_FIELDS = {field.alias for field in types.Part.model_fields.values()}
@@ -122,7 +123,7 @@ def _tools(tools: Toolbox) -> list[types.Tool] | None:
     return [types.Tool(function_declarations=declarations)] if declarations else None
 
 
-def _content(role: str, parts: list[gemini_request.Part]) -> types.Content:
+def _content(role: str, parts: list[Json]) -> types.Content:
     """The SDK refuses fields that are newer than it is, and a reply may hold some."""
     known = [{key: value for key, value in part.items() if key in _PART_FIELDS} for part in parts]
     return types.Content.model_validate({"role": role, "parts": known})

@@ -2,10 +2,12 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any, ClassVar
 
+from abrun.core.episode import Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
@@ -64,6 +66,31 @@ class Wire(ABC):
     text_arguments = True
     """Whether arguments travel as a string, which may be broken, and not as an object."""
     keep_alive = b": abrun guard is waiting for a tool call to end\n\n"
+    option_paths: ClassVar[Mapping[str, tuple[str, ...]]]
+    """The keys that lead to each request option that is not at the top level under abrun's name for it."""
+
+    def option(self, request: Json, name: str) -> Any:
+        """A request's `temperature`, `max_tokens`, `reasoning_effort`, `tool_choice` or `reply_schema`, or None."""
+        return _at(request, self._option_path(request, name))
+
+    def set_options(self, request: Json, options: Mapping[str, object], *, to_openai: bool = False) -> bool:
+        """Write each option that is not None into `request`, and return whether that changed it.
+
+        The names are `model`, those of `option`, or the provider's own. `to_openai` says that OpenAI's own server
+        will get the request.
+        """
+        changed = False
+        for name, value in options.items():
+            path, holder = self._option_path(request, name, to_openai), request
+            if path and value not in (None, _at(request, path)):
+                for key in path[:-1]:
+                    holder[key] = holder.get(key) or {}
+                    holder = holder[key]
+                holder[path[-1]], changed = value, True
+        return changed
+
+    def _option_path(self, request: Json, name: str, to_openai: bool = False) -> Sequence[str]:
+        return self.option_paths.get(name, (name,))
 
     @abstractmethod
     def history(self, request: Json) -> History: ...
@@ -79,6 +106,18 @@ class Wire(ABC):
     @abstractmethod
     def replies(self, body: Json) -> list[Reply]:
         """One for each choice, with the calls that are the client's to run."""
+
+    @abstractmethod
+    def usage(self, counts: Json) -> Usage | None:
+        """The token counts that a reply holds under `usage_key`."""
+
+    @abstractmethod
+    def write_reply(self, reply: Reply, reply_id: str) -> Json:
+        """`reply` as the body that a provider would send."""
+
+    @abstractmethod
+    def events(self, body: Json) -> Iterator[bytes]:
+        """A whole reply as the events that would stream it."""
 
     @abstractmethod
     def edit(self, body: Json, edits: Sequence[Edit]) -> None: ...
@@ -141,6 +180,12 @@ class Wire(ABC):
 
     def error_event(self, message: str, status: int) -> bytes:
         return sse.encode(self.error(message, status))
+
+
+def _at(value: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def waived(signed: Json) -> Json:

@@ -62,3 +62,7 @@ def parse(raw: bytes) -> Event:
 def encode(data: Json) -> bytes:
     name = b"event: %b\n" % data["type"].encode() if "type" in data else b""
     return name + b"data: " + to_json(data) + b"\n\n"
+
+
+def event_of(data: Json) -> Event:
+    return parse(encode(data))

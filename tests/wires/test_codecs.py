@@ -8,10 +8,11 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 from abrun import Call, Result, Toolbox
+from abrun.core.episode import Usage
+from abrun.core.messages import Reply
 from abrun.errors import InvalidCall
 from abrun.proxy import routes
-from abrun.wires import GEMINI, WIRES, sse
-from abrun.wires.chat.stream import as_events
+from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES, WIRES, sse
 
 
 @pytest.mark.parametrize("name", WIRES)
@@ -81,8 +82,83 @@ def test_recorded_gemini_histories_pair_every_result(shared_data):
 
 def test_a_completion_streams_as_openais_sdk_reads_it():
     body, state = FORMATS["chat"](["Both.", GET, REFUND], 1)[0], ChatCompletionStreamState()
-    for event in map(sse.parse, sse.Splitter().feed(as_events(body))[:-1]):
+    for event in map(sse.parse, sse.Splitter().feed(b"".join(CHAT.events(body)))[:-1]):
         state.handle_chunk(ChatCompletionChunk.model_validate(event.data))
     (told,) = WIRES["chat"].replies(state.current_completion_snapshot.model_dump(warnings=False))
     (whole,) = WIRES["chat"].replies(body)
     assert (told.text, told.calls, told.usage) == (whole.text, whole.calls, whole.usage)
+
+
+@pytest.mark.parametrize("wire", WIRES.values(), ids=WIRES)
+def test_a_written_reply_reads_back_whole_and_streamed(wire):
+    reply = Reply("One moment.", [Call("refund", '{"id": "A7"}', "call_1")], usage=Usage(9, 4, 2))
+    body, stream = wire.write_reply(reply, "r1"), wire.stream()
+    for event in wire.events(body):
+        stream.add(sse.parse(event))
+    assert stream.ended
+    assert wire.usage(body[wire.usage_key]) == reply.usage
+    for (read,) in (wire.replies(body), wire.replies(stream.body())):
+        assert (read.text, read.usage) == (reply.text, reply.usage)
+        assert [(call.name, call.args) for call in read.calls] == [("refund", {"id": "A7"})]
+
+
+OPTIONS = {"temperature": 0, "max_tokens": 50, "reasoning_effort": "low", "top_p": 0.9}
+WRITTEN = {
+    CHAT: {"model": "m", **OPTIONS},
+    RESPONSES: {
+        "model": "m",
+        "temperature": 0,
+        "max_output_tokens": 50,
+        "reasoning": {"effort": "low"},
+        "top_p": 0.9,
+    },
+    ANTHROPIC: {
+        "model": "m",
+        "temperature": 0,
+        "max_tokens": 50,
+        "output_config": {"effort": "low"},
+        "top_p": 0.9,
+    },
+    GEMINI: {
+        "generationConfig": {
+            "temperature": 0,
+            "maxOutputTokens": 50,
+            "thinkingConfig": {"thinkingLevel": "low"},
+            "top_p": 0.9,
+        }
+    },
+}
+
+
+@pytest.mark.parametrize("wire", WIRES.values(), ids=WIRES)
+def test_options_go_where_each_wire_keeps_them(wire):
+    request = {}
+    assert wire.option(request, "max_tokens") is None
+    assert wire.set_options(request, {"model": "m", **OPTIONS})
+    assert not wire.set_options(request, {"model": "m", **OPTIONS, "max_tokens": None})
+    assert request == WRITTEN[wire]
+    assert {name: wire.option(request, name) for name in OPTIONS} == OPTIONS
+
+
+@pytest.mark.parametrize(
+    ("wire", "request_", "to_openai", "expected"),
+    [
+        (CHAT, {}, True, {"max_completion_tokens": 5}),
+        (CHAT, {"max_tokens": 9}, True, {"max_tokens": 5}),
+        (CHAT, {"max_completion_tokens": 9}, False, {"max_completion_tokens": 5}),
+        (RESPONSES, {}, True, {"max_output_tokens": 5}),
+        (GEMINI, {"generationConfig": None}, False, {"generationConfig": {"maxOutputTokens": 5}}),
+        (
+            GEMINI,
+            {"generation_config": {"max_output_tokens": 9}},
+            False,
+            {"generation_config": {"max_output_tokens": 5}},
+        ),
+    ],
+)
+def test_a_reply_limit_keeps_the_name_that_the_request_or_its_server_uses(
+    wire, request_, to_openai, expected
+):
+    wire.set_options(request_, {"max_tokens": 5}, to_openai=to_openai)
+    assert request_ == expected
+    assert wire.option(request_, "max_tokens") == 5

@@ -19,16 +19,16 @@ from abrun.errors import UsageError, describe
 from abrun.models import http
 from abrun.models.base import Exchange, Model
 from abrun.models.compatible import chat_parameters
-from abrun.models.local.prompt import END_OF_CALL, Json, Prompt, prompt_for
+from abrun.models.local.prompt import END_OF_CALL, Prompt, prompt_for
 from abrun.models.local.server import CONTEXT_TOKENS, Source, serve, served_name
 from abrun.models.local.weights import SMOLLM3, Checkpoint, say
 from abrun.models.replies import read_body, with_own_names
 from abrun.models.settings import ModelSettings
 from abrun.tools.toolbox import Toolbox
+from abrun.wires import CHAT
 from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request
-from abrun.wires.chat.reply import completion
-from abrun.wires.chat.stream import as_events
+from abrun.wires.document import Json
 
 TEMPERATURE = 0.3
 MAX_TOKENS = 512
@@ -101,7 +101,7 @@ class LocalModel(Model):
                     break
         text, kind = exchange.response_body, "application/json"
         if exchange.status == 200 and body.get("stream"):
-            text, kind = as_events(read_body(text)).decode(), "text/event-stream"
+            text, kind = b"".join(CHAT.events(read_body(text))).decode(), "text/event-stream"
         return Exchange("openai", _RECORDED_URL, sent, exchange.status, text, {"content-type": kind})
 
     def _options(self, body: Json, seed: int) -> Json:
@@ -135,7 +135,7 @@ class LocalModel(Model):
         reply.usage = Usage(
             result["tokens_evaluated"], result["tokens_predicted"], result["timings"]["cache_n"]
         )
-        return {"id": f"chatcmpl-{name}", "created": 0, **completion(reply), "timings": result["timings"]}
+        return CHAT.write_reply(reply, name) | {"timings": result["timings"]}
 
     def _tokens_wanted(self, exchange: Exchange) -> int:
         """0 unless the context was too small for the prompt, or for the reply."""

@@ -14,7 +14,6 @@ from abrun.wires.base import Wire
 from abrun.wires.chat.reply import completion
 from abrun.wires.document import Json
 from abrun.wires.history import Entry, Message, ModelTurn, ToolResult
-from abrun.wires.writers import body_of, events_of
 
 
 async def answer(model: LocalModel, wire: Wire, request: bytes, seed: int, *, stream: bool) -> Exchange:
@@ -27,8 +26,8 @@ async def answer(model: LocalModel, wire: Wire, request: bytes, seed: int, *, st
         return replace(exchange, request_body=sent)
     reply = read_reply(exchange)
     name = read_body(exchange.response_body)["id"].removeprefix("chatcmpl-")
-    body = body_of(wire, reply, name)
-    text = b"".join(events_of(wire, body)) if stream else orjson.dumps(body)
+    body = wire.write_reply(reply, name)
+    text = b"".join(wire.events(body)) if stream else orjson.dumps(body)
     kind = "text/event-stream" if stream else "application/json"
     return replace(exchange, request_body=sent, response_body=text.decode(), headers={"content-type": kind})
 
@@ -37,22 +36,17 @@ def _as_chat(wire: Wire, request: Json) -> Json:
     history = wire.history(request)
     if history.continues or history.stored_tools:
         raise UsageError("The local model stores no conversations. Have the agent send its whole history.")
-    config = request.get("generationConfig") or request
-    choice = request.get("tool_choice") or request.get("toolConfig", {}).get("functionCallingConfig") or {}
+    choice, schema = wire.option(request, "tool_choice") or {}, wire.option(request, "reply_schema")
     if isinstance(choice, dict):
         kind = (choice.get("type") or choice.get("mode") or "auto").lower()
         choice = {"function": choice} if "name" in choice else {"any": "required", "none": "none"}.get(kind)
-    shape = (request.get("text") or request.get("output_config") or {}).get("format") or {}
-    schema = shape.get("schema") or config.get("responseJsonSchema")
     return {
         "messages": list(filter(None, map(_chat_message, history.entries))),
         "tools": [spec.to_openai() for tool in history.tools for spec in wire.specs(tool)] or None,
         "tool_choice": choice,
         "response_format": schema and {"type": "json_schema", "json_schema": {"schema": schema}},
-        "temperature": config.get("temperature"),
-        "max_tokens": config.get("max_tokens")
-        or config.get("max_output_tokens")
-        or config.get("maxOutputTokens"),
+        "temperature": wire.option(request, "temperature"),
+        "max_tokens": wire.option(request, "max_tokens") or None,
     }
 
 

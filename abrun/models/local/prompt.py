@@ -7,13 +7,13 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
+from abrun.wires import CHAT
 from abrun.wires.chat.reply import text_of
+from abrun.wires.document import Json
 
-Json = dict[str, Any]
 ANSWER = "final_answer"
 END_OF_CALL = "</tool_call>"
 _START_OF_CALL = '<tool_call>\n{"name": "'
@@ -79,7 +79,7 @@ class Prompt:
 def prompt_for(body: Json) -> Prompt:
     choice = body.get("tool_choice") or "auto"
     tools = [] if choice == "none" else [tool["function"] for tool in body.get("tools") or ()]
-    schema = ((body.get("response_format") or {}).get("json_schema") or {}).get("schema")
+    schema = CHAT.option(body, "reply_schema")
     answers = bool(tools) and choice == "auto" and all(tool["name"] != ANSWER for tool in tools)
     rules = []
     if answers:

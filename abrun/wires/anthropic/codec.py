@@ -3,14 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
-from abrun.core.episode import Finish
+from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
 from abrun.wires.anthropic.usage import usage_of
-from abrun.wires.base import Edit, Part, Stream, Wire, call_of, listed
+from abrun.wires.base import Edit, Part, Stream, Wire, as_object, call_of, listed
 from abrun.wires.document import Json, dump, read
 from abrun.wires.history import Continued, Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
 from abrun.wires.sse import Event
@@ -30,6 +31,10 @@ _STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signatu
 class Anthropic(Wire):
     name = "messages"
     text_arguments = False
+    option_paths: ClassVar = {
+        "reasoning_effort": ("output_config", "effort"),
+        "reply_schema": ("output_config", "format", "schema"),
+    }
 
     def history(self, request: Json) -> History:
         continues, resumes = _continues(request), bool((request.get("resumption") or {}).get("token"))
@@ -70,6 +75,38 @@ class Anthropic(Wire):
         finish = _FINISHES.get(body.get("stop_reason", ""), "stop" if calls or text.strip() else "empty")
         usage = usage_of(body.get("usage") or {})
         return [Reply(text, calls, finish, usage, str(body.get("model") or ""), _signed(blocks))]
+
+    def usage(self, counts: Json) -> Usage | None:
+        return usage_of(counts)
+
+    def write_reply(self, reply: Reply, reply_id: str) -> Json:
+        usage = reply.usage or Usage(0, 0)
+        calls = [
+            {"type": "tool_use", "id": c.id, "name": c.name, "input": as_object(c.arguments)}
+            for c in reply.calls
+        ]
+        return {
+            "id": f"msg_{reply_id}",
+            "type": "message",
+            "role": "assistant",
+            "model": reply.served_model,
+            "content": [{"type": "text", "text": reply.text}, *calls] if reply.text else calls,
+            "stop_reason": "max_tokens" if reply.finish == "cut_off" else "tool_use" if calls else "end_turn",
+            "usage": {
+                "input_tokens": usage.prompt_tokens - usage.cached_tokens,
+                "cache_read_input_tokens": usage.cached_tokens,
+                "output_tokens": usage.completion_tokens,
+            },
+        }
+
+    def events(self, body: Json) -> Iterator[bytes]:
+        stream, start = (
+            self.stream(),
+            sse.event_of({"type": "message_start", "message": body | {"content": []}}),
+        )
+        stream.add(start)
+        delta = sse.event_of({"type": "message_delta", "delta": {}, "usage": body["usage"]})
+        return stream.edited_events([start, delta, sse.event_of({"type": "message_stop"})], body)
 
     def edit(self, body: Json, edits: Sequence[Edit]) -> None:
         (edit,) = edits

@@ -1,23 +1,32 @@
 """OpenAI's chat completions, with custom tools and the older `function_call`."""
 
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
+from abrun.core.episode import Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
+from abrun.wires import sse
 from abrun.wires.base import Edit, Stream, Wire, listed, waived
-from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, call_in, calls_in, parse
+from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, call_in, calls_in, completion, parse, usage_of
 from abrun.wires.chat.stream import CALL_KEYS, ChatStream
 from abrun.wires.document import Json
 from abrun.wires.history import Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
 
+NEWER_LIMIT = "max_completion_tokens"
+"""OpenAI's reasoning models refuse `max_tokens` and take this, which servers such as Ollama ignore."""
 _ECHOED = ("content", "reasoning", "reasoning_content", *CALL_KEYS, *SIGNATURES)
-
 _WEB_SEARCH: Json = {"type": "web_search"}
 
 
 class Chat(Wire):
     name = "chat"
+    option_paths: ClassVar = {"reply_schema": ("response_format", "json_schema", "schema")}
+
+    def _option_path(self, request: Json, name: str, to_openai: bool = False) -> Sequence[str]:
+        is_newer = request.get(NEWER_LIMIT) or (to_openai and request.get("max_tokens") is None)
+        return (NEWER_LIMIT,) if name == "max_tokens" and is_newer else super()._option_path(request, name)
 
     def history(self, request: Json) -> History:
         tools = listed(request.get("tools")) + listed(request.get("functions"))
@@ -55,6 +64,25 @@ class Chat(Wire):
                 reply.finish = "stop" if reply.finish == "empty" else reply.finish
             replies.append(reply)
         return replies
+
+    def usage(self, counts: Json) -> Usage | None:
+        return usage_of(counts)
+
+    def write_reply(self, reply: Reply, reply_id: str) -> Json:
+        return {"id": f"chatcmpl-{reply_id}", "created": 0, **completion(reply)}
+
+    def events(self, body: Json) -> Iterator[bytes]:
+        envelope = {**body, "object": "chat.completion.chunk", "usage": None}
+        for choice in body["choices"]:
+            message = {key: value for key, value in choice["message"].items() if value is not None}
+            if calls := message.get("tool_calls"):
+                message["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
+            for delta, finish in ((message, None), ({}, choice["finish_reason"])):
+                piece = {"index": choice["index"], "delta": delta, "finish_reason": finish}
+                yield sse.encode({**envelope, "choices": [piece]})
+        if body.get("usage"):
+            yield sse.encode({**envelope, "choices": [], "usage": body["usage"]})
+        yield b"data: [DONE]\n\n"
 
     def edit(self, body: Json, edits: Sequence[Edit]) -> None:
         for choice, edit in zip(body["choices"], edits, strict=True):

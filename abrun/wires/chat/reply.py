@@ -1,12 +1,12 @@
 """OpenAI's chat-completions format, to and from the episode form."""
 
 import json
-from typing import Any
 
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
 from abrun.wires.base import call_of, listed
+from abrun.wires.document import Json
 
 _FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked"}
 _SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
@@ -14,7 +14,7 @@ CALL_SIGNATURES = ("extra_content", "provider_specific_fields")
 SIGNATURES = ("thinking_blocks", "reasoning_details", "reasoning_items")
 
 
-def parse(body: dict[str, Any]) -> Reply:
+def parse(body: Json) -> Reply:
     choice = body["choices"][0]
     if choice.get("finish_reason") in _SERVER_FAILURES:
         raise ValueError("no reply")
@@ -28,14 +28,14 @@ def parse(body: dict[str, Any]) -> Reply:
     return Reply(text, calls, finish, usage_of(body.get("usage")), served, is_signed(message), message)
 
 
-def is_signed(message: dict[str, Any]) -> bool:
+def is_signed(message: Json) -> bool:
     calls = message.get("tool_calls") or ()
     return any(map(message.get, SIGNATURES)) or any(
         call.get(key) for call in calls for key in CALL_SIGNATURES
     )
 
 
-def calls_in(message: dict[str, Any]) -> list[Call]:
+def calls_in(message: Json) -> list[Call]:
     """With the older `function_call`, which abrun's own requests never ask for."""
     calls = list(map(call_in, listed(message.get("tool_calls"))))
     if legacy := message.get("function_call"):
@@ -43,7 +43,7 @@ def calls_in(message: dict[str, Any]) -> list[Call]:
     return calls
 
 
-def call_in(raw: dict[str, Any]) -> Call:
+def call_in(raw: Json) -> Call:
     """One of `tool_calls`. Some logs leave out its `function` wrapper."""
     function = raw.get("function")
     if custom := raw.get("custom"):
@@ -58,14 +58,14 @@ def call_in(raw: dict[str, Any]) -> Call:
     return call_of(function.get("name") or "", arguments, raw.get("id"))
 
 
-def text_of(content: str | list[dict[str, Any]] | None) -> str:
+def text_of(content: str | list[Json] | None) -> str:
     """A message's content, given as a string or as parts."""
     if isinstance(content, list):
         return "".join(part.get("text") or "" for part in content)
     return str(content or "")
 
 
-def usage_of(usage: dict[str, Any] | None) -> Usage | None:
+def usage_of(usage: Json | None) -> Usage | None:
     if not usage or not usage.get("prompt_tokens"):
         return None
     details = usage.get("prompt_tokens_details") or {}
@@ -79,7 +79,7 @@ def usage_of(usage: dict[str, Any] | None) -> Usage | None:
     )
 
 
-def completion(reply: Reply) -> dict[str, Any]:
+def completion(reply: Reply) -> Json:
     """A reply as a chat completion: the inverse of `parse`, for replies that came in another form."""
     calls = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

@@ -17,8 +17,8 @@ from abrun.tools.calls import Call, Step
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import as_object, waived
 from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, is_signed
+from abrun.wires.document import Json
 
-Message = dict[str, Any]
 FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
 """What a provider may refuse in a history, with the ways to write it, the most faithful first."""
 _REASONING = ("reasoning", "reasoning_content")
@@ -48,15 +48,15 @@ def _encoded_tools(tools: Toolbox) -> dict[str, orjson.Fragment]:
     return {"tools": orjson.Fragment(to_json(listed))} if listed else {}  # OpenAI refuses an empty list.
 
 
-def _dumped(message: Message) -> bytes:
+def _dumped(message: Json) -> bytes:
     """A copy, since orjson's bytes hold on to a buffer of several times their length."""
     return bytes(memoryview(orjson.dumps(message)))
 
 
-def messages(request: Request, encode: Callable[[Message], Any] | None = None) -> list[Any]:
+def messages(request: Request, encode: Callable[[Json], Any] | None = None) -> list[Any]:
     """Each turn's messages are built, and passed through `encode`, only once. Don't edit them."""
 
-    def write(turn: Turn, echo: Message | None) -> list[Any]:
+    def write(turn: Turn, echo: Json | None) -> list[Any]:
         written = _turn_messages(turn, echo or {}, request.tools, request.forms)
         return list(map(encode, written)) if encode else written
 
@@ -70,14 +70,14 @@ def forms(request: Request) -> dict[str, tuple[str, ...]]:
     return {question: FORMS[question] for raised in request.each_turn(forms, _raised) for question in raised}
 
 
-def _raised(turn: Turn, echo: Message | None) -> list[str]:
+def _raised(turn: Turn, echo: Json | None) -> list[str]:
     raised = [] if all(_is_object(step.call.arguments) for step in turn.steps) else ["arguments"]
     if echo and is_edited(turn, len(echo.get("tool_calls") or ())) and is_signed(echo):
         raised.append("signed")
     return raised
 
 
-def _turn_messages(turn: Turn, echo: Message, tools: Toolbox, chosen: Mapping[str, str]) -> list[Message]:
+def _turn_messages(turn: Turn, echo: Json, tools: Toolbox, chosen: Mapping[str, str]) -> list[Json]:
     form = chosen.get("signed") if "signed" in chosen and "signed" in _raised(turn, echo) else None
     steps = unedited(turn) if form == "unedited" else turn.steps
     reasoning = {key: value for key, value in echo.items() if key in _ECHOED and value is not None}
@@ -96,7 +96,7 @@ def _turn_messages(turn: Turn, echo: Message, tools: Toolbox, chosen: Mapping[st
     return [said | {"tool_calls": calls} if calls else said, *results]
 
 
-def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Message:
+def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Json:
     arguments = call.arguments
     if wrapped and not _is_object(arguments):
         arguments = json.dumps(as_object(arguments))
@@ -104,7 +104,7 @@ def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Message:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _signature(call: Message) -> Message:
+def _signature(call: Json) -> Json:
     return {key: call[key] for key in CALL_SIGNATURES if call.get(key)}
 
 
@@ -131,7 +131,7 @@ def unedited(turn: Turn) -> list[Step]:
 
 
 @lru_cache(maxsize=64)
-def tool_list(tools: Toolbox) -> list[Message]:
+def tool_list(tools: Toolbox) -> list[Json]:
     offered = (
         replace(
             spec,

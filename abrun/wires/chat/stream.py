@@ -139,20 +139,3 @@ class ChatStream(Stream):
             if any(delta.values()):
                 piece = {"index": choice["index"], "delta": delta, "finish_reason": None}
                 yield sse.encode({**envelope, "choices": [piece]})
-
-
-def as_events(completion: Json) -> bytes:
-    """A whole completion as the stream that would have told it."""
-    envelope = {**completion, "object": "chat.completion.chunk", "usage": None}
-    chunks = []
-    for choice in completion["choices"]:
-        delta = {key: value for key, value in choice["message"].items() if value is not None}
-        if calls := delta.get("tool_calls"):
-            delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
-        for piece, finish in ((delta, None), ({}, choice["finish_reason"])):
-            chunks.append(
-                {**envelope, "choices": [{"index": choice["index"], "delta": piece, "finish_reason": finish}]}
-            )
-    if completion.get("usage"):
-        chunks.append({**envelope, "choices": [], "usage": completion["usage"]})
-    return b"".join(map(sse.encode, chunks)) + b"data: [DONE]\n\n"

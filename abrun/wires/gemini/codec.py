@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_camel, to_snake
 
+from abrun.core.episode import Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
 from abrun.wires.base import NO_SIGNATURE, Edit, Part, Stream, Wire, as_object, listed
 from abrun.wires.document import Json, dump
-from abrun.wires.gemini.reply import call_in, parse, text_of
+from abrun.wires.gemini.reply import SIGNATURE, call_in, calls_in, parse, text_of, usage_of
 from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn
 from abrun.wires.sse import Event
 
@@ -21,7 +22,7 @@ _snake = cache(to_snake)
 _OWN_TOOL_PARTS = ("codeExecutionResult", "toolResponse")
 _GROUNDING = ("groundingMetadata", "urlContextMetadata")
 _WRAPPERS = {"output", "result", "return_value"}
-_SIGNATURE = "thoughtSignature"
+_CONFIG = "generationConfig"
 
 
 class Gemini(Wire):
@@ -31,6 +32,21 @@ class Gemini(Wire):
     needs_ids = False
     text_arguments = False
     keep_alive = b"\n"  # google-genai takes a comment for an error.
+    option_paths: ClassVar = {
+        "model": (),  # The model is named in the URL.
+        "max_tokens": (_CONFIG, "maxOutputTokens"),
+        "reasoning_effort": (_CONFIG, "thinkingConfig", "thinkingLevel"),
+        "reply_schema": (_CONFIG, "responseJsonSchema"),
+        "tool_choice": ("toolConfig", "functionCallingConfig"),
+    }
+
+    def _option_path(self, request: Json, name: str, to_openai: bool = False) -> Sequence[str]:
+        """Each key is spelt as the request already spells it."""
+        path, holder = [], request
+        for key in self.option_paths.get(name, (_CONFIG, name)):
+            path.append(_snake(key) if _snake(key) in holder else key)
+            holder = inner if isinstance(inner := holder.get(path[-1]), dict) else {}
+        return path
 
     def history(self, request: Json) -> History:
         stored = bool(_get(request, "cachedContent"))
@@ -46,7 +62,7 @@ class Gemini(Wire):
             if _from_outside(parts):
                 entries.append(Opaque())
             if content.get("role") in ("model", "assistant"):
-                extend_turn(entries, content, _calls(parts), text_of(parts))
+                extend_turn(entries, content, calls_in(parts), text_of(parts))
                 continue
             results = [_result(part, parts) for part in parts if _get(part, "functionResponse")]
             entries += results
@@ -67,6 +83,29 @@ class Gemini(Wire):
         candidates = listed(body.get("candidates")) or [{}]
         return [parse({**body, "candidates": [candidate]}) for candidate in candidates]
 
+    def usage(self, counts: Json) -> Usage | None:
+        return usage_of(counts)
+
+    def write_reply(self, reply: Reply, reply_id: str) -> Json:
+        usage = reply.usage or Usage(0, 0)
+        calls = [{"functionCall": {"name": c.name, "args": as_object(c.arguments)}} for c in reply.calls]
+        content = {"role": "model", "parts": [{"text": reply.text}, *calls] if reply.text else calls}
+        return {
+            "responseId": reply_id,
+            "modelVersion": reply.served_model,
+            "candidates": [
+                {"content": content, "finishReason": "MAX_TOKENS" if reply.finish == "cut_off" else "STOP"}
+            ],
+            "usageMetadata": {
+                "promptTokenCount": usage.prompt_tokens,
+                "cachedContentTokenCount": usage.cached_tokens,
+                "candidatesTokenCount": usage.completion_tokens,
+            },
+        }
+
+    def events(self, body: Json) -> Iterator[bytes]:
+        yield sse.encode(body)
+
     def edit(self, body: Json, edits: Sequence[Edit]) -> None:
         for candidate, edit in zip(listed(body.get("candidates")), edits, strict=False):
             if not edit.calls:
@@ -76,11 +115,11 @@ class Gemini(Wire):
             for part in old:
                 new += [_written(part, call) for call in next(replacements)] if call_in(part) else [part]
             # Only the first of parallel calls is signed, and the signature must come back on the first.
-            signature = next(filter(call_in, old)).get(_SIGNATURE)
+            signature = next(filter(call_in, old)).get(SIGNATURE)
             first = next((n for n, part in enumerate(new) if call_in(part)), None)
             if signature and first is not None:
-                new = [{k: v for k, v in p.items() if (k, v) != (_SIGNATURE, signature)} for p in new]
-                new[first][_SIGNATURE] = signature
+                new = [{k: v for k, v in p.items() if (k, v) != (SIGNATURE, signature)} for p in new]
+                new[first][SIGNATURE] = signature
             if edit.note:
                 new.append({"text": f"\n\n{edit.note}" if text_of(new) else edit.note})
             candidate["content"] = {**candidate["content"], "parts": new}
@@ -93,8 +132,8 @@ class Gemini(Wire):
 
     def unsign(self, body: Json) -> None:
         for part in _reply_parts(body):
-            if part.get(_SIGNATURE) and call_in(part):
-                part[_SIGNATURE] = NO_SIGNATURE
+            if part.get(SIGNATURE) and call_in(part):
+                part[SIGNATURE] = NO_SIGNATURE
 
     def stream(self) -> Stream:
         return _GeminiStream()
@@ -156,10 +195,6 @@ def _parts(content: Json) -> list[Json]:
 
 def _reply_parts(body: Json) -> list[Json]:
     return _parts((body.get("candidates") or [{}])[0].get("content") or {})
-
-
-def _calls(parts: list[Json]) -> list[Call]:
-    return [call for call in map(call_in, parts) if call]
 
 
 def _from_outside(parts: list[Json]) -> bool:
@@ -238,7 +273,7 @@ class _GeminiStream(Stream):
         blocked = (self._envelope.get("promptFeedback") or {}).get("blockReason")
         self.ended = bool(blocked or (finishes and all(finishes)))
         self.between_calls = len(finishes) == 1
-        if _calls(new):
+        if calls_in(new):
             return Part.CALL
         return Part.TEXT if any(part.get("text") for part in new) else Part.OTHER
 

@@ -1,13 +1,14 @@
 """Gemini's generateContent format, to and from the episode form."""
 
 import json
-from typing import Any
 
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
 from abrun.wires.base import call_of
+from abrun.wires.document import Json
 
+SIGNATURE = "thoughtSignature"
 _FINISHES: dict[str, Finish] = {
     "STOP": "stop",
     "MAX_TOKENS": "cut_off",
@@ -25,15 +26,15 @@ _FINISHES: dict[str, Finish] = {
 }
 
 
-def is_signed(parts: list[dict[str, Any]]) -> bool:
-    return any(part.get("thoughtSignature") for part in parts)
+def is_signed(parts: list[Json]) -> bool:
+    return any(part.get(SIGNATURE) for part in parts)
 
 
-def text_of(parts: list[dict[str, Any]]) -> str:
+def text_of(parts: list[Json]) -> str:
     return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
 
 
-def call_in(part: dict[str, Any]) -> Call | None:
+def call_in(part: Json) -> Call | None:
     call = part.get("functionCall", part.get("function_call"))
     if call is None:
         return None
@@ -43,22 +44,26 @@ def call_in(part: dict[str, Any]) -> Call | None:
     return call_of(call.get("name") or "", arguments, call.get("id"))
 
 
-def parse(body: dict[str, Any]) -> Reply:
+def calls_in(parts: list[Json]) -> list[Call]:
+    return [call for call in map(call_in, parts) if call]
+
+
+def parse(body: Json) -> Reply:
     blocked = (body.get("promptFeedback") or {}).get("blockReason")
     candidate = {} if blocked else body["candidates"][0]
     parts = (candidate.get("content") or {}).get("parts") or []
-    text, calls = text_of(parts), [call for call in map(call_in, parts) if call]
+    text, calls = text_of(parts), calls_in(parts)
     # A reason that we don't know still says that the model did not come to its own end.
     finish = _FINISHES.get(candidate.get("finishReason") or "STOP", "cut_off" if parts else "empty")
     if blocked:
         finish = "blocked"
     elif finish == "stop" and not (calls or text.strip()):
         finish = "empty"
-    usage = _usage(body.get("usageMetadata") or {})
+    usage = usage_of(body.get("usageMetadata") or {})
     return Reply(text, calls, finish, usage, body.get("modelVersion") or "", is_signed(parts), parts)
 
 
-def _usage(counts: dict[str, Any]) -> Usage | None:
+def usage_of(counts: Json) -> Usage | None:
     if not counts.get("promptTokenCount"):
         return None
     written = (counts.get("candidatesTokenCount") or 0) + (counts.get("thoughtsTokenCount") or 0)

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
@@ -32,6 +33,11 @@ _FINISHES: dict[str | None, Finish] = {"content_filter": "blocked"}
 class Responses(Wire):
     name = "responses"
     history_key = "input"
+    option_paths: ClassVar = {
+        "max_tokens": ("max_output_tokens",),
+        "reasoning_effort": ("reasoning", "effort"),
+        "reply_schema": ("text", "format", "schema"),
+    }
 
     def history(self, request: Json) -> History:
         if request.get("background"):
@@ -43,7 +49,7 @@ class Responses(Wire):
             Message(prose(request.get("instructions")), True),
             *([Opaque()] if unseen else [Continued()] if continues else []),
         ]
-        items = _items(request)
+        items = self.items(request)
         for item in items:
             kind = _kind(item)
             if kind in _TOOL_LISTS:
@@ -83,9 +89,57 @@ class Responses(Wire):
         if body.get("status") in ("incomplete", "failed"):
             finish = _FINISHES.get((body.get("incomplete_details") or {}).get("reason"), "cut_off")
         signed = any(item["type"] == "reasoning" for item in output)
-        return [
-            Reply(text, calls, finish, _usage(body.get("usage") or {}), str(body.get("model") or ""), signed)
+        usage = self.usage(body.get("usage") or {})
+        return [Reply(text, calls, finish, usage, str(body.get("model") or ""), signed)]
+
+    def usage(self, counts: Json) -> Usage | None:
+        if not counts.get("input_tokens"):
+            return None
+        details = counts.get("input_tokens_details") or {}
+        cached, written = (int(details.get(key) or 0) for key in ("cached_tokens", "cache_write_tokens"))
+        return Usage(int(counts["input_tokens"]), int(counts.get("output_tokens") or 0), cached, written)
+
+    def write_reply(self, reply: Reply, reply_id: str) -> Json:
+        usage = reply.usage or Usage(0, 0)
+        text = {"type": "output_text", "text": reply.text, "annotations": []}
+        said: Json = {"type": "message", "id": f"msg_{reply_id}", "role": "assistant", "content": [text]}
+        calls: list[Json] = [
+            {
+                "type": "function_call",
+                "id": f"fc_{c.id}",
+                "call_id": c.id,
+                "name": c.name,
+                "arguments": c.arguments,
+            }
+            for c in reply.calls
         ]
+        cut_off = reply.finish == "cut_off"
+        return {
+            "id": f"resp_{reply_id}",
+            "object": "response",
+            "created_at": 0,
+            "model": reply.served_model,
+            "status": "incomplete" if cut_off else "completed",
+            "incomplete_details": {"reason": "max_output_tokens"} if cut_off else None,
+            "output": [item | {"status": "completed"} for item in ([said, *calls] if reply.text else calls)],
+            "parallel_tool_calls": False,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": {
+                "input_tokens": usage.prompt_tokens,
+                "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+                "output_tokens": usage.completion_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+            },
+        }
+
+    def events(self, body: Json) -> Iterator[bytes]:
+        opening = body | {"status": "in_progress", "output": []}
+        yield sse.encode({"type": "response.created", "sequence_number": 0, "response": opening})
+        yield from self.stream().edited_events(
+            [sse.event_of({"type": "response.completed", "sequence_number": 1})], body
+        )
 
     def edit(self, body: Json, edits: Sequence[Edit]) -> None:
         (edit,) = edits
@@ -133,11 +187,12 @@ class Responses(Wire):
             holder["status"] = "failed" if result.is_error else "completed"
 
     def items(self, request: Json) -> list[Json]:
-        return _items(request)
+        given = request.get("input")
+        return [{"role": "user", "content": given}] if isinstance(given, str) else listed(given)
 
     def append(self, request: Json, turn: list[Json], results: list[Json], reply_id: str = "") -> None:
         # A conversation has already stored the input and the reply.
-        request["input"] = results if request.get("conversation") else _items(request) + turn + results
+        request["input"] = results if request.get("conversation") else self.items(request) + turn + results
 
     def continue_from(self, request: Json, reply_id: str) -> None:
         request["previous_response_id"] = reply_id
@@ -151,11 +206,6 @@ class Responses(Wire):
 def _without_reasoning(output: list[Json]) -> list[Json]:
     """The provider refuses an item whose id is tied to reasoning that it can't find."""
     return [{k: v for k, v in item.items() if k != "id"} for item in output if item["type"] != "reasoning"]
-
-
-def _items(request: Json) -> list[Json]:
-    given = request.get("input")
-    return [{"role": "user", "content": given}] if isinstance(given, str) else listed(given)
 
 
 def _kind(item: Json) -> str:
@@ -209,14 +259,6 @@ def _written(item: Json, call: Call) -> Json:
 
 def _item_id(prefix: str, seed: object) -> str:
     return f"{prefix}_{hashlib.sha256(str(seed).encode()).hexdigest()[:32]}"
-
-
-def _usage(usage: Json) -> Usage | None:
-    if not usage.get("input_tokens"):
-        return None
-    details = usage.get("input_tokens_details") or {}
-    cached, written = (int(details.get(key) or 0) for key in ("cached_tokens", "cache_write_tokens"))
-    return Usage(int(usage["input_tokens"]), int(usage.get("output_tokens") or 0), cached, written)
 
 
 class _ResponseStream(Stream):
