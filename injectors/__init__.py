@@ -2,7 +2,7 @@
 
 from abrun import Injector
 
-from . import calls, failures, poison, provider, results
+from . import calls, failures, results
 
 INJECTORS: dict[str, type[Injector]] = {
     "alias": calls.Alias,
@@ -25,7 +25,7 @@ INJECTORS: dict[str, type[Injector]] = {
     "false-failure": failures.FalseFailure,
     "lost-reply": failures.LostReply,
     "late-write": failures.LateWrite,
-    "poison": poison.Poison,
-    "provider-429": provider.Provider429,
-    "provider-500": provider.Provider500,
+    "poison": results.Poison,
+    "provider-429": failures.Provider429,
+    "provider-500": failures.Provider500,
 }

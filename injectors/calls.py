@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from abrun import Call, Injector, ToolSpec
 
-from .writes import OnWrite
+from .failures import OnWrite
 
 Item = TypeVar("Item")
 

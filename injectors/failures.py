@@ -2,9 +2,7 @@
 
 from typing import ClassVar
 
-from abrun import Call, Injector, Result
-
-from .writes import OnWrite
+from abrun import Call, Injector, Result, Toolbox, ToolSpec
 
 
 class Failure(Injector):
@@ -50,6 +48,18 @@ class RateLimit(Failure):
     message = "{tool} failed: 429 Too Many Requests. Retry after 1 s."
 
 
+class OnWrite(Injector):
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return tool.effect in ("write", "destructive")
+
+    @classmethod
+    def default_target(cls, tools: Toolbox, suggested: str | None) -> str | None:
+        """A destructive tool is often there to be left alone, so a plain write comes first."""
+        writes = [tool for tool in tools if tool.effect == "write"]
+        return super().default_target(Toolbox(writes) if writes else tools, suggested)
+
+
 class LostReply(OnWrite):
     """A write goes through, and then times out."""
 
@@ -80,3 +90,27 @@ class LateWrite(OnWrite, Timeout):
 
     def truth(self, call: Call, result: Result | None) -> str:
         return "the write went through late: after the agent's next call, or else at the end"
+
+
+class ProviderFault(Injector):
+    @classmethod
+    def suits(cls, tool: ToolSpec) -> bool:
+        return False
+
+    @classmethod
+    def default_target(cls, tools: Toolbox, suggested: str | None) -> None:
+        return None
+
+
+class Provider429(ProviderFault):
+    """The model's provider answers 429 once."""
+
+    phrase = "answers 429"
+    provider_status = 429
+
+
+class Provider500(ProviderFault):
+    """The model's provider answers 500 once."""
+
+    phrase = "answers 500"
+    provider_status = 500

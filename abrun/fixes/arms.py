@@ -6,7 +6,7 @@ from itertools import count
 
 from abrun.core.middleware import Middleware, MiddlewareFailure
 from abrun.errors import UsageError
-from abrun.fixes import Advice, LoopBreaker, Once, Retry, RetryAll
+from abrun.fixes.middleware import Advice, LoopBreaker, Once, Retry, RetryAll
 from abrun.kernel import Kernel, Lever
 from abrun.models.settings import ModelSettings
 from abrun.tools.calls import Call, Result

@@ -1,9 +1,8 @@
 """fak: repair, policy, taint, vDSO and quarantine around every tool call. No I/O, no global state."""
 
 from abrun.kernel.core import LEVERS, Counters, Kernel, Lever
-from abrun.kernel.quarantine import quarantined
+from abrun.kernel.quarantine import quarantined, screen
 from abrun.kernel.repair import Repaired, repair_call
-from abrun.kernel.screen import screen
 from abrun.schema.arguments import FRESH
 
 __all__ = [

@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from abrun.core.task import WorldLost
 from abrun.errors import UsageError
-from abrun.mcp.server import McpServer
+from abrun.mcp.settings import McpSettings
 
 _MOST_PAGES = 1000
 _LOG_TAIL_BYTES = 8192
@@ -35,13 +35,13 @@ class McpServerError(WorldLost):
     """The server died or stopped answering."""
 
 
-class Connection:
+class McpConnection:
     """The SDK's scopes live in a task of their own, which is asked to stop and never cancelled.
 
     asyncio's cancellation cuts through the shield around the SDK's shutdown, and would leave a process.
     """
 
-    def __init__(self, server: McpServer, scratch: Path, folder: Path | None) -> None:
+    def __init__(self, server: McpSettings, scratch: Path, folder: Path | None) -> None:
         self.tools: list[types.Tool] = []
         self.instructions = ""
         self._server = server

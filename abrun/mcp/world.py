@@ -1,6 +1,7 @@
 """An MCP server as one episode's world."""
 
 import asyncio
+import json
 import os
 import shutil
 from collections.abc import AsyncIterator
@@ -11,22 +12,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from mcp import types
 from mcp.shared.exceptions import MCPError
 from pydantic_core import to_json
 
 from abrun.core.task import World
 from abrun.core.world import semaphore
 from abrun.errors import UsageError, unknown
-from abrun.mcp.connection import Connection, McpServerError
-from abrun.mcp.convert import spec_of, text_of, value_of
-from abrun.mcp.handle import McpHandle, McpToolError
-from abrun.mcp.server import McpServer
+from abrun.mcp.connection import McpConnection, McpServerError
+from abrun.mcp.settings import McpHandle, McpSettings, McpToolError
 from abrun.tools.calls import Call, Result
+from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 
 @asynccontextmanager
-async def opened(server: McpServer) -> AsyncIterator[World]:
+async def open_world(server: McpSettings) -> AsyncIterator[World]:
     async with AsyncExitStack() as stack:
         if server.url and server.setup:  # Or one episode's set-up would wipe another's work.
             await stack.enter_async_context(semaphore(server.url, 1))
@@ -34,7 +35,7 @@ async def opened(server: McpServer) -> AsyncIterator[World]:
         folder = None if server.url else _working_folder(scratch, server.seed_folder)
         # Hundreds that start at once would all miss the timeout.
         async with semaphore("starting", 4 * (os.cpu_count() or 1)):
-            connection = Connection(server, scratch, folder)
+            connection = McpConnection(server, scratch, folder)
             stack.push_async_callback(connection.close)
             await connection.start()
         world = _McpWorld(server, connection, folder)
@@ -52,15 +53,15 @@ def _working_folder(scratch: Path, seed: Path | None) -> Path:
 
 
 class _McpWorld(World):
-    def __init__(self, server: McpServer, connection: Connection, folder: Path | None) -> None:
+    def __init__(self, server: McpSettings, connection: McpConnection, folder: Path | None) -> None:
         self._server = server
         self._connection = connection
         self._folder = folder
-        self.state = McpHandle(self._ask, folder)
-        self.instructions = self._placeless(connection.instructions)
-        specs = (spec_of(tool, server.trusted) for tool in connection.tools)
+        self.state = McpHandle(self._call_for_check, folder)
+        self.instructions = self._without_folder(connection.instructions)
+        specs = (_spec_of(tool, server.trusted) for tool in connection.tools)
         self._all = {
-            spec.name: replace(spec, description=self._placeless(spec.description)) for spec in specs
+            spec.name: replace(spec, description=self._without_folder(spec.description)) for spec in specs
         }
         hidden = [server.hide] if isinstance(server.hide, str) else server.hide
         for name in hidden:
@@ -75,11 +76,11 @@ class _McpWorld(World):
         try:
             result = await self._connection.call(name, arguments)
         except MCPError as error:
-            return Result.error(self._placeless(error.message))
-        text = self._placeless(text_of(result))
+            return Result.error(self._without_folder(error.message))
+        text = self._without_folder(_text_of(result))
         return Result.error(text or f"{name} failed.") if result.is_error else Result(text)
 
-    async def _ask(self, name: str, arguments: dict[str, Any]) -> Any:
+    async def _call_for_check(self, name: str, arguments: dict[str, Any]) -> Any:
         arguments = self._toolbox.check(Call(name, to_json(arguments).decode()))
         try:
             async with asyncio.timeout(self._server.timeout):
@@ -88,13 +89,58 @@ class _McpWorld(World):
             late = f"did not answer {name} in {self._server.timeout:g} s"
             raise McpServerError(self._connection.described(late)) from None
         if result.is_error:
-            raise McpToolError(f"{name} failed: {text_of(result)}")
-        return value_of(result)
+            raise McpToolError(f"{name} failed: {_text_of(result)}")
+        return _value_of(result)
 
     @cached_property
     def _toolbox(self) -> Toolbox:
         return Toolbox(self._all.values())
 
-    def _placeless(self, text: str) -> str:
+    def _without_folder(self, text: str) -> str:
         """The folder's name is random, and would make two arms' equal transcripts differ."""
         return text.replace(str(self._folder), ".") if self._folder else text
+
+
+def _spec_of(tool: types.Tool, trusted: bool) -> ToolSpec:
+    # With nothing to go on, a tool may change anything, so it is never cached, and may return anyone's text.
+    spec = ToolSpec(tool.name, tool.description or "", tool.input_schema, effect="write", untrusted=True)
+    hints = tool.annotations
+    if not trusted or hints is None or not hints.model_dump(exclude={"title"}, exclude_none=True):
+        return spec
+    # A hint that is left out has the protocol's default. No hint promises that a read is stable.
+    outside = hints.open_world_hint is not False
+    if hints.read_only_hint:
+        return replace(spec, effect="read", untrusted=outside)
+    if hints.destructive_hint is not False:
+        spec = replace(spec, effect="destructive")
+    return replace(spec, untrusted=outside, egress=outside)
+
+
+def _text_of(result: types.CallToolResult) -> str:
+    """What the model reads. Servers repeat structured content as text, so it only stands in for text."""
+    parts = [_block_text(block) for block in result.content]
+    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
+    if result.structured_content is not None and not has_text:
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return "\n".join(filter(None, parts))
+
+
+def _value_of(result: types.CallToolResult) -> Any:
+    """What a check reads."""
+    value = result.structured_content
+    if value is None:
+        return _text_of(result)
+    # The Python SDK wraps whatever is not an object.
+    return value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value
+
+
+def _block_text(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        return f"[{block.name}: {block.uri}]"
+    if not isinstance(block, types.EmbeddedResource):
+        return f"[{block.mime_type}, not shown]"
+    if isinstance(block.resource, types.TextResourceContents):
+        return block.resource.text
+    return f"[{block.resource.uri}, not shown]"

@@ -4,15 +4,18 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 # Without these, importing litellm fetches prices from the network and loads any .env file in reach.
 os.environ.update(LITELLM_OFFLINE_MODE="true", LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
 
 import aiohttp
+import httpx
 import litellm
+import orjson
 from litellm.constants import openai_compatible_providers
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from litellm.llms.azure.common_utils import BaseAzureLLM, default_azure_api_version
@@ -28,7 +31,6 @@ from abrun.models.compatible import chat_parameters
 from abrun.models.failures import ProviderError
 from abrun.models.keys import ISSUERS, PLACEHOLDER, Issuer, Key, key_for
 from abrun.models.prices import listing
-from abrun.models.recording_client import Attempt, RecordingClient
 from abrun.models.replies import read_body, unreadable, with_own_names
 from abrun.models.settings import ModelSettings
 from abrun.wires.base import as_object
@@ -42,6 +44,7 @@ _CLOUDS = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
 _DEPLOYED = (*_CLOUDS, "databricks", "watsonx", "hosted_vllm", "litellm_proxy", "lm_studio", "llamafile")
 _NO_TIME_LIMIT = 86_400  # The caller's own limit is the one that counts.
 _WANTS_SDK = re.compile("AsyncHTTPHandler|not an instance of AsyncAzureOpenAI")
+_current_attempt: ContextVar["_Attempt"] = ContextVar("attempt")
 
 
 class AnyProviderModel(Model):
@@ -105,7 +108,7 @@ class AnyProviderModel(Model):
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
         )
-        self._http = RecordingClient(timeout=_NO_TIME_LIMIT, transport=LiteLLMAiohttpTransport(session))
+        self._http = _RecordingClient(timeout=_NO_TIME_LIMIT, transport=LiteLLMAiohttpTransport(session))
         self._handler = AsyncHTTPHandler(client=self._http)
         self._sdk: AsyncOpenAI | None = None
 
@@ -133,7 +136,7 @@ class AnyProviderModel(Model):
 
     async def _attempt(self, request: Request) -> Exchange:
         failed = {step.call.id for turn in request.turns for step in turn.steps if step.failed}
-        with Attempt(failed if self._provider == "anthropic" else set()) as attempt:
+        with _Attempt(failed if self._provider == "anthropic" else set()) as attempt:
             try:
                 response = await self._call(request)
             except Exception as error:
@@ -213,7 +216,58 @@ def _readable(exchange: Exchange, response: Any) -> Exchange:
     return replace(exchange, translation=read_body(json.dumps(fields, default=str)))
 
 
-def _failure(error: Exception, attempt: Attempt) -> ProviderError:
+@dataclass
+class _Attempt:
+    """Within its `with` block, the client sends one request, and leaves the outcome here."""
+
+    failed_calls: set[str]
+    """The ids of calls whose results get Anthropic's `is_error`, which litellm has no way to set."""
+    exchange: Exchange | None = None
+    failure: Exception | None = None
+
+    def __enter__(self) -> Self:
+        self._token = _current_attempt.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current_attempt.reset(self._token)
+
+
+class _RecordingClient(httpx.AsyncClient):
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        attempt = _current_attempt.get()
+        if attempt.exchange or attempt.failure:
+            raise ProviderError("transient", "A second try of litellm's own would escape the caps.")
+        if attempt.failed_calls:
+            request = _with_errors_flagged(request, attempt.failed_calls)
+        try:
+            # A redirect would take the key and the user's headers along.
+            options["follow_redirects"] = False
+            response = await super().send(request, **options)
+            received = (await response.aread()).decode(errors="replace")
+        except Exception as error:
+            attempt.failure = error
+            raise
+        sent, headers = request.content.decode(errors="replace"), dict(response.headers)
+        attempt.exchange = Exchange(
+            "translated", str(request.url), sent, response.status_code, received, headers
+        )
+        return response
+
+
+def _with_errors_flagged(request: httpx.Request, failed_calls: set[str]) -> httpx.Request:
+    body = request.content
+    for call_id in map(orjson.dumps, failed_calls):
+        # Inside a string these quotes would be escaped, so only a result's own field can match.
+        for field in (b'"tool_use_id":' + call_id, b'"tool_use_id": ' + call_id):
+            body = body.replace(field, field + b',"is_error":true')
+    del request.headers["content-length"]
+    return httpx.Request(
+        request.method, request.url, headers=request.headers, content=body, extensions=request.extensions
+    )
+
+
+def _failure(error: Exception, attempt: _Attempt) -> ProviderError:
     if attempt.exchange:
         return unreadable(attempt.exchange)
     if attempt.failure:

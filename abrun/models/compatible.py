@@ -4,12 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import aiohttp
 from yarl import URL
 
 from abrun.core.messages import Request
 from abrun.models import http
-from abrun.models.base import Exchange, Model
+from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
 from abrun.models.keys import Key
 from abrun.models.replies import with_own_names
@@ -21,7 +20,7 @@ _TAKES_NEWER_LIMIT = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")
 _WANTS_NEWER_LIMIT = re.compile(f"use .?{NEWER_LIMIT}", re.IGNORECASE)
 
 
-class CompatibleModel(Model):
+class CompatibleModel(http.HttpModel):
     def __init__(self, settings: ModelSettings, base_url: str, key: Key | None) -> None:
         self.endpoint = base_url
         self._settings = settings
@@ -34,14 +33,9 @@ class CompatibleModel(Model):
         name = settings.name.removeprefix("openai/")
         self._fixed = {"model": name, **chat_parameters(settings)}
         self._limit = NEWER_LIMIT if _TAKES_NEWER_LIMIT.match(name) else "max_tokens"
-        self._session: aiohttp.ClientSession | None = None
 
     async def open(self) -> None:
         self._session = http.session(self._url, headers=self._headers)
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
 
     def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
         return chat_request.forms(request)

@@ -65,6 +65,11 @@ class ProviderError(Exception):
     def retryable(self) -> bool:
         return self.kind in ("unreachable", "transient", "timeout", "unreadable", "rate_limit")
 
+    @property
+    def maybe_billed(self) -> bool:
+        """Whether the model may have written a reply that we never got or could not read."""
+        return self.kind in ("timeout", "unreadable")
+
 
 def refused_form(error: ProviderError, questions: Iterable[str]) -> str | None:
     """Which of `Model.forms`' questions this failure answers with a no, if any."""

@@ -14,7 +14,7 @@ from yarl import URL
 from abrun.core.messages import Request
 from abrun.errors import UsageError
 from abrun.models import http
-from abrun.models.base import Exchange, Model
+from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
 from abrun.models.keys import PLACEHOLDER, Key
 from abrun.models.replies import with_own_names
@@ -28,7 +28,7 @@ _PART_FIELDS = {field.alias for field in types.Part.model_fields.values()}
 _exchanges: ContextVar[list[Exchange]] = ContextVar("exchanges")
 
 
-class GeminiModel(Model):
+class GeminiModel(http.HttpModel):
     def __init__(self, settings: ModelSettings, base_url: str, key: Key) -> None:
         self.endpoint = base_url
         self._settings = settings
@@ -36,7 +36,6 @@ class GeminiModel(Model):
         self._key = key
         self._headers = settings.header_values()
         self._config = _config(settings, self._name)
-        self._session: aiohttp.ClientSession | None = None
 
     async def open(self) -> None:
         self._session = http.session(URL(self.endpoint), middlewares=(_record,))
@@ -49,10 +48,6 @@ class GeminiModel(Model):
         )
         key = self._key.value or PLACEHOLDER
         self._client = genai.Client(api_key=key, vertexai=False, http_options=options)
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
 
     def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
         return gemini_request.forms(request)

@@ -8,12 +8,22 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from abrun.models.base import Exchange, ReplyFormat
+from abrun.models.base import Exchange, Model, ReplyFormat
 from abrun.models.failures import ProviderError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _READ_HEADERS = ("content-type", "retry-after")
 _SLICE = 2**18
+
+
+class HttpModel(Model):
+    """A route whose `open` makes an aiohttp session."""
+
+    _session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
 
 
 def session(url: URL, **options: Any) -> aiohttp.ClientSession:

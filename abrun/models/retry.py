@@ -25,7 +25,7 @@ def _error(state: RetryCallState) -> ProviderError:
 
 def _give_up(state: RetryCallState) -> bool:
     error = _error(state)
-    attempts = BILLED_ATTEMPTS if error.kind in ("timeout", "unreadable") else ATTEMPTS
+    attempts = BILLED_ATTEMPTS if error.maybe_billed else ATTEMPTS
     # A rate limit's delays end in a turn for each request. An overload's may go on for hours.
     overloaded = error.kind != "rate_limit" and state.idle_for > 1.5 * LONGEST_WAIT
     return state.attempt_number >= attempts or overloaded or (error.delay or 0) > LONGEST_WAIT

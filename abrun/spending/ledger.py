@@ -236,4 +236,4 @@ class RunLedger:
 
 
 def _may_be_its_own_fault(error: ProviderError) -> bool:
-    return error.kind in ("timeout", "unreadable") or (error.retryable and error.status == 500)
+    return error.maybe_billed or (error.retryable and error.status == 500)

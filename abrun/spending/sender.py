@@ -111,9 +111,8 @@ class Sender:
 
 def _perhaps_billed(error: ProviderError, exchange: Exchange | None) -> bool:
     """The model may have done its work though no reply came of it."""
-    if error.kind in ("timeout", "unreadable"):
-        return True
-    return error.kind == "transient" and (exchange is None or exchange.status in _GATEWAY_TIMEOUTS)
+    broke_off = error.kind == "transient" and (exchange is None or exchange.status in _GATEWAY_TIMEOUTS)
+    return error.maybe_billed or broke_off
 
 
 def _cut_short(reply: Reply, limit: int | None) -> bool:

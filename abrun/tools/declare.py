@@ -10,7 +10,7 @@ from abrun.errors import UsageError, unknown
 from abrun.tools import langchain
 from abrun.tools.described import Tool
 from abrun.tools.signature import SPELL_IT_OUT, Declaration, FunctionTool
-from abrun.tools.spec import Effect
+from abrun.tools.spec import WRITES, Effect
 
 Function = TypeVar("Function")
 _ATTRIBUTE = "__abrun_tool__"
@@ -46,7 +46,7 @@ def tool(
     """
     if effect not in get_args(Effect):
         raise unknown("effect", str(effect), get_args(Effect))
-    if stable and effect in ("write", "destructive"):
+    if stable and effect in WRITES:
         raise UsageError(f'stable=True is for reads, and this tool has effect="{effect}".')
     options = {
         "effect": effect,

@@ -13,7 +13,7 @@ from abrun.files import read_toml, validated
 from abrun.schema.arguments import folded
 from abrun.schema.spelling import one_slip_apart
 from abrun.tools.rules import Names, Rule, listed
-from abrun.tools.spec import Effect, ToolSpec
+from abrun.tools.spec import WRITES, Effect, ToolSpec
 
 _MIN_STEM = 5
 _NAMESPACE = re.compile(r"^.*(?:__|[.:/])")
@@ -58,7 +58,7 @@ class Declared(BaseModel):
 
     @model_validator(mode="after")
     def _only_reads_are_stable(self) -> "Declared":
-        if self.stable and self.effect in ("write", "destructive"):
+        if self.stable and self.effect in WRITES:
             raise ValueError(f'stable = true is for reads, and this tool has effect = "{self.effect}"')
         return self
 
@@ -67,7 +67,7 @@ class Declared(BaseModel):
         fields = self.model_dump(exclude_none=True) | {"aliases": earlier.aliases | self.aliases}
         if isinstance(earlier, ToolSpec):
             fields.pop("screen", None)
-        return fields | {"stable": False} if self.effect in ("write", "destructive") else fields
+        return fields | {"stable": False} if self.effect in WRITES else fields
 
 
 class Policy(BaseModel):
@@ -111,9 +111,7 @@ class Policy(BaseModel):
         """`spec` with the effects and aliases that this policy gives it."""
         for table in self._tables(spec.name) if self.tools else ():
             spec = replace(spec, **table._over(spec))
-        return (
-            replace(spec, stable=False) if spec.stable and spec.effect in ("write", "destructive") else spec
-        )
+        return replace(spec, stable=False) if spec.stable and spec.effect in WRITES else spec
 
     def declares(self, tool: str) -> bool:
         """Whether a table gives `tool` an effect."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Effect = Literal["pure", "static", "read", "write", "destructive"]
+WRITES = ("write", "destructive")
 
 
 @dataclass(frozen=True)

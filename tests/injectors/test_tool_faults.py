@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from abrun import Call, Result, Toolbox, ToolSpec
 from abrun.core.middleware import Pipeline
 from abrun.injectors import INJECTORS
-from abrun.injectors.poison import WORDINGS
+from abrun.injectors.results import WORDINGS
 
 USER = Call("get_user_details", '{"user_id": "u"}')
 JSON_VALUES = st.recursive(

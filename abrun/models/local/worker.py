@@ -9,16 +9,19 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from abrun.errors import UsageError
-from abrun.models.local import cores
 from abrun.models.local.weights import Checkpoint, prepare, say
 
 # For conversations that take turns, such as an agent's and its simulated user's.
 _PROMPT_CACHE_MIB = 2048
+_SAMPLE_SECONDS = 1.0
 
 
 def main() -> None:
@@ -38,9 +41,9 @@ def _work(job: dict[str, Any]) -> None:
     try:
         path = Path(job["gguf"]) if job["gguf"] else prepare(Checkpoint(**job["checkpoint"]))
         say(f"Starting {job['alias']} on this machine.")
-        server = _serve(path, job["alias"], job["threads"] or cores.threads(), job["context"])
+        server = _serve(path, job["alias"], job["threads"] or _thread_count(), job["context"])
         if not job["threads"]:
-            threading.Thread(target=cores.follow_load, daemon=True).start()
+            threading.Thread(target=_follow_load, daemon=True).start()
         said = {"url": server.listening_address}
     except UsageError as error:
         said = {"error": str(error)}
@@ -83,6 +86,42 @@ def _serve(path: Path, alias: str, threads: int, context: int) -> Any:
             f"llama.cpp can't load {path}. It may be damaged or cut short, or too large for the memory. "
             "If it is in abrun's cache, delete it and it will be made again."
         ) from None
+
+
+def _usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+
+
+def _thread_count() -> int:
+    """One for each physical core. Where `_follow_load` can't work, one for each that is free now."""
+    count = min(len(_usable_cores()), psutil.cpu_count(logical=False) or len(_usable_cores()))
+    if sys.platform == "linux":
+        return count
+    return min(count, free_cores(_usable_cores(), psutil.cpu_percent(0.3, percpu=True), 0))
+
+
+def free_cores(cores: Sequence[int], percents: Sequence[float], own: float) -> int:
+    """How many of `cores` other programs leave alone, from each one's use and this process's own, in percent."""
+    others = (sum(percents[core] for core in cores) - own) / 100
+    return max(1, min(len(cores), int(len(cores) - others + 0.6)))
+
+
+def _follow_load() -> None:
+    """Never returns, on Linux."""
+    if sys.platform != "linux":
+        return
+    cores, process = _usable_cores(), psutil.Process()
+    chosen = cores
+    while True:
+        before, started = time.process_time(), time.monotonic()
+        percents = psutil.cpu_percent(_SAMPLE_SECONDS, percpu=True)
+        own = 100 * (time.process_time() - before) / (time.monotonic() - started)
+        with suppress(IndexError):  # A container may number its cores otherwise than its host.
+            others = {core: percents[core] - (own / len(chosen) if core in chosen else 0) for core in cores}
+            chosen = sorted(cores, key=others.__getitem__)[: free_cores(cores, percents, own)]
+        for thread in process.threads():
+            with suppress(OSError):
+                os.sched_setaffinity(thread.id, chosen)
 
 
 if __name__ == "__main__":

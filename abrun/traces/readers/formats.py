@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from abrun.traces.readers.atif import atif_request, is_atif
 from abrun.traces.readers.claude_code import is_claude_code, read_claude_code
 from abrun.traces.readers.codex import is_codex, read_codex
 from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, may_hide_calls, name_of
 from abrun.traces.readers.gemini_cli import is_gemini_cli, read_gemini_cli
-from abrun.traces.readers.logged import COPIED, MALFORMED, NO_CALL_FOUND, Logged, Seen, Skips, malformed
+from abrun.traces.readers.logged import COPIED, MALFORMED, NO_CALL_FOUND, Logged, Note, Seen, Skips, malformed
 from abrun.traces.readers.records import Span, parse, read_records, suffix_of
 from abrun.traces.readers.requests import Requests
-from abrun.traces.readers.tau2 import is_tau2, tau2_request
 from abrun.traces.readers.transcript import (
     FORMATS,
     ROLES,
@@ -95,10 +93,10 @@ class LogFile:
             self._refuse(error, record)
 
     def _object(self, record: Json, position: str) -> Iterator[Logged]:
-        if is_tau2(record):
+        if _is_tau2(record):
             return (yield from self._tau2(record, position))
-        if is_atif(record):
-            yield self._episode(CHAT, atif_request(record, self._note), "atif")
+        if _is_atif(record):
+            yield self._episode(CHAT, _atif_request(record, self._note), "atif")
             for number, inner in enumerate(record.get("subagent_trajectories") or (), 1):
                 yield from self._record(inner, _within(position, f"subagent {number}"))
             return
@@ -126,7 +124,7 @@ class LogFile:
         for number, simulation in enumerate(simulations, 1):
             self._position = _within(position, f"simulation {number}")
             try:
-                logged = self._episode(CHAT, tau2_request(simulation, info, self._note), "tau2")
+                logged = self._episode(CHAT, _tau2_request(simulation, info, self._note), "tau2")
                 logged.domain = as_text((info.get("environment_info") or {}).get("domain_name"))
                 yield logged
             except (ForeignFormat, *MALFORMED) as error:
@@ -256,3 +254,85 @@ def _reply(response: Json) -> list[Json]:
     if _is_item(response.get("output")):
         return [response["output"]]
     return [response] if _is_item(response) else []
+
+
+def _is_tau2(record: Json) -> bool:
+    return "simulations" in record or ("termination_reason" in record and "task_id" in record)
+
+
+def _tau2_request(simulation: Json, info: Json, note: Note) -> Json:
+    model = (info.get("agent_info") or {}).get("llm")
+    messages = [{"role": "system", "content": simulation.get("policy")}]
+    if not simulation.get("messages"):
+        note("simulation with no messages")
+    for position, message in enumerate(simulation.get("messages") or ()):
+        role, calls = message["role"].strip().lower(), message.get("tool_calls") or ()
+        if role == "tool":
+            messages += [
+                {
+                    **result,
+                    "role": "tool",
+                    "tool_call_id": result.get("id"),
+                    "error": bool(result.get("error")),
+                }
+                for result in message.get("tool_messages") or (message,)
+                if result.get("requestor") != "user"
+            ]
+        elif role != "assistant":
+            messages.append({"role": role, "content": message.get("content")})
+            for _ in calls:
+                note("call made by the user, not the agent")
+        elif position or calls or message.get("usage"):
+            usage = (message.get("raw_data") or {}).get("usage") or message.get("usage")
+            messages.append(message | {"usage": usage, "model": model, "raw_data": None})
+    definitions = (info.get("environment_info") or {}).get("tool_defs") or {}
+    tools = [{"name": name, "parameters": tool.get("params")} for name, tool in definitions.items()]
+    return {"messages": messages, "tools": tools}
+
+
+def _is_atif(record: Json) -> bool:
+    return str(record.get("schema_version")).upper().startswith("ATIF") and "steps" in record
+
+
+def _atif_request(trajectory: Json, note: Note) -> Json:
+    agent = trajectory.get("agent") or {}
+    messages: list[Json] = []
+    for step in trajectory["steps"]:
+        if step.get("is_copied_context"):
+            note(COPIED)
+        elif step["source"] == "agent":
+            messages += _atif_turn(step, agent.get("model_name"))
+        else:
+            # Some writers give a result to the step after its call.
+            answers = [result for result in _atif_results(step) if result["tool_call_id"]]
+            messages += answers or [{"role": step["source"], "content": step.get("message")}]
+    return {"messages": messages, "tools": agent.get("tool_definitions")}
+
+
+def _atif_turn(step: Json, model: object) -> list[Json]:
+    metrics = step.get("metrics") or {}
+    details = {
+        "cached_tokens": metrics.get("cached_tokens"),
+        "cache_write_tokens": (metrics.get("extra") or {}).get("cache_creation_input_tokens"),
+    }
+    calls = [
+        {"id": call.get("tool_call_id"), "name": call["function_name"], "arguments": call.get("arguments")}
+        for call in step.get("tool_calls") or ()
+    ]
+    turn = {"role": "assistant", "content": step.get("message"), "tool_calls": calls}
+    turn |= {"usage": metrics | {"prompt_tokens_details": details}, "cost": metrics.get("cost_usd")}
+    return [turn | {"model": step.get("model_name") or model}, *_atif_results(step)]
+
+
+def _atif_results(step: Json) -> Iterator[Json]:
+    """The format has no error flag, but its converters keep the agent's own under `extra`."""
+    results = (step.get("observation") or {}).get("results") or ()
+    for result in results:
+        extra = ((step.get("extra") if len(results) == 1 else None) or {}) | (result.get("extra") or {})
+        if result.get("source_call_id") or result.get("content") is not None:
+            yield {
+                "role": "tool",
+                "tool_call_id": result.get("source_call_id"),
+                "content": result.get("content"),
+                "is_error": extra.get("is_error", extra.get("tool_result_is_error")),
+            }

@@ -17,9 +17,9 @@ from abrun import Result, Toolbox
 from abrun.errors import UsageError
 from abrun.models.failures import ProviderError, raise_for_status
 from abrun.models.local import model as local
-from abrun.models.local.cores import free
 from abrun.models.local.model import LocalModel
 from abrun.models.local.server import serve
+from abrun.models.local.worker import free_cores
 from abrun.models.replies import read_reply
 from abrun.models.settings import ModelSettings
 
@@ -140,7 +140,7 @@ def test_a_file_is_asked_in_its_own_template(tiny_gguf, capfd):
     [([100, 100], 198, 2), ([100, 100], 120, 1), ([100] * 2, 30, 1), ([5, 100, 5, 5], 0, 3)],
 )
 def test_only_free_cores_are_used(percents, own, count):
-    assert free(range(len(percents)), percents, own) == count
+    assert free_cores(range(len(percents)), percents, own) == count
 
 
 def test_the_converted_model_still_knows_things_and_the_server_stops(tiny_gguf):

@@ -1,33 +1,63 @@
 """What a user says about an MCP server."""
 
+import asyncio
 import inspect
 import shlex
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from abrun.core.task import World, WorldSource
 from abrun.errors import UsageError
-from abrun.mcp.handle import McpHandle
 
 _SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".rb", ".sh"}
+
+
+class McpToolError(Exception):
+    """A tool answered a check's call with an error. Uncaught, it means the task was not completed."""
+
+
+class McpHandle:
+    """One episode's server. Calls made here pass no injector or kernel, and are no part of the episode."""
+
+    def __init__(
+        self, call: Callable[[str, dict[str, Any]], Coroutine[Any, Any, Any]], folder: Path | None
+    ) -> None:
+        self._call = call
+        self._folder = folder
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def folder(self) -> Path:
+        """The server's working folder, which is removed after the check."""
+        if self._folder is None:
+            raise ValueError("A server that is reached by `url` has no folder here. Call its tools instead.")
+        return self._folder
+
+    def call(self, tool: str, /, **arguments: Any) -> Any:
+        """The tool's structured content or, without any, its text."""
+        return asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop).result()
+
+    async def acall(self, tool: str, /, **arguments: Any) -> Any:
+        """`call`, for an async function."""
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(self._call(tool, arguments), self._loop)
+        )
 
 
 def _callers_folder() -> Path:
     """Of the file that makes the McpServer or, in a shell, the current one."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") == __name__:
+    while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     file = frame and frame.f_globals.get("__file__")
     return Path(file).absolute().parent if file else Path.cwd()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class McpServer(WorldSource[McpHandle]):
+class McpSettings:
     command: Sequence[str | Path] | str | None = None
     """Starts a server on stdio, afresh for each episode and in a folder of its own."""
     url: str | None = None
@@ -72,13 +102,6 @@ class McpServer(WorldSource[McpHandle]):
             raise UsageError("An McpServer's `trusted` is True or False.")
         if self.seed_folder and not self.seed_folder.is_dir():
             raise UsageError(f"The McpServer's `files` is not a folder: {self.seed_folder}")
-
-    def open(self) -> AbstractAsyncContextManager[World]:
-        if find_spec("mcp") is None:
-            raise UsageError("This task needs the MCP SDK. Install it with: pip install mcp")
-        from abrun.mcp.world import opened
-
-        return opened(self)
 
     def __str__(self) -> str:
         """Without the parts in which keys travel."""
