@@ -2,105 +2,87 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from inspect import getfullargspec
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any
 
 from abrun import launch
 from abrun.core.injector import Injector
 from abrun.core.middleware import Middleware
 from abrun.core.task import Task
-from abrun.errors import UsageError
+from abrun.errors import UsageError, nearest
 from abrun.experiment.estimate import Estimate
 from abrun.experiment.interrupts import wait
 from abrun.experiment.runner import OnProgress
 from abrun.fixes.arms import Arm
 from abrun.models.base import Model
-from abrun.models.prices import Price
 from abrun.models.settings import ModelSettings
 from abrun.record.bundled import bundled_run
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, relative
 from abrun.references import FROM_PYTHON
 from abrun.replaying import verify
-from abrun.settings import Experiment, Limits, from_options, given
+from abrun.settings import FLAGS, Experiment, Limits, from_options
 from abrun.tools.policy import Policy
 
 Tasks = Task[Any] | Sequence[Task[Any]]
 Object = Tasks | type[Middleware] | Arm | Model | Policy
 """Something that was passed in place of a name."""
-
-
-class Keys(TypedDict, total=False):
-    """The keys of an `Experiment` that `inject` passes on as they are."""
-
-    trials: int | None
-    seed: int
-    max_turns: int | None
-    pairing: Literal["shared", "independent"]
-    controls: bool
-    until_decided: bool
-    margin: float | None
-    scan: bool
-    check: str | None
-    fault_at: Literal["tool", "wire"]
-    tool_timeout: float
-    agent_timeout: float
-    request_timeout: float
-    concurrency: int | None
-    max_requests: int | None
-    max_cost: float | None
+_OPTIONS = {key: FLAGS[key] for key in FLAGS if key not in ("models", "tasks", "injectors", "arms", "policy")}
+"""Those that `inject` has no keyword of its own for."""
 
 
 def inject(
     *,
     model: str | ModelSettings | Model | None = None,
-    base_url: str | None = None,
-    price: Price | Mapping[str, float] | None = None,
     task: str | Path | Tasks | None = None,
     injector: str | type[Injector] | Sequence[str | type[Injector]] = (),
-    target: str | None = None,
-    probability: float | None = None,
-    every_retry: bool = False,
-    at: int | None = None,
-    rate: float | Sequence[float] = (),
     arms: Sequence[str | Arm | type[Middleware] | Mapping[str, Any]] | None = None,
     policy: str | Path | Policy | None = None,
-    agent: str | Sequence[str] | None = None,
-    cases: str | Path | None = None,
-    reuse: str | Path | None = None,
     out: Path | str | None = None,
     cassettes: Path | str | None = None,
     cluster: str | None = None,
     on_progress: OnProgress | None = None,
-    **keys: Unpack[Keys],
+    **options: Any,
 ) -> RunResult:
-    """One paired experiment. Raises UsageError for wrong input; a stop is a result whose `state` says so."""
-    settings = model.model_dump() if isinstance(model, ModelSettings) else {"name": model and _name(model)}
+    """One paired experiment. Raises UsageError for wrong input; a stop is a result whose `state` says so.
+
+    The first five keywords take objects as well as names. `options` are the command's other flags, such as
+    `trials=20`, `target="refund"`, `agent="python agent.py"` or `max_cost=5`. Each is a field of `Experiment`,
+    `ModelSettings` or `InjectorSettings`, and `help(abrun.inject)` lists them all.
+    """
+    source = "abrun.scan" if options.get("scan") else "abrun.inject"
+    known = [*_OPTIONS, *getfullargspec(inject).kwonlyargs, "scan"]
+    if wrong := next((key for key in options if key not in known), None):
+        raise UsageError(f"{source}: unknown keyword '{wrong}'. {nearest(wrong, known)}")
+    options = {key: _with_paths_as_text(value) for key, value in options.items() if value is not None}
+    if isinstance(model, ModelSettings):
+        options, model = model.model_dump() | options, model.name
     injectors = [injector] if isinstance(injector, str | type) else injector
     arms = arms.split(",") if isinstance(arms, str) else arms
-    experiment = from_options(
-        "abrun.scan" if keys.get("scan") else "abrun.inject",
-        settings | given(base_url=base_url, price=price),
-        [_name(each) for each in injectors],
-        {"target": target, "probability": probability, "every_retry": every_retry, "at": at},
-        rate if isinstance(rate, Sequence) else [rate],
-        tasks=None if task is None else _name(task),
-        arms=arms and [dict(arm) if isinstance(arm, Mapping) else _name(arm) for arm in arms],
-        policy=policy and _name(policy),
-        agent=agent,
-        cases=cases and str(cases),
-        reuse=reuse and str(reuse),
-        **keys,
-    )
+    names = {
+        "models": model and _name(model),
+        "tasks": None if task is None else _name(task),
+        "injectors": [_name(each) for each in injectors] or None,
+        "arms": arms and [dict(arm) if isinstance(arm, Mapping) else _name(arm) for arm in arms],
+        "policy": policy and _name(policy),
+    }
+    experiment = from_options(source, options | names)
     objects = _by_name([model, task, *injectors, policy, *(arms or ())])
     return wait(
         launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress)
     )
 
 
+inject.__doc__ = f"{inject.__doc__}\n" + "".join(
+    f"    {key} ({flag.names[0]}): {flag.description}\n" for key, flag in _OPTIONS.items()
+)
+
+
 def scan(*, injectors: Sequence[str | type[Injector]] = (), **options: Any) -> RunResult:
-    """Each fault at each tool, with repeats where episodes broke. It takes `inject`'s options."""
-    return inject(**{"injector": injectors, **options}, scan=True)
+    """Each fault at each tool, with repeats where episodes broke. It takes `inject`'s keywords."""
+    return inject(**{"injector": injectors, **options, "scan": True})
 
 
 def run(
@@ -163,6 +145,12 @@ def replay(
         return verify(folder)
     files = [str(item) for item in named if isinstance(item, str | Path)]
     return wait(launch.rerun(folder, files, _by_name(named)))
+
+
+def _with_paths_as_text(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_with_paths_as_text(each) for each in value]
+    return str(value) if isinstance(value, PathLike) else value
 
 
 def _name(value: object) -> str:

@@ -1,76 +1,61 @@
-"""The command that runs an experiment."""
+"""The command that runs an experiment again."""
 
 import json
+import re
 import shlex
+from contextlib import suppress
 from typing import Any
 
-from abrun.references import FROM_PYTHON
-from abrun.settings import DEFAULT_TRIALS_OF_A_SCAN, PROGRAMS_MODEL, Experiment
+from pydantic import TypeAdapter
 
-_FLAGS = (
-    "seed",
-    "max_turns",
-    "pairing",
-    "margin",
-    "policy",
-    "tool_timeout",
-    "check",
-    "cases",
-    "fault_at",
-    "agent_timeout",
-    "until_decided",
-)
+from abrun.errors import UsageError
+from abrun.models.flags import Switch
+from abrun.references import FROM_PYTHON
+from abrun.settings import FLAGS, PROGRAMS_MODEL, Experiment, from_options
 
 
 def command_for(experiment: Experiment) -> str | None:
-    """None if a Python program passed its own objects."""
-    changed = experiment.model_dump(mode="json", exclude_defaults=True)
-    if FROM_PYTHON in json.dumps(changed):
+    """Flags where they say the whole experiment, and otherwise Python. None if it names Python objects."""
+    keys = _keys(experiment)
+    if re.search(rf'(?<!\\)"{FROM_PYTHON}', json.dumps(keys)):
         return None
-    if (options := _options(experiment, changed)) is None:
-        return shlex.join(["python", "-c", f"import abrun; abrun.run(abrun.Experiment(**{changed!r}))"])
-    words = ["abrun", "scan" if experiment.scan else "inject"]
-    for name, values in options.items():
-        for value in values if isinstance(values, list) else [values]:
-            if value is not None:
-                words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)
+    options = _options(keys)
+    texts = {key: flag.write(options[key]) for key, flag in FLAGS.items() if options.get(key) is not None}
+    with suppress(UsageError):
+        read_back = {key: FLAGS[key].read(texts[key]) for key in texts} | {"scan": experiment.scan}
+        if _keys(from_options("", read_back)) == keys:
+            return shlex.join(_words(experiment, texts))
+    return shlex.join(["python", "-c", f"import abrun; abrun.run(abrun.Experiment(**{keys!r}))"])
 
 
-def _options(experiment: Experiment, changed: dict[str, Any]) -> dict[str, Any] | None:
-    """The flags of `inject` or `scan`, unless the experiment takes a file to say."""
-    names = list(dict.fromkeys(injector.name for injector in experiment.injectors))
-    rates = list(dict.fromkeys(injector.rate for injector in experiment.injectors))
-    strikes = [i.model_dump(exclude={"name", "rate"}, exclude_defaults=True) for i in experiment.injectors]
-    programs = [arm for arm in changed.get("arms", ()) if isinstance(arm, dict)]
-    if (
-        max(len(experiment.models), len(experiment.tasks)) > 1
-        or len(names) * len(rates) != len(strikes)
-        or (len(rates) > 1 and None in rates)
-        or any(strike != strikes[0] for strike in strikes)
-        or (programs and (len(programs) < 2 or experiment.agent or any(len(arm) > 1 for arm in programs)))
-    ):
-        return None
-    model = experiment.models[0].model_dump(mode="json", exclude_defaults=True)
-    names_arms = not programs and experiment.arms != (
-        ["baseline"] if experiment.scan else ["baseline", "fak"]
-    )
-    name, price = model.pop("name"), model.pop("price", None)
-    return {
-        "model": None if name == PROGRAMS_MODEL else name,
-        "param": [f"{key}={json.dumps(value)}" for key, value in model.pop("params", {}).items()],
-        "header": [f"{key}: {value}" for key, value in model.pop("headers", {}).items()],
-        **model,
-        "price": price and ",".join(json.dumps(rate) for rate in price.values() if isinstance(rate, float)),
-        "task": None if experiment.runs_programs else experiment.tasks[0],
-        "agent": [arm["agent"] for arm in programs] or experiment.agent,
-        "injectors" if experiment.scan else "injector": ",".join(names),
-        **strikes[0],
-        "rate": ",".join(str(rate) for rate in rates if rate is not None) or None,
-        "arms": ",".join(map(str, experiment.arms)) if names_arms else None,
-        "trials": None
-        if experiment.scan and experiment.trials == DEFAULT_TRIALS_OF_A_SCAN
-        else experiment.trials,
-        **{name: changed.get(name) for name in _FLAGS},
-        "no_controls": not experiment.controls or None,
-    }
+def _keys(experiment: Experiment) -> dict[str, Any]:
+    """What an experiment file would have to say."""
+    keys = {}
+    for key, value in experiment:
+        printed = FLAGS[key].printed if key in FLAGS else "unless default"
+        if printed == "always" or (printed != "never" and value != Experiment.model_fields[key].default):
+            keys[key] = value
+    if "trials" not in experiment.model_fields_set:  # The plan will choose them.
+        del keys["trials"]
+    return dict(TypeAdapter(dict).dump_python(keys, mode="json", exclude_defaults=True))
+
+
+def _options(keys: dict[str, Any]) -> dict[str, Any]:
+    """The reverse of `from_options`. What flags can't say is lost, such as a second model."""
+    model, faults = keys["models"][0], keys["injectors"]
+    options = keys | model | faults[0]
+    options["models"] = None if model["name"] == PROGRAMS_MODEL else model["name"]
+    options["injectors"] = list(dict.fromkeys(fault["name"] for fault in faults))
+    options["rate"] = list(dict.fromkeys(fault["rate"] for fault in faults if "rate" in fault)) or None
+    if programs := [arm["agent"] for arm in keys["arms"] if isinstance(arm, dict)]:
+        options |= {"agent": programs, "arms": None}
+    return dict(options | {"tasks": None} if "agent" in options else options)
+
+
+def _words(experiment: Experiment, texts: dict[str, list[str]]) -> list[str]:
+    words = ["abrun", experiment.command]
+    for key in texts:
+        name = FLAGS[key].names[-1 if experiment.scan else 0]  # A scan's docs say --injectors.
+        for text in texts[key]:
+            words += [name] if isinstance(FLAGS[key], Switch) else [name, text]
+    return words

@@ -1,7 +1,11 @@
-"""What an experiment is. The same keys serve the commands, an experiment file and the Python API."""
+"""What an experiment is.
+
+An option is declared once, as a field with a `Flag`. Its key in an experiment file, its flag, its keyword in
+`abrun.inject` and its place in a printed command all follow from that.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from abrun.errors import UsageError
 from abrun.files import read_toml, validated
+from abrun.models.flags import EXPERIMENT_COMMANDS, CommaFlag, Flag, RepeatedFlag, Switch, flags_of
 from abrun.models.settings import ModelSettings
 from abrun.references import label
 
@@ -26,6 +31,7 @@ SCAN_FAULTS = ("error", "lost-reply", "empty", "stale", "alias")
 FIXES = ("fak", "retry", "retry-all", "once", "advice", "loop-breaker")
 PROVIDER = "the provider"
 """In a scan, the row of the faults that strike no tool."""
+_RUNNING_COMMANDS = (*EXPERIMENT_COMMANDS, "run", "resume")
 
 
 def _listed(value: object) -> object:
@@ -40,19 +46,37 @@ def _lowered(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-class _Strict(BaseModel):
+class _RatesFlag(CommaFlag):
+    def read(self, texts: list[str]) -> list[Any]:
+        try:
+            return [
+                float(rate[:-1]) / 100 if rate.endswith("%") else float(rate) for rate in super().read(texts)
+            ]
+        except ValueError:
+            raise UsageError(
+                f"--rate '{','.join(texts)}' should be a chance between 0 and 1, such as 0.2."
+            ) from None
+
+
+class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class InjectorSettings(_Strict):
+class InjectorSettings(_Settings):
     name: str
-    target: str | None = None
-    probability: float = Field(1.0, ge=0, le=1)
-    every_retry: bool = False
-    at: int | None = Field(None, ge=1)
-    """Strike the Nth call that the fault fits."""
-    rate: float | None = Field(None, ge=0, le=1)
-    """Strike each call that the fault fits, with this chance."""
+    target: Annotated[str | None, Flag("TOOL", "The tool that the fault strikes.")] = None
+    probability: Annotated[
+        float,
+        Field(ge=0, le=1),
+        Flag("P", "The chance that a fault which strikes once takes a call that it could."),
+    ] = 1.0
+    every_retry: Annotated[bool, Switch("Strike every call to the target.")] = False
+    at: Annotated[int | None, Field(ge=1), Flag("N", "Strike the Nth call that the fault fits.")] = None
+    rate: Annotated[
+        float | None,
+        Field(ge=0, le=1),
+        _RatesFlag("P,Q", "Strike each call with this chance. Several give a curve."),
+    ] = None
 
     @property
     def label(self) -> str:
@@ -67,7 +91,7 @@ class InjectorSettings(_Strict):
         return self
 
 
-class ProgramSettings(_Strict):
+class ProgramSettings(_Settings):
     """A user's program, as an arm."""
 
     agent: str
@@ -78,52 +102,136 @@ class ProgramSettings(_Strict):
     model: Annotated[ModelSettings | None, BeforeValidator(_named)] = None
 
 
-class Limits(_Strict):
+class Limits(_Settings):
     """How a run is carried out. These may change between a stop and a resume."""
 
-    concurrency: int | None = Field(None, ge=1, le=4096)
-    max_requests: int | None = Field(None, ge=0)
-    max_cost: float | None = Field(None, ge=0)
-    request_timeout: float = Field(300.0, gt=0)
+    concurrency: Annotated[
+        int | None,
+        Field(ge=1, le=4096),
+        Flag("N", "Trials at once.", default="8, or 1 for the local model", commands=_RUNNING_COMMANDS),
+    ] = None
+    max_requests: Annotated[
+        int | None,
+        Field(ge=0),
+        Flag("N", "Stop before the whole run sends more requests than this.", commands=_RUNNING_COMMANDS),
+    ] = None
+    max_cost: Annotated[
+        float | None,
+        Field(ge=0),
+        Flag("USD", "Stop before the whole run costs more than this.", commands=_RUNNING_COMMANDS),
+    ] = None
+    request_timeout: Annotated[
+        float, Field(gt=0), Flag("SECONDS", "Wait this long for a reply.", commands=_RUNNING_COMMANDS)
+    ] = 300.0
 
 
 class Experiment(Limits):
-    models: Annotated[list[Annotated[ModelSettings, BeforeValidator(_named)]], BeforeValidator(_listed)] = (
-        Field([ModelSettings(name="local")], min_length=1)
-    )
-    tasks: Annotated[list[str], BeforeValidator(_listed)] = Field(["airline"], min_length=1)
+    models: Annotated[
+        list[Annotated[ModelSettings, BeforeValidator(_named)]],
+        BeforeValidator(_listed),
+        Flag(
+            "NAME",
+            "local, local/FILE.gguf, gemini-*, openai/NAME or any litellm name.",
+            names=("--model",),
+            default="local",
+            printed="always",
+        ),
+    ] = Field([ModelSettings(name="local")], min_length=1)
+    tasks: Annotated[
+        list[str],
+        BeforeValidator(_listed),
+        Flag("NAME", "A built-in task, or FILE.py.", names=("--task",), default="airline", printed="always"),
+    ] = Field(["airline"], min_length=1)
     injectors: Annotated[
-        list[Annotated[InjectorSettings, BeforeValidator(_named)]], BeforeValidator(_listed)
+        list[Annotated[InjectorSettings, BeforeValidator(_named)]],
+        BeforeValidator(_listed),
+        CommaFlag(
+            "A,B",
+            "Built-in faults, FILE.py:NAME, or all. See `abrun list`.",
+            names=("--injector", "--injectors"),
+            default=f"alias; in a scan {', '.join(SCAN_FAULTS)}",
+            printed="always",
+        ),
     ] = Field([InjectorSettings(name="alias")], min_length=1)
-    arms: Annotated[list[str | ProgramSettings], BeforeValidator(_listed)] = Field(
-        ["baseline", "fak"], min_length=1
-    )
-    """Each arm after the first is compared with the first."""
+    arms: Annotated[
+        list[str | ProgramSettings],
+        BeforeValidator(_listed),
+        CommaFlag(
+            "A,B",
+            "Each is compared with the first.",
+            default="baseline,fak; in a scan baseline",
+            printed="always",
+        ),
+    ] = Field(["baseline", "fak"], min_length=1)
     scan: bool = False
     """Try each injector at each tool, and spend the repeats where episodes broke."""
-    trials: int = Field(DEFAULT_TRIALS, ge=1, le=1_000_000)
-    """In a scan or with `until_decided`, the most that will be run."""
-    seed: int = 0
-    max_turns: int | None = Field(None, ge=1, le=10_000)
-    """A hard cap. Without it, clean episodes get the task's and faulted ones HEADROOM past their twin."""
-    pairing: Annotated[Literal["shared", "independent"], BeforeValidator(_lowered)] = "shared"
-    controls: bool = True
-    until_decided: bool = False
-    margin: float | None = Field(None, gt=0, lt=1)
-    """Makes the run a gate: the share of completion that a later arm may lose against the first."""
-    reuse: str | None = None
-    """An earlier run, whose replies are not paid for again."""
-    policy: str | None = None
-    """A policy file, on top of each task's own."""
-    tool_timeout: float = Field(60.0, gt=0)
-    agent: str | None = None
-    """A command that runs the user's own agent in every arm, in place of `tasks`."""
-    check: str | None = None
-    """For programs, a command whose exit status says whether the task was completed."""
-    cases: str | None = None
-    """For programs, a JSONL or CSV file with an instance in each row."""
-    fault_at: Annotated[Literal["tool", "wire"], BeforeValidator(_lowered)] = "tool"
-    agent_timeout: float = Field(600.0, gt=0)
+    trials: Annotated[
+        int,
+        Field(ge=1, le=1_000_000),
+        Flag(
+            "N",
+            "Trials for each model and task.",
+            default=f"{DEFAULT_TRIALS}, or one for each case; at most {DEFAULT_TRIALS_UNTIL_DECIDED} with "
+            f"--until-decided, and {DEFAULT_TRIALS_OF_A_SCAN} in a scan",
+            printed="always",
+        ),
+    ] = DEFAULT_TRIALS
+    seed: Annotated[int, Flag("N", "Seeds the faults, and the local model.")] = 0
+    max_turns: Annotated[
+        int | None,
+        Field(ge=1, le=10_000),
+        Flag(
+            "N",
+            "A hard turn cap.",
+            default=f"the task's or {DEFAULT_MAX_TURNS}, and {HEADROOM} past the clean twin under a fault",
+        ),
+    ] = None
+    pairing: Annotated[
+        Literal["shared", "independent"],
+        BeforeValidator(_lowered),
+        Flag("shared|independent", "Whether episodes share replies until they diverge."),
+    ] = "shared"
+    controls: Annotated[bool, Switch("Skip the three controls.", names=("--no-controls",), value=False)] = (
+        True
+    )
+    until_decided: Annotated[bool, Switch("Stop once the finding is certain.", commands=("inject",))] = False
+    margin: Annotated[
+        float | None,
+        Field(gt=0, lt=1),
+        Flag(
+            "SHARE",
+            "Be a gate: block an arm that completes this much less than the first.",
+            commands=("inject",),
+        ),
+    ] = None
+    # Never printed, since a run stands alone: the earlier run may be gone, and its replies are no new sample.
+    reuse: Annotated[
+        str | None,
+        Flag(
+            "RUN",
+            "Pay for no request that this earlier run recorded.",
+            commands=(*EXPERIMENT_COMMANDS, "run"),
+            printed="never",
+        ),
+    ] = None
+    policy: Annotated[str | None, Flag("FILE", "Rules on the tools, and their effects.")] = None
+    tool_timeout: Annotated[float, Field(gt=0), Flag("SECONDS", "For one tool call.")] = 60.0
+    agent: Annotated[
+        str | None, RepeatedFlag("COMMAND", "Run your own agent. Given twice, each is an arm.")
+    ] = None
+    check: Annotated[str | None, Flag("COMMAND", "With --agent: exits 0 if the task was done.")] = None
+    cases: Annotated[str | None, Flag("FILE", "With --agent: JSONL or CSV, an instance a row.")] = None
+    fault_at: Annotated[
+        Literal["tool", "wire"],
+        BeforeValidator(_lowered),
+        Flag("tool|wire", "With --agent: strike inside the program, or for the model alone."),
+    ] = "tool"
+    agent_timeout: Annotated[float, Field(gt=0), Flag("SECONDS", "For one --agent episode.")] = 600.0
+
+    @property
+    def command(self) -> str:
+        """The command that runs an experiment of this kind."""
+        return "scan" if self.scan else "inject"
 
     @property
     def runs_programs(self) -> bool:
@@ -132,7 +240,7 @@ class Experiment(Limits):
     @model_validator(mode="before")
     @classmethod
     def _defaults(cls, data: Any) -> Any:
-        """Those that depend on other keys."""
+        """Several agents become arms, and some defaults depend on other keys."""
         if not isinstance(data, dict):
             return data
         data = dict(data)
@@ -148,21 +256,24 @@ class Experiment(Limits):
         if data.get("check") is not None:
             defaults["models"] = PROGRAMS_MODEL
         if data.get("scan"):
-            defaults |= {
-                "injectors": list(SCAN_FAULTS),
-                "arms": ["baseline"],
-            }
+            defaults |= {"injectors": list(SCAN_FAULTS), "arms": ["baseline"]}
         return defaults | data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.margin is not None and len(self.arms) < 2:
-            raise ValueError(
-                "`margin` compares a new version with an old one, so it needs two arms or agents"
-            )
         if self.scan and (self.margin is not None or self.until_decided):
             raise ValueError(
                 "a scan decides for itself when to stop, so leave out `margin` and `until_decided`"
+            )
+        for key, flag in flags_of(Experiment).items():
+            if (
+                self.command not in flag.commands
+                and getattr(self, key) != Experiment.model_fields[key].default
+            ):
+                raise ValueError(f"`{key}` is for {' and '.join(flag.commands)}, not for {self.command}")
+        if self.margin is not None and len(self.arms) < 2:
+            raise ValueError(
+                "`margin` compares a new version with an old one, so it needs two arms or agents"
             )
         for kind, items in (("tasks", self.tasks), ("models", self.models), ("injectors", self.injectors)):
             if any(item in items[:position] for position, item in enumerate(items)):
@@ -176,19 +287,36 @@ class Experiment(Limits):
         return validated(Experiment, values, path)
 
 
-def from_options(
-    source: str,
-    model: dict[str, Any],
-    injectors: Sequence[str],
-    strike: dict[str, Any],
-    rates: Sequence[float],
-    **keys: Any,
-) -> Experiment:
-    """An experiment of one model, as `inject` and `scan` take it. `strike` goes to every injector."""
-    names = injectors or (SCAN_FAULTS if keys.get("scan") else ["alias"])
-    faults = [given(name=name, rate=rate, **strike) for name in names for rate in (*rates,) or (None,)]
-    named = {"name": PROGRAMS_MODEL if keys.get("check") else "local"} | given(**model)
-    return validated(Experiment, given(models=named, injectors=faults, **keys), source)
+def _all_flags() -> dict[str, Flag]:
+    parts = {"models": flags_of(ModelSettings), "injectors": flags_of(InjectorSettings)}
+    flags: dict[str, Flag] = {}
+    for key in sorted(flags_of(Experiment), key=lambda key: key in Limits.model_fields):
+        flags |= {key: flags_of(Experiment)[key], **parts.get(key, {})}
+    return flags
+
+
+FLAGS = _all_flags()
+"""By key, in the order of the help: the experiment's own options, its model's and its injectors'."""
+
+
+def from_options(source: str, options: Mapping[str, Any]) -> Experiment:
+    """An experiment from options under the keys of `FLAGS`, where None means not given. Errors name `source`.
+
+    Every injector gets the same settings, and is listed once for each rate.
+    """
+    keys, model, fault = (
+        {key: options[key] for key in settings.model_fields if options.get(key) is not None}
+        for settings in (Experiment, ModelSettings, InjectorSettings)
+    )
+    named = validated(Experiment, keys, source)  # This fills in the names of the default model and injectors.
+    rates = fault.get("rate", ())
+    keys["models"] = [model | {"name": each.name} for each in named.models]
+    keys["injectors"] = [
+        fault | {"name": each.name, "rate": rate}
+        for each in named.injectors
+        for rate in (rates if isinstance(rates, Sequence) else [rates]) or [None]
+    ]
+    return validated(Experiment, keys, source)
 
 
 def labels(names: Sequence[str]) -> list[str]:
@@ -199,8 +327,3 @@ def labels(names: Sequence[str]) -> list[str]:
         seen[name] += 1
         labelled.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return labelled
-
-
-def given(**values: object) -> dict[str, object]:
-    """The values that are not None, so that the rest keep their defaults."""
-    return {name: value for name, value in values.items() if value is not None}

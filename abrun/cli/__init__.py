@@ -10,26 +10,31 @@ import typer
 
 from abrun.errors import UsageError
 
-app = typer.Typer(
-    help="Paired A/B experiments on tool-calling agents: what a fault costs, and what a fix wins back.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,  # Importing rich would double the time that --help takes.
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-bench = typer.Typer(help="Measure the kernel's and the gateway's overhead.", no_args_is_help=True)
+
+def make_app() -> typer.Typer:
+    from abrun.cli import audit, experiments, guard, reports, turntax
+
+    app = typer.Typer(
+        help="Paired A/B experiments on tool-calling agents: what a fault costs, and what a fix wins back.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,  # Importing rich would double the time that --help takes.
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for module in (experiments, reports, turntax, audit, guard):
+        app.add_typer(module.app)
+    bench = typer.Typer(help="Measure the kernel's and the gateway's overhead.", no_args_is_help=True)
+    bench.command()(turntax.kernel)
+    bench.command()(guard.guard_hop)
+    app.add_typer(bench, name="bench")
+    return app
 
 
 def main() -> None:
     _spare_idle_work()
-    from abrun.cli import audit, experiments, guard, inject, relay, reports, turntax
-
-    for commands in (inject, experiments, reports, turntax, audit, guard, relay):
-        commands.register(app, bench)
-    app.add_typer(bench, name="bench")
     try:
-        app(prog_name="abrun")
+        make_app()(prog_name="abrun")
     except (UsageError, OSError) as error:
         from abrun.redaction import Redactor
         from abrun.report.text import printable

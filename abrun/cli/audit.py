@@ -1,3 +1,5 @@
+"""`abrun audit`."""
+
 import json
 import os
 from pathlib import Path
@@ -5,16 +7,15 @@ from typing import Annotated
 
 import typer
 
-from abrun.cli.outputs import write_outputs
+from abrun.cli.options import AsJson
+from abrun.cli.output import write_outputs
 from abrun.errors import UsageError
 
 _MAX_PROCESSES = 8
+app = typer.Typer()
 
 
-def register(app: typer.Typer, bench: typer.Typer) -> None:
-    app.command()(audit)
-
-
+@app.command()
 def audit(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Logs, folders of logs, or runs.")],
     tools: Annotated[
@@ -32,7 +33,7 @@ def audit(
     write_policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a starter policy that lists every tool met.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find wasted calls in real transcripts, with no model call.
 

@@ -1,4 +1,4 @@
-"""`abrun run`, `resume`, `replay` and `list`."""
+"""`abrun scan`, `inject`, `run`, `resume`, `replay` and `list`."""
 
 import json
 import sys
@@ -8,33 +8,48 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from abrun.cli.options import (
-    AsJson,
-    Cassettes,
-    Cluster,
-    Concurrency,
-    DryRun,
-    MaxCost,
-    MaxRequests,
-    Out,
-    RequestTimeout,
-    Reuse,
-    limits_of,
-)
-from abrun.cli.stdout import reserved_stdout, unless_the_reader_left
+from abrun.cli.options import AsJson, Cassettes, Cluster, DryRun, Out, with_flags
+from abrun.cli.output import reserved_stdout, unless_the_reader_left
 
 if TYPE_CHECKING:
+    from abrun.models.flags import Flag
     from abrun.record.results import RunResult
-    from abrun.settings import Experiment
+    from abrun.settings import Experiment, Limits
 
 
+def _flags() -> dict[str, "Flag"]:
+    from abrun.settings import FLAGS
+
+    return FLAGS
+
+
+app, _WITH_FLAGS = typer.Typer(), with_flags(_flags)
+
+
+@app.command(
+    "inject", cls=_WITH_FLAGS, help="Measure what a fault costs, and what a fix or a new version changes."
+)
+@app.command("scan", cls=_WITH_FLAGS, help="Find where an agent breaks: each fault at each tool.")
+def scan_or_inject(
+    context: typer.Context,
+    cluster: Cluster = None,
+    out: Out = None,
+    cassettes: Cassettes = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    from abrun.settings import from_options
+
+    experiment = from_options(
+        f"abrun {context.info_name}", context.obj | {"scan": context.info_name == "scan"}
+    )
+    _start(experiment, dry_run, as_json, out=out, cassettes=cassettes, cluster=cluster)
+
+
+@app.command(cls=_WITH_FLAGS)
 def run(
+    context: typer.Context,
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The experiment.")],
-    request_timeout: RequestTimeout = None,
-    concurrency: Concurrency = None,
-    max_requests: MaxRequests = None,
-    max_cost: MaxCost = None,
-    reuse: Reuse = None,
     cluster: Cluster = None,
     out: Out = None,
     cassettes: Cassettes = None,
@@ -42,16 +57,14 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a matrix of models x tasks x injectors x arms."""
-    limits = limits_of(concurrency, max_requests, max_cost, request_timeout)
-    start(file, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, reuse=reuse, cluster=cluster)
+    reuse, limits = context.obj.pop("reuse", None), _limits(context)
+    _start(file, dry_run, as_json, out=out, cassettes=cassettes, limits=limits, reuse=reuse, cluster=cluster)
 
 
+@app.command(cls=_WITH_FLAGS)
 def resume(
+    context: typer.Context,
     run: Annotated[Path, Argument(metavar="RUN", help="The run's folder.")],
-    request_timeout: RequestTimeout = None,
-    concurrency: Concurrency = None,
-    max_requests: MaxRequests = None,
-    max_cost: MaxCost = None,
     cluster: Cluster = None,
     cassettes: Cassettes = None,
     as_json: AsJson = False,
@@ -60,12 +73,14 @@ def resume(
     from abrun import api
     from abrun.cli.progress import shown_progress
 
-    limits = limits_of(concurrency, max_requests, max_cost, request_timeout)
     with shown_progress() as show:
-        result = api.resume(run, limits=limits, cassettes=cassettes, cluster=cluster, on_progress=show)
+        result = api.resume(
+            run, limits=_limits(context), cassettes=cassettes, cluster=cluster, on_progress=show
+        )
     _finish(result, as_json)
 
 
+@app.command()
 def replay(
     run: Annotated[
         Path | None, Argument(metavar="[RUN]", help="A run's folder. [default: the bundled one]")
@@ -91,6 +106,7 @@ def replay(
     _finish(result, as_json)
 
 
+@app.command("list")
 def list_names(as_json: AsJson = False) -> None:
     """Show the built-in injectors, tasks and arms."""
     from abrun.experiment.catalog import listing
@@ -103,13 +119,14 @@ def list_names(as_json: AsJson = False) -> None:
     print("Your own: --task FILE.py, --injector FILE.py:NAME, --arms baseline,FILE.py:NAME")
 
 
-def register(app: typer.Typer, bench: typer.Typer) -> None:
-    for command in (replay, resume, run):
-        app.command()(command)
-    app.command("list")(list_names)
+def _limits(context: typer.Context) -> "Limits":
+    from abrun.files import validated
+    from abrun.settings import Limits
+
+    return validated(Limits, context.obj, "abrun")
 
 
-def start(experiment: "Experiment | Path", dry_run: bool, as_json: bool, **options: Any) -> None:
+def _start(experiment: "Experiment | Path", dry_run: bool, as_json: bool, **options: Any) -> None:
     from abrun import api
     from abrun.cli.progress import shown_progress
 

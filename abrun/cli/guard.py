@@ -1,17 +1,18 @@
+"""`abrun guard`, `mcp-relay` and `bench guard-hop`."""
+
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from abrun.cli.outputs import write_outputs
+from abrun.cli.options import AsJson
+from abrun.cli.output import write_outputs
 from abrun.errors import UsageError
 
-
-def register(app: typer.Typer, bench: typer.Typer) -> None:
-    app.command()(guard)
-    bench.command("guard-hop")(guard_hop)
+app = typer.Typer()
 
 
+@app.command()
 def guard(
     upstream: Annotated[str, Option(metavar="URL", help="The provider's base URL, with or without /v1.")],
     port: Annotated[
@@ -37,6 +38,21 @@ def guard(
     asyncio.run(gateway.run(port, lambda url: print_start(url, str(gateway.target), rules, serve_inline)))
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def mcp_relay(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND", help="Starts the MCP server, on stdio.")
+    ],
+) -> None:
+    """Stand between an --agent program and its MCP server, so that faults reach the server's tools.
+
+    Outside a run, everything passes through.
+    """
+    from abrun.players.program.relay import relay
+
+    raise typer.Exit(relay(command))
+
+
 def guard_hop(
     gateway_url: Annotated[
         str | None, Option(metavar="URL", help="A gateway that is already running.")
@@ -51,7 +67,7 @@ def guard_hop(
         Option(metavar="URL", help="The OpenAI-compatible server of a --cache-model that isn't local."),
     ] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write the row here.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the row as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Time a request through the gateway against the same one sent directly."""
     if (gateway_url is None) != (direct_url is None):

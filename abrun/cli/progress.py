@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from abrun.cli.stdout import reserved_stdout
+from abrun.cli.output import reserved_stdout
 from abrun.experiment.plan import PlannedTrial
 from abrun.experiment.runner import OnProgress, Progress
 from abrun.record.trials import CONTROL_FAULTS, Play

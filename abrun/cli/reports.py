@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+app = typer.Typer()
 
+
+@app.command()
 def report(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here instead of in RUN.")] = None,
@@ -22,6 +25,7 @@ def report(
     raise typer.Exit(1 if counts.result.differences else 0)
 
 
+@app.command()
 def show(
     run: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help="A run's folder. Default: the bundled recording.")
@@ -60,6 +64,7 @@ def show(
     print_pair(RunFolder(run or bundled_run()), wanted, full=full)
 
 
+@app.command()
 def check(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files, or folders of them.")],
 ) -> None:
@@ -68,8 +73,3 @@ def check(
     from abrun.report.check.outcomes import print_checked
 
     raise typer.Exit(0 if print_checked(check_all(paths)) else 1)
-
-
-def register(app: typer.Typer, bench: typer.Typer) -> None:
-    for command in (show, report, check):
-        app.command()(command)

@@ -1,23 +1,31 @@
+"""`abrun turntax` and `bench kernel`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from abrun.cli.outputs import write_outputs
+from abrun.cli.options import AsJson, with_flags
+from abrun.cli.output import write_outputs
 from abrun.errors import UsageError
 
 if TYPE_CHECKING:
+    from abrun.models.flags import Flag
     from abrun.traces.turntax.results import TurnTax
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+app = typer.Typer()
 
 
-def register(app: typer.Typer, bench: typer.Typer) -> None:
-    app.command()(turntax)
-    bench.command()(kernel)
+def _cost_flags() -> dict[str, "Flag"]:
+    from abrun.models.flags import flags_of
+    from abrun.traces.turntax.costs import Costs
+
+    return flags_of(Costs)
 
 
+@app.command(cls=with_flags(_cost_flags))
 def turntax(
+    context: typer.Context,
     page: Annotated[
         Path | None, typer.Argument(metavar="[PAGE]", help="Where --html writes. Default: turntax.html.")
     ] = None,
@@ -34,18 +42,9 @@ def turntax(
         typer.Option(min=1, max=1_000_000, help="Sessions a row. Default: 200, or 1,000 for break-even."),
     ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the sweeps.")] = 0,
-    prompt_tokens: Annotated[int, typer.Option(help="Prompt tokens a turn.")] = 1200,
-    completion_tokens: Annotated[int, typer.Option(help="Completion tokens a turn.")] = 120,
-    input_price: Annotated[float, typer.Option(help="Dollars per million prompt tokens.")] = 3.0,
-    output_price: Annotated[float, typer.Option(help="Dollars per million completion tokens.")] = 15.0,
-    turn_seconds: Annotated[float, typer.Option(help="Latency of a turn.")] = 1.5,
-    build_cost: Annotated[float, typer.Option(help="Dollars to build a self-hosted fork.")] = 2_800_000,
-    sessions: Annotated[int, typer.Option(help="Sessions in the fleet.")] = 1_000_000,
-    mix_scale: Annotated[float, typer.Option(help="The fleet's waste as a share of the trace's.")] = 1.0,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Replay frozen traces through the kernel: the safety floor, and the turns saved."""
-    options = locals()
     from abrun.files import validated
     from abrun.traces.turntax.airline import SUITES
     from abrun.traces.turntax.costs import Costs
@@ -61,7 +60,7 @@ def turntax(
         raise UsageError(f"To replay {page}, put --suite before it; to write the page there, --html.")
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"Give --html a name that ends in .html, not {page}.")
-    costs = validated(Costs, {name: options[name] for name in Costs.model_fields}, "The cost model")
+    costs = validated(Costs, context.obj, "The cost model")
     sweeper = Sweeper(
         trials or (PROFILE_TRIALS if stochastic else BREAKEVEN_TRIALS), seed=seed, vdso=not no_vdso
     )
@@ -87,7 +86,7 @@ def turntax(
     raise typer.Exit(1 if result.inconsistencies else 0)
 
 
-def kernel(as_json: Json = False) -> None:
+def kernel(as_json: AsJson = False) -> None:
     """Time the kernel's decision in process, against a spawned process that makes the same one."""
     from abrun.report.render.terminal import print_document
     from abrun.report.turntax import bench_document

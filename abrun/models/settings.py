@@ -1,13 +1,16 @@
 """A model, and how the user wants it asked."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from hashlib import sha256
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 
 from abrun.errors import UsageError
+from abrun.models.flags import CommaFlag, Flag
 from abrun.models.prices import Price, listed_price, listing
 
 _WITHHELD = "ABRUN_HEADER_"
@@ -32,22 +35,75 @@ def is_local(name: str) -> bool:
     return name == "local" or name.startswith("local/")
 
 
+class _PriceFlag(CommaFlag):
+    def read(self, texts: list[str]) -> Any:
+        with suppress(ValueError):
+            rates = [float(rate.strip().lstrip("$")) for rate in texts[-1].split(",")]
+            if 2 <= len(rates) <= 4:
+                return dict(zip(Price.model_fields, rates, strict=False))
+        raise UsageError(
+            f"--price '{texts[-1]}' should be dollars per million tokens in and out, such as 0.30,2.50."
+        )
+
+    def write(self, value: Any) -> list[str]:
+        return super().write(list(value.values()))
+
+
+class _HeaderFlag(Flag):
+    def read(self, texts: list[str]) -> object:
+        return _by_name(self, ":", texts)
+
+    def write(self, value: Any) -> list[str]:
+        return [f"{name}: {text}" for name, text in value.items()]
+
+
+class _ParameterFlag(Flag):
+    def read(self, texts: list[str]) -> object:
+        params = _by_name(self, "=", texts)
+        for name, text in params.items():
+            with suppress(ValueError):  # What isn't JSON is a string.
+                params[name] = json.loads(text)
+        return params
+
+    def write(self, value: Any) -> list[str]:
+        return [f"{name}={json.dumps(each)}" for name, each in value.items()]
+
+
+def _by_name(flag: Flag, separator: str, texts: list[str]) -> dict[str, str]:
+    parts = [text.partition(separator) for text in texts]
+    if not all(name.strip() and found for name, found, _ in parts):
+        raise UsageError(
+            f"{flag.names[0]} takes a name, '{separator}' and a value."
+        )  # The text may be a secret.
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
 class ModelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     name: str = Field(min_length=1)
-    base_url: str | None = None
-    api_key_env: str | None = None
-    """The environment variable that holds the key, where it is not the provider's usual one."""
-    price: Price | None = None
-    temperature: float | None = Field(None, ge=0)
-    max_tokens: int | None = Field(None, gt=0)
-    reasoning_effort: str | None = Field(None, min_length=1)
-    """The provider's own word for how hard to think, such as `low` or `high`."""
-    params: dict[str, Any] = Field(default_factory=dict)
-    """Other request parameters, by the provider's names."""
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    """Added to each request. `$NAME` or `Bearer $NAME` reads a variable. No other value is ever stored."""
+    base_url: Annotated[str | None, Flag("URL", "The server, if not the provider's own.")] = None
+    api_key_env: Annotated[str | None, Flag("NAME", "The variable that holds the key.")] = None
+    price: Annotated[
+        Price | None, _PriceFlag("IN,OUT[,CACHED]", "US dollars per million tokens, in place of the table's.")
+    ] = None
+    temperature: Annotated[float | None, Field(ge=0), Flag("T", "", default="the provider's")] = None
+    max_tokens: Annotated[
+        int | None, Field(gt=0), Flag("N", "The longest reply.", default="the provider's")
+    ] = None
+    reasoning_effort: Annotated[
+        str | None, Field(min_length=1), Flag("WORD", "Such as low or high.", default="the provider's")
+    ] = None
+    params: Annotated[
+        dict[str, Any],
+        _ParameterFlag("NAME=JSON", "Another request parameter, such as top_p=0.9.", names=("--param",)),
+    ] = {}
+    headers: Annotated[
+        dict[str, str],
+        Field(repr=False),
+        _HeaderFlag("'NAME: VALUE'", "A request header. '$VARIABLE' reads a variable.", names=("--header",)),
+    ] = {}
+    """`$NAME` or `Bearer $NAME` reads a variable. No other value is ever stored."""
 
     @model_validator(mode="before")
     @classmethod

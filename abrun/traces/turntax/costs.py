@@ -1,14 +1,17 @@
 """The cost model. Everything here is PROJECTED: it prices turns that no model took."""
 
 import math
+from functools import partial
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from abrun.models.flags import Flag
 from abrun.provenance import Projected
 
 Amount = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
+_flag = partial(Flag, commands=("turntax",))
 
 
 class Saving(BaseModel):
@@ -23,21 +26,18 @@ class Scenario(Saving):
 
 
 class Costs(BaseModel):
-    """The defaults are the original's."""
+    """What a turn costs. The defaults are those that fak's authors used."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    prompt_tokens: Count = 1200
-    completion_tokens: Count = 120
-    input_price: Amount = 3.0
-    """Both prices are in US dollars per million tokens."""
-    output_price: Amount = 15.0
-    turn_seconds: Amount = 1.5
-    build_cost: Amount = 2_800_000
-    """Of a self-hosted serving fork, over three years."""
-    sessions: Count = 1_000_000
-    mix_scale: Amount = 1.0
-    """How rich in waste the fleet's sessions are beside the trace."""
+    prompt_tokens: Annotated[Count, _flag("N", "Prompt tokens a turn.")] = 1200
+    completion_tokens: Annotated[Count, _flag("N", "Completion tokens a turn.")] = 120
+    input_price: Annotated[Amount, _flag("USD", "Dollars per million prompt tokens.")] = 3.0
+    output_price: Annotated[Amount, _flag("USD", "Dollars per million completion tokens.")] = 15.0
+    turn_seconds: Annotated[Amount, _flag("SECONDS", "Latency of a turn.")] = 1.5
+    build_cost: Annotated[Amount, _flag("USD", "Three years' cost of a self-hosted fork.")] = 2_800_000.0
+    sessions: Annotated[Count, _flag("N", "Sessions in the fleet.")] = 1_000_000
+    mix_scale: Annotated[Amount, _flag("SHARE", "The fleet's waste as a share of the trace's.")] = 1.0
 
     def usd(self, turns: float) -> float:
         per_turn = self.prompt_tokens * self.input_price + self.completion_tokens * self.output_price

@@ -1,11 +1,13 @@
-"""Keeping standard output for the result."""
+"""A command's standard output, and the files that it writes."""
 
 import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from abrun.errors import UsageError
 
 
 @contextmanager
@@ -35,3 +37,17 @@ def unless_the_reader_left() -> Iterator[None]:
         with Path(os.devnull).open("wb") as nowhere:
             for stream in (1, 2):
                 os.dup2(nowhere.fileno(), stream)
+
+
+def write_outputs(texts: Mapping[Path, str]) -> None:
+    """Call this before printing anything, since a closed pipe ends the command."""
+    from abrun.files import write_whole
+    from abrun.report.text import printable
+
+    for path, text in texts.items():
+        try:
+            write_whole(path, text.encode())
+        except OSError as error:
+            raise UsageError(f"Can't write {path}: {error.strerror}.") from None
+    for path in texts:
+        print(printable(f"Wrote {path}"), file=sys.stderr)
