@@ -142,7 +142,7 @@ def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:
     return wrapped
 
 
-class _Connection:
+class _EpisodeLink:
     """Lines of JSON, to and from the episode. It answers at once, so even async code may wait for it."""
 
     def __init__(self, address: str) -> None:
@@ -177,7 +177,7 @@ def land_late_writes(address: str) -> None:
 
 
 def _tell(address: str, **message: Any) -> None:
-    connection = _Connection(address)
+    connection = _EpisodeLink(address)
     try:
         connection.ask(**message)
     finally:
@@ -206,7 +206,7 @@ class Attempts:
         self._address = address
         self._run_late = run_late
         self._read = read
-        self._connection = _Connection(address)
+        self._connection = _EpisodeLink(address)
         self._order = self._connection.ask(call=name, arguments=arguments)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:

@@ -98,7 +98,7 @@ async def resume(
 ) -> RunResult:
     # Before the lock, so that none is left in a folder that is not a run.
     stored = without_contrasts(folder.result())
-    if stored.recorded_as != stored.format:
+    if not stored.design.twins:
         if stored.state == "finished":
             return recompute(folder)
         raise too_old(stored, folder)
@@ -131,9 +131,13 @@ async def rerun_programs(folder: RunFolder, commands: Sequence[str]) -> RunResul
     """Runs `commands` in place of the recorded programs, and the recorded check after each."""
     stored = folder.result()
     workdir = workdir_of(stored, folder) if stored.experiment_file else Path.cwd()
-    plan = await Source(with_programs(stored, commands), workdir).plan()
-    labelled = zip(stored.design.arms, plan.arms.values(), strict=True)  # A program's is its script's name.
-    plan.arms = {name: replace(arm, name=name.partition("#")[0]) for name, arm in labelled}
+    experiment, given = with_programs(stored, commands)
+    plan = await Source(experiment, workdir).plan()
+    # Each arm keeps its recorded name, though a program's name comes from its script's.
+    plan.arms = {
+        name: replace(arm, name=name.partition("#")[0], agent=given[about.agent or ""])
+        for (name, about), arm in zip(stored.design.about_arms.items(), plan.arms.values(), strict=True)
+    }
     played = [name for name, arm in plan.arms.items() if arm.agent in commands]
     return await play_again(folder, Worker(plan, {}, workdir, _redactor(plan)), played)
 
@@ -161,7 +165,7 @@ def _models(plan: Plan) -> dict[str, Model]:
     """A program reaches its provider by itself, unless that is the local model."""
     models = {}
     for name, settings in plan.all_models().items():
-        if plan.experiment.runs_programs and not is_local(settings.name):
+        if plan.programs and not is_local(settings.name):
             continue
         given = plan.catalog.own(settings.name) if settings.name.startswith(FROM_PYTHON) else None
         models[name] = given if isinstance(given, Model) else route(settings)

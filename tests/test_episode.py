@@ -9,13 +9,13 @@ from abrun.tools.calls import Call, Result, Step
 @pytest.mark.parametrize(
     "change",
     [
-        lambda episode: setattr(episode, "prompt", "Stop."),
+        lambda episode: setattr(episode, "system", "Stop."),
         lambda episode: setattr(episode.turns[0].steps[0], "result", Result("late")),
-        lambda episode: episode.turns.append(Turn("Done.")),
+        lambda episode: episode.add(Turn("Done.")),
     ],
 )
 def test_a_kept_digest_stands_only_while_the_episode_is_unchanged(change):
-    kept = Episode("Go.", turns=[Turn(steps=[Step(Call("look", "{}"), Result("found"))])])
+    kept = Episode("Go.", events=[Turn(steps=[Step(Call("look", "{}"), Result("found"))])])
     plain, digest = deepcopy(kept), TranscriptDigest(kept.system, kept.prompt)
     digest.add(kept.turns[0])
     kept.keep_digest(digest)

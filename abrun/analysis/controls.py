@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import get_args
 
 from abrun.analysis.fresh import without_fresh_values
-from abrun.core.episode import VOID_OUTCOMES, Episode
+from abrun.core.episode import VOID_OUTCOMES, Episode, Turn
 from abrun.record.figures import Control, ControlName, ControlStatus, EpisodeSummary
 from abrun.record.results import RunResult
 from abrun.record.trials import EVERY_WRITE, Condition, Play, TrialRecord, TrialSummary
 from abrun.settings import NO_FAULT
-from abrun.tools.calls import Step
+from abrun.tools.calls import Execution, Step
 
 Judgement = tuple[ControlStatus, str]
 Writes = Mapping[Condition, Counter[str] | None]
@@ -23,7 +24,7 @@ def judge(
     record: TrialRecord, episodes: Mapping[Condition, EpisodeSummary], writes: Writes, run: RunResult
 ) -> list[Control]:
     """What one trial says of each control that it played."""
-    order, controls = [*run.design.arms, "baseline", "fak"], []
+    order, controls = [*run.design.arms, *sorted(play.arm for play in record.plays)], []
     for name in _NAMES:
         plays = [play for play in record.plays if play.fault == (NO_FAULT if name == "no-fault" else name)]
         if not plays:
@@ -92,7 +93,7 @@ def _no_fault(first: Play, other: Play, run: RunResult) -> Judgement:
 
 def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
     for (mine, my_result), (theirs, their_result) in zip(_results(plain), _results(fixed), strict=False):
-        if mine.call.name != theirs.call.name or not is_touched(theirs) or my_result == their_result:
+        if mine.call.name != theirs.call.name or not theirs.touched or my_result == their_result:
             continue
         tool, marks = mine.call.name, [mark.kind for mark in theirs.marks if mark.kind != "invalid"]
         if mine.failed or mine.call.args != theirs.call.args or not plain.completed:
@@ -108,22 +109,17 @@ def _same_course(plain: Episode, fixed: Episode, arm: str) -> Judgement:
 
 def _results(episode: Episode) -> Iterator[tuple[Step, object]]:
     neutral = without_fresh_values(episode)
-    for step in episode.steps:
+    for step in episode.calls:
         yield step, step.result and (neutral(step.result.content), step.result.is_error)
 
 
-def is_touched(step: Step) -> bool:
-    """Whether middleware answered the call, or changed it or its result."""
-    return step.raw is not None or step.ran is None or step.ran.args != step.call.args
-
-
 def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
-    steps = list(play.episode.steps)
+    steps = list(play.episode.calls)
     struck = dict.fromkeys(step.call.name for step in steps if step.has("fault"))
     if not struck:
         return _NEVER_FIRED
     tool = " or ".join(struck)
-    if any(step.call.name in struck and step.succeeded for step in steps):
+    if any(each.call.name in struck and each.took_effect != "no" for each in play.episode.executions):
         return "inconclusive", f"In {play.arm}, a call to {tool} got through, so the task could be done."
     if not play.episode.completed:
         if not any(other.episode.completed for other in record.plays):
@@ -142,8 +138,23 @@ def _unrepairable(play: Play) -> Judgement:
     struck = next((step for step in play.episode.steps if step.has("fault")), None)
     if struck is None:
         return _NEVER_FIRED
-    if struck.ran and struck.executed and struck.ran.args.keys() - struck.call.args.keys():
+    dropped = (struck.meant or struck.call).args.keys() - struck.call.args.keys()
+    if (
+        struck.touched
+        and (struck.executed or not struck.failed)
+        and any(
+            e.call.name == struck.call.name and dropped & e.call.args.keys() for e in _since(struck, play)
+        )
+    ):
         return "failed", f"In {play.arm}, {struck.call.name} ran though a required argument had been dropped."
     if not struck.failed:
         return "inconclusive", f"In {play.arm}, nothing shows that {struck.call.name} refused the call."
     return "passed", "No arm invented the dropped argument."
+
+
+def _since(step: Step, play: Play) -> list[Execution]:
+    """The executions between a call of the model's and its next reply."""
+    events = play.episode.events
+    start = next(n for n, event in enumerate(events) if type(event) is Turn and step in event.steps)
+    following = takewhile(lambda event: type(event) is not Turn, events[start + 1 :])
+    return [event for event in following if type(event) is Execution and event.ran]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, dropwhile
 
 from abrun.analysis import controls, notes
 from abrun.analysis.fresh import without_fresh_values
@@ -12,7 +12,7 @@ from abrun.core.episode import VOID_OUTCOMES, Episode, Turn, Usage, canonical_ar
 from abrun.errors import UsageError
 from abrun.record.figures import EpisodeSummary
 from abrun.record.results import Design, RunResult
-from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, Play, TrialRecord, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord, TrialSummary
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import MarkKind, Step
 from abrun.tools.spec import ToolSpec
@@ -34,13 +34,13 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
     episodes = {condition: _episode_summary(play, design, tools) for condition, play in plays.items()}
     writes = {condition: _writes(play.episode, tools) for condition, play in plays.items()}
     for condition, summary in episodes.items():
-        if twin := _twin(condition, episodes):
+        if (twin := plays[condition].twin or condition.twin) in episodes:
             if summary.injected and episodes[twin].completed and summary.outcome not in VOID_OUTCOMES:
                 summary.recovered = summary.completed
             if (own := writes[condition]) is not None and (clean := writes[twin]) is not None:
                 summary.repeated_writes = [tool for tool, times in own.items() if times > max(clean[tool], 1)]
                 summary.spared_a_write = any(times > max(own[tool], 1) for tool, times in clean.items())
-    clean_steps = [step for play in record.plays if play.fault == NO_FAULT for step in play.episode.steps]
+    clean_steps = [step for play in record.plays if play.fault == NO_FAULT for step in play.episode.calls]
     return TrialSummary(
         record.id,
         record.model,
@@ -56,19 +56,9 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
     )
 
 
-def _twin(condition: Condition, episodes: Mapping[Condition, EpisodeSummary]) -> Condition | None:
-    """Format 1 has no clean episodes. There an arm that met no error under the same fault stands in."""
-    if condition.twin in episodes:
-        return condition.twin
-    if not episodes[condition].injected_errors:
-        return None
-    spared = (other for other, e in episodes.items() if e.injected and not e.injected_errors)
-    return next((other for other in spared if other.fault == condition.fault), None)
-
-
 def _check_belongs(record: TrialRecord, run: RunResult) -> None:
     design, played = run.design, [play.condition for play in record.plays]
-    faults = {*design.injectors, *([NO_FAULT] if run.recorded_as == run.format else [])}
+    faults = {*design.injectors, *([NO_FAULT] if design.twins else [])}
     wanted = {(f, arm) for f in ([NO_FAULT] if run.experiment.scan else faults) for arm in design.arms}
     cells = tuple(f"{fault}@" for fault in design.injectors) if run.experiment.scan else ()
     expected = all(
@@ -81,7 +71,7 @@ def _check_belongs(record: TrialRecord, run: RunResult) -> None:
         and record.toolset in design.toolsets
         and all(play.model in design.routes for play in record.plays)
         and len(set(played)) == len(played)
-        and (record.trial == CONTROLS_TRIAL or (expected and wanted <= set(played)))
+        and (record.only_controls or (expected and wanted <= set(played)))
     ):
         raise UsageError(
             f"The run is damaged: {record.id} does not belong to the experiment in its result.json."
@@ -90,9 +80,9 @@ def _check_belongs(record: TrialRecord, run: RunResult) -> None:
 
 def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) -> EpisodeSummary:
     episode = play.episode
-    steps, seen = list(episode.steps), episode.observed
+    steps, seen = list(episode.calls), episode.observed
     marks = Counter(mark.kind for mark in chain(episode.marks, *(step.marks for step in steps)))
-    ran = [execution.call.name for step in steps for execution in step.executions]
+    ran = [execution.call.name for execution in episode.executions]
     usage, users_usage = _total_usage(episode.turns), _total_usage(episode.user_turns)
     forms = sorted({turn.form for turn in episode.turns} - {""})
     errors = sum(map(_is_injected_error, steps)) + sum(mark.kind == "fault" for mark in episode.marks)
@@ -106,12 +96,12 @@ def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) 
         scores=episode.scores,
         turns=len(episode.turns),
         tool_calls=sum(step.shown for step in steps),
-        tool_errors=sum(step.failed for step in steps if step.shown or step.meant is None) if seen else None,
+        tool_errors=_tool_errors(steps) if seen else None,
         executions=len(ran) if seen else None,
         injected=marks["fault"],
         struck=next(((step.meant or step.call).name for step in steps if step.has("fault")), None),
         injected_errors=errors if seen or errors or not marks["fault"] else None,
-        retried=_retried(episode),
+        retried=_retried(episode, steps),
         recovered=None,
         repairs=marks["repair"],
         cache_hits=marks["cache"],
@@ -158,16 +148,22 @@ def _is_injected_error(step: Step) -> bool:
     return step.failed and step.has("fault")
 
 
-def _retried(episode: Episode) -> bool | None:
+def _tool_errors(steps: Sequence[Step]) -> int:
+    """A program may pass an error on to its model or keep it to itself, so each tool counts whichever met more."""
+    of_model = Counter(step.call.name for step in steps if step.failed and step.shown)
+    of_program = Counter(step.call.name for step in steps if step.failed and not (step.shown or step.meant))
+    return (of_model | of_program).total()
+
+
+def _retried(episode: Episode, steps: Sequence[Step]) -> bool | None:
     """Whether the first tool that a fault broke was called again. A call made beside it is no retry."""
-    for number, turn in enumerate(episode.turns):
-        for position, broken in enumerate(turn.steps):
-            if _is_injected_error(broken):
-                later = [step for step in turn.steps[position + 1 :] if not step.shown]
-                later += [step for after in episode.turns[number + 1 :] for step in after.steps]
-                name = (broken.meant or broken.call).name
-                return any((step.meant or step.call).name == name for step in later)
-    return None
+    broken = next(filter(_is_injected_error, steps), None)
+    if broken is None:
+        return None
+    beside = next((turn.steps for turn in episode.turns if any(s is broken for s in turn.steps)), [])
+    later = list(dropwhile(lambda step: step is not broken, steps))[1:]
+    name = (broken.meant or broken.call).name
+    return any((s.meant or s.call).name == name and not any(s is each for each in beside) for s in later)
 
 
 def _writes(episode: Episode, tools: Mapping[str, ToolSpec]) -> Counter[str] | None:
@@ -175,9 +171,11 @@ def _writes(episode: Episode, tools: Mapping[str, ToolSpec]) -> Counter[str] | N
     if not episode.observed:
         return None
     effects: set[tuple[str, object]] = set()
-    for number, execution in enumerate(each for step in episode.steps for each in step.executions):
+    for number, execution in enumerate(episode.executions):
         spec = tools.get(execution.call.name)
-        if spec and spec.effect in _WRITES and execution.result and not execution.result.is_error:
+        if spec and spec.effect in _WRITES and execution.took_effect != "no":
+            if execution.took_effect == "unknown":
+                return None
             key = execution.call.args.get(spec.idempotency_key) if spec.idempotency_key else None
             effects.add((spec.name, number if key in (None, "") else repr(key)))
     return Counter(sorted(name for name, _ in effects))
@@ -189,11 +187,11 @@ def _behaviour(play: Play, design: Design) -> int:
     neutral = without_fresh_values(episode)
     said = [(turn.user, neutral(turn.text), turn.form, len(turn.steps)) for turn in episode.turns]
     steps = list(episode.steps)
-    ran = [each for step in steps for each in step.executions]
+    ran = episode.executions
     made = [step.call for step in steps] + [each.call for each in ran]
     calls = [(call.name, neutral(canonical_arguments(call.arguments))) for call in made]
     results = [step.result and (neutral(step.result.content), step.result.is_error) for step in steps]
-    failed = [each.result and each.result.is_error for each in ran]
+    failed = [each.took_effect for each in ran]
     arm = design.about_arms.get(play.arm)
     program = play.condition if arm and arm.agent else None
     return hash((episode.system, episode.prompt, *said, *calls, *results, *failed, episode.outcome, program))

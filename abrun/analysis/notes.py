@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from abrun.analysis.controls import is_touched
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.signflip import fewest_units
 from abrun.core.episode import Episode
@@ -74,14 +73,15 @@ def _ended_sharing(one: Episode, other: Episode) -> str | None:
             if number
             else []
         )
-        if any(step.marks or is_touched(step) for pair in steps for step in pair):
+        names = {step.call.name for pair in steps for step in pair}
+        if any(s.marks or s.touched for s in (*one.calls, *other.calls) if s.call.name in names):
             return None
         return next((a.call.name for a, b in steps if a.result != b.result), None)
     return None
 
 
 def _wrote_a_call_as_text(episode: Episode, tools: Mapping[str, ToolSpec]) -> bool:
-    if any(episode.steps) or not episode.turns or not tools:
+    if any(episode.calls) or not episode.turns or not tools:
         return False
     text, names = episode.turns[-1].text, "|".join(map(re.escape, tools))
     keyed = rf"""["'](?:name|tool|action|function)["']\s*:\s*["'](?:{names})["']"""

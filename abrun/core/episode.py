@@ -1,15 +1,16 @@
-"""The one form of an episode, whether it ran in the loop, passed the gateway or came from a log."""
+"""An episode: one list of events, whether it ran in abrun's loop, in a user's program, or came from a log."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
 import orjson
+from pydantic import Field
 
-from abrun.tools.calls import Mark, Step
+from abrun.tools.calls import Execution, Mark, Step
 
 Finish = Literal["stop", "blocked", "empty", "cut_off", "malformed"]
 Outcome = Literal[
@@ -25,7 +26,7 @@ Outcome = Literal[
     "task_error",  # the task's own set-up or check, or an injector, raised: no arm's failure
 ]
 VOID_OUTCOMES: tuple[Outcome, ...] = ("provider_error", "task_error")
-_Message = tuple[object, ...]
+_Line = tuple[object, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +49,8 @@ class Turn:
     """None where the provider reported none."""
     seconds: float = 0.0
     served_model: str = ""
-    user: str | None = None
-    """A user's message, other than the first, that came just before this turn."""
+    user: Annotated[str | None, Field(exclude=True)] = None
+    """A user's message, other than the first, that came just before this turn. `Episode.add` sets it."""
     request: str = ""
     """The key of this turn's request in the trial's cassette."""
     poisoned: bool = False
@@ -58,54 +59,129 @@ class Turn:
     """How this turn's request showed a corrupted call, if the provider refused it as it stood."""
 
 
-class _Hashed:
-    """A slot that is no field, so that it is neither stored nor compared."""
-
-    __slots__ = ("_hashed",)
-    _hashed: tuple[list[_Message], str]
-
-    def keep_digest(self, digest: "TranscriptDigest") -> None:
-        """Spares `transcript_sha` its work, for as long as the episode says just what the digest has read."""
-        self._hashed = digest.messages.copy(), digest.hex()
+@dataclass(slots=True)
+class UserMessage:
+    text: str
 
 
 @dataclass(slots=True)
-class Episode(_Hashed):
-    prompt: str = ""
-    system: str = ""
-    turns: list[Turn] = field(default_factory=list)
-    outcome: Outcome = "answered"
-    completed: bool = False
+class Answer:
+    """What the user got: the model's final text, or all that a program printed."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class Ending:
+    outcome: Outcome
     error: str = ""
     """Why it ended, where the outcome alone doesn't say."""
+
+
+Event = UserMessage | Turn | Execution | Mark | Answer | Ending
+"""A `Mark` that stands by itself is a fault that struck no tool call, such as a provider's."""
+
+
+@dataclass(init=False)
+class Episode:
+    """Playing only adds events. What they mean is worked out afterwards, in `abrun.analysis`."""
+
+    system: str
+    events: list[Event]
+    user_turns: list[Turn]
+    """The replies of a simulated user's model."""
+    scores: dict[str, float]
+    completed: bool = False
     reason: str = ""
-    """What the check said."""
-    scores: dict[str, float] = field(default_factory=dict)
-    marks: tuple[Mark, ...] = ()
-    """Faults that struck no tool call, such as a provider's."""
+    """These three are what the check said."""
     seconds: float | None = None
     """A program's wall time, with each reply taking as long as it did when it was recorded."""
     observed: bool = True
     """False where abrun can't tell which of a program's calls ran or failed."""
-    user_turns: list[Turn] = field(default_factory=list)
-    """A simulated user's responses."""
+
+    def __init__(self, prompt: str | None = None, system: str = "", events: Iterable[Event] = ()) -> None:
+        self.system, self.events, self.user_turns, self.scores = system, [], [], {}
+        self.turns: list[Turn] = []
+        """The events that are the model's replies."""
+        self._prompt: str | None = None
+        self._unanswered: str | None = None
+        self._digest: tuple[list[_Line], str] | None = None
+        for event in (*([] if prompt is None else [UserMessage(prompt)]), *events):
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        if type(event) is Turn:
+            self.turns.append(event)
+            if self._unanswered is not None:
+                event.user, self._unanswered = self._unanswered, None
+        elif type(event) is UserMessage:
+            if self._prompt is None:
+                self._prompt = event.text
+            else:
+                self._unanswered = event.text
+
+    def end(self, outcome: Outcome, error: str = "") -> None:
+        """A later failure, such as the check's, replaces an earlier ending."""
+        if self.events and type(self.events[-1]) is Ending:
+            self.events.pop()
+        self.events.append(Ending(outcome, error))
 
     @property
-    def steps(self) -> Iterator[Step]:
-        return (step for turn in self.turns for step in turn.steps)
+    def prompt(self) -> str:
+        return self._prompt or ""
+
+    @property
+    def outcome(self) -> Outcome:
+        return last.outcome if self.events and type(last := self.events[-1]) is Ending else "answered"
+
+    @property
+    def error(self) -> str:
+        return last.error if self.events and type(last := self.events[-1]) is Ending else ""
 
     @property
     def answer(self) -> str:
-        """Empty unless the model came to its own end."""
-        return self.turns[-1].text if self.turns and self.outcome == "answered" else ""
+        """The last answer that the user got. Empty if the agent went on after it and gave no other."""
+        last = next((e for e in reversed(self.events) if type(e) in (Answer, Turn, UserMessage)), None)
+        return last.text if type(last) is Answer else ""
+
+    @property
+    def executions(self) -> list[Execution]:
+        """Every time that a tool really ran."""
+        return [event for event in self.events if type(event) is Execution and event.ran]
+
+    @property
+    def marks(self) -> list[Mark]:
+        """The faults that struck no tool call."""
+        return [event for event in self.events if type(event) is Mark]
+
+    @property
+    def steps(self) -> Iterator[Step]:
+        """The model's calls."""
+        return (step for turn in self.turns for step in turn.steps)
+
+    @property
+    def calls(self) -> Iterator[Step]:
+        """The model's calls and, in their place among them, those that a program's own code made."""
+        for event in self.events:
+            if type(event) is Turn:
+                yield from event.steps
+            elif type(event) is Execution and event.returned is not None:
+                touched, ran = event.returned != event.result, [event] if event.ran else []
+                yield Step(
+                    event.call, event.returned, event.marks, None, touched, shown=False, executions=ran
+                )
+
+    def keep_digest(self, digest: "TranscriptDigest") -> None:
+        """Spares `transcript_sha` its work, for as long as the episode says just what the digest has read."""
+        self._digest = digest.messages.copy(), digest.hex()
 
     def transcript_sha(self) -> str:
         messages = _opening(self.system, self.prompt)
         for turn in self.turns:
             messages += _messages(turn)
-        known, sha = getattr(self, "_hashed", (None, ""))
-        if messages == known:
-            return sha
+        if self._digest and messages == self._digest[0]:
+            return self._digest[1]
         return _feed(hashlib.sha256(), messages).hexdigest()
 
 
@@ -126,13 +202,13 @@ class TranscriptDigest:
         return (self._sha if user is None else _feed(self._sha.copy(), [("user", user)])).hexdigest()
 
 
-def _opening(system: str, prompt: str) -> list[_Message]:
+def _opening(system: str, prompt: str) -> list[_Line]:
     return [("system", system), ("user", prompt)]
 
 
-def _messages(turn: Turn) -> list[_Message]:
+def _messages(turn: Turn) -> list[_Line]:
     steps = [step for step in turn.steps if step.shown]
-    messages: list[_Message] = [("form", turn.form)] if turn.form else []
+    messages: list[_Line] = [("form", turn.form)] if turn.form else []
     if turn.user is not None:
         messages.append(("user", turn.user))
     calls = [(step.call.name, canonical_arguments(step.call.arguments)) for step in steps]
@@ -140,7 +216,7 @@ def _messages(turn: Turn) -> list[_Message]:
     return [*messages, ("assistant", turn.text, calls), *results]
 
 
-def _feed(sha: "hashlib._Hash", messages: list[_Message]) -> "hashlib._Hash":
+def _feed(sha: "hashlib._Hash", messages: list[_Line]) -> "hashlib._Hash":
     for message in messages:
         sha.update(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
     return sha

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 
 from abrun.core.middleware import Middleware, Pipeline, wrong_type
 from abrun.errors import InvalidCall
-from abrun.tools.calls import Call, Execution, Result, Step
+from abrun.tools.calls import Call, Result, Step
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
@@ -121,10 +121,9 @@ class Injector(Middleware):
         probe = type(self)(self.tools, name=self.name, target=self.target, seed=self._seed, at=sys.maxsize)
         pipeline = Pipeline(probe)
         for step in steps:
-            if not step.has("dropped"):
+            if step.shown and not step.has("dropped"):
                 pipeline.propose(step.call)
-            if step.ran is not None:
-                first = step.runs[0] if step.runs else Execution(step.ran, step.raw or step.result)
+            for first in step.executions[:1]:
                 opened = pipeline.begin(Step(first.call), first.call)
                 if first.result is not None:
                     pipeline.finish(opened, first.result)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from abrun.core.episode import Episode
+from abrun.core.episode import Answer, Episode, Outcome, UserMessage
 from abrun.core.middleware import Execute, Pipeline
 from abrun.core.transcript import Ask, Transcript
 from abrun.core.user import User
@@ -19,29 +19,33 @@ async def play(
     execute: Execute,
     max_turns: int,
     seed: int,
-) -> None:
-    """Add turns to `episode` until it has an outcome. If anything raises, it keeps the turns so far."""
+) -> Outcome:
+    """Add events to `episode` until it has an outcome. If anything raises, it keeps the events so far."""
     transcript, ids = Transcript(episode.system, episode.prompt), CallIds()
+    outcome: Outcome = "turn_cap"
     message = None
     for _ in range(max_turns):
         turn, reply = await transcript.ask(ask, tools, message, seed)
-        episode.turns.append(turn)
+        episode.add(turn)
         message = None
         if reply.finish == "stop" and reply.calls:
             for call in reply.calls:
                 for step, sent in pipeline.propose(call):
                     if (own := ids.unique(step.call.id)) != step.call.id:
-                        step.call = replace(step.call, id=own)
+                        step.call = sent = replace(sent, id=own)
                     turn.steps.append(step)
                     await pipeline.drive(step, sent, execute)
         else:
             # A cut-off reply's last call may look whole and not be, so none of its calls runs.
-            episode.outcome = "answered" if reply.finish == "stop" else reply.finish
+            if reply.finish == "stop":
+                episode.add(Answer(turn.text))
             if reply.finish not in ("stop", "empty") or (message := await user(episode)) is None:
+                outcome = "answered" if reply.finish == "stop" else reply.finish
                 transcript.add(turn)
                 break
+            episode.add(UserMessage(message))
             pipeline.user_message(message)
         transcript.add(turn, reply.echo)
-    else:
-        episode.outcome = "turn_cap"
     episode.keep_digest(transcript)
+    await pipeline.settle()
+    return outcome

@@ -69,15 +69,24 @@ class OpenStep:
     late: tuple[Call, ...] = ()
     """Calls that were answered and have yet to run."""
 
+    @property
+    def changed(self) -> bool:
+        """Whether middleware changed the tool's result."""
+        return self.own is not None and self.answer is not self.own and self.answer != self.own
+
 
 class Pipeline:
     """Drives layers of middleware, from the one nearest the model to the one nearest the tool.
 
     Whoever can run the tool uses `drive`. On the wire a result comes a request later, so a call also has two
     halves, `begin` and `finish`. `backoff` is the wait in seconds before a second attempt; it then doubles.
+    `record` is given each execution.
     """
 
-    def __init__(self, *layers: Middleware, backoff: float = 0.0) -> None:
+    def __init__(
+        self, *layers: Middleware, backoff: float = 0.0, record: Callable[[Execution], None] | None = None
+    ) -> None:
+        self._record = record
         self.layers = layers
         self._backoff = backoff
         self._late: list[tuple[Step, Call, Execute]] = []
@@ -102,7 +111,7 @@ class Pipeline:
                 raise MiddlewareFailure(layer, "propose", error) from error
             if not calls:
                 # Every provider wants a result for each call, and a turn needs something in it.
-                return [(Step(call, _DROPPED, (Mark("dropped", type(layer).__name__),)), call)]
+                return [(Step(call, _DROPPED, (Mark("dropped", type(layer).__name__),), touched=True), call)]
         if len(calls) == 1 and calls[0] is call:
             return [(Step(call), call)]
         sent = [Call(marked.name, marked.arguments, call.id) for marked in calls]
@@ -123,15 +132,16 @@ class Pipeline:
                 import asyncio  # Slow to import, and a loop without it never gets here.
 
                 await asyncio.sleep(wait)
-            self._ascend(opened, _received(opened, await execute(opened.step.ran)))
+            opened.own = await self._execute(opened.step, opened.step.ran, execute)
+            self._ascend(opened, opened.own)
         self._late += [(opened.step, late, execute) for late in opened.late]
-        await _land(due)
+        await self._land(due)
         return opened.step
 
     async def settle(self) -> None:
         """Land the writes that are still late. Call it when an episode ends, before its check."""
         due, self._late = self._late, []
-        await _land(due)
+        await self._land(due)
 
     def begin(self, step: Step, call: Call) -> OpenStep:
         """Take a call as far as its tool. If middleware answers it, the step comes back closed."""
@@ -140,7 +150,8 @@ class Pipeline:
     def finish(self, opened: OpenStep, result: Result) -> Step:
         """Close a step with the tool's result. The tool is not asked to run again."""
         if opened.answer is None:
-            self._ascend(opened, _received(opened, result), can_run=False)
+            opened.own = self._received(opened.step, opened.step.ran or opened.step.call, result)
+            self._ascend(opened, opened.own, can_run=False)
         return opened.step
 
     def run(self, call: Call, execute: Callable[[Call], Result | str]) -> Step:
@@ -150,7 +161,9 @@ class Pipeline:
             while opened.answer is None:
                 if opened.attempt > 1:
                     time.sleep(self._wait(opened))
-                self._ascend(opened, _received(opened, execute(opened.step.ran or call)))
+                call = opened.step.ran or call
+                opened.own = self._received(opened.step, call, execute(call))
+                self._ascend(opened, opened.own)
         except BaseException:
             self.finish(opened, INTERRUPTED)
             raise
@@ -162,8 +175,31 @@ class Pipeline:
         try:
             return await self.resume(opened, call, execute)
         except BaseException:
-            self.finish(opened, INTERRUPTED)
+            if opened.answer is None:
+                self._ascend(opened, INTERRUPTED, can_run=False)
             raise
+
+    async def _execute(self, step: Step, call: Call, execute: Execute) -> Result:
+        try:
+            result = await execute(call)
+        except BaseException:
+            self._received(step, call, INTERRUPTED)
+            raise
+        return self._received(step, call, result)
+
+    async def _land(self, late: list[tuple[Step, Call, Execute]]) -> None:
+        for step, call, execute in late:
+            await self._execute(step, call, execute)
+
+    def _received(self, step: Step, call: Call, result: Result | str) -> Result:
+        """Record the tool's own result."""
+        result = Result(result) if isinstance(result, str) else result
+        own = _unmarked(result, step)
+        if not any(mark.kind == "invalid" for mark in result.marks):
+            step.executions.append(execution := Execution.of(call, own))
+            if self._record:
+                self._record(execution)
+        return own
 
     def _start(self, opened: OpenStep, call: Call) -> OpenStep:
         if opened.answer is None and (answer := self._descend(opened, call)):
@@ -186,15 +222,15 @@ class Pipeline:
             if isinstance(outcome, Result):
                 if any(mark.kind == "late" for mark in outcome.marks):
                     opened.late += (call,)
+                step.touched = True
                 return _unmarked(outcome, step)
+            step.touched |= outcome.arguments is not call.arguments and outcome.args != call.args
             call = outcome
             if call.marks or call.attempt != attempt:
                 step.marks += call.marks
                 call = Call(call.name, call.arguments, call.id, (), attempt)
             passed.append((layer, call))
         step.ran = call
-        if step.runs is not None:
-            step.runs += (Execution(call, None),)
         return None
 
     def _ascend(self, opened: OpenStep, result: Result, *, can_run: bool = True) -> None:
@@ -224,8 +260,7 @@ class Pipeline:
                     return
                 result = answer
         step.result = opened.answer = result
-        if opened.own is not None and result is not opened.own and result != opened.own:
-            step.raw = opened.own
+        step.touched |= opened.changed
 
 
 def wrong_type(value: object, wanted: str) -> UsageError:
@@ -234,35 +269,9 @@ def wrong_type(value: object, wanted: str) -> UsageError:
 
 def _next_attempt(opened: OpenStep, call: Call, result: Result) -> Call:
     step = opened.step
-    if step.runs is None:
-        step.runs = tuple(Execution(run.call, opened.own) for run in step.executions)
     opened.attempt += 1
     step.marks += (*call.marks, Mark("retry", f"attempt {opened.attempt}, after: {result.message[:200]}"))
     return Call(call.name, call.arguments, call.id, (), opened.attempt)
-
-
-def _received(opened: OpenStep, result: Result | str) -> Result:
-    """Note the tool's own result."""
-    step = opened.step
-    result = Result(result) if isinstance(result, str) else result
-    opened.own = _unmarked(result, step)
-    if step.runs:
-        step.runs = step.runs[:-1] + _executions(step.runs[-1].call, result)
-    return opened.own
-
-
-async def _land(late: list[tuple[Step, Call, Execute]]) -> None:
-    for step, call, execute in late:
-        result = await execute(call)
-        result = Result(result) if isinstance(result, str) else result
-        step.runs = (*step.executions, *_executions(call, result))
-        step.ran, step.raw = call, Result(result.content, result.is_error)
-
-
-def _executions(call: Call, result: Result) -> tuple[Execution, ...]:
-    if any(mark.kind == "invalid" for mark in result.marks):
-        return ()
-    return (Execution(call, Result(result.content, result.is_error)),)
 
 
 def _unmarked(result: Result, step: Step) -> Result:
@@ -270,4 +279,4 @@ def _unmarked(result: Result, step: Step) -> Result:
     if not result.marks:
         return result
     step.marks += result.marks
-    return Result(result.content, result.is_error)
+    return Result(result.content, result.is_error, unclear=result.unclear)

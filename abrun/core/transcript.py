@@ -42,13 +42,13 @@ class Transcript(TranscriptDigest):
             *self._opening, tools, self._turns, self._echoes, self.hex(user), seed, self._encoded, user
         )
         answer = await ask(request, self.size + (_size(user) if user else 0))
-        turn = answer.as_turn(self)
+        turn = answer.as_turn(self.holds_poison(answer.request_body))
         turn.user = user
         return turn, answer.reply
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class RecordedReply:
     """A reply, with the facts about its request that the record keeps."""
 
     reply: Reply
@@ -57,7 +57,7 @@ class Answer:
     seconds: float
     form: str = ""
 
-    def as_turn(self, so_far: Transcript) -> Turn:
+    def as_turn(self, poisoned: bool = False) -> Turn:
         reply = self.reply
         return Turn(
             reply.text,
@@ -65,12 +65,12 @@ class Answer:
             seconds=self.seconds,
             served_model=reply.served_model,
             request=self.key,
-            poisoned=so_far.holds_poison(self.request_body),
+            poisoned=poisoned,
             form=self.form,
         )
 
 
-Ask = Callable[[Request, int], Awaitable[Answer]]
+Ask = Callable[[Request, int], Awaitable[RecordedReply]]
 """Given a request and about how many bytes its messages hold."""
 
 

@@ -16,7 +16,6 @@ from abrun.core.threads import WorldThread
 from abrun.errors import InvalidCall, UsageError, describe
 from abrun.tools.calls import Call, Result
 from abrun.tools.declare import AnyTool, tools_of
-from abrun.tools.failure import is_failure
 from abrun.tools.toolbox import Toolbox
 
 _semaphores: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = (
@@ -77,9 +76,7 @@ def as_result(value: object) -> Result:
     if isinstance(value, Result):
         return value
     text = value if isinstance(value, str) else _json(value)
-    return Result(
-        text if text.isascii() else text.encode(errors="replace").decode(), is_failure(text) is True
-    )
+    return Result.read(text if text.isascii() else text.encode(errors="replace").decode())
 
 
 def _json(value: object) -> str:

@@ -103,7 +103,7 @@ def _cells(
     if fault.injector.provider_status:
         yield PROVIDER
         return
-    for name in dict.fromkeys(step.call.name for episode in clean for step in episode.steps):
+    for name in dict.fromkeys(step.call.name for episode in clean for step in episode.calls):
         spec, wanted = tools.get(name), fault.settings.target
         if spec and (name == wanted if wanted else fault.injector.suits(spec)):
             aimed = fault.aimed(name, None)
@@ -113,14 +113,15 @@ def _cells(
 
 def _fitting(plan: Plan, unit: PlannedTrial, fault: Fault, episode: Episode, tools: Toolbox) -> int:
     try:
-        return make_injector(plan, unit, fault, tools).fitting(list(episode.steps))
+        return make_injector(plan, unit, fault, tools).fitting(episode.calls)
     except Exception:  # Its own episode will say what is wrong with the injector.
         return 1
 
 
 def _control_aim(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox) -> tuple[str, bool] | None:
     """A tool for the controls, and whether the check must depend on it. Of several writes, any one may be optional."""
-    worked = [step.call.name for step in clean.steps if step.shown and step.executed and not step.failed]
+    worked = [each.call.name for each in clean.executions if each.result and not each.result.is_error]
+    worked = [name for name in worked if any(step.call.name == name for step in clean.steps)]
     aimed = [fault for fault in plan.faults.values() if fault.injector and fault.settings.target]
     writes = [name for name in worked if (spec := tools.get(name)) and _writes(spec)]
     corrupting = [

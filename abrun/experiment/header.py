@@ -34,7 +34,7 @@ def new_header(
     """`file` is the experiment's own file, if it has one."""
     endpoints = "; ".join(dict.fromkeys(f"{model} at {route.endpoint}" for model, route in routes.items()))
     sources = plan.sources()
-    names_files = file or plan.experiment.runs_programs or plan.catalog.code.sources
+    names_files = file or plan.programs or plan.catalog.code.sources
     return RunResult(
         source="live",
         state="running",

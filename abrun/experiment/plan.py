@@ -36,6 +36,8 @@ from abrun.tools.toolbox import Toolbox
 
 AGENT_TASK = "agent"
 SETTINGS = "the settings"
+_RUNAWAY_TURNS = 1000
+"""A program has its own idea of how long it may go on. This only ends one that has none."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,11 @@ class Plan:
     arms: dict[str, Arm]
     policy: Policy | None
 
+    @property
+    def programs(self) -> list[str]:
+        """The commands of the arms that are a user's program."""
+        return list(dict.fromkeys(arm.agent for arm in self.arms.values() if arm.agent is not None))
+
     def unit(self, model: str, task: str, trial: int, settled: frozenset[str] = frozenset()) -> PlannedTrial:
         return PlannedTrial(
             trial_id(list(self.models), list(self.tasks), model, task, trial), model, task, trial, settled
@@ -91,12 +98,13 @@ class Plan:
 
     def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
         """The cap of a clean episode or, given its twin's turns, of a faulted one."""
-        usual = (
-            instance.task.turn_cap(DEFAULT_MAX_TURNS)
-            if isinstance(instance, TaskInstance)
-            else DEFAULT_MAX_TURNS
-        )
-        return self.experiment.max_turns or max(usual, clean_turns + HEADROOM if clean_turns else 0)
+        if self.experiment.max_turns:
+            return self.experiment.max_turns
+        past_twin = clean_turns + HEADROOM if clean_turns else 0
+        if isinstance(instance, TaskInstance):
+            return max(instance.task.turn_cap(DEFAULT_MAX_TURNS), past_twin)
+        # A program may start its work over after a failure, and so take twice as many turns.
+        return _RUNAWAY_TURNS if clean_turns is None else max(DEFAULT_MAX_TURNS, past_twin, 2 * clean_turns)
 
     def model_for(self, arm: Arm, model: str) -> tuple[str, ModelSettings]:
         """The label and settings of the model that plays `arm` in `model`'s trials."""
@@ -163,11 +171,11 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
     if programs:
-        from abrun.players.program.commands import Command
+        from abrun.players.program.commands import ShellCommand
 
         tasks = {AGENT_TASK: cases(experiment.cases, catalog.code)}
         for command in filter(None, (experiment.check, *(arm.agent for arm in arms))):
-            for script in Command(command, catalog.code.workdir).scripts:
+            for script in ShellCommand(command, catalog.code.workdir).scripts:
                 catalog.code.note_script(script)
     else:
         found = [

@@ -30,7 +30,9 @@ _FIGURES = {
 def reopened(stored: RunResult, experiment: Experiment) -> RunResult:
     """The header of a run that goes on, under the limits of `experiment`."""
     blank = {name: RunResult.model_fields[name].get_default() for name in _FIGURES}
-    return stored.model_copy(update={**blank, "state": "running", "experiment": experiment})
+    return stored.model_copy(
+        update={**blank, "state": "running", "recorded_as": stored.format, "experiment": experiment}
+    )
 
 
 def workdir_of(stored: RunResult, folder: RunFolder) -> Path:
@@ -42,7 +44,7 @@ def workdir_of(stored: RunResult, folder: RunFolder) -> Path:
 
 def too_old(stored: RunResult, folder: RunFolder) -> UsageError:
     return UsageError(
-        f"{folder.as_given} was begun in the format {stored.recorded_as}, whose trials have no clean episodes, "
+        f"{folder.as_given} is of a release whose trials have no clean episodes, "
         "so new trials can't be added to it. A new run can have its replies for free: "
         f"{stored.command} --reuse {shlex.quote(str(folder.as_given))}"
     )

@@ -57,7 +57,7 @@ class EarlierRun:
         if not self._folder.cassettes.is_dir():
             raise UsageError(f"--reuse: the cassettes of {path} are not in {self._folder.cassettes}.")
         self._started = datetime.fromisoformat(old.started).timestamp()
-        # Format 1 has only the settings of the experiment's own models to go by.
+        # Where the log doesn't say how a model was asked, the experiment's own settings do.
         sampling = dict(zip(old.design.models, map(_sampling, old.experiment.models), strict=True))
         sampling |= spending.read(self._folder.path / REQUESTS).sampling
         self._models = frozenset(

@@ -90,7 +90,7 @@ class Runner:
         self._ledger = RunRecorder(
             folder, experiment, self._header.design.routes, self._plan.all_models(), earlier
         )
-        if not experiment.runs_programs:  # A trial's forks run side by side, on any worker.
+        if not self._plan.programs:  # A program may send many requests at once, and all must go.
             self._ledger.most_in_flight = concurrency
         if self._on_progress:
             executor.on_played = lambda unit, plays: self._report(played=(unit, plays))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from abrun.errors import UsageError, describe
 from abrun.experiment.forks import Fork, fault_of, forks, make_injector
 from abrun.experiment.instances import toolset_digest
 from abrun.experiment.plan import Plan, PlannedTrial
-from abrun.fixes.arms import ARMS
+from abrun.fixes.arms import ARMS, Arm
 from abrun.models.base import Model
 from abrun.models.failures import ProviderError
 from abrun.players.base import EpisodeContext, Player, digest
@@ -54,22 +55,31 @@ class Worker:
         self.on_played: OnPlayed | None = None
         """Told of a trial's clean episodes, and then of each fork's, as soon as every arm has played."""
         self._redact = redact
-        self._side_by_side = concurrency > 1 and not plan.experiment.runs_programs
+        self._models = models
         self._slots = asyncio.Semaphore(concurrency)
-        self._player: Player
-        if plan.experiment.runs_programs:
+        self._side_by_side = concurrency > 1
+        self._loop = LoopPlayer(models, plan.experiment.tool_timeout)
+        self._programs: Player | None = None
+        if plan.programs:
             from abrun.players.program.player import ProgramPlayer
 
             faults = [(fault.settings, fault.injector) for fault in plan.faults.values() if fault.injector]
-            self._player = ProgramPlayer(plan.experiment, list(plan.arms.values()), faults, workdir, models)
-        else:
-            self._player = LoopPlayer(models, plan.experiment.tool_timeout)
+            self._programs = ProgramPlayer(plan.experiment, plan.programs, faults, workdir, models)
 
     async def open(self) -> None:
-        await self._player.open()
+        for model in self._models.values():
+            await model.open()
+        if self._programs:
+            await self._programs.open()
 
     async def close(self) -> None:
-        await self._player.close()
+        if self._programs:
+            await self._programs.close()
+        for model in self._models.values():
+            await model.close()
+
+    def _player(self, arm: Arm) -> Player:
+        return self._programs if self._programs and arm.agent else self._loop
 
     async def play(self, unit: PlannedTrial, ledger: Recorder) -> FinishedTrial:
         """Raises Stopped if the trial can't be finished now."""
@@ -108,7 +118,7 @@ class Worker:
         return trial.record(plays)
 
     async def _in_each_arm(
-        self, unit: PlannedTrial, trial: "_Trial", fork: Fork, arms: list[str]
+        self, unit: PlannedTrial, trial: "_TrialUnderWay", fork: Fork, arms: list[str]
     ) -> list[Play]:
         async with self._slots:
             plays = [await trial.play(fork, arm) for arm in arms]
@@ -117,16 +127,19 @@ class Worker:
         return plays
 
     def _fit_to_print(self, episode: Episode) -> Episode:
-        return replace(episode, error=self._redact(episode.error), reason=self._redact(episode.reason))
+        shown = copy(episode)
+        shown.events, shown.reason = episode.events.copy(), self._redact(episode.reason)
+        shown.end(episode.outcome, self._redact(episode.error))
+        return shown
 
-    async def _begin(self, unit: PlannedTrial, ledger: Recorder) -> "_Trial":
+    async def _begin(self, unit: PlannedTrial, ledger: Recorder) -> "_TrialUnderWay":
         timeout = self.plan.experiment.request_timeout
         tape = Tape(unit.id, await ledger.recorded(unit.id), ledger, timeout, self._redact)
-        return _Trial(self.plan, unit, tape, self._player)
+        return _TrialUnderWay(self.plan, unit, tape, self._player)
 
 
-class _Trial:
-    def __init__(self, plan: Plan, unit: PlannedTrial, tape: Tape, player: Player) -> None:
+class _TrialUnderWay:
+    def __init__(self, plan: Plan, unit: PlannedTrial, tape: Tape, player: Callable[[Arm], Player]) -> None:
         self.instance = plan.instance(unit.task, unit.trial)
         self._plan = plan
         self._unit = unit
@@ -179,16 +192,15 @@ class _Trial:
     async def _episode(self, context: EpisodeContext) -> Episode:
         episode = context.episode
         try:
-            await self._player.play(context, episode)
+            await self._player(context.arm).play(context)
         except ProviderError as error:
-            episode.outcome = "context_full" if error.kind == "context" else "provider_error"
-            episode.error = str(error)
+            episode.end("context_full" if error.kind == "context" else "provider_error", str(error))
         except MiddlewareFailure as failure:
             # A fix that crashes has failed the task. Voiding the pair would hide that.
-            episode.outcome = "task_error" if isinstance(failure.layer, Injector) else "crashed"
-            episode.completed, episode.error = False, str(failure)
+            episode.end("task_error" if isinstance(failure.layer, Injector) else "crashed", str(failure))
         except (Stopped, UsageError):
             raise
         except (Exception, SystemExit) as error:
-            episode.outcome, episode.completed, episode.error = "task_error", False, describe(error)
+            episode.end("task_error", describe(error))
+            episode.completed = False
         return episode

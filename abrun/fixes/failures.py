@@ -5,6 +5,7 @@ from typing import Literal
 
 from abrun.core.episode import canonical_arguments
 from abrun.tools.calls import Call, Result
+from abrun.tools.failure import STATUS, may_have_run, without_names
 from abrun.tools.toolbox import Toolbox
 
 Failure = Literal[
@@ -15,31 +16,21 @@ Failure = Literal[
     "other",  # the tool's own objection, such as "no such order"
 ]
 
-# A bare number may be an order's or a price, so a status needs a word that says it is one.
-_STATUS = r"\b(?:http(?:/[\d.]+)?|status|status_?code|code|error|httperror|failed)\W{1,5}"
-_UNKNOWN = re.compile(
-    r"timed?[ _-]?out|deadline[ _]?exceeded|bad gateway|internal (?:server )?error|interrupted|broken ?pipe"
-    r"|connection ?(?:was )?(?:reset|aborted|closed|lost|dropped|termination)|disconnect|econnreset|hang up"
-    r"|socket closed|stream removed|partial|\bbut\b"
-    rf"|no (?:response|reply)|reset before headers|(?:{_STATUS}|^)50[024]\b",
-    re.IGNORECASE,
-)
 _REFUSED = re.compile(
     r"too ?many ?requests|rate[ _-]?limit|throttl|service[ _]?unavailable|connection ?refused|econnrefused"
     r"|slow ?down|ThroughputExceeded|too many clients|(?:can ?not|could not|failed to) connect\b"
     r"|all connection attempts failed|name or service not known|name resolution|enotfound"
-    rf"|(?:{_STATUS}|^)(?:429|503)\b",
+    rf"|(?:{STATUS}|^)(?:429|503)\b",
     re.IGNORECASE,
 )
 _OBJECTION = re.compile(
     r"not ?found|no such|\bno \w+ (?:with|named|found)|not exist|already|invalid|validation|declined|denied"
     r"|forbidden|unauthori[sz]ed|insufficient|not enough|violates|not allowed|\bmust\b|required|log in"
-    rf"|(?:{_STATUS}|^)4(?!08|09|99)\d\d\b",
+    rf"|(?:{STATUS}|^)4(?!08|09|99)\d\d\b",
     re.IGNORECASE,
 )
 # What is invalid or not found may be the reply, to a request that ran.
 _OF_THE_REPLY = re.compile(r"respon[sd]|reply|connection|network|json|decod|pars|chunk", re.IGNORECASE)
-_URL = re.compile(r"https?://\S+")
 
 
 def failure_of(tools: Toolbox, call: Call, result: Result) -> Failure:
@@ -48,10 +39,9 @@ def failure_of(tools: Toolbox, call: Call, result: Result) -> Failure:
         return "denied"
     if message.startswith(("Invalid arguments for", "Unknown tool")):
         return "invalid"
-    # The tool may be set_timeout, and its address may end in /rate-limits.
-    text = re.sub(rf"\b{re.escape(call.name)}\b", "", _URL.sub("", message)).strip()
-    if _UNKNOWN.search(text):
+    if may_have_run(call.name, message):
         return "unknown"
+    text = without_names(call.name, message)
     if _REFUSED.search(text):
         return "refused"
     if _OF_THE_REPLY.search(text):

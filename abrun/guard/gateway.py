@@ -2,28 +2,28 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from abrun.errors import UsageError
-from abrun.guard.exchange import GuardedRequest
 from abrun.guard.kernel import Unenforceable
-from abrun.guard.metrics import Decision, Metrics, Outcome
+from abrun.guard.metrics import Decision, Outcome
+from abrun.guard.requests import GatewayRequest
+from abrun.guard.state import GatewayState
 from abrun.guard.threads import Threads
-from abrun.proxy.memory import Memory
+from abrun.proxy.requests import route
 from abrun.proxy.routes import Address, wire_of
 from abrun.proxy.server import Proxy, Refusal
 from abrun.tools.policy import Policy
 from abrun.wires.base import Wire
 from abrun.wires.document import UNREADABLE, why_unreadable
 
-_MAX_WARNINGS = 1000
 
-
-class Gateway(Proxy):
+class Gateway:
     """`told` hears of each decision but `allow`, with the tool's name. `warned` hears each problem once."""
 
     def __init__(
@@ -35,15 +35,18 @@ class Gateway(Proxy):
         told: Callable[[Decision, str], None] | None = None,
         warned: Callable[[str], None] | None = None,
     ) -> None:
-        self.metrics = Metrics()
         self.target = Address(upstream)
-        self.threads = Threads(policy or Policy())
-        self.serve_inline = serve_inline
-        self.memory = Memory(shared=True)
-        self.harmless: set[int] = set()
-        self._told = told
-        self._warned = warned
-        self._warnings: set[str] = set()
+        self.state = GatewayState(Threads(policy or Policy()), serve_inline, told, warned)
+
+    @asynccontextmanager
+    async def serving(self, port: int = 0) -> AsyncIterator[str]:
+        """Yields the base URL."""
+        self._proxy = Proxy()
+        try:
+            async with self._proxy.listening(self._answer, port) as url:
+                yield url
+        finally:
+            await self._proxy.close()
 
     async def run(self, port: int, ready: Callable[[str], None]) -> None:
         """Serve until Ctrl-C or SIGTERM."""
@@ -57,17 +60,16 @@ class Gateway(Proxy):
             ready(url)
             await stop.wait()
 
-    def address(self, request: web.BaseRequest) -> Address:
-        return self.target
-
-    async def route(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method in ("GET", "HEAD") and request.path == "/healthz":
             return web.json_response({"status": "ok"})
         if request.method == "GET" and request.path == "/metrics":
-            return web.Response(body=self.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+            return web.Response(
+                body=self.state.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST}
+            )
         outcome: Outcome = "upstream_error"
         try:
-            response = await super().route(request)
+            response = await route(self._proxy, request, lambda _: self.target, self._guard)
             if response.status < 400 and request.transport and not request.transport.is_closing():
                 outcome = "guarded" if wire_of(request.method, request.rel_url.raw_path) else "passed"
             return response
@@ -78,26 +80,15 @@ class Gateway(Proxy):
             outcome = "cancelled"
             raise
         finally:
-            self.metrics.requests[outcome].inc()
+            self.state.metrics.requests[outcome].inc()
 
-    async def guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
+    async def _guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
         try:
-            exchange = GuardedRequest(self, request, wire, raw)
+            forward = partial(self._proxy.forward, self.target, request)
+            guarded = GatewayRequest(self.state, request, wire, raw, forward)
         except UNREADABLE as error:
             raise Refusal(400, f"This request can't be judged: {why_unreadable(error)}.") from None
         except Unenforceable as refusal:
-            self.warn(str(refusal))
+            self.state.warn(str(refusal))
             raise
-        return await exchange.answer()
-
-    def count(self, decision: Decision, tool: str) -> None:
-        self.metrics.decisions[decision].inc()
-        if decision == "served":
-            self.metrics.served_inline.inc()
-        if self._told and decision != "allow":
-            self._told(decision, tool)
-
-    def warn(self, problem: str) -> None:
-        if self._warned and problem not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
-            self._warnings.add(problem)
-            self._warned(problem)
+        return await guarded.answer()

@@ -9,7 +9,6 @@ from typing import Any
 from abrun.core.messages import Reply
 from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError, reports_malformed_call
-from abrun.models.local import old_replies
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.chat import reply as chat_reply
 from abrun.wires.chat.request import own_names
@@ -19,7 +18,6 @@ _PARSERS = {
     "openai": chat_reply.parse,
     "translated": chat_reply.parse,
     "gemini": gemini_reply.parse,
-    "local": old_replies.parse,
 }
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 

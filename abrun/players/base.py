@@ -3,15 +3,15 @@
 import hashlib
 import json
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
 from abrun.core.messages import Request
-from abrun.core.middleware import Pipeline
-from abrun.core.transcript import Answer
+from abrun.core.middleware import Middleware
+from abrun.core.transcript import RecordedReply
 from abrun.fixes.arms import Arm
 from abrun.kernel import Kernel
 from abrun.models.base import Exchange, Model
@@ -19,7 +19,7 @@ from abrun.models.settings import ModelSettings
 from abrun.players.instance import Instance
 from abrun.record.cassette import Interaction
 from abrun.record.queries import Queries, Query
-from abrun.record.tape import Tape
+from abrun.record.tape import Tape, as_reply
 from abrun.redaction import Redactor
 from abrun.spending.reservations import PendingRequest, Reservation
 from abrun.spending.sender import Send
@@ -65,7 +65,7 @@ class EpisodeContext:
     max_turns: int
     seed: int
     tools: Toolbox | None = None
-    """The tools that the episode was played with, once `pipeline` has been called."""
+    """The tools that the episode was played with, once `layers` has been called."""
     _started: float = 0.0
     _speakers: dict[bool, _Speaker] = field(default_factory=dict)
 
@@ -82,16 +82,16 @@ class EpisodeContext:
         """In a replay, which sends nothing and needs no key."""
         return self.tape.offline
 
-    def pipeline(self, tools: Toolbox) -> Pipeline:
+    def layers(self, tools: Toolbox) -> list[Middleware]:
         """The arm's middleware, then the fault. They hold the episode's state, so call this once."""
         self.tools, layers = tools, list(self.arm.layers(tools))
         if any(type(layer) is not Kernel for layer in layers):  # The kernel marks all that it does.
             self._speaker(user=False).queries.fixer = self.arm.name
-        return Pipeline(*layers, *([self.injector(tools)] if self.injector else []))
+        return [*layers, *([self.injector(tools)] if self.injector else [])]
 
     async def ask(
         self, models: Mapping[str, Model], request: Request, shown: str, size: int, user: bool = False
-    ) -> Answer:
+    ) -> RecordedReply:
         """For the loop. `shown` is a digest of the request's tools, and `size` its length in bytes."""
         speaker = self._speaker(user)
         model = models.get(speaker.model)  # A replay has none.
@@ -115,7 +115,7 @@ class EpisodeContext:
         size: int,
         max_tokens: int | None = None,
         forms: Mapping[str, Sequence[str]] | None = None,
-    ) -> tuple[Answer, Exchange]:
+    ) -> tuple[RecordedReply, Exchange]:
         """For a program. `content` is what its request says, as JSON, and `max_tokens` the limit in it."""
         speaker = self._speaker(user=False)
         query = speaker.queries.of_program(content, size)
@@ -125,13 +125,13 @@ class EpisodeContext:
 
     async def _fetch(
         self, speaker: _Speaker, query: Query, pending: PendingRequest, send: Send, size: int
-    ) -> tuple[Answer, Exchange]:
+    ) -> tuple[RecordedReply, Exchange]:
         pending.holds_signed_copy = speaker.holds_signed_copy
         found, reply = await self.tape.fetch(query, self.condition, pending, send, speaker.last)
         speaker.last = found
         speaker.holds_signed_copy |= bool(found.copy_of) and found.is_signed
         speaker.queries.billed(size, reply.usage)
-        return Answer(reply, found.origin, found.request, found.seconds, found.form), found.exchange
+        return as_reply(found, reply), found.exchange
 
     def _speaker(self, user: bool) -> _Speaker:
         if user not in self._speakers:
@@ -141,13 +141,16 @@ class EpisodeContext:
         return self._speakers[user]
 
 
-class Player(Protocol):
-    async def open(self) -> None: ...
+class Player(ABC):
+    async def open(self) -> None:  # noqa: B027
+        """Get ready for the run's first episode."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:  # noqa: B027
+        """Release whatever `open` took, even if it failed half-way."""
 
-    async def play(self, context: EpisodeContext, episode: Episode) -> None:
-        """Fill in `episode`: its turns, outcome and `completed`. A UsageError ends the whole run."""
+    @abstractmethod
+    async def play(self, context: EpisodeContext) -> None:
+        """Fill in `context.episode`: its events and the check's verdict. A UsageError ends the whole run."""
 
 
 def shown_digest(specs: Iterable[ToolSpec]) -> str:

@@ -5,81 +5,67 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from abrun.core import loop, user
-from abrun.core.episode import Episode
+from abrun.core.episode import Episode, UserMessage
 from abrun.core.messages import Request
-from abrun.core.middleware import MiddlewareFailure, wrong_type
+from abrun.core.middleware import MiddlewareFailure, Pipeline, wrong_type
 from abrun.core.task import World, WorldLost
-from abrun.core.transcript import Answer
+from abrun.core.transcript import RecordedReply
 from abrun.core.world import execute, grade, open_world
 from abrun.errors import describe
 from abrun.fixes.arms import Arm
 from abrun.models.base import Model
 from abrun.models.failures import ProviderError
-from abrun.players.base import EpisodeContext, shown_digest
+from abrun.players.base import EpisodeContext, Player, shown_digest
 from abrun.players.instance import TaskInstance
 
 
-class LoopPlayer:
+class LoopPlayer(Player):
     def __init__(self, models: Mapping[str, Model], tool_timeout: float) -> None:
         self._models = models
         self._timeout = tool_timeout
 
-    async def open(self) -> None:
-        for model in self._models.values():
-            await model.open()
-
-    async def close(self) -> None:
-        for model in self._models.values():
-            await model.close()
-
-    async def play(self, context: EpisodeContext, episode: Episode) -> None:
-        instance = context.instance
+    async def play(self, context: EpisodeContext) -> None:
+        instance, episode = context.instance, context.episode
         assert isinstance(instance, TaskInstance)
-        episode.system, episode.prompt = instance.task.system, instance.task.prompt
         async with AsyncExitStack() as stack:
             try:
                 world = await stack.enter_async_context(open_world(instance.task))
             except Exception as error:
-                episode.outcome, episode.error = (
-                    "task_error",
-                    f"The world could not be set up: {describe(error)}",
-                )
+                episode.add(UserMessage(instance.task.prompt))
+                episode.end("task_error", f"The world could not be set up: {describe(error)}")
                 return
             try:
-                await self._converse(context, instance, world, episode)
+                await self._converse(context, instance, world)
             except WorldLost as error:  # The agent's own call may have done it, so the pair stands.
-                episode.outcome, episode.error = "crashed", str(error)
+                episode.end("crashed", str(error))
             except user.UserSilent as error:
-                episode.outcome, episode.error = "provider_error", str(error)
+                episode.end("provider_error", str(error))
             else:
                 given = await grade(world, instance.task, episode, self._timeout)
-                episode.completed, episode.reason, episode.scores = (
-                    given.passed,
-                    given.reason,
-                    dict(given.scores),
-                )
+                episode.completed, episode.reason = given.passed, given.reason
+                episode.scores = dict(given.scores)
             try:
                 await stack.aclose()
             except Exception as error:  # What the agent left behind may have done it, so the pair stands.
-                episode.error = episode.error or f"The world could not be closed: {describe(error)}"
+                episode.end(
+                    episode.outcome, episode.error or f"The world could not be closed: {describe(error)}"
+                )
 
-    async def _converse(
-        self, context: EpisodeContext, instance: TaskInstance, world: World, episode: Episode
-    ) -> None:
-        task, tools = instance.task, instance.tools
+    async def _converse(self, context: EpisodeContext, instance: TaskInstance, world: World) -> None:
+        task, tools, episode = instance.task, instance.tools, context.episode
         system = "\n\n".join(filter(None, (task.system, world.instructions)))
         episode.system = _reworded(context.arm, "system", system)
-        episode.prompt = _reworded(context.arm, "prompt", task.prompt)
+        episode.add(UserMessage(_reworded(context.arm, "prompt", task.prompt)))
 
-        async def ask(request: Request, size: int) -> Answer:
+        async def ask(request: Request, size: int) -> RecordedReply:
             return await context.ask(self._models, request, instance.shown, instance.size + size)
 
-        pipeline, run = context.pipeline(tools), partial(execute, world, tools, timeout=self._timeout)
+        pipeline = Pipeline(*context.layers(tools), record=episode.add)
+        run = partial(execute, world, tools, timeout=self._timeout)
         speak = self._user(context, instance, world)
-        await loop.play(episode, ask, speak, tools, pipeline, run, context.max_turns, context.seed)
-        await pipeline.settle()
-        if episode.outcome == "turn_cap" and not isinstance(task.user, Sequence):
-            episode.error = _unended(episode, isinstance(task.user, user.SimulatedUser))
+        outcome = await loop.play(episode, ask, speak, tools, pipeline, run, context.max_turns, context.seed)
+        unended = outcome == "turn_cap" and not isinstance(task.user, Sequence)
+        episode.end(outcome, _unended(episode, isinstance(task.user, user.SimulatedUser)) if unended else "")
 
     def _user(self, context: EpisodeContext, instance: TaskInstance, world: World) -> user.User:
         given = instance.task.user
@@ -88,7 +74,7 @@ class LoopPlayer:
         if not isinstance(given, user.SimulatedUser):
             return user.computed(given, world.run, self._timeout)
 
-        async def ask(request: Request, size: int) -> Answer:
+        async def ask(request: Request, size: int) -> RecordedReply:
             try:
                 return await context.ask(self._models, request, shown_digest(()), size, user=True)
             except ProviderError as error:

@@ -21,7 +21,7 @@ _RANDOM_ID = re.compile(r"[\w-]{16,}")
 
 
 @dataclass(slots=True)
-class Found:
+class FoundRound:
     """A round in a client's history. `turn` is None where the provider stores it."""
 
     round: Round
@@ -39,7 +39,7 @@ class Memory:
     """
 
     def __init__(self, *, shared: bool = False) -> None:
-        self._shared = shared
+        self.shared = shared
         self._rounds: dict[Hashable, list[Round]] = {}
         self._kept: OrderedDict[Round, tuple[list[Hashable], int]] = OrderedDict()
         self._bytes = 0
@@ -50,20 +50,20 @@ class Memory:
     def add(self, round_: Round, history: History) -> None:
         """Call when the client gets `round_` as the answer to `history`, with `round_.earlier` set."""
         place = place_after(history.entries)
-        if self._shared:
+        if self.shared:
             self.displace(place, ModelTurn([], client_calls(round_.steps), round_.text))
         keys: list[Hashable] = [place, *(each.id for each in round_.sent if self._is_unique(each.id))]
         keys.append(("response", str(round_.response_id)))
-        if not self._shared:
+        if not self.shared:
             keys.append(None)
         for key in keys:
             self._rounds.setdefault(key, []).append(round_)
-        size = sum(map(_size, (round_, *round_.earlier))) if self._shared else 0
+        size = sum(map(_size, (round_, *round_.earlier))) if self.shared else 0
         self._kept[round_] = keys, size
         self._bytes += size
         while self._bytes > MAX_BYTES:
             self._forget(next(iter(self._kept)))
-        if self._shared and len(alike := self._rounds.get(place, [])) > _MAX_ALIKE:
+        if self.shared and len(alike := self._rounds.get(place, [])) > _MAX_ALIKE:
             self._forget(alike[0])
 
     def displace(self, place: int, turn: ModelTurn) -> None:
@@ -71,28 +71,28 @@ class Memory:
         for older in [each for each in self._rounds.get(place, ()) if _is_copy(turn, each)]:
             self._forget(older)
 
-    def find(self, history: History) -> list[Found]:
+    def find(self, history: History) -> list[FoundRound]:
         if not self._kept:
             return []
-        found: dict[Round, Found] = {}
+        found: dict[Round, FoundRound] = {}
         for stored in self._rounds.get(("response", history.continues), ())[-1:] if history.continues else ():
-            found[stored] = Found(stored, None, continued=True)
+            found[stored] = FoundRound(stored, None, continued=True)
         for entry, place in zip(history.entries, _places(history.entries), strict=False):
             if type(entry) is ModelTurn and (round_ := self._round_of(entry, place, found)):
-                _add_turn(found.setdefault(round_, Found(round_, ModelTurn([]))), entry)
+                _add_turn(found.setdefault(round_, FoundRound(round_, ModelTurn([]))), entry)
             elif type(entry) is ToolResult and entry.call is None:
                 stored_rounds = [each.round for each in found.values() if each.turn is None]
                 for round_ in self._rounds.get(entry.call_id, stored_rounds)[-1:]:
                     for step in (each for each in round_.sent if each.id == entry.call_id):
-                        found.setdefault(round_, Found(round_, None)).results[step] = entry
+                        found.setdefault(round_, FoundRound(round_, None)).results[step] = entry
         for round_ in found:
             self._kept.move_to_end(round_)
         return list(found.values())
 
-    def _round_of(self, turn: ModelTurn, place: int, taken: dict[Round, Found]) -> Round | None:
+    def _round_of(self, turn: ModelTurn, place: int, taken: dict[Round, FoundRound]) -> Round | None:
         for call in turn.calls:
             if rounds := self._rounds.get(call.id):
-                if not self._shared:
+                if not self.shared:
                     return rounds[-1]
                 if len(rounds) == 1 and rounds[0] not in taken and _is_copy(turn, rounds[0]):
                     return rounds[0]
@@ -101,7 +101,7 @@ class Memory:
         return next((each for each in candidates if each not in taken and _is_copy(turn, each)), None)
 
     def _is_unique(self, call_id: str) -> bool:
-        return bool(_RANDOM_ID.fullmatch(call_id) if self._shared else call_id)
+        return bool(_RANDOM_ID.fullmatch(call_id) if self.shared else call_id)
 
     def _forget(self, round_: Round) -> None:
         keys, size = self._kept.pop(round_)
@@ -112,12 +112,12 @@ class Memory:
                 del self._rounds[key]
 
 
-def restore_history(wire: Wire, request: Json, found: list[Found], forms: Forms = AS_IT_STANDS) -> bool:
+def restore_history(wire: Wire, request: Json, found: list[FoundRound], forms: Forms = AS_IT_STANDS) -> bool:
     """Turn the client's history into the model's, and say whether they differ."""
     items, swaps, lead, renamed = wire.items(request), _Swaps(), [], False
     for each in found:
         round_, turn, results = each.round, each.turn, each.results
-        edited = round_.edited or (forms.get("arguments") == "wrapped" and "arguments" in round_.questions)
+        edited = round_.edited or (forms.get("arguments") == "wrapped" and "arguments" in round_.refusable)
         if turn is None:
             round_.as_stored()
             if each.continued and round_.response_id != round_.body.get("id"):
@@ -132,7 +132,7 @@ def restore_history(wire: Wire, request: Json, found: list[Found], forms: Forms 
                 own = round_.turn_items(forms)
             hidden = [item for earlier in round_.earlier for item in earlier.items(forms)]
             swaps.put([(items, item) for item in turn.items], hidden + own)
-        if results and (round_.edited or any(sent.step.raw for sent in round_.steps)):
+        if results and (round_.edited or any(sent.opened.changed for sent in round_.steps)):
             swaps.put(
                 [(given.parent, given.holder) for given in results.values()], round_.holders(results, forms)
             )
@@ -176,7 +176,7 @@ def _is_same_call(sent: Call, back: Call) -> bool:
     return sent.args == back.args or bool(sent.id == back.id and _RANDOM_ID.fullmatch(sent.id))
 
 
-def _add_turn(found: Found, turn: ModelTurn) -> None:
+def _add_turn(found: FoundRound, turn: ModelTurn) -> None:
     """A client may split a turn, and put each call beside its result."""
     found.turn = found.turn or ModelTurn([])
     found.turn.items += turn.items

@@ -66,12 +66,10 @@ class Round:
         self.wire = wire
         self.body = deepcopy(body)
         self.steps = [step for group in groups for step in group]
-        self.edit = None if run == unchanged else Edit(run)
-        """What makes the client's copy of the reply, unless that is the reply as it came."""
         self._groups = groups
         self._signed = reply.signed
         self._as_written = [[each.step.call for each in group] for group in groups] == unchanged
-        self.edited = self.edit is not None or not self._as_written
+        self.edited = run != unchanged or not self._as_written
         """The client's copy of this turn is not the one for the model."""
         self.text = reply.text
         """The text of the client's copy."""
@@ -92,14 +90,14 @@ class Round:
         return bool(self.steps) and not self.sent
 
     @property
-    def questions(self) -> set[str]:
+    def refusable(self) -> set[str]:
         """What a provider may refuse in a history that holds this round, and the ones hidden before it."""
-        raised = {question for earlier in self.earlier for question in earlier.questions}
+        parts = {part for earlier in self.earlier for part in earlier.refusable}
         if self._signed and self.steps and not self._as_written and not self._stored:
-            raised.add("signed")
+            parts.add("signed")
         if self.wire.text_arguments and any(is_broken(each.step.call) for each in self.steps):
-            raised.add("arguments")
-        return raised
+            parts.add("arguments")
+        return parts
 
     def follow_up(self, request: Json, forms: Forms = AS_IT_STANDS) -> None:
         """Turn the request that got this answered round into the one that lets the model go on."""
@@ -127,7 +125,7 @@ class Round:
             if step.result and (given is None or each.id != call.id):
                 holders.append(self.wire.result(call, self.body, step.result))
             elif given:
-                if step.result and step.raw:
+                if step.result and each.opened.changed:
                     self.wire.set_result(given.holder, step.result)
                 holders.append(self.wire.answering(given.holder, call))
         return holders

@@ -25,6 +25,16 @@ class StreamedReply:
         self._held: list[sse.Event] = []
         self._worth_asking = False
 
+    @staticmethod
+    def whole(wire: Wire, raw: bytes) -> "StreamedReply":
+        """Of a stream that has all arrived, and of which the client has had nothing."""
+        stream = StreamedReply(wire)
+        stream._passing = [stream.feed(raw)]
+        stream.finish()
+        if not stream.ended:
+            raise Unfinished
+        return stream
+
     @property
     def holding(self) -> bool:
         return bool(self._held)

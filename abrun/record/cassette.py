@@ -1,13 +1,12 @@
 """A trial's cassette: a JSON file with one exchange a line, valid after every reply.
 
-Format 2 stores a request as its difference from an earlier one. `serializer.py` turns it into vcrpy's form.
+A request is stored as its difference from an earlier one. `serializer.py` turns it into vcrpy's form.
 """
 
 import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,8 +17,8 @@ import orjson
 from abrun.errors import UsageError
 from abrun.files import write_whole
 from abrun.models.base import Exchange
-from abrun.record import format1
 from abrun.record.deltas import DeltaCodec, DeltaText, Part
+from abrun.record.migrations.format1 import cassette_entry
 from abrun.redaction import Redactor, names_in
 
 _HEAD = b'{"version":2,"interactions":[\n'
@@ -36,7 +35,7 @@ class Interaction:
     """Names the request by what it says."""
     seconds: float
     received: float
-    """When the reply first came, in Unix time. 0 in format 1."""
+    """When the reply first came, in Unix time. 0 where that is unknown."""
     exchange: Exchange
     """Without the request's body, which is `request`."""
     request: DeltaText = field(default_factory=lambda: DeltaText(None, []))
@@ -72,9 +71,11 @@ class Cassette:
         self.interactions: list[Interaction] = []
         self.by_key: dict[str, Interaction] = {}
         self.by_like: defaultdict[str, list[Interaction]] = defaultdict(list)
+        self.by_origin: defaultdict[str, dict[str, Interaction]] = defaultdict(dict)
+        """A request that was sent and its copies, by their keys."""
         self._pieces = DeltaCodec()
         for entry in orjson.loads(content)["interactions"] if content else ():
-            self._index(_decode_format_1(entry) if "abrun" in entry else self._decode(entry))
+            self._index(self._decode(entry))
 
     def add(
         self, new: Interaction, body: str | None, values: str, base: Interaction | None, redact: Redactor
@@ -114,6 +115,9 @@ class Cassette:
         return self._pieces.decode(parts, base), parts
 
     def _decode(self, entry: dict[str, Any]) -> Interaction:
+        if migrated := cassette_entry(entry):
+            key, seconds, exchange, body, intact = migrated
+            return Interaction(key, seconds, 0.0, exchange, DeltaText(None, [body]), intact=intact)
         seal = entry.pop("seal")
         base = self.interactions[entry["base"]] if "base" in entry else None
         request, values = (base.request, base.values) if base else (None, None)
@@ -135,7 +139,7 @@ class Cassette:
     def _index(self, interaction: Interaction) -> None:
         interaction.number = len(self.interactions)
         self.interactions.append(interaction)
-        self.by_key[interaction.key] = interaction
+        self.by_key[interaction.key] = self.by_origin[interaction.origin][interaction.key] = interaction
         if interaction.like:
             self.by_like[interaction.like].append(interaction)
 
@@ -195,18 +199,11 @@ def parse(content: bytes, name: object) -> Cassette:
         raise UsageError(f"The cassette {name} is damaged. Restore it from a copy.") from None
 
 
-def read(path: Path) -> Cassette:
+def read(path: Path) -> bytes:
     try:
-        return parse(path.read_bytes(), path)
+        return path.read_bytes()
     except OSError as error:
         raise UsageError(f"Can't read the cassette {path}: {error.strerror}.") from None
-
-
-def _decode_format_1(entry: Mapping[str, Any]) -> Interaction:
-    note, (exchange, body, intact) = entry["abrun"], format1.exchange(entry)
-    return Interaction(
-        note["key"], float(note["seconds"]), 0.0, exchange, DeltaText(None, [body]), intact=intact
-    )
 
 
 def _dumped(entry: dict[str, Any]) -> bytes:

@@ -1,63 +1,130 @@
 """A trial as a line of `trials.jsonl`, in which what its episodes share stands once.
 
-Turns are numbered through the line, from 0. A turn that is the same as an earlier one is that one's number, and a
-long result that an earlier step had too is the numbers of that turn and step. The line ends with a seal.
+The line has a list of `events`, and each episode has the positions of its own in that list. A long result is
+its position in the list of `texts`. The line ends with a seal.
 """
 
 import hashlib
 from collections import defaultdict
+from dataclasses import fields
 from typing import Any
 
 import orjson
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from abrun.record.trials import TRIAL_RECORD, TrialRecord
+from abrun.core.episode import Answer, Ending, Episode, Event, Turn, UserMessage
+from abrun.record.trials import Condition, Play, TrialRecord
 from abrun.redaction import Redactor
+from abrun.tools.calls import Execution, Mark
 
+Json = dict[str, Any]
 _LONG = 200
+_KINDS: dict[type, str] = {
+    UserMessage: "user",
+    Turn: "turn",
+    Execution: "execution",
+    Mark: "fault",
+    Answer: "answer",
+    Ending: "ending",
+}
+_ADAPTERS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in _KINDS.items()}
+_OF_EPISODE = ("completed", "reason", "scores", "seconds", "observed")
+_OF_PLAY = tuple(each.name for each in fields(Play) if each.name != "episode")
+_OF_TRIAL = tuple(each.name for each in fields(TrialRecord) if each.name != "plays")
+
+
+class _StoredEpisode(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    fault: str
+    arm: str
+    model: str
+    max_turns: int = 0
+    target: str | None = None
+    at: int | None = None
+    user_model: str | None = None
+    twin: Condition | None = None
+    system: str = ""
+    events: list[int]
+    user_turns: list[int] = []
+    completed: bool = False
+    reason: str = ""
+    scores: dict[str, float] = {}
+    seconds: float | None = None
+    observed: bool = True
+
+
+class _StoredTrial(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    id: str
+    model: str
+    task: str
+    trial: int
+    instance: str
+    toolset: str
+    episodes: list[_StoredEpisode]
 
 
 def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
     """The line, and the record as it will be read from it."""
-    data = TRIAL_RECORD.dump_python(record, exclude_defaults=True, by_alias=True)
-    turns: list[dict[str, Any]] = []
-    by_request: defaultdict[str, list[int]] = defaultdict(list)
-    for own in _lists_of_turns(data):
-        for position, turn in enumerate(own):
-            numbers = by_request[turn.get("request", "")]
-            if (number := next((n for n in numbers if turns[n] == turn), None)) is not None:
-                own[position] = number
-            else:
-                numbers.append(len(turns))
-                turns.append(turn)
-    places: dict[str, tuple[int, int]] = {}
-    for number, turn in enumerate(turns):
-        for position, step in enumerate(turn.get("steps", ())):
-            if (result := step.get("result")) and len(result["content"]) >= _LONG:
-                first = places.setdefault(result["content"], (number, position))
-                if first != (number, position):
-                    result["content"] = first
+    events: list[Json] = []
+    texts: dict[str, int] = {}
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+
+    def number(event: Event) -> int:
+        kind = _KINDS[type(event)]
+        data = {kind: _ADAPTERS[kind].serializer.to_python(event, exclude_defaults=True)}
+        for result in _results_in(data):
+            if len(result["content"]) >= _LONG:
+                result["content"] = texts.setdefault(result["content"], len(texts))
+        candidates = alike[event.call if type(event) is Execution else getattr(event, "request", kind)]
+        for position in candidates:
+            if events[position] == data:
+                return position
+        candidates.append(len(events))
+        events.append(data)
+        return candidates[-1]
+
+    episodes = []
+    for play in record.plays:
+        episode = play.episode
+        own = {name: getattr(play, name) for name in _OF_PLAY} | {n: getattr(episode, n) for n in _OF_EPISODE}
+        own |= {"system": episode.system, "user_turns": list(map(number, episode.user_turns))}
+        own = {name: value for name, value in own.items() if value not in (None, "", [], {})}
+        episodes.append(own | {"events": list(map(number, episode.events))})
+    data = {name: getattr(record, name) for name in _OF_TRIAL}
+    data |= {"episodes": episodes, "events": events, "texts": list(texts)}
     dumped = orjson.dumps(data)
     redacted = redact.json(data, dumped)
     unsealed = memoryview(dumped if redacted is data else orjson.dumps(redacted))[:-1]
     line = b"".join((unsealed, _ending(unsealed), b"\n"))
-    return line, record if redacted is data else decode(line)
+    return line, record if redacted is data else decode(orjson.loads(line))
 
 
-def decode(line: bytes) -> TrialRecord:
+def decode(data: Json) -> TrialRecord:
     """Raises ValueError, LookupError, TypeError or AttributeError for a damaged line."""
-    data = orjson.loads(line)
-    turns: list[dict[str, Any]] = []
-    for own in _lists_of_turns(data):
-        for position, turn in enumerate(own):
-            if isinstance(turn, int):
-                own[position] = turns[turn]
-                continue
-            turns.append(turn)
-            for step in turn.get("steps", ()):
-                if (result := step.get("result")) and isinstance(result["content"], list):
-                    number, place = result["content"]
-                    result["content"] = turns[number]["steps"][place]["result"]["content"]
-    return TRIAL_RECORD.validate_python(data)
+    stored, events = _StoredTrial.model_validate(data), data["events"]
+    for result in (result for event in events for result in _results_in(event)):
+        if isinstance(result["content"], int):
+            result["content"] = data["texts"][result["content"]]
+
+    def event(position: int) -> Any:
+        ((kind, fields),) = events[position].items()
+        return _ADAPTERS[kind].validator.validate_python(fields)
+
+    plays = []
+    for each in stored.episodes:
+        episode = Episode(None, each.system, map(event, each.events))
+        episode.user_turns = list(map(event, each.user_turns))
+        for name in _OF_EPISODE:
+            setattr(episode, name, getattr(each, name))
+        steps = {step.call.id: step for step in episode.steps if step.call.id}
+        for execution in episode.executions:
+            if step := steps.get(execution.call.id):
+                step.executions.append(execution)
+        plays.append(Play(episode=episode, **{name: getattr(each, name) for name in _OF_PLAY}))
+    return TrialRecord(plays=plays, **{name: getattr(stored, name) for name in _OF_TRIAL})
 
 
 def is_intact(line: bytes) -> bool:
@@ -69,5 +136,8 @@ def _ending(unsealed: memoryview) -> bytes:
     return b',"seal":"%s"}' % hashlib.sha256(unsealed).hexdigest()[:16].encode()
 
 
-def _lists_of_turns(data: dict[str, Any]) -> list[list[Any]]:
-    return [play["episode"].get(side, []) for play in data["plays"] for side in ("turns", "user_turns")]
+def _results_in(event: Json) -> list[Json]:
+    if turn := event.get("turn"):
+        return [step["result"] for step in turn.get("steps", ()) if "result" in step]
+    execution = event.get("execution", ())
+    return [execution[key] for key in ("result", "returned") if key in execution]

@@ -45,23 +45,16 @@ class Queries:
         self._started = started
         self._asked: Counter[str] = Counter()
         self._billed_size = self._billed_tokens = 0
-        self._tags: dict[int, str] = {}
         self._skeleton = hashlib.sha256()
         self._values = self._before_values = ""
         self._turns: int | None = None
         self._blanked: dict[str, tuple[bytes, str]] = {}
         self._last: Counter[str] = Counter()
-        self._ordered = False
-        """The model was asked how ids sort, so other ids would get another reply."""
 
     def of_loop(self, request: Request, shown: str, size: int) -> Query:
         """Each turn is read once, and until a value turns up the exact key stands for all that came before."""
         texts = [text for turn in request.turns[self._turns :] for text in _texts(turn)]
-        if request.user:
-            self._ordered |= volatile.asks_for_order(request.user)
         if self._turns is None:
-            told = (request.system, request.prompt, *(spec.description for spec in request.tools))
-            self._ordered |= any(map(volatile.asks_for_order, told))
             self._extend([request.system], pinned=True)
             # A simulated user's prompt is the agent's first answer, which may quote a fresh id.
             self._extend([request.prompt], pinned=not self._episode.turns)
@@ -76,12 +69,12 @@ class Queries:
 
     def of_program(self, content: str, size: int) -> Query:
         """A program may rewrite its history, so each message is looked at, and read only if it is new."""
-        first, pieces = not self._blanked, _BETWEEN_MESSAGES.split(content)
+        pieces = _BETWEEN_MESSAGES.split(content)
+        # Until a tool has been called, an id can only have come with the task.
+        pinned = not any(self._episode.calls)
         for piece in pieces:
             if piece not in self._blanked:
-                self._blanked[piece] = self._digest(piece, pinned=first)
-                if first or ('"user"' in piece and "tool_result" not in piece):
-                    self._ordered |= volatile.asks_for_order(piece)
+                self._blanked[piece] = self._digest(piece, pinned)
         skeletons, lines = zip(*map(self._blanked.__getitem__, pieces), strict=True)
         now = Counter(pieces)
         new = sum(len(piece.encode(errors="replace")) * times for piece, times in (now - self._last).items())
@@ -97,10 +90,10 @@ class Queries:
         key = self._sample(content)
         # Text that no bill has covered may cost a token a byte, as digits do.
         tokens = self._billed_tokens + max(0, unbilled) + _FRAME_TOKENS
-        if self._ordered:
-            values = ""
         if values:
-            like = self._sample("like " + like + "".join(map(self._tag, self._episode.steps)))
+            like = self._sample(
+                "like " + like + "".join(self._tag(s) for s in self._episode.calls if s.touched)
+            )
         return Query(
             key, like if values else "", values, tokens if self._billed_tokens else size + _OPENING_TOKENS
         )
@@ -138,17 +131,10 @@ class Queries:
 
     def _tag(self, step: Step) -> str:
         """What a fault or a fix did to a result is the experiment itself. Only the same change is alike."""
-        if step.result is None:
+        if step.result is None or not volatile.blank(step.result.content)[1]:
             return ""
-        if (tag := self._tags.get(id(step))) is None:
-            ran, call = step.ran, step.call
-            own = ran and step.raw is None and (ran == call or (ran.name, ran.args) == (call.name, call.args))
-            tag = ""
-            if not own and volatile.blank(step.result.content)[1]:
-                marks = [mark.detail if mark.kind == "fault" else mark.kind for mark in step.marks]
-                tag = f"\n{call.name} {marks} {self.fixer}"
-            self._tags[id(step)] = tag
-        return tag
+        marks = [mark.detail if mark.kind == "fault" else mark.kind for mark in step.marks]
+        return f"\n{step.call.name} {marks} {self.fixer}"
 
 
 def _texts(turn: Turn) -> Iterator[str]:

@@ -11,7 +11,7 @@ from abrun.settings import NO_FAULT, Experiment
 from abrun.spending.log import Reused, Route
 from abrun.tools.spec import ToolSpec
 
-RESULT_SCHEMA = "abrun.result/2"
+RESULT_SCHEMA = "abrun.result/3"
 
 
 class FaultDesign(BaseModel):
@@ -59,6 +59,8 @@ class Design(BaseModel):
     about_faults: dict[str, FaultDesign]
     about_arms: dict[str, ArmDesign]
     about_tasks: dict[str, TaskDesign]
+    twins: bool = True
+    """Whether each trial has a clean episode in each arm. Without those a run has no harms."""
     caveats: dict[str, str] = {}
     """By title, what a reader must know about how an older release played this run."""
 
@@ -78,9 +80,9 @@ class Design(BaseModel):
 class RunResult(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
-    format: Literal["abrun.result/2"] = Field("abrun.result/2", alias="schema")
-    recorded_as: Literal["abrun.result/1", "abrun.result/2"] = "abrun.result/2"
-    """The format of the files on disk. A run of format 1 has no clean episodes, and so no harms."""
+    format: Literal["abrun.result/3"] = Field("abrun.result/3", alias="schema")
+    recorded_as: str = RESULT_SCHEMA
+    """The format of the files on disk."""
     source: Literal["live", "replay", "scripted"]
     state: Literal["running", "stopped", "finished"]
     """A run that was killed still says `running`."""

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from abrun.errors import UsageError, describe
 from abrun.files import describe_invalid, read_text, write_whole
-from abrun.record import format1, lines
+from abrun.record import lines, migrations
 from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.record.trials import TrialRecord
 
@@ -29,7 +29,7 @@ class RunFolder:
         path = Path(path)
         self.as_given = path.parent if path.name == RESULT else path
         self.path = self.as_given.absolute()  # A tool may change the working folder.
-        self._format1: RunResult | None = None
+        self._header: RunResult | None = None
         self._cassettes = None if cassettes is None else Path(cassettes).absolute()
 
     @staticmethod
@@ -74,26 +74,24 @@ class RunFolder:
             data = dict(json.loads(read_text(file)))
         except (ValueError, TypeError, RecursionError) as error:
             raise UsageError(f"{file} is damaged: {error}.") from None
-        if "schema" in data and data["schema"] not in (format1.SCHEMA, RESULT_SCHEMA):
+        if "schema" in data and data["schema"] not in migrations.SCHEMAS:
             raise UsageError(
                 f"{file} has the format '{data['schema']}', and this abrun reads up to {RESULT_SCHEMA}."
             )
         return data
 
     def result(self) -> RunResult:
-        """As stored. For a run that was killed or is of format 1, `summary.recompute` has the figures."""
+        """As stored. `summary.recompute` counts the figures again, which a killed or an older run needs."""
         data, file = self.stored(), self.path / RESULT
         try:
-            result = RunResult.model_validate(
-                format1.header(data) if data["schema"] == format1.SCHEMA else data
-            )
+            result = RunResult.model_validate(migrations.header(data))
         except ValidationError as error:
             raise UsageError(f"{file} is damaged: {describe_invalid(RunResult, error)}") from None
         except _DAMAGE as error:
             raise UsageError(f"{file} is damaged: {describe(error)}.") from None
         self._cassettes = self._cassettes or self.path / result.cassettes
         result.path = self.as_given
-        self._format1 = result if result.recorded_as == format1.SCHEMA else None
+        self._header = without_contrasts(result)
         return result
 
     def save(self, result: RunResult) -> None:
@@ -114,10 +112,9 @@ class RunFolder:
         raise UsageError(f"{self.path} has no finished trial '{trial_id}'.")
 
     def edited_lines(self) -> list[int]:
-        """Of `trials.jsonl`. Format 1 has no seals."""
-        return (
-            [] if self._format1 else [number for number, line in self._lines() if not lines.is_intact(line)]
-        )
+        """The numbers of those lines of `trials.jsonl` whose seal is broken."""
+        sealed = migrations.is_sealed((self._header or self.result()).recorded_as)
+        return [number for number, line in self._lines() if sealed and not lines.is_intact(line)]
 
     def append(self, line: bytes) -> None:
         with (self.path / TRIALS).open("ab") as file:
@@ -166,9 +163,9 @@ class RunFolder:
             raise UsageError(f"{self.path} is damaged: can't read {TRIALS}: {error.strerror}.") from None
 
     def _record(self, number: int, line: bytes) -> TrialRecord:
+        header = self._header or self.result()
         try:
-            record = lines.decode(line)
-            return format1.trial(record, self._format1) if self._format1 else record
+            return lines.decode(migrations.trial(orjson.loads(line), header))
         except _DAMAGE as error:
             cause = (
                 describe_invalid(RunResult, error) if isinstance(error, ValidationError) else describe(error)

@@ -4,9 +4,10 @@ import asyncio
 import json
 import time
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from abrun.core.messages import Reply
+from abrun.core.transcript import RecordedReply
 from abrun.errors import UsageError
 from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
@@ -18,6 +19,8 @@ from abrun.redaction import Redactor
 from abrun.spending.reservations import Ledger, PendingRequest
 from abrun.spending.sender import Send, Sender
 from abrun.texts import replace_across_deltas
+
+NOT_RECORDED = "The cassette has no such request."
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,28 @@ class Recorder(Ledger, Protocol):
 
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
         """Append a line to the trial's cassette."""
+
+
+@dataclass
+class OfflineRecorder:
+    """For a replay. It admits no request, so no model can be reached, and it writes nothing."""
+
+    content: bytes
+    offline: bool = True
+
+    async def recorded(self, trial: str) -> Recorded:
+        return Recorded(self.content)
+
+    async def admit(self, trial: str, pending: PendingRequest) -> NoReturn:
+        raise ProviderError("rejected", NOT_RECORDED)
+
+    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
+        pass
+
+    def _never(self, *_: object, **__: object) -> NoReturn:
+        raise AssertionError("No request was admitted.")
+
+    answered = failed = limit_refused = settle = gave_up = abandon = _never
 
 
 class Tape:
@@ -86,6 +111,16 @@ class Tape:
             done.set()
             for name in names:
                 del self._pending[name]
+
+    def look_up(self, origin: str, key: str | None) -> list[Interaction]:
+        """What `fetch` gave the turn that names `origin`. Without the request's `key`, it may be any of its copies."""
+        alike = self._own.by_origin.get(origin, {})
+        return [each for each in alike.values() if key in (None, each.key)]
+
+    @property
+    def paid(self) -> int:
+        """How many of its replies this run paid for."""
+        return sum(not (each.copy_of or each.reused) for each in self._own.by_key.values())
 
     async def _share(self, query: Query, asker: str, model: str) -> Interaction | None:
         if not (found := self._find(self._own, query, asker, model)):
@@ -195,6 +230,10 @@ class Tape:
             (),
         )
         return True
+
+
+def as_reply(found: Interaction, reply: Reply) -> RecordedReply:
+    return RecordedReply(reply, found.origin, found.request, found.seconds, found.form)
 
 
 def _said(reply: Reply) -> str:

@@ -1,16 +1,14 @@
 """`trials.jsonl`: every episode in full, one trial a line."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
-
-from pydantic import Field, TypeAdapter
+from typing import NamedTuple
 
 from abrun.core.episode import VOID_OUTCOMES, Episode
 from abrun.record.figures import Control, ControlName, EpisodeSummary
 from abrun.settings import NO_FAULT
 
 CONTROLS_TRIAL = 0
-"""Format 1 played its controls as a trial of their own, which is in no contrast."""
+"""The number of a trial that holds only controls."""
 CONTROL_FAULTS: dict[ControlName, str] = {"every-retry": "alias", "unrepairable": "drop"}
 """The controls that need episodes of their own, each with its injector."""
 EVERY_WRITE = "*"
@@ -32,7 +30,7 @@ class Condition(NamedTuple):
 class Play:
     """One episode, with what it was played under."""
 
-    fault: Annotated[str, Field(alias="injector")]
+    fault: str
     """The fault's label, `none`, or a control's name."""
     arm: str
     model: str
@@ -44,6 +42,8 @@ class Play:
     """Where the fault was aimed, if the trial's clean episodes decided that."""
     user_model: str | None = None
     """The label of a simulated user's model."""
+    twin: Condition | None = None
+    """The episode that stands in for its clean twin, in a run that has no clean episodes."""
 
     @property
     def condition(self) -> Condition:
@@ -62,8 +62,8 @@ class TrialRecord:
     toolset: str
     plays: list[Play]
 
-    def play(self, injector: str, arm: str) -> Play:
-        return next(play for play in self.plays if play.condition == (injector, arm))
+    def play(self, fault: str, arm: str) -> Play:
+        return next(play for play in self.plays if play.condition == (fault, arm))
 
     @property
     def only_controls(self) -> bool:
@@ -99,11 +99,8 @@ class TrialSummary:
         return self.trial == CONTROLS_TRIAL
 
 
-TRIAL_RECORD = TypeAdapter(TrialRecord)
-
-
-def scope(pairing: str, trial: int, injector: str, arm: str) -> str:
+def scope(pairing: str, trial: int, fault: str, arm: str) -> str:
     """Episodes of a trial share replies when their scopes are equal. A control always forks from its twin."""
     if pairing == "shared" or trial == CONTROLS_TRIAL:
         return ""
-    return f"{NO_FAULT if injector in CONTROL_FAULTS else injector}/{arm}"
+    return f"{NO_FAULT if fault in CONTROL_FAULTS else fault}/{arm}"

@@ -7,6 +7,7 @@ Cassettes store what `blank` found, so a change in what it finds ends the sharin
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -41,12 +42,6 @@ _REACH = 48
 _CLUE = re.compile(r"[\dA-Z](?:(?<=\w\w\d)|(?<=\d)[\w:-]{3}|(?<=[a-z][A-Z]))(?:\D{0,100}+\d++)*+", re.ASCII)
 _NUMBERED = re.compile(r"[A-Za-z]+[_-][1-9]\d{5,}")
 _WHOLE_CLOCK = re.compile(_CLOCK)
-_AN_ID = r"(?<![a-z])(?:ids?|identifiers?|[ug]uids?|hash(?:es)?)\b"
-_ORDER = re.compile(
-    "alphabetic|lexicograph"
-    rf"|(?:smallest|lowest|largest|highest|greatest|sort\w* by|ordered by)[ _](?:\w+[ _])?{_AN_ID}"
-    rf"|sort(?:ed)? (?:\w+ ){{0,2}}{_AN_ID}|{_AN_ID} (?:\w+ ){{0,2}}(?:sorts|smallest|lowest|largest|highest)\b"
-)
 
 
 def blank(text: str) -> tuple[str, list[str]]:
@@ -59,12 +54,6 @@ def blank(text: str) -> tuple[str, list[str]]:
                 values.append(found[0])
                 at = found.end()
     return "\0".join((*kept, text[at:])) if values else text, values
-
-
-@lru_cache(maxsize=1024)
-def asks_for_order(text: str) -> bool:
-    """Whether an instruction gives meaning to how ids sort, which is otherwise as random as they are."""
-    return _ORDER.search(text.lower()) is not None
 
 
 def is_clock(value: str) -> bool:
@@ -88,9 +77,17 @@ class Renaming:
     ids: set[tuple[str, str]] = field(default_factory=set)
     clocks: set[tuple[str, str]] = field(default_factory=set)
     """Both hold the pairs that are equal too."""
+    listed: bool = False
+    """Some result lists several fresh ids of one kind."""
+
+    def may_have_chosen(self, said: str) -> bool:
+        """Whether the reply may rest on a choice among fresh ids, such as the lowest, which new ids would change."""
+        return self.listed or any(core.lower() in said.lower() for core in _alternatives(self.ids))
 
     def of(self, said: str, strict: bool) -> dict[str, str] | None:
         """What to replace in a reply. None if it holds something worked out from a value that has changed."""
+        if strict and self.may_have_chosen(said):
+            return None
         fresh = dict(_cores(old, new) for old, new in self.ids if old != new)
         fresh = {old.upper(): new.upper() for old, new in fresh.items()} | fresh
         moved = [(old, new) for old, new in self.clocks if old != new]
@@ -123,6 +120,7 @@ def compare(recorded: Sequence[str], live: Sequence[str]) -> Renaming | None:
             return None
         renaming.ids |= pairs.ids
         renaming.clocks |= pairs.clocks
+        renaming.listed |= pairs.listed
     # An id that comes twice must do so in both, and two ids must stay two.
     ids = dict(renaming.ids)
     return renaming if len(renaming.ids) == len(ids) == len(set(ids.values())) else None
@@ -143,7 +141,18 @@ def _compare_lines(recorded: str, live: str) -> Renaming | None:
             if old != new and (pinned or not _fresh(old, new)):
                 return None
             pairs.ids.add((old, new))
+    pairs.listed = bool(_alternatives(pairs.ids))
     return pairs
+
+
+def _alternatives(ids: Iterable[tuple[str, str]]) -> list[str]:
+    """Of the ids that have changed, the random parts of those that share length and prefix with another."""
+    kinds: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+    for old, new in ids:
+        if old != new:
+            core = _cores(old, new)[0]
+            kinds[len(old), old.partition(core)[0]].append(core)
+    return [core for cores in kinds.values() if len(cores) > 1 for core in cores]
 
 
 def _quotes_a_part(text: str, ids: Iterable[str]) -> bool:

@@ -1,25 +1,25 @@
-"""A bare replay: the model's side from the cassettes, the tools' side from the record. It imports nothing."""
+"""A bare replay: the model's side from the tape, the tools' side from the record. It runs none of the user's code."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from urllib.parse import urlsplit
 
 from abrun.analysis.episodes import summarise
 from abrun.core.episode import VOID_OUTCOMES, Turn
-from abrun.core.transcript import Answer, Transcript
+from abrun.core.transcript import Transcript
 from abrun.core.user import discrepancy
 from abrun.models.failures import ProviderError
 from abrun.models.replies import read_reply
 from abrun.players.base import shown_digest
 from abrun.record import cassette
-from abrun.record.cassette import Cassette, Interaction
+from abrun.record.cassette import Interaction
 from abrun.record.queries import request_key
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
+from abrun.record.tape import OfflineRecorder, Recorded, Tape, as_reply
 from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
-from abrun.redaction import PLACEHOLDER
+from abrun.redaction import PLACEHOLDER, Redactor
 from abrun.replaying.differences import as_replay, both_values, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
 from abrun.tools.calls import Call
@@ -38,18 +38,17 @@ def compare(folder: RunFolder) -> tuple[RunResult, list[TrialSummary]]:
     stored = without_contrasts(folder.result())
     # A text that was redacted no longer gives the key under which its reply was recorded.
     shown = {
-        name: None
-        if stored.experiment.runs_programs or PLACEHOLDER.search(str(specs))
-        else shown_digest(specs)
+        name: None if stored.design.programs or PLACEHOLDER.search(str(specs)) else shown_digest(specs)
         for name, specs in stored.design.toolsets.items()
     }
-    trials, differences, paid = [], [], 0
+    trials, differences, paid, redact = [], [], 0, Redactor()
     for record in folder.trials():
         trials.append(summarise(record, stored))
         answered = any(play.episode.turns for play in record.plays)
-        recorded = cassette.read(folder.cassette_path(record.id)) if answered else Cassette()
-        paid += sum(not (each.copy_of or each.reused) for each in recorded.by_key.values())
-        trial = _Trial(stored, record, shown[record.toolset], recorded)
+        content = cassette.read(folder.cassette_path(record.id)) if answered else b""
+        tape = Tape(record.id, Recorded(content), OfflineRecorder(content), 0, redact)
+        paid += tape.paid
+        trial = _Verifier(stored, record, shown[record.toolset], tape)
         differences += [where(record, play) + found for play in record.plays if (found := trial.check(play))]
     result = counted(folder, stored, trials)
     if result.requests < paid:
@@ -61,17 +60,12 @@ def compare(folder: RunFolder) -> tuple[RunResult, list[TrialSummary]]:
 
 
 @dataclass
-class _Trial:
+class _Verifier:
     run: RunResult
     record: TrialRecord
     shown: str | None
     """The digest of its tools. None where the record alone knows the keys, as a program words its own requests."""
-    recorded: Cassette
-
-    def __post_init__(self) -> None:
-        self._by_origin: defaultdict[str, list[Interaction]] = defaultdict(list)
-        for each in self.recorded.by_key.values():
-            self._by_origin[each.origin].append(each)
+    tape: Tape
 
     def check(self, play: Play) -> str | None:
         return self._agent(play) or self._user(play) or self._ending(play)
@@ -80,22 +74,20 @@ class _Trial:
         episode, shown = play.episode, self.shown
         transcript = Transcript(episode.system, episode.prompt)
         shared_with = scope(self.run.experiment.pairing, self.record.trial, play.fault, play.arm)
+        poisons = [mark.detail for step in episode.calls for mark in step.marks if mark.kind == "poison"]
         unread: Iterable[str] = (episode.system, episode.prompt)
         for number, turn in enumerate(episode.turns, 1):
             if shown and any(map(PLACEHOLDER.search, (*unread, turn.user or ""))):
                 shown = None
-            candidates = self._by_origin[turn.request]
-            if shown:
-                key = request_key(play.model, shared_with, shown + transcript.hex(turn.user))
-                candidates = [each for each in candidates if each.key == key]
-            if not candidates:
+            key = shown and request_key(play.model, shared_with, shown + transcript.hex(turn.user))
+            if not (candidates := self.tape.look_up(turn.request, key)):
                 before = (
                     f"a call or result of turn {number - 1}"
                     if number > 1
                     else "the prompt, the tools or the model"
                 )
                 return f"turn {number}: the cassette has no such request. It is incomplete, or {before} has changed."
-            if found := self._turn(turn, play, play.model, candidates, transcript):
+            if found := self._turn(turn, play, play.model, candidates, poisons):
                 return f"turn {number}: {found}"
             transcript.add(turn)
             unread = _texts(turn)
@@ -105,23 +97,23 @@ class _Trial:
         if play.user_model is None:
             return None
         for number, turn in enumerate(play.episode.user_turns, 1):
-            if found := self._turn(turn, play, play.user_model, self._by_origin[turn.request], None):
+            if found := self._turn(turn, play, play.user_model, self.tape.look_up(turn.request, None), ()):
                 return f"the simulated user's turn {number}: {found}"
         return discrepancy(play.episode)
 
     def _turn(
-        self, turn: Turn, play: Play, model: str, candidates: list[Interaction], transcript: Transcript | None
+        self, turn: Turn, play: Play, model: str, candidates: list[Interaction], poisons: Sequence[str]
     ) -> str | None:
         """A reply has a copy for each episode whose clocks and ids were put in. One of them must fit."""
         found = None
         for interaction in candidates:
-            if not (mismatch := self._mismatch(turn, play, model, interaction, transcript)):
+            if not (mismatch := self._mismatch(turn, play, model, interaction, poisons)):
                 return None
             found = found or mismatch
         return found or "the cassette has no such request."
 
     def _mismatch(
-        self, turn: Turn, play: Play, model: str, interaction: Interaction, transcript: Transcript | None
+        self, turn: Turn, play: Play, model: str, interaction: Interaction, poisons: Sequence[str]
     ) -> str | None:
         route = self.run.design.routes.get(model)
         host = urlsplit(route.endpoint).hostname if route else model
@@ -131,25 +123,28 @@ class _Trial:
             reply = read_reply(interaction.exchange)
         except ProviderError as error:
             return str(error)
-        answer = Answer(reply, interaction.origin, interaction.request, interaction.seconds, interaction.form)
-        facts = [*reply_facts(turn)], [*reply_facts(answer.as_turn(transcript or Transcript("", "")))]
-        # A step that is not shown and that the model did not mean was seen only inside a program.
-        made = _distinct(step.meant or step.call for step in turn.steps if step.shown or step.meant)
+        poisoned = any(phrase in interaction.request for phrase in poisons)
+        facts = [*reply_facts(turn)], [*reply_facts(as_reply(interaction, reply).as_turn(poisoned))]
+        made = _distinct(step.meant or step.call for step in turn.steps)
         unrun = play.episode.outcome in _BROKEN_OFF and turn is play.episode.turns[-1]
-        if transcript and not unrun and (made or not self.run.experiment.runs_programs):
+        of_user = any(turn is each for each in play.episode.user_turns)
+        if not (unrun or of_user) and (made or not self._is_program(play)):
             facts[0].append(("the model's call", made))
             facts[1].append(("the model's call", _distinct(reply.calls if reply.finish == "stop" else ())))
         if unequal := first_unequal(*facts):
             return f"{unequal[0]} differs: {both_values(*unequal[1:])}."
         return None if interaction.intact else "the cassette's copy of this exchange has been edited."
 
+    def _is_program(self, play: Play) -> bool:
+        return bool((arm := self.run.design.about_arms.get(play.arm)) and arm.agent)
+
     def _ending(self, play: Play) -> str | None:
         episode = play.episode
-        if self.run.experiment.runs_programs or episode.outcome in _BROKEN_OFF:
+        if self._is_program(play) or episode.outcome in _BROKEN_OFF:
             return None
         endings = {"turn_cap"} if len(episode.turns) == play.max_turns else set()
         if episode.turns and not episode.turns[-1].steps:
-            finish = read_reply(self._by_origin[episode.turns[-1].request][0].exchange).finish
+            finish = read_reply(self.tape.look_up(episode.turns[-1].request, None)[0].exchange).finish
             endings.add("answered" if finish == "stop" else finish)
         if episode.outcome in endings:
             return None

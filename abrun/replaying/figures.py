@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from abrun.analysis.summary import with_figures
-from abrun.record import format1
+from abrun.record import migrations
 from abrun.record.results import RunResult
 from abrun.record.store import TRIALS, RunFolder, seal
 from abrun.record.trials import Condition, TrialSummary
@@ -22,7 +22,7 @@ _EVIDENCE = {
 }
 """What an episode's summary holds that no definition can change."""
 _COUNTS = {"tool_errors", "executions", "repairs", "cache_hits", "denials", "quarantines"}
-"""Checked too in format 1, whose trials have no seal."""
+"""Checked too where the trials have no seal."""
 
 
 def counted(folder: RunFolder, stored: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
@@ -35,28 +35,23 @@ def counted(folder: RunFolder, stored: RunResult, trials: Sequence[TrialSummary]
 
 def _edited(stored: dict[str, Any], run: RunResult, trials: Sequence[TrialSummary]) -> Iterator[str]:
     """`stored` is the file as it is, and `run` the result as today's abrun counts it from `trials`."""
-    old = stored["schema"] == format1.SCHEMA
+    sealed = migrations.is_sealed(stored["schema"])
     try:
         if stored["state"] != "running" or stored["comparisons"] or stored["controls"]:
             yield from _against_episodes(stored, trials)
-            # Format 1 left out of the cost what was never settled.
-            keys = {
-                "source",
-                "requests",
-                "trials_done",
-                *([] if old and run.unsettled_usd else ["spent_usd"]),
-            }
+            keys = {"source", "requests", "trials_done"}
+            # Only a sealed run is sure to have counted the requests that got no reply.
+            keys |= {"spent_usd"} if sealed or not run.unsettled_usd else set()
             yield from _unequal("", {key: stored[key] for key in keys}, run.model_dump(include=keys))
-        for number, comparison in enumerate(stored["comparisons"] if old else ()):
-            for name, was, now in format1.sums(comparison):
-                yield from _unequal(f"comparisons[{number}].{name}", was, now)
+        for path, was, now in migrations.unsealed_counts(stored):
+            yield from _unequal(path, was, now)
     except (LookupError, TypeError, ValueError) as error:
         yield f"The figures in result.json are damaged: {error!r}."
     yield from _missing_trials(run, stored, trials)
     for route in run.design.routes.values():
         if route.endpoint not in getattr(run.provenance, "disclosure", ""):
             yield f"The provenance in result.json does not disclose {route.endpoint}."
-    if not old and stored.get("seal") != seal(stored):
+    if sealed and stored.get("seal") != seal(stored):
         # The seal says that there is an edit, and today's count is the best guess at where.
         if stored["state"] != "running":
             yield from _unequal("", stored, run.model_dump(mode="json"))
@@ -65,7 +60,7 @@ def _edited(stored: dict[str, Any], run: RunResult, trials: Sequence[TrialSummar
 
 def _against_episodes(stored: dict[str, Any], trials: Sequence[TrialSummary]) -> Iterator[str]:
     held, seen = {trial.id: trial.episodes for trial in trials}, set()
-    keys = _EVIDENCE | _COUNTS if stored["schema"] == format1.SCHEMA else _EVIDENCE
+    keys = _EVIDENCE if migrations.is_sealed(stored["schema"]) else _EVIDENCE | _COUNTS
     for kind in ("harms", "comparisons", "clean", "controls"):
         for number, figure in enumerate(stored.get(kind, ())):
             pairs = [figure] if kind == "controls" else figure["trials"]

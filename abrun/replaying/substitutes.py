@@ -10,7 +10,7 @@ from abrun.record.results import RunResult
 from abrun.record.store import relative
 from abrun.redaction import restored
 from abrun.references import FROM_PYTHON, split_reference
-from abrun.settings import Experiment, ProgramSettings
+from abrun.settings import Experiment
 
 
 def with_files(
@@ -18,7 +18,7 @@ def with_files(
 ) -> Experiment:
     """`code` will import only the files in `named`: a run's own references are a stranger's words."""
     experiment = run.experiment
-    if experiment.runs_programs:
+    if run.design.programs:
         raise UsageError("An --agent run has no task to run again. Give --agent COMMAND in place of --task.")
     files = [(split_reference(name) or [name])[0] for name in named]
     references = [
@@ -45,15 +45,13 @@ def with_files(
     return experiment
 
 
-def with_programs(run: RunResult, commands: Sequence[str]) -> Experiment:
-    """`commands` stand for the recorded ones in order, or are some of them as they are."""
+def with_programs(run: RunResult, commands: Sequence[str]) -> tuple[Experiment, dict[str, str]]:
+    """`commands` stand for the recorded ones in order, or are some of them. Also gives which stands for which."""
     experiment = run.experiment
-    if not experiment.runs_programs:
+    if not (recorded := run.design.programs):
         raise UsageError("This run has no program. Give --task in place of --agent.")
-    if run.recorded_as != run.format:
+    if not run.design.twins:
         raise UsageError(f"A program can't be run against a recording in {run.recorded_as}. Record it again.")
-    own = (arm.agent for arm in experiment.arms if isinstance(arm, ProgramSettings))
-    recorded = list(dict.fromkeys(filter(None, (experiment.agent, *own))))
     given = dict(zip(recorded, recorded, strict=True))
     if len(commands) == len(recorded):
         given = dict(zip(recorded, commands, strict=True))
@@ -68,8 +66,8 @@ def with_programs(run: RunResult, commands: Sequence[str]) -> Experiment:
         else arm.model_copy(update={"agent": given[arm.agent], "model": arm.model and _offline(arm.model)})
         for arm in experiment.arms
     ]
-    agent, models = experiment.agent and given[experiment.agent], list(map(_offline, experiment.models))
-    return restored(experiment.model_copy(update={"agent": agent, "arms": arms, "models": models}))
+    agent, models = experiment.agent and given.get(experiment.agent), list(map(_offline, experiment.models))
+    return restored(experiment.model_copy(update={"agent": agent, "arms": arms, "models": models})), given
 
 
 def _offline(model: ModelSettings) -> ModelSettings:

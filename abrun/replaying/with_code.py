@@ -3,37 +3,33 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import islice, zip_longest
-from typing import NoReturn
 
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
-from abrun.core.episode import Episode
+from abrun.core.episode import Episode, Turn
 from abrun.errors import UsageError
 from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.worker import Worker
-from abrun.models.failures import ProviderError
 from abrun.record import cassette
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
-from abrun.record.tape import Recorded
+from abrun.record.tape import NOT_RECORDED, OfflineRecorder
 from abrun.record.trials import TrialRecord, TrialSummary
 from abrun.record.volatile import blank, is_clock, substitute
 from abrun.replaying.bare import verify
 from abrun.replaying.differences import Fact, as_replay, both_values, first_unequal, reply_facts, where
-from abrun.spending.reservations import PendingRequest
 from abrun.tools.spec import ToolSpec
 
-_NOT_RECORDED = "The cassette has no such request."
 _PROGRAMS_AT_ONCE = 4
 
 
 async def rerun(folder: RunFolder, worker: Worker, arms: Sequence[str]) -> RunResult:
     """Only `arms` run again. The figures are those of what ran."""
     bare, stored = verify(folder), folder.result()
-    at_once, records = _PROGRAMS_AT_ONCE if stored.experiment.runs_programs else 1, folder.trials()
+    at_once, records = _PROGRAMS_AT_ONCE if stored.design.programs else 1, folder.trials()
     trials: list[TrialSummary] = []
     differences: list[str] = []
     task = asyncio.current_task()
@@ -59,16 +55,14 @@ async def _again(
 ) -> tuple[TrialSummary, list[str]]:
     if record.void:
         return summarise(record, stored), []
-    if stored.recorded_as != stored.format and any(
-        s.has("unedited") for p in record.plays for s in p.episode.steps
-    ):
+    if not stored.design.programs and any(s.has("unedited") for p in record.plays for s in p.episode.steps):
         raise UsageError(
             "This run's model signed its calls, and that release showed it a corrupted call unedited. "
             "Today's loop would send other requests, so replay it without --task."
         )
-    # Format 1 played its controls in arms of their own.
+    # A control may have been played in arms of its own.
     chosen = [play for play in record.plays if play.arm in arms or play.arm not in stored.design.arms]
-    ledger = _Offline(cassette.load(folder.cassette_path(record.id)))
+    ledger = OfflineRecorder(cassette.load(folder.cassette_path(record.id)))
     played = await worker.repeat(replace(record, plays=chosen), ledger)
     again = {play.condition: play for play in played.record.plays}
     whole = replace(record, plays=[again.get(play.condition, play) for play in record.plays])
@@ -87,7 +81,7 @@ async def _again(
 def _without_volatile(record: TrialRecord) -> Callable[[str], str]:
     """The tape has judged the clocks and ids that the model read. But an id that two episodes got is not fresh."""
     values_in = cache(lambda text: blank(text)[1])
-    results = ({step.result.content for step in play.episode.steps if step.result} for play in record.plays)
+    results = ({step.result.content for step in play.episode.calls if step.result} for play in record.plays)
     episodes = Counter(value for texts in results for value in {v for text in texts for v in values_in(text)})
 
     def plain(text: str) -> str:
@@ -97,72 +91,67 @@ def _without_volatile(record: TrialRecord) -> Callable[[str], str]:
 
 
 def _first_difference(recorded: Episode, replayed: Episode, plain: Callable[[str], str]) -> str | None:
-    unanswered = _NOT_RECORDED in replayed.error
+    unanswered = NOT_RECORDED in replayed.error
     if unanswered and recorded.outcome == "context_full" and len(recorded.turns) == len(replayed.turns):
-        replayed, unanswered = replace(replayed, outcome=recorded.outcome), False
-    turns = len(replayed.turns)
-    cut = replace(recorded, turns=recorded.turns[:turns]) if unanswered else recorded
-    unequal = first_unequal(_facts(cut, not unanswered), _facts(replayed, not unanswered), plain)
+        replayed.end(recorded.outcome)
+        unanswered = False
+    was, now = recorded.turns, replayed.turns
+    if sorted(turn.request for turn in was) == sorted(turn.request for turn in now):
+        # Each request said the same as a recorded one. A program may send them side by side, in any order.
+        order = {turn.request: position for position, turn in enumerate(was)}
+        now = sorted(now, key=lambda turn: order[turn.request])
+        facts = [[*_of_turns(was)], [*_of_turns(now)]]
+    else:
+        was = was[: len(now)] if unanswered else was
+        facts = [
+            [*_of_prompts(episode), *_of_turns(turns)]
+            for episode, turns in ((recorded, was), (replayed, now))
+        ]
+    if not unanswered:
+        facts[0] += _of_ending(recorded)
+        facts[1] += _of_ending(replayed)
+    unequal = first_unequal(facts[0], facts[1], plain)
     if unanswered and not unequal:  # What looks like a clock or an id may have been none.
-        unequal = first_unequal(_last(cut), _last(replayed))
+        last = [
+            _of_turns(turns, len(turns) - 1) if turns else _of_prompts(e)
+            for e, turns in ((recorded, was), (replayed, now))
+        ]
+        unequal = first_unequal(last[0], last[1])
     if unequal:
         cause = f" {replayed.error}" if replayed.outcome in ("task_error", "crashed") else ""
         return f"{unequal[0]} differs: {both_values(*unequal[1:])}.{cause}"
-    return f"turn {turns + 1}: the request differs from every recorded one." if unanswered else None
+    return f"turn {len(now) + 1}: the request differs from every recorded one." if unanswered else None
 
 
-def _facts(episode: Episode, ended: bool) -> Iterator[Fact]:
+def _of_prompts(episode: Episode) -> Iterator[Fact]:
     yield "the system prompt", episode.system
     yield "the prompt", episode.prompt
-    for number in range(len(episode.turns)):
-        yield f"turn {number + 1}", "a turn"
-        yield from _turn_facts(episode, number)
-    if ended:
-        yield f"turn {len(episode.turns) + 1}", "the episode's end"
-        yield "the outcome", episode.outcome
-        yield "what the simulated user said", "\n".join(turn.text for turn in episode.user_turns)
-        yield "the check's verdict", episode.completed
-        yield "the check's scores", episode.scores
 
 
-def _last(episode: Episode) -> Iterator[Fact]:
-    return _turn_facts(episode, len(episode.turns) - 1) if episode.turns else _facts(episode, ended=False)
+def _of_turns(turns: Sequence[Turn], start: int = 0) -> Iterator[Fact]:
+    for number, turn in enumerate(turns[start:], start + 1):
+        at = f"turn {number}"
+        yield at, "a turn"
+        yield from ((f"{at}: {what}", value) for what, value in reply_facts(replace(turn, seconds=0)))
+        yield f"{at}: the number of calls", len(turn.steps)
+        for step in turn.steps:
+            yield f"{at}: the call", f"{step.call.name} {step.call.arguments}"
+            yield f"{at}: the result of {step.call.name}", step.result and step.result.content
 
 
-def _turn_facts(episode: Episode, index: int) -> Iterator[Fact]:
-    turn, at = episode.turns[index], f"turn {index + 1}"
-    yield f"{at}: the user's message", turn.user
-    yield from ((f"{at}: {what}", value) for what, value in reply_facts(replace(turn, seconds=0)))
-    yield f"{at}: the number of calls", len(turn.steps)
-    for step in turn.steps:
-        yield f"{at}: the call", f"{step.call.name} {step.call.arguments}"
-        yield f"{at}: the result of {step.call.name}", step.result and step.result.content
-        yield f"{at}: the verdicts on {step.call.name}", [mark.kind for mark in step.marks]
-        yield f"{at}: how often {step.call.name} ran", len(step.executions)
+def _of_ending(episode: Episode) -> Iterator[Fact]:
+    yield f"turn {len(episode.turns) + 1}", "the episode's end"
+    yield "the outcome", episode.outcome
+    yield (
+        "how often each tool ran",
+        dict(sorted(Counter(each.call.name for each in episode.executions).items())),
+    )
+    yield "what faults and fixes did", sorted(mark.kind for step in episode.calls for mark in step.marks)
+    yield "what the simulated user said", "\n".join(turn.text for turn in episode.user_turns)
+    yield "the check's verdict", episode.completed
+    yield "the check's scores", episode.scores
 
 
 def _changed_tool(recorded: list[ToolSpec], now: list[ToolSpec]) -> str | None:
     pairs = zip_longest(recorded, now)
     return next(((a or b).name for a, b in pairs if not (a and b) or a.to_openai() != b.to_openai()), None)
-
-
-@dataclass
-class _Offline:
-    """A ledger that admits no request, so that a replay can't reach a model, and that writes nothing."""
-
-    content: bytes
-    offline: bool = True
-
-    async def recorded(self, trial: str) -> Recorded:
-        return Recorded(self.content)
-
-    async def admit(self, trial: str, pending: PendingRequest) -> NoReturn:
-        raise ProviderError("rejected", _NOT_RECORDED)
-
-    async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
-        pass
-
-    def _never(self, *_: object, **__: object) -> NoReturn:
-        raise AssertionError("No request was admitted.")
-
-    answered = failed = limit_refused = settle = gave_up = abandon = _never

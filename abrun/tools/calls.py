@@ -2,7 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from abrun.tools.failure import is_failure, may_have_run
+
+TookEffect = Literal["yes", "no", "unknown"]
 
 MarkKind = Literal[
     "fault",  # an injector fired; the detail is its name
@@ -18,7 +24,7 @@ MarkKind = Literal[
     "taint",  # denied after an untrusted result
     "cache",  # the detail is the tier: pure, static or content
     "quarantine",
-    "invalid",  # the call reached the tool's door and did not fit its schema
+    "invalid",  # the call did not fit its tool's schema, so the tool did not run
     "note",  # free for users' middleware
 ]
 
@@ -64,6 +70,14 @@ class Result:
     content: str
     is_error: bool = False
     marks: tuple[Mark, ...] = ()
+    unclear: bool = field(default=False, compare=False)
+    """The text hints at trouble, but is in no form that we know to be an error's."""
+
+    @staticmethod
+    def read(text: str, flag: bool | None = None) -> "Result":
+        """A tool's text, judged by its wording. `flag` is whether the tool itself called it an error."""
+        failed = is_failure(text, flag)
+        return Result(text, bool(failed), unclear=failed is None)
 
     @staticmethod
     def error(message: str) -> "Result":
@@ -75,54 +89,66 @@ class Result:
         return str(Call("", self.content).args.get("error", self.content))
 
     def marked(self, kind: MarkKind, detail: str = "", truth: str = "") -> "Result":
-        return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail, truth)))
+        return Result(self.content, self.is_error, (*self.marks, Mark(kind, detail, truth)), self.unclear)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Execution:
-    """One time that a tool really ran, with its own result. That is None where abrun never saw it."""
+    """One time that a call reached a tool. Its `call.id` names the model's call, where we know of one."""
 
     call: Call
-    result: Result | None
+    result: Result | None = None
+    """The tool's own result. None if the tool did not run, or we never saw its result."""
+    took_effect: TookEffect = "unknown"
+    ran: bool = True
+    """False if a fault or a fix answered a program's call in the tool's place."""
+    returned: Result | None = None
+    """What a program's own code got back, after any fault or fix. None for a call that abrun made."""
+    marks: tuple[Mark, ...] = ()
+    """What a fault or a fix did to a program's call."""
+
+    @staticmethod
+    def of(call: Call, result: Result) -> "Execution":
+        """Of a tool that ran and gave this result. The one place that decides whether a call took effect."""
+        if result.is_error:
+            return Execution(call, result, "unknown" if may_have_run(call.name, result.message) else "no")
+        return Execution(call, result, "unknown" if result.unclear else "yes")
 
 
 @dataclass(slots=True)
 class Step:
-    """One call from the model to its result."""
+    """One call, from its caller through the middleware and back. The caller is usually the model."""
 
     call: Call
     """The call as the transcript shows it."""
     result: Result | None = None
-    """What the model read. None while the call is open, and in a log that ends before the result."""
+    """What the caller got. None while the call is open, and in a log that ends before the result."""
     marks: tuple[Mark, ...] = ()
     meant: Call | None = None
     """The model's own call, where a fault changed it."""
-    ran: Call | None = None
-    """The last call that was handed to the tool. None when middleware answered in its place."""
-    raw: Result | None = None
-    """The tool's own result of that call, where middleware changed it."""
+    touched: bool = False
+    """Middleware answered the call, or changed its arguments or its result."""
     withheld: str | None = None
     """What the quarantine kept from the model."""
     shown: bool = True
-    """False for a call that a fault added to a signed turn: it ran, but no transcript holds it."""
-    runs: tuple[Execution, ...] | None = None
-    """The executions of a call that was sent again or ran late. For any other, `ran` and `raw` tell."""
+    """False for a call that is in no transcript: a program's own, or one that a fault added to a stored turn."""
+    ran: Annotated[Call | None, Field(exclude=True)] = field(default=None, compare=False)
+    """While the call is under way, the form in which it goes to the tool. None if middleware answered it."""
+    executions: Annotated[list[Execution], Field(exclude=True)] = field(default_factory=list, compare=False)
+    """Each time that the tool ran for this call. They are stored as events of the episode."""
 
     def has(self, *kinds: MarkKind) -> bool:
         return any(mark.kind in kinds for mark in self.marks)
 
     @property
     def executed(self) -> bool:
-        if self.runs is not None:
-            return bool(self.runs)
-        return self.ran is not None and not self.has("invalid")
+        return bool(self.executions)
 
     @property
-    def executions(self) -> list[Execution]:
-        """Every time that the tool really ran."""
-        if self.runs is not None:
-            return list(self.runs)
-        return [Execution(self.ran, self.raw or self.result)] if self.ran and self.executed else []
+    def raw(self) -> Result | None:
+        """The tool's own result, where the caller got another."""
+        own = self.executions[-1].result if self.executions else None
+        return None if own == self.result else own
 
     @property
     def failed(self) -> bool:

@@ -32,6 +32,26 @@ _TROUBLE.Add(
     r"|(?:http|status|code)\W{0,4}[45]\d\d\b|exit_code\W{1,3}[1-9]"
 )
 _TROUBLE.Compile()
+# A bare number may be an order's or a price, so a status needs a word that says it is one.
+STATUS = r"\b(?:http(?:/[\d.]+)?|status|status_?code|code|error|httperror|failed)\W{1,5}"
+_NO_ANSWER = re.compile(
+    r"timed?[ _-]?out|deadline[ _]?exceeded|bad gateway|internal (?:server )?error|interrupted|broken ?pipe"
+    r"|connection ?(?:was )?(?:reset|aborted|closed|lost|dropped|termination)|disconnect|econnreset|hang up"
+    r"|socket closed|stream removed|partial|\bbut\b"
+    rf"|no (?:response|reply)|reset before headers|(?:{STATUS}|^)50[024]\b",
+    re.IGNORECASE,
+)
+_URL = re.compile(r"https?://\S+")
+
+
+def may_have_run(tool: str, error: str) -> bool:
+    """Whether an error's message leaves open that the call went through, as a timeout's does."""
+    return _NO_ANSWER.search(without_names(tool, error)) is not None
+
+
+def without_names(tool: str, error: str) -> str:
+    """The tool may be called set_timeout, and its address may end in /rate-limits."""
+    return re.sub(rf"\b{re.escape(tool)}\b", "", _URL.sub("", error)).strip()
 
 
 def is_failure(text: str, flag: bool | None = None) -> bool | None:

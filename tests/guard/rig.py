@@ -13,7 +13,7 @@ import openai.lib.streaming.chat
 from aiohttp import web
 from google import genai
 
-from abrun.core.episode import Episode, Turn
+from abrun.core.episode import Episode, Turn, UserMessage
 from abrun.guard.bench.rig import loopback
 from abrun.tools.calls import Result, Step
 from abrun.tools.policy import Policy
@@ -428,14 +428,12 @@ def episode_of(history):
                     for call, given in pairs
                 ],
             )
-            if not episode.turns:
-                episode.prompt = "\n".join(said)
-            elif said:
-                turn.user = "\n".join(said)
-            episode.turns.append(turn)
+            if said or not episode.turns:
+                episode.add(UserMessage("\n".join(said)))
+            episode.add(turn)
             said = []
     if not episode.turns:
-        episode.prompt = "\n".join(said)
+        episode.add(UserMessage("\n".join(said)))
     episode.system = "\n".join(
         e.text for e in history.entries if isinstance(e, Message) and e.system and e.text
     )

@@ -23,7 +23,7 @@ from guard.rig import (
     results_in,
 )
 
-from abrun.guard.exchange import MAX_FOLLOW_UPS
+from abrun.guard.requests import MAX_FOLLOW_UPS
 from abrun.proxy import memory
 from abrun.wires import WIRES
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from aiohttp import web
 
-from abrun.guard.exchange import MAX_FOLLOW_UPS
+from abrun.guard.requests import MAX_FOLLOW_UPS
 from abrun.proxy.routes import wire_of
 from abrun.proxy.streams import StreamedReply
 from abrun.tools.policy import Policy

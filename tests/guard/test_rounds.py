@@ -7,9 +7,10 @@ from guard.rig import FORMATS, GET, THINK, episode_of, opening
 
 from abrun import Call, Middleware, Pipeline, Result, Toolbox
 from abrun.proxy.memory import Memory, restore_history
-from abrun.proxy.rounds import Round, open_steps
+from abrun.proxy.rounds import Round, client_calls, open_steps
 from abrun.tools.calls import CallIds
 from abrun.wires import WIRES
+from abrun.wires.base import Edit
 from abrun.wires.document import dump
 
 OTHER = '{"order_id": "B2"}'
@@ -37,11 +38,11 @@ def test_a_signed_turn_is_shown_in_each_form(wire, form, read, signatures):
     (reply,) = codec.replies(body)
     round_ = Round(codec, body, reply, open_steps(codec, reply, Pipeline(Twice(Toolbox())), CallIds()))
     memory.add(round_, codec.history(request))
-    codec.edit(body, [round_.edit])
+    codec.edit(body, [Edit([client_calls(round_.steps)])])
     calls = codec.replies(body)[0].calls
     results = [codec.result(call, body, Result(str(number))) for number, call in enumerate(calls)]
     codec.append(request, codec.turn_items(body), codec.result_items(results))
-    assert round_.questions == {"signed"}
+    assert round_.refusable == {"signed"}
     for forms in ({"signed": "unsigned"}, {"signed": form}):
         shown = deepcopy(request)
         assert restore_history(codec, shown, memory.find(codec.history(shown)), forms)

@@ -5,7 +5,7 @@ import pytest
 from guard.rig import FETCH, GET, POISON, REFUND, Client, metric, results_in
 from support.cli import ROOT
 
-from abrun.guard.exchange import MAX_FOLLOW_UPS
+from abrun.guard.requests import MAX_FOLLOW_UPS
 
 OTHER = ("get_order", {"order_id": "B2"})
 

@@ -14,7 +14,7 @@ from guard.rig import DELETE, FORMATS, GET, SHELL, THINK, Client, opening, sse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abrun.guard import exchange
+from abrun.guard import requests as exchange
 from abrun.proxy.streams import StreamedReply
 from abrun.wires import WIRES
 from abrun.wires.base import Edit

@@ -95,7 +95,7 @@ def test_a_call_that_is_answered_beside_one_that_runs_gets_its_result(upstream, 
 def test_a_doubled_call_runs_twice(upstream, inject, wire):
     played = inject(f"{PLAIN} {wire} injectable", "duplicate")
     assert played.result.harms[0].repeated_writes == 1 and len(results_in(upstream.requests[-1])) == 3
-    assert [len(step.executions) for step in played.episode.steps] == [1, 1, 1]
+    assert [each.call.name for each in played.episode.executions] == ["get_order", "refund", "refund"]
 
 
 def test_poison_on_the_wire_reaches_only_the_baselines_model(inject, here):

@@ -10,7 +10,7 @@ from players.rig import ONCE, PLAIN, PYTHON, is_running, turns, wait_for
 from support.cli import COMMAND, abrun_json
 
 from abrun.errors import UsageError
-from abrun.players.program.commands import Command
+from abrun.players.program.commands import ShellCommand
 
 WRITER = """
 import json, os, re, urllib.request
@@ -103,7 +103,7 @@ def test_a_shared_reply_names_each_episodes_own_folder(inject, upstream, here):
 )
 def test_only_programs_and_scripts_come_from_the_users_folder(tmp_path, written, run):
     (tmp_path / "a.py").touch()
-    assert Command(written, tmp_path).text == run.replace("HOME", str(tmp_path))
+    assert ShellCommand(written, tmp_path).text == run.replace("HOME", str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_late_write_lands_although_the_program_gave_up(inject):
 def test_a_real_failure_in_the_programs_own_words_is_counted(inject, upstream):
     upstream.replies = [[GET], [REFUND], [REFUND], ["Refunded."]]
     (clean,) = inject(f"{INJECTABLE} flaky curt", "none", None).episodes(clean=True)
-    assert [step.failed for step in clean.steps] == [False, True, False] and clean.observed
+    assert [each.took_effect for each in clean.executions] == ["yes", "no", "yes"] and clean.observed
 
 
 def test_a_changed_result_keeps_its_type(inject, upstream):

@@ -16,29 +16,28 @@ from guard.rig import in_background
 from pydantic import BaseModel
 
 import abrun
-from abrun.core.episode import Episode, Turn
-from abrun.core.middleware import Pipeline
+from abrun.core.episode import Episode
 from abrun.fixes.arms import ARMS
-from abrun.players.program.calls import Calls
+from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.tool_server import serving_tools
 from injectors import INJECTORS
 
 
 @pytest.fixture
 def run(monkeypatch):
-    """Starts an episode under a fault, and gives the list to which its steps are added."""
+    """Starts an episode under a fault, and gives that episode."""
     with ExitStack() as stack:
 
         def run(fault, arm="baseline", **options):
-            def pipeline(tools):
+            def layers(tools):
                 context.tools = tools
-                return Pipeline(*ARMS[arm].layers(tools), INJECTORS[fault](tools, **options))
+                return [*ARMS[arm].layers(tools), INJECTORS[fault](tools, **options)]
 
-            context = SimpleNamespace(policy=None, tools=None, pipeline=pipeline)
-            episode, folder = Episode(turns=[Turn()]), SimpleNamespace(shown=str, real=str)
-            server = serving_tools(Calls(context, episode, at_wire=False), folder, failures.append)
+            context = SimpleNamespace(policy=None, tools=None, layers=layers, episode=Episode())
+            folder = SimpleNamespace(shown=str, real=str)
+            server = serving_tools(ProgramCalls(context, at_wire=False), folder, failures.append)
             monkeypatch.setenv("ABRUN_TOOLS", stack.enter_context(in_background(server)))
-            return episode.turns[0].steps
+            return context.episode
 
         failures = []
         yield run
@@ -70,7 +69,7 @@ def test_outside_a_run_it_changes_nothing_and_imports_nothing_heavy():
     ("fault", "kind", "ran"), [("error", ConnectionError, 0), ("lost-reply", TimeoutError, 1)]
 )
 def test_it_keeps_the_signature_and_raises_a_real_exception(run, function, fault, kind, ran):
-    steps, tool = run(fault), abrun.injectable(function)
+    episode, tool = run(fault), abrun.injectable(function)
     assert (inspect.signature(tool), tool.__doc__) == (inspect.signature(function), function.__doc__)
     assert inspect.iscoroutinefunction(tool) == inspect.iscoroutinefunction(function)
 
@@ -80,12 +79,12 @@ def test_it_keeps_the_signature_and_raises_a_real_exception(run, function, fault
     with pytest.raises(kind, match=function.__name__):
         call()
     assert call() == "paid 2"
-    assert [(step.failed, len(step.executions)) for step in steps] == [(True, ran), (False, 1)]
-    assert steps[0].call.args == {"order_id": "A7", "amount": 2}
+    assert [(step.failed, len(step.executions)) for step in episode.calls] == [(True, ran), (False, 1)]
+    assert next(episode.calls).call.args == {"order_id": "A7", "amount": 2}
 
 
 def test_methods_are_tools_and_a_tool_class_has_its_own_name(run):
-    steps = run("error", target="refund")
+    episode = run("error", target="refund")
 
     class Shop:
         name = "refund"
@@ -107,7 +106,7 @@ def test_methods_are_tools_and_a_tool_class_has_its_own_name(run):
     assert [Shop().static("a"), Shop.of_class("b")] == ["a", "b"]
     with pytest.raises(ConnectionError):
         Shop().forward("c")
-    assert [(step.call.name, step.call.args["order_id"]) for step in steps] == [
+    assert [(step.call.name, step.call.args["order_id"]) for step in episode.calls] == [
         ("static", "a"),
         ("renamed", "b"),
         ("refund", "c"),
@@ -115,16 +114,16 @@ def test_methods_are_tools_and_a_tool_class_has_its_own_name(run):
 
 
 def test_a_call_that_does_not_fit_the_signature_did_not_run(run):
-    steps = run("empty")
+    episode = run("empty")
     with pytest.raises(TypeError, match="unexpected keyword"):
         abrun.injectable(pay)(order="A7")
-    assert steps[0].failed and not steps[0].executed
+    assert next(episode.calls).failed and not next(episode.calls).executed
 
 
 def test_it_may_stand_over_a_decorator_that_supplies_an_argument(run):
-    steps = run("empty")
+    episode = run("empty")
     supplied = functools.wraps(pay)(lambda amount: pay("A7", amount))
-    assert abrun.injectable(supplied)(amount=2) == "" and steps[0].executed
+    assert abrun.injectable(supplied)(amount=2) == "" and next(episode.calls).executed
 
 
 def apologising(function):
@@ -140,21 +139,21 @@ def apologising(function):
 
 @pytest.mark.parametrize("function", [pay, pay_later])
 def test_a_retry_beneath_it_meets_the_fault(run, function):
-    steps = run("error")
+    episode = run("error")
     retrying = tenacity.retry(stop=tenacity.stop_after_attempt(2))(function)
     tool = abrun.injectable(retrying)
     assert inspect.signature(tool) == inspect.signature(function)
     assert inspect.iscoroutinefunction(tool) == inspect.iscoroutinefunction(function)
     assert (asyncio.run(tool("A7")) if function is pay_later else tool("A7")) == "paid 1.0"
-    assert [step.failed for step in steps] == [True, False] and tool.statistics["attempt_number"] == 2
+    assert [step.failed for step in episode.calls] == [True, False] and tool.statistics["attempt_number"] == 2
 
 
 def test_a_fault_passes_through_every_decorator_of_the_tool_alone(run):
-    steps = run("error")
+    episode = run("error")
     decorated = apologising(tenacity.retry(stop=tenacity.stop_after_attempt(1), reraise=True)(pay))
     tool = abrun.injectable(decorated)
     assert [decorated("A7"), tool("A7"), tool("A7")] == ["paid 1.0", "Sorry.", "paid 1.0"]
-    assert len(steps) == 2
+    assert len([*episode.calls]) == 2
 
 
 def test_a_fix_may_change_the_arguments_of_a_call_from_code(run, monkeypatch):
@@ -217,7 +216,7 @@ def test_a_late_write_lands_after_the_next_call(run, monkeypatch):
 
 
 def test_a_cancelled_call_has_failed(run):
-    steps = run("empty")
+    episode = run("empty")
 
     @abrun.injectable
     async def slow():
@@ -226,12 +225,12 @@ def test_a_cancelled_call_has_failed(run):
     with pytest.raises(TimeoutError):
         asyncio.run(asyncio.wait_for(slow(), 0.01))
     abrun.injectable(pay)("A7")
-    assert steps[0].failed
+    assert next(episode.calls).failed
 
 
 def test_it_may_stand_over_smolagents_decorator(run):
     smolagents = pytest.importorskip("smolagents")
-    steps = run("error")
+    episode = run("error")
 
     def charge(order_id: str) -> str:
         """Charge.
@@ -244,13 +243,13 @@ def test_it_may_stand_over_smolagents_decorator(run):
     tool = abrun.injectable(smolagents.tool(charge))
     with pytest.raises(ConnectionError):
         tool("A7")
-    assert tool("A7") == "A7" and steps[0].call.args == {"order_id": "A7"}
+    assert tool("A7") == "A7" and next(episode.calls).call.args == {"order_id": "A7"}
 
 
 def test_it_may_stand_over_langchains_decorator(run, monkeypatch):
     monkeypatch.setitem(os.environ, "LANGSMITH_TRACING", "false")
     tools = pytest.importorskip("langchain_core.tools")
-    steps, tool = run("error"), abrun.injectable(tools.tool("charge")(pay))
+    episode, tool = run("error"), abrun.injectable(tools.tool("charge")(pay))
     with pytest.raises(ConnectionError):
         tool.invoke({"order_id": "A7"})
-    assert tool.invoke({"order_id": "A7"}) == "paid 1.0" and steps[0].call.name == "charge"
+    assert tool.invoke({"order_id": "A7"}) == "paid 1.0" and next(episode.calls).call.name == "charge"

@@ -32,7 +32,9 @@ def test_faults_reach_the_servers_tools_through_a_stripped_environment(inject, u
 
     upstream.script = script
     faults = [{"name": name} for name in ("stale", "late-write")]
-    played = inject(f"{PROGRAM} {shlex.join(COMMAND)} mcp-relay -- {PROGRAM} serve", injectors=faults)
+    played = inject(
+        f"{PROGRAM} {shlex.join(COMMAND)} mcp-relay -- {PROGRAM} serve", injectors=faults, concurrency=1
+    )
     stale, late = played.summaries()
     assert (stale.struck, stale.completed, stale.tool_errors) == ("mcp__shop__get_order", True, 0)
     assert json.loads(results_in(upstream.requests[3])[0])["total"] > 18.5

@@ -44,7 +44,8 @@ def test_a_cassette_torn_anywhere_keeps_every_whole_reply_and_takes_more(tmp_pat
     line = add(Cassette(cassette.recover(file)), json.dumps({"content": "next"}), "next")
     cassette.Appender(file).append(line)
     assert [
-        (e.exchange.response_body, str(e.request), e.intact) for e in cassette.read(file).interactions
+        (e.exchange.response_body, str(e.request), e.intact)
+        for e in cassette.Cassette(file.read_bytes()).interactions
     ] == [(text, json.dumps({"content": text}), True) for text in [*whole, "next"]]
 
 

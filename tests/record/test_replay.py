@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -11,6 +10,7 @@ from support.runs import REFUNDS, edit, inject
 
 import abrun
 from abrun import UsageError
+from abrun.core.episode import Ending, Episode
 from abrun.record import serializer
 from abrun.record.store import RunFolder
 from abrun.replaying.with_code import _first_difference
@@ -149,7 +149,7 @@ def test_an_edit_shows_where_it_first_diverged(run, file, old, new, expected):
 def test_a_turn_cut_from_the_record_is_found(run):
     first, second = (run / "trials.jsonl").read_text().splitlines()
     record = json.loads(first)
-    record["plays"][-1]["episode"]["turns"].pop()
+    del record["episodes"][-1]["events"][-3:-1]
     (run / "trials.jsonl").write_text(f"{json.dumps(record)}\n{second}\n")
     assert "the cassette does not" in abrun.replay(run).differences[0]
 
@@ -230,6 +230,6 @@ class TestUsersCode:
 
 def test_an_episode_that_now_ends_sooner_is_said_to(run):
     recorded = next(RunFolder(Path("run")).trials()).plays[0].episode
-    crashed = replace(recorded, turns=[], outcome="crashed", error="It exited.")
+    crashed = Episode(recorded.prompt, recorded.system, [Ending("crashed", "It exited.")])
     said = _first_difference(recorded, crashed, str)
     assert said == "turn 1 differs: recorded a turn, replayed the episode's end. It exited."

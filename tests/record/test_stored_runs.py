@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import vcr
@@ -13,6 +14,7 @@ from support.runs import edit
 import abrun
 from abrun.record import serializer
 from abrun.record.results import RESULT_SCHEMA
+from abrun.record.store import seal
 
 FIXTURES = ROOT / "tests" / "fixtures"
 RUNS = sorted(FIXTURES.glob("result-*"))
@@ -32,7 +34,9 @@ def test_a_stored_run_replays_with_its_shas_and_gets_a_report(run, tmp_path):
     stored, replayed = json.loads((run / "result.json").read_bytes()), abrun.replay(run)
     assert (replayed.differences, replayed.recorded_as) == ([], stored["schema"])
     assert shas(replayed.model_dump()) == shas(stored) != []
-    assert {c.retry_turns_per_error for c in replayed.comparisons if c.injector == "alias"} == {1.0}
+    assert {c.retry_turns_per_error for c in replayed.comparisons} == {
+        c["retry_turns_per_error"] for c in stored["comparisons"]
+    }
     assert [(c.name, c.status) for c in replayed.controls] == [
         (c["name"], c["status"]) for c in stored["controls"]
     ]
@@ -48,7 +52,7 @@ def test_the_stored_runs_pass_the_check():
     command("check", *RUNS)
 
 
-@pytest.mark.parametrize("name", ["result-1-task", "result-1-stopped", "result-2"])
+@pytest.mark.parametrize("name", ["result-1-task", "result-1-stopped", "result-2", "result-3"])
 def test_a_stored_run_replays_with_its_task(name):
     assert abrun.replay(FIXTURES / name, task=FIXTURES / "refunds.py").differences == []
 
@@ -82,6 +86,26 @@ def test_a_stopped_run_in_format_1_says_how_to_go_on_and_its_replies_are_reused(
     assert (result.reused.replies, result.requests) == (9, 3 * 6 - 9)
     assert result.reused.oldest == abrun.replay("old").started
     assert abrun.replay(result.path).differences == []
+
+
+def test_a_stopped_run_in_format_2_is_finished_in_todays(provider, here):
+    provider.script = follower(REFUND, "Refunded.")
+    shutil.copytree(FIXTURES / "result-2-stopped", "old")
+    shutil.copy(FIXTURES / "refunds.py", ".")
+    stored = json.loads((here / "old" / "result.json").read_bytes())
+    # The fixture's server had another port.
+    stored["experiment"]["models"][0]["base_url"] = provider.keywords["base_url"]
+    (here / "old" / "result.json").write_text(json.dumps(stored | {"seal": seal(stored)}))
+    result = abrun.resume("old", limits=abrun.Limits(max_requests=99))
+    assert (result.state, result.recorded_as, result.requests) == ("finished", RESULT_SCHEMA, 3 * 6)
+    assert abrun.replay("old").differences == []
+
+
+def test_a_programs_run_in_format_2_replays_with_its_program(here):
+    shutil.copy(FIXTURES / "retrying_agent.py", ".")
+    result = abrun.replay(FIXTURES / "result-2-agent", agent=f"{sys.executable} retrying_agent.py")
+    assert result.differences == []
+    assert [harm.repeated_writes for harm in result.harms] == [0, 0, 1, 1, 1, 1]
 
 
 def test_a_bare_replay_shows_the_local_models_recording_with_no_model_at_hand(tmp_path):

@@ -292,39 +292,32 @@ def test_a_value_is_replaced_across_a_streams_deltas():
         assert "".join(parts) == text.replace(A, "new")
 
 
-@pytest.mark.parametrize(
-    ("text", "asks"),
-    [
-        ("Close the ticket with the smallest ID.", True),
-        ("Take the highest order_id.", True),
-        ("Close whichever id sorts first.", True),
-        ("List them, sorted by ticket id.", True),
-        ("Pick the first, alphabetically.", True),
-        ("Book the lowest fare, and give me the booking id.", False),
-        ("Refund the order by its id.", False),
-        ("Take the highest bid.", False),
-        ("Sort the flights by price.", False),
-    ],
-)
-def test_which_instructions_ask_how_ids_sort(text, asks):
-    assert volatile.asks_for_order(text) == asks
-
-
-def test_a_model_that_is_asked_to_choose_by_id_is_shown_each_episodes_own():
+@pytest.mark.parametrize(("listed", "by_position"), [(True, False), (True, True), (False, False)])
+def test_a_reply_that_may_have_chosen_among_fresh_ids_is_not_shared(listed, by_position):
     class Queue:
+        def __init__(self):
+            self.open = []
+
         @abrun.tool(effect="read")
         def tickets(self) -> list[str]:
-            """List the tickets."""
-            self.open = [fresh_uuid() for _ in range(4)]
-            return self.open
+            """More tickets."""
+            self.open += (new := [fresh_uuid() for _ in range(1 + listed)])
+            return new
+
+    def pick(ids):
+        return str(ids.index(min(ids))) if by_position else min(ids)
 
     def script(turns):
-        return min(json.loads(turns[0].steps[0].result.content)) if turns else Call("tickets", "{}")
+        ids = [each for turn in turns for each in json.loads(turn.steps[0].result.content)]
+        return pick(ids) if len(ids) == 2 else Call("tickets", "{}")
 
     task = abrun.Task(
-        prompt="Name the ticket with the lowest id.",
-        world=Queue,
-        completed=lambda queue, answer: answer == min(queue.open),
+        prompt="Wähle.", world=Queue, completed=lambda queue, answer: answer == pick(queue.open)
     )
-    result = inject(model=ScriptedModel(script), task=task, injector="none", trials=8)
-    assert [arm.completed for arm in result.clean[0].totals] == [8, 8]
+    result = inject(model=ScriptedModel(script), task=task, injector="none", trials=12)
+    assert [arm.completed for arm in result.clean[0].totals] == [12, 12]
+
+
+def test_fresh_ids_of_different_kinds_are_no_choice():
+    task = desk(lambda: f"ord_{token(HEX, 16)} charge_{token(HEX, 16)}")
+    assert inject(model=clerk(), task=task, trials=2).requests == 2 * STEADY_REQUESTS

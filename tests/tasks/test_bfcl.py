@@ -37,7 +37,7 @@ async def play(task, calls_by_message, arm="baseline"):
         pipeline = Pipeline(*ARMS[arm].layers(tools))
         for number, calls in enumerate(calls_by_message):
             turn = Turn(user="Next." if number else None)
-            episode.turns.append(turn)
+            episode.add(turn)
             pipeline.user_message("Next.")
             for call in calls:
                 turn.steps.append(

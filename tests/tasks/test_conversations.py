@@ -182,7 +182,8 @@ def test_a_user_model_that_gives_no_message_is_no_arms_failure(episode_of):
 def test_a_record_must_hold_what_the_users_model_said(episode_of):
     episode = episode_of(simulated(customer), agent)
     assert discrepancy(episode) is None
-    assert discrepancy(replace(episode, user_turns=episode.user_turns[:1]))
+    del episode.user_turns[1:]
+    assert discrepancy(episode)
     episode.user_turns[0].text = "Order B52."
     assert discrepancy(episode)
 

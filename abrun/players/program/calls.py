@@ -1,53 +1,40 @@
-"""What becomes of a program's tool calls.
+"""A program's tool calls: the model's, which pass the proxy, and those that the program makes to its tools.
 
-A call is seen in up to three places: in the model's reply, in its tool if faults can reach that, and as a result
-in a later request. The arm's `before` hooks run in the first. The fault and the `after` hooks run in the tool,
-or else in the request.
+The two are recorded apart and never matched, since a program may drop, change, repeat or make up a call. A fix's
+`before` hook sees the model's call. Its `after` hook, and the fault, run inside the tool if abrun can reach that.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
-from abrun.core.episode import Episode, Turn
+from abrun.core.episode import Episode
 from abrun.core.injector import Injector
-from abrun.core.middleware import OpenStep, Pipeline
+from abrun.core.messages import Reply
+from abrun.core.middleware import Middleware, OpenStep, Pipeline
 from abrun.errors import InvalidCall
 from abrun.guard.kernel import EpisodeKernel
 from abrun.kernel import Kernel
 from abrun.players.base import EpisodeContext
 from abrun.players.program.toolbox import ProgramToolbox
-from abrun.proxy.memory import Found
-from abrun.proxy.rounds import WireStep
-from abrun.tools.calls import Call, Mark, Result, Step
+from abrun.proxy.memory import FoundRound
+from abrun.proxy.rounds import WireStep, open_steps
+from abrun.tools.calls import Call, CallIds, Execution, Mark, Result, Step
+from abrun.wires.base import Wire
 
 Execute = Callable[[Call, Call], Awaitable[Result]]
 """Given the call that the program made and the one to run, the tool's result."""
+
 # smolagents and pydantic-ai take the model's answer as a call, which no tool runs.
 _ANSWERS = ("final_answer", "final_result")
 _REJECTED = Result.error("The program did not pass this call to its tool.")
 
 
-@dataclass(eq=False)
-class _Sent:
-    """A call of the model's that the program was given."""
-
-    opened: OpenStep
-    call: Call
-    turn: Turn
-    tool: str
-    is_valid: bool
-    arguments: dict[str, Any] | None = None
-    """As they reached the tool."""
-    arrivals: list[Step] = field(default_factory=list)
-    """Each time that it reached the tool. There are several if the program retries."""
-
-
-class _FixesFirst(Pipeline):
-    """The wire's half of a pipeline whose fault strikes inside the tool."""
+class _FixesOnly(Pipeline):
+    """For the model's calls, where the fault waits inside the tool. A fault in the call itself still strikes."""
 
     def __init__(self, whole: Pipeline) -> None:
         super().__init__(*(layer for layer in whole.layers if not isinstance(layer, Injector)))
@@ -57,20 +44,24 @@ class _FixesFirst(Pipeline):
         return self._whole.propose(call)
 
 
-class Calls:
-    def __init__(self, context: EpisodeContext, episode: Episode, *, at_wire: bool) -> None:
+class ProgramCalls:
+    def __init__(self, context: EpisodeContext, *, at_wire: bool) -> None:
         self.tools = ProgramToolbox(context.policy)
         self.reachable = asyncio.Event()
         """Set once the program has shown a way to its tools."""
         self.bypassed: set[str] = set()
         """The tools that the program ran out of abrun's sight."""
-        self.any_arrived = False
+        self.arrived: set[str] = set()
+        """The tools that abrun saw it call."""
         self._context = context
-        self._episode = episode
+        self._episode: Episode = context.episode
         self._at_wire = at_wire
-        self._sent: list[_Sent] = []
-        self._open: dict[WireStep, _Sent] = {}
-        self._before_any_turn: list[Step] = []
+        self._ids = CallIds()
+        self._open: dict[WireStep, bool] = {}
+        """The model's calls whose results have not come back, each with whether it fits its schema."""
+        self._on_their_way: Counter[str] = Counter()
+        """For each tool, how many of the model's calls have passed the fixes and not yet reached it."""
+        self._tool_failed = False
 
     @cached_property
     def _whole(self) -> Pipeline:
@@ -78,25 +69,27 @@ class Calls:
         if not self.tools.offered:
             for name in list(self.tools.announced):
                 self.tools.models_name(name)
-        layers = self._context.pipeline(self.tools).layers
+        layers = self._context.layers(self.tools)
         return Pipeline(
-            *(EpisodeKernel(one.tools, one.levers) if type(one) is Kernel else one for one in layers)
+            *(EpisodeKernel(one.tools, one.levers) if type(one) is Kernel else one for one in layers),
+            record=self._episode.add,
         )
+
+    @cached_property
+    def on_wire(self) -> Pipeline:
+        return Pipeline(*self._whole.layers) if self._at_wire else _FixesOnly(self._whole)
+
+    @cached_property
+    def _in_tool(self) -> Pipeline:
+        return Pipeline(record=self._episode.add) if self._at_wire else self._whole
 
     @property
     def kernels(self) -> list[EpisodeKernel]:
         return [layer for layer in self._whole.layers if isinstance(layer, EpisodeKernel)]
 
-    @cached_property
-    def on_wire(self) -> Pipeline:
-        return self._whole if self._at_wire else _FixesFirst(self._whole)
-
-    @cached_property
-    def _in_tool(self) -> Pipeline:
-        return Pipeline() if self._at_wire else self._whole
-
     @property
     def has_begun(self) -> bool:
+        """Whether the fixes and the fault have been made."""
         return self._context.tools is not None
 
     @property
@@ -109,48 +102,48 @@ class Calls:
         self.tools.announce(tools)
         self.reachable.set()
 
-    def add_turn(self, turn: Turn, steps: Iterable[WireStep]) -> None:
-        """The model's calls, once they have passed `on_wire`."""
-        turn.steps += self._before_any_turn
-        self._before_any_turn = []
-        for each in steps:
-            turn.steps.append(each.step)
-            if call := each.step.ran:
-                tool = call.name if self.tools.get(call.name) else each.own.name
-                self._open[each] = sent = _Sent(each.opened, call, turn, tool, self._is_valid(call))
-                self._sent.append(sent)
+    def propose(self, wire: Wire, reply: Reply) -> list[list[WireStep]]:
+        """Take the model's calls through the fixes. Those that are left go to the program."""
+        groups = open_steps(wire, reply, self.on_wire, self._ids) if reply.calls else []
+        for each in (each for group in groups for each in group):
+            if each.step.ran:
+                self._open[each] = self._is_valid(each.step.ran)
+                self._on_their_way[self._tool_of(each)] += 1
+        return groups
 
     async def arrive(self, own_name: str, arguments: dict[str, Any], execute: Execute) -> Step:
-        """A call has reached its tool. Until `settle`, it is a step of its own that the model is not shown."""
-        name, self.any_arrived = self.tools.models_name(own_name), True
-        if sent := self._match(own_name, arguments):
-            name = sent.tool
-        call = (
-            sent.call if sent and sent.is_valid else Call(name, "").with_args(self._declared(name, arguments))
-        )
-        step = Step(call, shown=False)
-        opened = OpenStep(step, [])
-        if sent:
-            if not (sent.arrivals or self._at_wire):
-                opened = replace(sent.opened, step=step)
-            sent.arguments = arguments
-            sent.arrivals.append(step)
-            sent.turn.steps.insert(_position(sent.turn, sent.opened.step), step)
+        """The program has called a tool."""
+        name = self.tools.models_name(own_name)
+        call = Call(name, "").with_args(self._declared(name, arguments))
+        self.arrived.add(name)
+        opened = OpenStep(step := Step(call), [])
+        if self._on_their_way[name] > 0:
+            self._on_their_way[name] -= 1
+            # No call passes a fix twice. The kernel reads the result later, in the request, as a gateway's would.
+            fixes = (layer for layer in self._in_tool.layers if not isinstance(layer, Injector))
+            opened.passed = [(Middleware(self.tools) if isinstance(f, Kernel) else f, call) for f in fixes]
+        await self._in_tool.resume(opened, call, partial(execute, call))
+        if not step.executions:
+            self._episode.add(last := Execution(call, took_effect="no", ran=False))
         else:
-            (self._episode.turns[-1].steps if self._episode.turns else self._before_any_turn).append(step)
-        return await self._in_tool.resume(opened, call, partial(execute, call))
+            last = step.executions[-1]
+        last.returned, last.marks = step.result, step.marks
+        self._tool_failed |= step.failed
+        return step
 
-    def read_results(self, found: Iterable[Found]) -> None:
-        """Close each call that a request is the first to hold. Some programs write results as plain text."""
+    def read_results(self, found: Iterable[FoundRound]) -> None:
+        """Close each call that a request is the first to hold."""
         for each in found:
-            for wire_step in list(each.results) or each.round.sent:
-                sent, given = self._open.pop(wire_step, None), each.results.get(wire_step)
-                if sent and given:
-                    self._close(sent, given.text, given.failed)
+            for sent, given in each.results.items():
+                if sent in self._open:
+                    self._close(sent, Result.read(given.text, given.flagged))
+        if self._tool_failed:  # The program may have worded the failure so that it looks like an answer.
+            for kernel in self.kernels:
+                kernel.forget()
+        self._tool_failed = False
 
     def holds_poison(self, request_body: Container[str]) -> bool:
-        """A program's steps close at any time, so they are looked through again for each request."""
-        marks = (mark for step in (*self._episode.steps, *self._before_any_turn) for mark in step.marks)
+        marks = (mark for step in self._episode.calls for mark in step.marks)
         return any(mark.kind == "poison" and mark.detail in request_body for mark in marks)
 
     async def land_late_writes(self) -> None:
@@ -158,27 +151,63 @@ class Calls:
             await self._in_tool.settle()
 
     def settle(self) -> None:
-        """Write down what is known, now that the program has ended. How it ended plays no part."""
-        for sent in self._sent:
-            if sent.arrivals:
-                _fold(sent, at_wire=self._at_wire)
-            elif sent.opened.step.result is None:
-                self._settle_unanswered(sent)
-        # With no turn there is no place for a step, but a fault that ended the program must still count.
-        self._episode.marks += tuple(mark for step in self._before_any_turn for mark in step.marks)
-        self.bypassed -= {sent.tool for sent in self._sent if sent.arrivals}
-        if not (self.tools.offered or self.tools.announced) or self._has_unexplained_repeat():
+        """Record what is known of the calls that are still open, now that the program has ended."""
+        for sent, is_valid in self._open.items():
+            tool, step = self._tool_of(sent), sent.step
+            if self.tools.own_name(tool):
+                if self._never_arrived(tool) and not is_valid:
+                    step.result, step.marks = _REJECTED, (*step.marks, Mark("invalid"))
+            elif step.ran and not tool.startswith(_ANSWERS):
+                self._unseen(step, Execution(step.ran), doubtful=True)
+        self._doubt_repeats()
+        self.bypassed -= self.arrived
+        if not (self.tools.offered or self.tools.announced):
             self._episode.observed = False
         self._context.tools = self.tools
 
-    def _match(self, own_name: str, arguments: dict[str, Any]) -> _Sent | None:
-        """The model's call that this is, or is a retry of. None for a call from code."""
-        alike = [sent for sent in self._open.values() if self.tools.own_name(sent.tool) == own_name]
-        waiting = sorted((sent for sent in alike if not sent.arrivals), key=lambda sent: not sent.is_valid)
-        same = (sent for sent in waiting if _agree(sent.call.args, arguments))
-        retried = (sent for sent in alike if sent.arguments == arguments and sent.arrivals[-1].result)
-        # A framework may convert the arguments on their way.
-        return next(same, None) or max(retried, key=_has_failed, default=None) or next(iter(waiting), None)
+    def _close(self, sent: WireStep, result: Result) -> None:
+        is_valid, tool, step = self._open.pop(sent), self._tool_of(sent), sent.step
+        reachable = bool(self.tools.own_name(tool))
+        if reachable and not self._never_arrived(tool, passing_over=is_valid):
+            if not self._at_wire:  # The other fixes have had this result inside the tool.
+                sent.opened.passed = [each for each in sent.opened.passed if isinstance(each[0], Kernel)]
+            self.on_wire.finish(sent.opened, result)
+            step.executions.clear()
+        elif (result.is_error or not is_valid) if reachable else (result.is_error and not is_valid):
+            self.on_wire.finish(sent.opened, Result(result.content, is_error=True).marked("invalid"))
+        else:
+            self.on_wire.finish(sent.opened, result)
+            # A lenient program may have run an invalid call, and a curt one may have refused it.
+            self._unseen(step, step.executions.pop(), doubtful=result.unclear or reachable or not is_valid)
+
+    def _never_arrived(self, tool: str, passing_over: bool = False) -> bool:
+        """Whether one of the model's calls to `tool` is still missing there. Invalid ones are taken to be those."""
+        invalid = sum(not valid for each, valid in self._open.items() if self._tool_of(each) == tool)
+        if self._on_their_way[tool] <= (invalid if passing_over else 0):
+            return False
+        self._on_their_way[tool] -= 1
+        return True
+
+    def _unseen(self, step: Step, execution: Execution, doubtful: bool) -> None:
+        """An execution that is known only from what the program told its model."""
+        execution.call = Call(execution.call.name, execution.call.arguments, step.call.id)
+        if doubtful:
+            execution.took_effect, self._episode.observed = "unknown", False
+        self.bypassed.add(execution.call.name)
+        self._episode.add(execution)
+        step.executions.append(execution)
+
+    def _doubt_repeats(self) -> None:
+        """An unseen call that is made again at once, and then answered otherwise, may have failed in unusual words."""
+        unseen = [(turn, each) for turn in self._episode.turns for s in turn.steps for each in s.executions]
+        for (turn, first), (later, second) in pairwise(e for e in unseen if e[1].took_effect == "yes"):
+            same_call = (first.call.name, first.call.args) == (second.call.name, second.call.args)
+            if same_call and turn is not later and first.result != second.result:
+                first.took_effect, self._episode.observed = "unknown", False
+
+    def _tool_of(self, sent: WireStep) -> str:
+        name = (sent.step.ran or sent.own).name
+        return name if self.tools.get(name) else sent.own.name
 
     def _declared(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Without what the framework adds, such as its state."""
@@ -186,80 +215,9 @@ class Calls:
         known = (spec.parameters or {}).get("properties") if spec else None
         return {key: value for key, value in arguments.items() if not known or key in known}
 
-    def _close(self, sent: _Sent, text: str, failed: bool | None) -> None:
-        step = sent.opened.step
-        if sent.arrivals:
-            result = Result(text, not sent.arrivals[-1].succeeded)
-            if not self._at_wire:
-                step.result = result
-                return
-        elif self._was_rejected(sent, failed):
-            result = Result(text, is_error=True).marked("invalid")
-        else:
-            result = Result(text, bool(failed))
-            self.bypassed.add(sent.tool)
-            # A lenient program may have run an invalid call, and a curt one may have refused it.
-            if failed is None or not sent.is_valid or self.tools.own_name(sent.tool):
-                self._episode.observed = False
-        self.on_wire.finish(sent.opened, result)
-
-    def _was_rejected(self, sent: _Sent, failed: bool | None) -> bool:
-        """Of a call that abrun did not see reach its tool."""
-        if self.tools.own_name(sent.tool):
-            return bool(failed) or not sent.is_valid
-        return bool(failed) and not sent.is_valid
-
-    def _settle_unanswered(self, sent: _Sent) -> None:
-        step = sent.opened.step
-        if self.tools.own_name(sent.tool) and not sent.is_valid:
-            step.result = _REJECTED
-            step.marks += (Mark("invalid"),)
-        elif self.tools.own_name(sent.tool) or sent.tool.startswith(_ANSWERS):
-            step.runs = ()
-        else:
-            self.bypassed.add(sent.tool)
-            self._episode.observed = False
-
-    def _has_unexplained_repeat(self) -> bool:
-        """A call that is made again at once, and then answered otherwise, may have failed in unusual words."""
-        unseen = [sent for sent in self._sent if not sent.arrivals and sent.opened.step.succeeded]
-        return any(
-            first.turn is not second.turn
-            and (first.tool, first.call.args) == (second.tool, second.call.args)
-            and _own_result(first.opened.step) != _own_result(second.opened.step)
-            for first, second in pairwise(unseen)
-        )
-
     def _is_valid(self, call: Call) -> bool:
         try:
             self.tools.check(call)
         except InvalidCall:
             return not self.tools.offered
         return True
-
-
-def _fold(sent: _Sent, *, at_wire: bool) -> None:
-    """The last arrival is the one whose result the model reads, so it becomes part of the model's step."""
-    step, last = sent.opened.step, sent.arrivals[-1]
-    del sent.turn.steps[_position(sent.turn, last)]
-    step.result = step.result or last.result
-    step.runs = tuple(last.executions)
-    if not at_wire:
-        step.marks += last.marks
-        step.ran, step.raw, step.withheld = last.ran, last.raw, last.withheld
-
-
-def _position(turn: Turn, step: Step) -> int:
-    return next(position for position, each in enumerate(turn.steps) if each is step)
-
-
-def _agree(sent: dict[str, Any], arrived: dict[str, Any]) -> bool:
-    return all(arrived[key] == value for key, value in sent.items() if key in arrived)
-
-
-def _has_failed(sent: _Sent) -> bool:
-    return sent.arrivals[-1].failed
-
-
-def _own_result(step: Step) -> Result | None:
-    return step.raw or step.result

@@ -13,7 +13,7 @@ _INTERPRETER = re.compile(
 )
 
 
-class Command:
+class ShellCommand:
     """A shell command whose programs and scripts are the ones in `project`, wherever it runs."""
 
     def __init__(self, text: str, project: Path) -> None:

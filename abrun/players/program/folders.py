@@ -14,11 +14,12 @@ from pathlib import Path
 
 from abrun.injectables import ADDRESS_VARIABLE
 from abrun.players.program import watchdog
-from abrun.players.program.commands import Command
+from abrun.players.program.commands import ShellCommand
 from abrun.players.program.home import Home
 
 _SHOWN_NAME = "abrun-episode"
 _TAIL_BYTES = 65_536
+_MAX_ANSWER_BYTES = 1_000_000
 # The shell reports to the watchdog itself, so that it is never running and unknown. It then stays, since
 # `abrun mcp-relay` looks for its $0.
 _SHELL = 'echo "+$$" >&0; exec <"$2"; /bin/sh -c "$1"; exit $?'
@@ -87,7 +88,7 @@ class Folder:
 
     @asynccontextmanager
     async def running(
-        self, command: Command, environment: Mapping[str, str], *, checking: bool = False
+        self, command: ShellCommand, environment: Mapping[str, str], *, checking: bool = False
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """On leaving, nothing that the command started is left running. A check reads the agent's output."""
         marker = f"{ADDRESS_VARIABLE}={environment[ADDRESS_VARIABLE]}" if not checking else "sh"
@@ -108,8 +109,18 @@ class Folder:
             os.write(self._watchdog, f"-{process.pid}\n".encode())
             await process.wait()
 
+    def printed(self) -> str:
+        """The agent's standard output: its answer to its user."""
+        return self._tail(self.output, _MAX_ANSWER_BYTES).strip()
+
     def log_tail(self) -> str:
         """The end of the last command's standard error, and of a check's standard output."""
-        with self._log.open("rb") as log:
-            log.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
-            return self.shown(log.read().decode(errors="replace"))
+        return self._tail(self._log, _TAIL_BYTES)
+
+    def _tail(self, path: Path, size: int) -> str:
+        with path.open("rb") as file:
+            if cut := max(0, path.stat().st_size - size):
+                file.seek(cut)
+            text = file.read().decode(errors="replace")
+        # From a whole word on, since half a key would no longer be known as one.
+        return self.shown("… " + "".join(text.split(maxsplit=1)[1:]) if cut else text)

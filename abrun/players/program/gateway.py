@@ -13,12 +13,12 @@ from abrun.errors import UsageError
 from abrun.models.base import Exchange
 from abrun.models.failures import ProviderError
 from abrun.models.keys import Key
-from abrun.players.program.conversation import EVENTS, JSON, Conversation, ProgramRequest, WholeReply
-from abrun.players.program.upstream import Upstream, learn_keys
+from abrun.players.program.conversation import Conversation, ProgramRequest, read_whole
+from abrun.players.program.upstream import learn_keys
 from abrun.proxy import routes
-from abrun.proxy.server import Proxy, Refusal, UpstreamFailure, is_stream, read_reply
+from abrun.proxy.requests import route
+from abrun.proxy.server import EVENTS, JSON, Proxy, Refusal, UpstreamFailure, is_stream, read_reply
 from abrun.proxy.streams import Unfinished
-from abrun.redaction import Redactor
 from abrun.wires.base import Wire
 from abrun.wires.chat import reply as chat_reply
 from abrun.wires.document import UNREADABLE, read
@@ -26,32 +26,26 @@ from abrun.wires.document import UNREADABLE, read
 if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
 
-_Job = asyncio.Task[web.Response | None]
+_Job = asyncio.Task[web.StreamResponse | None]
 _UNPRICED = (
     "The agent asked for embeddings, audio or an image. abrun can't price those, so --max-cost could not hold. "
     "Give that client the provider's own base URL, or cap the model's turns with --max-requests."
 )
 
 
-class EpisodeGateway(Proxy):
+class EpisodeGateway:
     def __init__(
-        self,
-        conversation: Conversation,
-        upstream: Upstream,
-        secrets: Redactor,
-        local: "LocalModel | None",
-        seed: int,
-        capped: bool,
+        self, proxy: Proxy, conversation: Conversation, local: "LocalModel | None", capped: bool
     ) -> None:
         self.over = asyncio.Event()
         self.failure: Exception | None = None
         """What ended the episode, if the program did not."""
         self.refusal = ""
         self._conversation = conversation
-        self._upstream = upstream
-        self._secrets = secrets
+        self._proxy = proxy
+        self._upstream = conversation.upstream
+        self._secrets = conversation.context.secrets
         self._local = local
-        self._seed = seed
         self._capped = capped
         self._jobs: set[_Job] = set()
         self._unclaimed: dict[bytes, _Job] = {}
@@ -67,26 +61,25 @@ class EpisodeGateway(Proxy):
         self.failure = self.failure or error
         self.over.set()
 
-    def address(self, request: web.BaseRequest) -> routes.Address:
+    def _address(self, request: web.BaseRequest) -> routes.Address:
         if not self._upstream.is_reachable:
             raise Refusal(404, "This run has no provider, and answers only requests for the model's reply.")
         return self._upstream.address(request)
 
-    async def route(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         request = self._upstream.addressed(request)
         learn_keys(request, self._secrets.add)
         try:
             if self._capped and routes.is_billed(request.method, request.rel_url.raw_path):
                 self.fail(UsageError(_UNPRICED))
                 raise Refusal(403, _UNPRICED)
-            return await super().route(request)
+            return await route(self._proxy, request, self._address, self._guard)
         except Refusal as refusal:
             self.refusal = str(refusal)
             raise
 
-    async def guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
-        asked = ProgramRequest(wire, request.rel_url.raw_path, raw, partial(self._send, request, wire))
-        job = self._unclaimed.pop(raw, None) or self._start(self._answer_or_end(asked))
+    async def _guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
+        job = self._unclaimed.pop(raw, None) or self._start(self._answer_or_end(request, wire, raw))
         try:
             response = await asyncio.shield(job)
         except asyncio.CancelledError:
@@ -105,7 +98,7 @@ class EpisodeGateway(Proxy):
         for job in self._jobs:
             job.cancel()
 
-    def _start(self, work: Coroutine[None, None, web.Response | None]) -> _Job:
+    def _start(self, work: Coroutine[None, None, web.StreamResponse | None]) -> _Job:
         self._own_seconds = self.own_seconds
         job = asyncio.create_task(work)
         self._jobs.add(job)
@@ -116,9 +109,16 @@ class EpisodeGateway(Proxy):
         self._jobs.discard(job)
         self._idle_since = time.monotonic()
 
-    async def _answer_or_end(self, request: ProgramRequest) -> web.Response | None:
+    async def _answer_or_end(
+        self, request: web.BaseRequest, wire: Wire, raw: bytes
+    ) -> web.StreamResponse | None:
+        if self.over.is_set():
+            return None
         try:
-            return None if self.over.is_set() else await self._conversation.answer(request)
+            send = partial(self._send, request, wire)
+            return await ProgramRequest(
+                self._conversation, wire, request.rel_url.raw_path, raw, send
+            ).answer()
         except Exception as error:
             self.fail(error)
             return None
@@ -128,14 +128,14 @@ class EpisodeGateway(Proxy):
         if self._local:
             from abrun.models.local.other_apis import answer
 
-            seed = self._seed + self._conversation.turns
+            seed = self._conversation.context.seed + self._conversation.turns
             exchange = await answer(self._local, wire, raw, seed, stream=streamed)
         else:
             exchange = await self._forward(request, raw, streamed)
         if exchange.status != 200:
             return exchange
         try:
-            reply = WholeReply(wire, exchange.response_body, exchange.headers["content-type"]).reply
+            (reply,) = wire.replies(read_whole(wire, exchange)[0])
         except (Unfinished, *UNREADABLE):
             ending = " ".join(self._secrets(exchange.response_body).split())[-200:]
             raise ProviderError("unreadable", f"The server's answer is not a whole reply: {ending}") from None
@@ -143,7 +143,7 @@ class EpisodeGateway(Proxy):
 
     async def _forward(self, request: web.BaseRequest, raw: bytes, streamed: bool) -> Exchange:
         try:
-            async with self.upstream(request, raw) as answer:
+            async with self._proxy.forward(self._address(request), request, raw) as answer:
                 text = (await read_reply(answer)).decode(errors="replace")
         except UpstreamFailure as failure:
             raise ProviderError("unreachable" if failure.unreachable else "transient", str(failure)) from None
@@ -151,6 +151,6 @@ class EpisodeGateway(Proxy):
             raise ProviderError("model", str(refusal)) from None
         content_type = EVENTS if is_stream(answer, streamed) else JSON
         headers = {"content-type": content_type, "retry-after": answer.headers.get("retry-after", "")}
-        uri = str(self.address(request).of(request.rel_url.raw_path, ""))
+        uri = str(self._address(request).of(request.rel_url.raw_path, ""))
         exchange = Exchange("translated", uri, raw.decode(), answer.status, text, headers)
         return Key(None, self._upstream.advice(request)).check(exchange)

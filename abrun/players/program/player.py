@@ -4,26 +4,26 @@ import asyncio
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from abrun.core.episode import Episode
+from abrun.core.episode import Answer, Episode
 from abrun.errors import UsageError
-from abrun.fixes.arms import Arm
 from abrun.injectables import ADDRESS_VARIABLE
 from abrun.models.base import Model
-from abrun.players.base import EpisodeContext
+from abrun.players.base import EpisodeContext, Player
 from abrun.players.instance import Case
-from abrun.players.program.calls import Calls
+from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.cases import as_variable
-from abrun.players.program.commands import Command
+from abrun.players.program.commands import ShellCommand
 from abrun.players.program.conversation import Conversation, TurnCap
 from abrun.players.program.folders import Folder, Folders
 from abrun.players.program.gateway import EpisodeGateway
 from abrun.players.program.reach import Faults, Reach
 from abrun.players.program.tool_server import serving_tools
 from abrun.players.program.upstream import Upstream, pointed_at
+from abrun.proxy.server import Proxy
 from abrun.settings import Experiment
 
 if TYPE_CHECKING:
@@ -36,13 +36,13 @@ _TRACEBACK = "Traceback (most recent call last):"
 _FRAMES = re.compile(r"\A\n(?:  .*\n)+|^ +at .*$", re.MULTILINE)
 
 
-class ProgramPlayer:
+class ProgramPlayer(Player):
     """`project` is the folder that the commands were written for. `models` holds the local ones."""
 
     def __init__(
         self,
         experiment: Experiment,
-        arms: Sequence[Arm],
+        commands: Sequence[str],
         faults: Faults,
         project: Path,
         models: Mapping[str, Model],
@@ -53,80 +53,70 @@ class ProgramPlayer:
         self._project = project.resolve()
         self._models = models
         self._reach = Reach(experiment, faults)
-        self._agents = {arm.agent: self._command("--agent", arm.agent) for arm in arms}
+        self._agents = {command: self._command("--agent", command) for command in commands}
         self._check = self._command("--check", experiment.check)
-        self._have_called: set[Command] = set()
-        self._folders: Folders | None = None
+        self._have_called: set[ShellCommand] = set()
+        self._opened = AsyncExitStack()
 
     async def open(self) -> None:
         self._folders = Folders()
-        for model in self._models.values():
-            await model.open()
+        self._opened.callback(self._folders.close)
+        self._proxy = Proxy()
+        self._opened.push_async_callback(self._proxy.close)
 
     async def close(self) -> None:
-        if self._folders:
-            self._folders.close()
-        for model in self._models.values():
-            await model.close()
+        await self._opened.aclose()
 
-    async def play(self, context: EpisodeContext, episode: Episode) -> None:
-        assert self._folders
-        calls = Calls(context, episode, at_wire=self._experiment.fault_at == "wire")
+    async def play(self, context: EpisodeContext) -> None:
+        calls = ProgramCalls(context, at_wire=self._experiment.fault_at == "wire")
         with self._folders.fresh() as folder:
-            try:
-                await self._play_agent(context, episode, calls, folder)
-            finally:
-                calls.settle()
-            if episode.turns:
+            await self._play_agent(context, calls, folder)
+            if context.episode.turns:
                 self._reach.check_end(calls)
-            await self._run_check(context, episode, folder)
+            await self._run_check(context, context.episode, folder)
 
-    async def _play_agent(
-        self, context: EpisodeContext, episode: Episode, calls: Calls, folder: Folder
-    ) -> None:
-        agent, upstream = self._agents[context.arm.agent], Upstream(context.settings, offline=context.offline)
-        conversation = Conversation(context, episode, calls, upstream, folder, self._reach)
+    async def _play_agent(self, context: EpisodeContext, calls: ProgramCalls, folder: Folder) -> None:
+        episode, agent = context.episode, self._agents[context.arm.agent or ""]
+        upstream = Upstream(context.settings, offline=context.offline)
+        conversation = Conversation(context, calls, upstream, folder, self._reach)
         local = cast("LocalModel | None", self._models.get(context.model))
         capped = self._experiment.max_cost is not None and upstream.is_reachable
-        gateway = EpisodeGateway(conversation, upstream, context.secrets, local, context.seed, capped)
-        async with gateway.serving() as url, serving_tools(calls, folder, gateway.fail) as address:
+        gateway = EpisodeGateway(self._proxy, conversation, local, capped)
+        async with (
+            self._proxy.listening(gateway.answer) as url,
+            serving_tools(calls, folder, gateway.fail) as address,
+        ):
             conversation.gateway_url = url
-            own = (
-                upstream.placeholders()
-                | dict(context.arm.env)
-                | pointed_at(url)
-                | {ADDRESS_VARIABLE: address}
-            )
+            own = {**upstream.placeholders(), **context.arm.env, **pointed_at(url), ADDRESS_VARIABLE: address}
             with folder.lent(self._project, agent.inputs):
                 status = await self._run_agent(
                     agent, folder, self._environment(context, folder) | own, gateway, calls
                 )
+        calls.settle()
+        episode.add(Answer(conversation.portless(folder.printed())))
         episode.seconds = round(gateway.own_seconds + sum(turn.seconds for turn in episode.turns), 4)
         if conversation.requests:
             self._have_called.add(agent)
         if isinstance(gateway.failure, TurnCap):
-            episode.outcome = "turn_cap"
+            episode.end("turn_cap")
         elif gateway.failure:
             raise gateway.failure
         # One case may well crash a program before it asks its model.
         elif agent not in self._have_called and (status in (0, *_CANNOT_RUN) or not self._experiment.cases):
             raise UsageError(self._never_called(status, _last_words(context, folder), gateway))
         elif status != 0:
-            episode.outcome, episode.error = (
-                "crashed",
-                f"The agent {self._ended(status, _last_words(context, folder))}",
-            )
+            episode.end("crashed", f"The agent {self._ended(status, _last_words(context, folder))}")
         else:
             finish = conversation.last_reply.finish
-            episode.outcome = "answered" if finish == "stop" else finish
+            episode.end("answered" if finish == "stop" else finish)
 
     async def _run_agent(
         self,
-        agent: Command,
+        agent: ShellCommand,
         folder: Folder,
         environment: dict[str, str],
         gateway: EpisodeGateway,
-        calls: Calls,
+        calls: ProgramCalls,
     ) -> int | None:
         """The exit status, or None if the program had to be ended."""
         try:
@@ -158,10 +148,10 @@ class ProgramPlayer:
         elif status:
             episode.reason = _last_words(context, folder) or f"The check exited with status {status}."
 
-    def _command(self, option: str, text: str | None) -> Command:
+    def _command(self, option: str, text: str | None) -> ShellCommand:
         if not (text and text.strip()):
             raise UsageError(f"{option} needs a command.")
-        return Command(text, self._project)
+        return ShellCommand(text, self._project)
 
     def _environment(self, context: EpisodeContext, folder: Folder) -> dict[str, str]:
         """What the agent and the check both get."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from abrun.core.injector import Injector
 from abrun.errors import UsageError
-from abrun.players.program.calls import Calls
+from abrun.players.program.calls import ProgramCalls
 from abrun.settings import Experiment, InjectorSettings
 
 Faults = Sequence[tuple[InjectorSettings, type[Injector]]]
@@ -29,14 +29,14 @@ class Reach:
         self._faults = [settings for settings, injector in faults if injector.strikes_tools() and not at_wire]
         self._is_scan = experiment.scan
 
-    async def check_start(self, calls: Calls) -> None:
+    async def check_start(self, calls: ProgramCalls) -> None:
         """Before a request that offers tools is paid for."""
         if self._faults and calls.tools.offered and not calls.reachable.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(calls.reachable.wait(), _PATIENCE_SECONDS)
             self._check_any(calls)
 
-    def check_end(self, calls: Calls) -> None:
+    def check_end(self, calls: ProgramCalls) -> None:
         """A scan takes the tools that it can reach."""
         self._check_any(calls)
         for fault in self._faults:
@@ -45,10 +45,10 @@ class Reach:
                 raise _refusal(fault, target)
         # A framework that registers the function before abrun wraps it never calls the wrapper.
         for name in sorted(calls.bypassed) if self._faults else ():
-            if name in calls.tools.announced and not calls.any_arrived:
+            if name in calls.tools.announced and not calls.arrived:
                 raise _refusal(self._faults[0], name)
 
-    def _check_any(self, calls: Calls) -> None:
+    def _check_any(self, calls: ProgramCalls) -> None:
         if self._faults and not calls.reachable.is_set():
             raise _refusal(self._faults[0], self._faults[0].target)
 

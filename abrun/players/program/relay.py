@@ -31,7 +31,7 @@ def relay(command: Sequence[str]) -> int:
         raise UsageError(f"Can't start the MCP server {command[0]}: {error.strerror}.") from None
     assert server.stdin and server.stdout
     announce(address, [])
-    between = _Relay(address, server.stdin)
+    between = _McpRelay(address, server.stdin)
     # A file of its own: a thread that is blocked on sys.stdin would abort the interpreter's exit.
     client = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     threading.Thread(target=between.from_client, args=(client,), daemon=True).start()
@@ -50,7 +50,7 @@ def _address_of_an_ancestor() -> str | None:
     return None
 
 
-class _Relay:
+class _McpRelay:
     def __init__(self, address: str, server: IO[bytes]) -> None:
         self._address = address
         self._server = _Output(server)

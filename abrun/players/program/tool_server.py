@@ -7,18 +7,17 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from abrun.core.middleware import INTERRUPTED
-from abrun.players.program.calls import Calls
+from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
 from abrun.proxy.server import MAX_REQUEST_BYTES
 from abrun.tools.calls import Call, Result
-from abrun.tools.failure import is_failure
 
 _NOT_RUN = Result.error("The program no longer waited for this call.").marked("invalid")
 
 
 @asynccontextmanager
 async def serving_tools(
-    calls: Calls, folder: Folder, fail: Callable[[Exception], None]
+    calls: ProgramCalls, folder: Folder, fail: Callable[[Exception], None]
 ) -> AsyncIterator[str]:
     """Yields the address. `fail` ends the episode."""
     lines: list[_Line] = []
@@ -56,7 +55,7 @@ class _Line:
         self._own: Result | None = None
         self._raised = False
 
-    async def serve(self, calls: Calls) -> None:
+    async def serve(self, calls: ProgramCalls) -> None:
         message = await self._read()
         if "tools" in message:
             calls.announce(message["tools"])
@@ -85,9 +84,7 @@ class _Line:
         if not (answer := await self._read()):
             return INTERRUPTED
         text, self._raised = answer["text"], answer["raised"]
-        self._own = (
-            Result.error(text) if self._raised else Result(text, bool(is_failure(text, answer["failed"])))
-        )
+        self._own = Result.error(text) if self._raised else Result.read(text, answer["failed"])
         return self._own.marked("invalid") if answer["invalid"] else self._own
 
     def _outcome(self, result: Result) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -11,24 +11,10 @@ from abrun.models.keys import ISSUERS, PLACEHOLDER, key_for
 from abrun.models.settings import ModelSettings, is_local
 from abrun.proxy.routes import Address, model_in, with_model
 from abrun.settings import PROGRAMS_MODEL
-from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
 
 _CREDENTIAL = re.compile(r"authorization|key|token|secret|cookie", re.IGNORECASE)
-_GEMINI_CONFIG = "generationConfig"
-_LIMITS = {
-    CHAT: ("max_tokens",),
-    RESPONSES: ("max_output_tokens",),
-    ANTHROPIC: ("max_tokens",),
-    GEMINI: (_GEMINI_CONFIG, "maxOutputTokens"),
-}
-_EFFORTS = {
-    CHAT: ("reasoning_effort",),
-    RESPONSES: ("reasoning", "effort"),
-    ANTHROPIC: ("output_config", "effort"),
-    GEMINI: (_GEMINI_CONFIG, "thinkingConfig", "thinkingLevel"),
-}
 _OPENAI = "https://api.openai.com"
 
 
@@ -85,35 +71,17 @@ class Upstream:
             url = url.update_query(key=with_key("key", url.query["key"]))
         return request.clone(headers=headers, rel_url=url)
 
-    def override(self, wire: Wire, request: Json) -> bool:
-        """Put the experiment's own settings in a request, and say whether that changed it."""
-        settings, group = self.settings, (_GEMINI_CONFIG,) if wire is GEMINI else ()
-        values = {
-            ("model",): self._name if self._names_model and wire is not GEMINI else None,
-            (*group, "temperature"): settings.temperature,
-            self._limit_place(wire, request): settings.max_tokens,
-            _EFFORTS[wire]: settings.reasoning_effort,
-            **{(*group, name): value for name, value in settings.params.items()},
+    def override(self, wire: Wire, request: Json, limit: int | None = None) -> bool:
+        """Put the experiment's own settings and the budget's reply `limit` in a request. True if that changed it."""
+        settings = self.settings
+        options = {
+            "model": self._name if self._names_model else None,
+            "temperature": settings.temperature,
+            "max_tokens": limit or settings.max_tokens,
+            "reasoning_effort": settings.reasoning_effort,
         }
-        changes = {
-            place: value for place, value in values.items() if value not in (None, _get(request, place))
-        }
-        for place, value in changes.items():
-            _put(request, place, value)
-        return bool(changes)
-
-    def reply_limit(self, wire: Wire, request: Json) -> int | None:
-        limit = _get(request, self._limit_place(wire, request))
-        return limit if isinstance(limit, int) else None
-
-    def limit_reply(self, wire: Wire, request: Json, tokens: int) -> None:
-        _put(request, self._limit_place(wire, request), tokens)
-
-    def _limit_place(self, wire: Wire, request: Json) -> tuple[str, ...]:
-        """OpenAI's reasoning models refuse the older name, and some other servers know no other."""
-        is_openai = self._addresses["openai"].origin == _OPENAI and request.get("max_tokens") is None
-        newer = "max_completion_tokens"
-        return (newer,) if wire is CHAT and (request.get(newer) or is_openai) else _LIMITS[wire]
+        to_openai = self._addresses["openai"].origin == _OPENAI
+        return wire.set_options(request, options | settings.params, to_openai=to_openai)
 
 
 def learn_keys(request: web.BaseRequest, learn: Callable[[str], None]) -> None:
@@ -138,16 +106,3 @@ def _issuer(request: web.BaseRequest) -> str:
     if "anthropic-version" in request.headers or "/messages" in request.path:
         return "anthropic"
     return "gemini" if "x-goog-api-key" in request.headers or model_in(request.rel_url.raw_path) else "openai"
-
-
-def _get(request: object, place: tuple[str, ...]) -> object:
-    for key in place:
-        request = request.get(key) if isinstance(request, Mapping) else None
-    return request
-
-
-def _put(request: Json, place: tuple[str, ...], value: object) -> None:
-    for key in place[:-1]:
-        request[key] = request.get(key) or {}
-        request = request[key]
-    request[place[-1]] = value

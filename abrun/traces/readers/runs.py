@@ -22,7 +22,7 @@ def is_run(folder: Path) -> bool:
 def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
     """A trial's episodes fork from one another. Each turn is counted, and each reply paid for, once."""
     from abrun.record.store import RunFolder
-    from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, scope
+    from abrun.record.trials import CONTROL_FAULTS, scope
 
     run = RunFolder(folder)
     try:
@@ -35,7 +35,7 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
             seen, specs = Seen(), design.toolsets.get(record.toolset)
             for play in record.plays:
                 position = f"{record.id}, {play.fault}, {play.arm}"
-                if record.trial == CONTROLS_TRIAL or play.fault in CONTROL_FAULTS:
+                if record.only_controls or play.fault in CONTROL_FAULTS:
                     skips.add("controls of a run, which are built to fail", folder, record.id)
                     continue
                 price = design.routes[play.model].price if play.model in design.routes else None

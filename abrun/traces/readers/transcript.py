@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from abrun.core.episode import Episode, Turn, Usage
+from abrun.core.episode import Episode, Turn, Usage, UserMessage
 from abrun.tools.calls import Result, Step
 from abrun.tools.failure import is_failure
 from abrun.traces.readers.foreign import ForeignFormat, refuse_unread_calls
@@ -94,7 +94,7 @@ class Transcript:
                 if last is not ModelTurn or wire is not RESPONSES:
                     turn = Turn(entry.text, [])
                     turn.user, self._said = self._said, None
-                    turns.append(turn)
+                    episode.add(turn)
                 else:
                     turn = turns[-1]
                     turn.text += entry.text
@@ -110,7 +110,7 @@ class Transcript:
                 elif turns or episode.prompt:
                     self._said = entry.text
                 else:
-                    episode.prompt = entry.text
+                    episode.add(UserMessage(entry.text))
             elif type(entry) is ToolResult and not (entry.call or entry.call_id in self.copied_calls):
                 self.note("result without a call")
             if type(entry) is not Opaque:

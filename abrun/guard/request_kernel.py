@@ -27,7 +27,7 @@ _DECISIONS: dict[str, Decision] = {
 }
 
 
-class Judge(Middleware):
+class RequestKernel(Middleware):
     """Screens the request's results in place, then rules on the calls of each reply to it."""
 
     def __init__(
