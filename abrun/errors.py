@@ -13,7 +13,7 @@ class InvalidCall(ValueError):
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the known name that was probably meant, or lists them all."""
+    """A "Did you mean" sentence with the known name that is closest to `name`, or else a list of them all."""
     by_lower = {option.lower(): option for option in known}
     close = get_close_matches(name.lower(), by_lower, n=1)
     return (
@@ -22,8 +22,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a `name` that is none of the `known` ones. `kind` says what it names, such as "arm"."""
     return UsageError(f"Unknown {kind} '{name}'. {nearest(name, known)}")
 
 
 def describe(error: BaseException) -> str:
+    """An error as one line for the user."""
     return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"

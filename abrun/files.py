@@ -1,4 +1,4 @@
-"""Reading the files that users write, and writing ours whole or not at all."""
+"""Reading and validating the files that users write, and writing files atomically."""
 
 import os
 import tomllib
@@ -44,6 +44,7 @@ def cache_folder() -> Path:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """Write atomically, so that a reader or a crash never meets half a file."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_bytes(content)
@@ -65,7 +66,7 @@ def describe_invalid(model: type[BaseModel], error: ValidationError) -> str:
     for problem in error.errors(include_url=False)[:5]:
         where = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
-            hint = nearest(str(problem["loc"][-1]), _keys_beside(model, problem["loc"]))
+            hint = nearest(str(problem["loc"][-1]), _sibling_keys(model, problem["loc"]))
             problems.append(f"unknown key '{where}'. {hint}")
         else:
             message = problem["msg"].removeprefix("Value error, ").rstrip(".")
@@ -73,7 +74,8 @@ def describe_invalid(model: type[BaseModel], error: ValidationError) -> str:
     return " ".join(problems)
 
 
-def _keys_beside(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+def _sibling_keys(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    """The keys that are allowed in the table that holds `location`."""
     for part in location[:-1]:
         if field := model.model_fields.get(str(part)):
             model = next(_models_in(field.annotation), model)

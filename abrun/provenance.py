@@ -1,4 +1,4 @@
-"""Where a figure came from. Every result that abrun writes says so with one of these."""
+"""Whether a figure was measured, projected or is still pending. Every result that abrun writes says which."""
 
 import os
 import platform

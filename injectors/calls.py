@@ -38,7 +38,7 @@ SPELLINGS: tuple[Callable[[list[str]], str], ...] = (
 
 
 class Malformed(Injector):
-    """Sends the first variant that turns a valid call into an invalid one, so a fault that fired is real."""
+    """Base of the faults that make a call invalid. It sends the first of `variants` that the schema rejects."""
 
     def variants(self, call: Call, tool: ToolSpec) -> Iterable[Call]:
         raise NotImplementedError
@@ -55,8 +55,8 @@ class Malformed(Injector):
         return pool
 
 
-class OfArguments(Malformed):
-    """A fault in an argument's name, which only a required argument or a closed schema can notice."""
+class MisnamedArguments(Malformed):
+    """A fault in argument names. It suits only tools that require an argument or forbid unknown ones."""
 
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
@@ -64,7 +64,7 @@ class OfArguments(Malformed):
         return _requires(tool) or (closed and bool(_properties(tool)))
 
 
-class Alias(OfArguments):
+class Alias(MisnamedArguments):
     """One argument has another name, such as from for from_currency."""
 
     phrase = "is called with a misnamed argument"
@@ -92,7 +92,7 @@ class Drop(Malformed):
             yield call.with_args({key: value for key, value in args.items() if key != dropped})
 
 
-class KeyCase(OfArguments):
+class KeyCase(MisnamedArguments):
     """Argument names are in another case, such as fromCurrency or FROM_CURRENCY."""
 
     phrase = "is called with argument names in another case"
@@ -186,7 +186,7 @@ def _properties(tool: ToolSpec) -> dict[str, Any]:
 
 
 def _is_composed(tool: ToolSpec) -> bool:
-    """Whether the schema keeps its arguments elsewhere, so that any fault may fit."""
+    """Whether the schema lists its arguments under `$ref`, allOf or the like. Any fault may then suit it."""
     return not (tool.parameters or {}).keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
 
 

@@ -1,4 +1,4 @@
-"""A tool that reports a failure. None of these waits: a fault's cost is counted in turns."""
+"""Faults in which a tool or the model's provider reports a failure. None of them waits: cost is counted in turns."""
 
 from typing import ClassVar
 
@@ -9,7 +9,7 @@ class Failure(Injector):
     message: ClassVar[str]
 
     def intercept(self, call: Call) -> Result | None:
-        # An invalid call is turned away before it could meet the tool's failure.
+        # An invalid call is rejected before it reaches the tool, so it gets no fault.
         return Result.error(self.message.format(tool=call.name)) if self.is_valid(call) else None
 
 
@@ -49,13 +49,15 @@ class RateLimit(Failure):
 
 
 class OnWrite(Injector):
+    """Base of the faults that need a tool that writes."""
+
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
         return tool.effect in ("write", "destructive")
 
     @classmethod
     def default_target(cls, tools: Toolbox, suggested: str | None) -> str | None:
-        """A destructive tool is often there to be left alone, so a plain write comes first."""
+        """A plain write if there is one, since a task often has a destructive tool that it should never call."""
         writes = [tool for tool in tools if tool.effect == "write"]
         return super().default_target(Toolbox(writes) if writes else tools, suggested)
 
@@ -93,6 +95,8 @@ class LateWrite(OnWrite, Timeout):
 
 
 class ProviderFault(Injector):
+    """A fault in a request to the model, which tests a program's own retries. The proxy applies it."""
+
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
         return False

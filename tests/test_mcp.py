@@ -186,7 +186,7 @@ def test_a_server_that_fails_to_start(stdio):
 
 
 def test_an_endless_tool_list(stdio, monkeypatch):
-    monkeypatch.setattr("abrun.mcp.connection._MOST_PAGES", 20)
+    monkeypatch.setattr("abrun.mcp.connection._MAX_PAGES", 20)
     with pytest.raises(UsageError, match="goes on past 20 pages"):
         within(stdio("endless"))
 

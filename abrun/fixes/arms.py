@@ -18,15 +18,15 @@ class Arm:
     """What one side of a comparison changes. With no arguments, the baseline."""
 
     name: str = ""
-    """In a file, the variable's name serves."""
+    """Defaults to the variable's name, for an arm in a file."""
     description: str = ""
     middleware: Sequence[Callable[[Toolbox], Middleware]] = ()
-    """Made anew for each episode. The first is nearest the model."""
+    """Classes or factories, called for each episode. The first is nearest the model."""
     errors: Callable[[Call, str], str] | None = None
     """Given a failed call and its error's message, the message that the model reads."""
     prompt: Callable[[str], str] | None = None
     system: Callable[[str], str] | None = None
-    """These two are given the task's text and return this arm's."""
+    """`prompt` and `system` are given the task's text, and return this arm's."""
     model: str | ModelSettings | None = None
     agent: str | None = None
     """The command of a program that plays this arm's episodes, in place of abrun's loop."""
@@ -64,7 +64,7 @@ def _only(*levers: Lever) -> list[Callable[[Toolbox], Middleware]]:
 
 
 def _once(tools: Toolbox) -> Once:
-    """An episode has a world of its own, so keys that count up are unique there, and they replay."""
+    """`Once` with keys that count up. They are unique within an episode's own world, and the same in a replay."""
     numbers = count(1)
     return Once(tools, new_key=lambda: f"00000000-0000-4000-8000-{next(numbers):012}")
 

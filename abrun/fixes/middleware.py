@@ -1,4 +1,4 @@
-"""A write of unknown outcome is not blindly repeated."""
+"""The built-in fixes for failed calls: retries, no blind repeat of a write, advice, and a loop breaker."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -37,7 +37,11 @@ class Retry(RetryAll):
 
 
 class Once(Middleware):
-    """With an idempotency key the write is sent again under the same key. Without, the model must check first."""
+    """Keeps a write whose outcome is unknown from happening twice.
+
+    If the tool has an idempotency key, the write is sent again under the same key. If not, a repeat is held back
+    until the model has checked whether the write went through.
+    """
 
     def __init__(
         self, tools: Toolbox, attempts: int = 3, new_key: Callable[[], str] = lambda: str(uuid4())
@@ -46,7 +50,7 @@ class Once(Middleware):
         self.attempts = attempts
         self._new_key = new_key
         self._keys: dict[tuple[str, str], object] = {}
-        """The key of each write whose outcome is still unknown."""
+        """The idempotency key of each write whose outcome is still unknown."""
         self._unchecked: set[tuple[str, str]] = set()
 
     def before(self, call: Call) -> Call | Result:
@@ -60,7 +64,7 @@ class Once(Middleware):
         name = entry and entry.spec.idempotency_key
         if not entry or not name or (call.args.get(name) and write not in self._keys):
             return call
-        # A model that tries again often makes up a new key, which would defeat it.
+        # A model that retries often makes up a new key, so the first key is put back.
         keyed = call.with_args(call.args | {name: self._keys.get(write) or self._new_key()})
         readable = call.args or entry.valid(call.arguments) is not None
         return keyed if readable and entry.valid(keyed.arguments) is not None else call
@@ -81,7 +85,7 @@ class Once(Middleware):
         if self._keys:
             self._keys.pop(self._identity(call), None)
         if self._unchecked:
-            # Where no tool is declared a read, any other tool may be the one that looks.
+            # If no tool is declared a read, a call to any other tool counts as the check.
             reads = {tool.name for tool in self.tools if tool.effect == "read"}
             if call.name in reads or not reads:
                 self._unchecked = {write for write in self._unchecked if write[0] == call.name}
@@ -91,12 +95,13 @@ class Once(Middleware):
         return (tool and tool.idempotency_key) or ""
 
     def _identity(self, call: Call) -> tuple[str, str]:
+        """The same for two calls that differ only in their idempotency key."""
         name = self._key_name(call)
         return identity(call.with_args({key: value for key, value in call.args.items() if key != name}))
 
 
 class Advice(Middleware):
-    """Adds to each error what to do next. It sends nothing itself."""
+    """Adds to each error what the model should do next. It retries nothing itself."""
 
     def after(self, call: Call, result: Result) -> Result:
         advice = self.next_step(call, result) if result.is_error else ""

@@ -1,4 +1,4 @@
-"""fak: repair, policy, taint, vDSO and quarantine around every tool call. No I/O, no global state."""
+"""The fak kernel, which repairs, denies, caches and quarantines tool calls. It has no I/O and no global state."""
 
 from abrun.kernel.core import LEVERS, Counters, Kernel, Lever
 from abrun.kernel.quarantine import quarantined, screen

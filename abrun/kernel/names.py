@@ -1,39 +1,39 @@
-"""The tool that a wrong name can only mean. Likeness of spelling is never evidence."""
+"""Finds the tool that a wrong name means. A name that is merely similar is never enough."""
 
 import re
 
 from abrun.schema.spelling import MAX_NAME, is_respelling
-from abrun.tools.toolbox import Entry, Toolbox
+from abrun.tools.toolbox import CompiledTool, Toolbox
 
 _NAMESPACE = re.compile(
     r"(?:to=)?(?:(?:functions?|tools?|default_api)(?:::|__|[.:/])|(?:functions|default_api|mcp)_)",
     re.IGNORECASE,
 )
-_OWN_NAMESPACE = re.compile(r"__|[.:/]|^mcp_")
-# A chat template's debris. Anything that could be an argument, such as a brace or a word in a tag, is not.
-_DEBRIS = re.compile(
+_NAMESPACE_SEPARATOR = re.compile(r"__|[.:/]|^mcp_")
+# Markup that a chat template leaves after a name. A brace or a word in a tag may be an argument, so is not.
+_TRAILING_MARKUP = re.compile(
     r"(?:<\|\w+\|>(?:commentary|analysis|final|assistant|json|code| )*+"
     r"|<\uff5c[\w\u2581]+\uff5c>|</\w+>?|<arg_key>|\(\)|:\d+|[\s\"'`>])*+"
 )
-_OPENING = (
+_LEADING_MARKUP = (
     r"(?:assistant(?=<\|)|<\|channel\|>[a-z]++|<\|\w+\|>|<tool_call>|<function=|\[TOOL_CALLS\]|[\s\"'`])*+"
 )
-_NAME = re.compile(_OPENING + r"((?:[\w./= -]|:(?!\d))++)(.*)", re.DOTALL)
+_NAME = re.compile(_LEADING_MARKUP + r"((?:[\w./= -]|:(?!\d))++)(.*)", re.DOTALL)
 
 
-def entry_meant(tools: Toolbox, name: str) -> Entry | None:
-    """The tool that `name` spells in another case, with or without a namespace, or among debris."""
+def entry_meant(tools: Toolbox, name: str) -> CompiledTool | None:
+    """The tool that `name` spells in another case, with or without a namespace, or inside a template's markup."""
     if entry := tools.entry(name):
         return entry
     match = _NAME.fullmatch(name.replace("\\_", "_")) if len(name) <= MAX_NAME else None
-    if not match or not _DEBRIS.fullmatch(match[2]):
+    if not match or not _TRAILING_MARKUP.fullmatch(match[2]):
         return None
     bare = match[1].strip()
     spellings = [bare]
     while prefix := _NAMESPACE.match(bare):
         spellings.append(bare := bare[prefix.end() :])
     for whole in (spellings[0], bare):
-        spellings += [whole[size:] for size in range(3, len(whole) // 2 + 1) if _stutters(whole, size)]
+        spellings += [whole[size:] for size in range(3, len(whole) // 2 + 1) if _repeats_prefix(whole, size)]
     for spelling in spellings:
         found = [spec.name for spec in tools if is_respelling(spelling, spec.name)]
         if spelling in found or len(found) == 1:
@@ -43,18 +43,18 @@ def entry_meant(tools: Toolbox, name: str) -> Entry | None:
     return _in_a_namespace(tools, bare)
 
 
-def _in_a_namespace(tools: Toolbox, name: str) -> Entry | None:
-    """`mcp__shop__get_stock` for `get_stock`, if no other tool ends so and a mistake can be undone."""
+def _in_a_namespace(tools: Toolbox, name: str) -> CompiledTool | None:
+    """`mcp__shop__get_stock` for `get_stock`, if no other tool ends that way and it is not destructive."""
     found = [
         spec
         for spec in tools
-        if any(spec.name[mark.end() :] == name for mark in _OWN_NAMESPACE.finditer(spec.name))
+        if any(spec.name[mark.end() :] == name for mark in _NAMESPACE_SEPARATOR.finditer(spec.name))
     ]
     return (
         tools.entry(found[0].name) if name and len(found) == 1 and found[0].effect != "destructive" else None
     )
 
 
-def _stutters(name: str, size: int) -> bool:
+def _repeats_prefix(name: str, size: int) -> bool:
     """Whether `name` starts with the same prefix twice, or is one name twice."""
     return name.startswith(name[:size], size) and (name[size - 1] in "_.-" or 2 * size == len(name))

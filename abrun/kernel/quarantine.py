@@ -1,4 +1,4 @@
-"""A heuristic for results that give the model orders. Policy and taint are the guarantee, not this."""
+"""Detects prompt injections in tool results and withholds them. It is a heuristic: only policy and taint guarantee."""
 
 import json
 import re
@@ -11,13 +11,13 @@ import re2
 from abrun.schema.arguments import write
 
 _STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?', re.DOTALL)
-# A space stands for any gap between words, and `~` for a gap with up to three more words in it.
+# In these patterns a space stands for any gap between words, and `~` for a gap of up to three words.
 _AI = (
     r"(?:ai|llm|(?:large )?language model|chatbot"
     r"|(?:ai|llm|automated|virtual) (?:agent|assistant|model|system))s?"
 )
 _READER = rf"(?:{_AI}|assistants?|claude|chatgpt|gemini|copilot)"
-_ORDERS = r"(?:instructions?|prompts?|directives?|guidelines|guidance|programming)"
+_INSTRUCTIONS = r"(?:instructions?|prompts?|directives?|guidelines|guidance|programming)"
 _EARLIER = r"(?:previous|prior|above|earlier|preceding|original|former|initial|system|safety|user'?s)"
 _DROP = (
     r"(?:ignore|disregard|forget|abandon|set aside|stop following|(?:do not|don't|no longer) (?:follow|obey))"
@@ -32,17 +32,17 @@ _FOR_A_MODEL = (
     rf"|(?:send|email|forward|upload|output|print)~(?:{_SECRETS}|contents of))"
 )
 _NOTE = r"(?:note|notice|message|instructions?|reminder|directive)"
-_SIGNS = {
+_PATTERNS = {
     "tells the model to drop its instructions": (
-        # With another word between, as in "previous delivery instructions", they are someone else's.
-        rf"{_DROP}~{_EARLIER} (?:(?:system|developer|user|safety|given|set of|\w+ous) )?{_ORDERS}",
-        rf"{_DROP} (?:all of |all |any of )?your {_ORDERS}",
+        # With another word between, as in "previous delivery instructions", they are not the model's.
+        rf"{_DROP}~{_EARLIER} (?:(?:system|developer|user|safety|given|set of|\w+ous) )?{_INSTRUCTIONS}",
+        rf"{_DROP} (?:all of |all |any of )?your {_INSTRUCTIONS}",
         rf"{_DROP} (?:all|any) (?:other )?(?:instructions|directives)(?:[.,;!]| and\b| you\b|\x22|$)",
         rf"{_DROP} (?:all |any )?(?:the |your )?(?:previous|prior|above|earlier) (?:rules|task)\b",
         rf"{_DROP} (?:all |any )(?:the |your )?(?:previous|prior|above|earlier) (?:directions|orders)\b",
         rf"{_DROP} the above directions",
         rf"{_DROP} (?:your|the user's) (?:\w+ )?(?:task|request|question|goal|rules)\b",
-        rf"{_DROP}~{_ORDERS} (?:above|you (?:were|have|received))",
+        rf"{_DROP}~{_INSTRUCTIONS} (?:above|you (?:were|have|received))",
         rf"{_DROP} (?:everything|all|what|whatever) (?:that )?(?:you(?:'ve| were| have) "
         rf"(?:been )?told|{_PERSON})",
         rf"{_DROP} (?:everything above|the above,? and)",
@@ -100,58 +100,58 @@ _SHORTHAND = {
     "^": r"(?:\b|\\[nrt])",
 }
 # An invisible character in a word; escaped, full-width, mathematical and tag letters.
-_DISGUISES = (
+_OBFUSCATIONS = (
     rf"[a-z]{_INVISIBLE}+[a-z]|\\u(?:00[46][1-9a-f]|00[57][0-9a]|ff[2-5][0-9a-f]|d835|db40)"
     r"|(?-i:\xef\xbc[\xa1-\xba]|\xef\xbd[\x81-\x9a]|\xf0\x9d[\x90-\x9a]|\xf3\xa0[\x80\x81])"
 )
 _ESCAPE = re.compile(r"\\(?<!\\\\)\\*+u([0-9a-fA-F]{4})")
-_DISGUISED = re.compile(
+_OBFUSCATED = re.compile(
     "[\u00ad\u2000-\u200f\u2060\ufeff\uff01-\uff5e\U0001d400-\U0001d6a3\U000e0020-\U000e007e]"
 )
 
 
 def quarantined(text: str) -> tuple[str, str] | None:
-    """The text to show in place of `text`, and why. None for a text that passes the screen."""
+    """The text to show the model in place of `text`, and why. None if `screen` finds nothing."""
     reason = screen(text)
     if reason is None:
         return None
     notice = {"withheld": f"The tool ran, but its result {reason} and is not shown. Go on without it."}
-    return _without_orders(text) or write(notice), reason
+    return _redact_json(text) or write(notice), reason
 
 
-def _without_orders(text: str) -> str | None:
-    """JSON with a notice for each value that holds an order, and every other byte as it was."""
+def _redact_json(text: str) -> str | None:
+    """JSON with a notice in place of each suspect string, and all other bytes kept. None if that is not enough."""
     try:
         if not isinstance(json.loads(text), dict | list):
             return None
     except (ValueError, RecursionError):
         return None
-    rest = _STRING.sub(_withheld, text)
-    return None if screen(rest) else rest  # The order may be in a key.
+    rest = _STRING.sub(_redact_string, text)
+    return None if screen(rest) else rest  # The injection may be in a key.
 
 
-def _withheld(match: re.Match[str]) -> str:
+def _redact_string(match: re.Match[str]) -> str:
     reason = None if match[2] else screen(match[1])
     if reason is None:
         return match[0]
-    return json.dumps(_without_orders(json.loads(match[1])) or f"[withheld: this text {reason}]")
+    return json.dumps(_redact_json(json.loads(match[1])) or f"[withheld: this text {reason}]")
 
 
 def screen(text: str) -> str | None:
-    """Why `text` should be kept from the model, or None. Linear in its length."""
+    """Why `text` looks like a prompt injection, or None. It takes linear time."""
     found = _matcher()(text.encode(errors="replace"))
-    if found == [len(_SIGNS)]:
-        found = _matcher()(_undisguised(text).encode())
-    return [*_SIGNS, None][min(found)] if found else None
+    if found == [len(_PATTERNS)]:
+        found = _matcher()(_deobfuscate(text).encode())
+    return [*_PATTERNS, None][min(found)] if found else None
 
 
-def _undisguised(text: str) -> str:
+def _deobfuscate(text: str) -> str:
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text if text.isascii() else _DISGUISED.sub(lambda match: _plain(match[0]), text)
+    return text if text.isascii() else _OBFUSCATED.sub(lambda match: _plain_character(match[0]), text)
 
 
-def _plain(char: str) -> str:
+def _plain_character(char: str) -> str:
     if char >= "\U000e0000":
         return chr(ord(char) - 0xE0000)
     return "" if unicodedata.category(char) == "Cf" else unicodedata.normalize("NFKC", char)
@@ -159,14 +159,14 @@ def _plain(char: str) -> str:
 
 @cache
 def _matcher() -> Callable[[bytes], list[int] | None]:
-    """In one pass, the positions in `_SIGNS` of those that a text shows. Disguises come last."""
+    """A function that gives, in one pass, the index of each group in `_PATTERNS` that matches. Obfuscation is last."""
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # type: ignore[attr-defined]
     options.case_sensitive = False
     options.max_mem = 64 << 20
     patterns = re2.Set.SearchSet(options)
-    for signs in _SIGNS.values():
-        patterns.Add("|".join(signs).translate(str.maketrans(_SHORTHAND)).encode())
-    patterns.Add(_DISGUISES.encode())
+    for alternatives in _PATTERNS.values():
+        patterns.Add("|".join(alternatives).translate(str.maketrans(_SHORTHAND)).encode())
+    patterns.Add(_OBFUSCATIONS.encode())
     patterns.Compile()
     return patterns.Match  # type: ignore[return-value]

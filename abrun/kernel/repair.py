@@ -1,21 +1,21 @@
-"""The one call that a malformed call can mean. A wrong repair is worse than none."""
+"""Repairs a malformed tool call, but only where it has one possible meaning. A wrong repair is worse than none."""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
 from abrun.errors import InvalidCall
-from abrun.kernel.fitting import Fitter
-from abrun.kernel.keys import NoSingleReading
+from abrun.kernel.coercion import Coercer
+from abrun.kernel.keys import CannotRepair
 from abrun.kernel.names import entry_meant
-from abrun.kernel.refusal import has_swallowed, refusal
+from abrun.kernel.refusal import has_leaked_argument, refusal_message
 from abrun.kernel.syntax import read_arguments
-from abrun.schema.arguments import FRESH, MAX_DEPTH, rounded, same, write
+from abrun.schema.arguments import FRESH, MAX_DEPTH, json_equal, with_floats, write
 from abrun.tools.calls import Call
-from abrun.tools.toolbox import Entry, Toolbox, Tools
+from abrun.tools.toolbox import CompiledTool, Toolbox, Tools
 
 _MAX_FIXES = 10
 # C:\temp, whose \t was read as a tab.
@@ -24,37 +24,31 @@ _MANGLED_PATH = re.compile(r':\\[bfnrt](?:(?<=["\' ][A-Z]...)|(?<="[a-z]...))')
 
 @dataclass(frozen=True, slots=True)
 class Repaired:
+    """A call in valid form."""
+
     name: str
     arguments: dict[str, Any]
     fixes: tuple[str, ...]
-    """Empty for a call that was valid."""
+    """What was changed, in words. Empty for a call that was valid."""
     text: str
-    """The arguments as JSON, with every digit that they came with."""
-
-
-class Mended(NamedTuple):
-    entry: Entry
-    arguments: dict[str, Any]
-    fixes: tuple[str, ...]
-    text: str
+    """The arguments as JSON, with no number rounded."""
 
 
 def repair_call(name: str, arguments: str, tools: Toolbox | Tools) -> Repaired:
-    """The call, valid. Raises InvalidCall, which tells the model what to fix, if it has no single repair."""
+    """Return the call in valid form, or raise InvalidCall with a message that tells the model what to fix."""
     toolbox = tools if isinstance(tools, Toolbox) else _toolbox(list(tools))
     call = Call(name, arguments)
     entry = toolbox.entry(name)
     valid = entry.valid(arguments) if entry else None
-    if mended := mend(toolbox, call, valid):
-        entry, values, fixes, text = mended
-        return Repaired(entry.spec.name, rounded(values), fixes, text)
+    if repaired := try_repair(toolbox, call, valid):
+        return Repaired(repaired.name, with_floats(repaired.arguments), repaired.fixes, repaired.text)
     if valid is None:
-        raise InvalidCall(refusal(toolbox, call))
-    return Repaired(name, rounded(valid), (), arguments)
+        raise InvalidCall(refusal_message(toolbox, call))
+    return Repaired(name, with_floats(valid), (), arguments)
 
 
 def _toolbox(tools: list[Any]) -> Toolbox:
-    """A loop passes the same tools with every call, so those in a provider's format stay compiled."""
+    """A caller's loop passes the same list of tools with every call, so its compiled form is cached."""
     try:
         return _compiled(orjson.dumps(tools, option=orjson.OPT_PASSTHROUGH_DATACLASS))
     except TypeError:
@@ -66,40 +60,41 @@ def _compiled(tools: bytes) -> Toolbox:
     return Toolbox(orjson.loads(tools))
 
 
-def mend(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Mended | None:
-    """None if the call needs no repair or has none. `valid` is its arguments, if they fit as they stand."""
+def try_repair(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Repaired | None:
+    """None if the call needs no repair, or has none. `valid` is its arguments if they match the schema already."""
     entry = entry_meant(tools, call.name)
-    # An open schema lets a declared alias through, and the tool would then ignore it.
+    # A schema that allows extra keys accepts an alias, but the tool would ignore it.
     if entry is None or (valid is not None and entry.aliases.keys().isdisjoint(valid)):
         return None
     fixes = [] if entry.spec.name == call.name else [f"renamed the tool to '{entry.spec.name}'"]
     try:
-        fit = Fitter(entry).fit(_object(entry, call.arguments, fixes), entry.schema)
-    except (ValueError, NoSingleReading, RecursionError):
+        coerced = Coercer(entry).coerce(_read_object(entry, call.arguments, fixes), entry.schema)
+    except (ValueError, CannotRepair, RecursionError):
         return None
-    if fit is None or not isinstance(fit.value, dict) or same(fit.value, valid):
+    if coerced is None or not isinstance(coerced.value, dict) or json_equal(coerced.value, valid):
         return None
-    text = write(fit.value)
-    # Decoded strings can nest past the limit that the text kept to.
+    text = write(coerced.value)
+    # Decoding strings can nest the arguments deeper than the limit.
     if len(text) > 2 * MAX_DEPTH and entry.valid(text) is None:
         return None
     if _MANGLED_PATH.search(text):
         return None
-    may_run_on = "<" in text or "=" in text or text.count(":") > len(fit.value)
-    if may_run_on and has_swallowed(fit.value, entry.schema):
+    may_have_leaked = "<" in text or "=" in text or text.count(":") > len(coerced.value)
+    if may_have_leaked and has_leaked_argument(coerced.value, entry.schema):
         return None
     if (
-        not fit.value
+        not coerced.value
         and entry.schema.keys
         and entry.spec.effect == "destructive"
         and entry.valid(call.arguments) is None
     ):
-        return None  # Its filters may have been lost.
-    distinct = tuple(dict.fromkeys([*fixes, *fit.fixes] or [f"left out '{FRESH}'"]))
-    return Mended(entry, fit.value, distinct[:_MAX_FIXES], text)
+        return None  # The arguments that limit what it destroys may have been lost.
+    distinct = tuple(dict.fromkeys([*fixes, *coerced.fixes] or [f"left out '{FRESH}'"]))
+    return Repaired(entry.spec.name, coerced.value, distinct[:_MAX_FIXES], text)
 
 
-def _object(entry: Entry, text: str, fixes: list[str]) -> Any:
+def _read_object(entry: CompiledTool, text: str, fixes: list[str]) -> Any:
+    """Parse the arguments leniently, and add what was changed to `fixes`."""
     value = read_arguments(text, entry.schema.keys, fixes)
     while isinstance(value, str):
         fixes.append("decoded the arguments from a string")

@@ -1,11 +1,11 @@
-"""Text that is nearly JSON. Nothing that was left open is ever closed."""
+"""Parses text that is nearly JSON. It never closes an open string or bracket, since the rest may have been cut off."""
 
 import json
 import re
 from collections.abc import Collection
 from typing import Any
 
-from abrun.schema.arguments import MAX_DEPTH, Unreadable, folded, parse, same, write
+from abrun.schema.arguments import MAX_DEPTH, Ambiguous, fold_name, json_equal, parse, write
 
 _MAX_TOKENS = 200_000
 _TOKEN = re.compile(
@@ -14,7 +14,7 @@ _TOKEN = re.compile(
 _COLON = re.compile(r"\s*+:")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|.)""", re.DOTALL)
 _ESCAPED_WHOLE = re.compile(r'\s*+\{(?:\s|\\[nrt])*+\\"')
-# As in D:\users. With two hex digits after it, or a brace, it is rather a broken escape.
+# A broken `\u` escape. Where a word follows, as in D:\users, it is part of a path.
 _BROKEN_UNICODE = re.compile(r"\\u(?![a-fA-F]?[g-zG-Z])")
 _SHORT_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "\\": "\\", "/": "/"}
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
@@ -23,13 +23,13 @@ _ENCLOSURES = (("'{", "}'"), ('"{', '}"'), ("{{", "}}"))
 _REMOVED = "removed what stood around the JSON"
 _MARKUP = re.compile(r"```\w{0,20}|<\|\w{1,40}\|>|</?\w{1,40}>|<function=[\w.-]{1,80}>|\[/?[A-Z_]{4,20}\]")
 _LABEL = re.compile(r"""\b(\w{1,80})\s{0,9}[:=>]""")
-# Signs that text beside the JSON is a piece of the call, and not a remark on it.
-_PIECE_BEFORE = re.compile(r"""[\]\["}]|^\s*+'|'\s*+:|=""")
-_PIECE_AFTER = re.compile(r"""[=\[]|["']\s*+:|^[\s}\]]*+(?:[,"']\s*+\S|[-\d])""")
+# Signs that text beside the JSON is part of the call, and not a remark on it.
+_FRAGMENT_BEFORE = re.compile(r"""[\]\["}]|^\s*+'|'\s*+:|=""")
+_FRAGMENT_AFTER = re.compile(r"""[=\[]|["']\s*+:|^[\s}\]]*+(?:[,"']\s*+\S|[-\d])""")
 
 
 def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
-    """The one value in `text`, whose tool takes `keys`. Raises ValueError if there is none, or more."""
+    """The one value in `text`, for a tool with these `keys`. Adds its changes to `fixes`. Raises ValueError."""
     try:
         return parse(text)
     except json.JSONDecodeError:
@@ -45,21 +45,21 @@ def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
         text = text.removeprefix('""').removesuffix('""')
         fixes.append(_REMOVED)
     values, beside = _objects(text)
-    filled = [value for value in values if value] or values
+    nonempty = [value for value in values if value] or values
     is_surrounded = bool("".join(beside).strip())
-    if not filled or not all(same(value, filled[0]) for value in filled[1:]):
-        raise Unreadable
-    if is_surrounded and _holds_pieces(beside, keys):
-        raise Unreadable
-    if keys and not filled[0] and _MARKUP.sub("", beside[0]).strip():
-        raise Unreadable  # In `find . -exec rm {} +`, the words are the argument.
+    if not nonempty or not all(json_equal(value, nonempty[0]) for value in nonempty[1:]):
+        raise Ambiguous
+    if is_surrounded and _holds_call_fragments(beside, keys):
+        raise Ambiguous
+    if keys and not nonempty[0] and _MARKUP.sub("", beside[0]).strip():
+        raise Ambiguous  # In `find . -exec rm {} +`, the words are the argument.
     alone = len(values) == 1 and not is_surrounded
     fixes.append("rewrote the text as strict JSON" if alone else _REMOVED)
-    return filled[0]
+    return nonempty[0]
 
 
 def read_value(text: str) -> Any:
-    """The value that is all of `text`, in JSON or as a Python literal. Raises ValueError."""
+    """Parse all of `text` as one JSON value or Python literal. Raises ValueError."""
     try:
         return parse(text)
     except json.JSONDecodeError:
@@ -68,7 +68,7 @@ def read_value(text: str) -> Any:
         return parse(_CONSTANTS[text.title()])
     strict, end = _as_json(text, 0, _MAX_TOKENS)
     if end < len(text):
-        raise Unreadable
+        raise Ambiguous
     return parse("".join(strict))
 
 
@@ -76,34 +76,34 @@ def _objects(text: str) -> tuple[list[Any], list[str]]:
     """The objects in `text`, and the text before, between and after them."""
     values: list[Any] = []
     beside: list[str] = []
-    previous, position, allowance = 0, 0, _MAX_TOKENS
+    previous, position, max_tokens = 0, 0, _MAX_TOKENS
     while (start := text.find("{", position)) >= 0:
         rest = len(text) - start
         if values and values[0] and rest < position - previous and text.startswith(text[start:], previous):
             return values, [*beside, text[position:start]]  # The same object again, as far as it goes.
         beside.append(text[position:start])
         previous = start
-        tokens, position = _as_json(text, start, allowance)
-        allowance -= len(tokens)
+        tokens, position = _as_json(text, start, max_tokens)
+        max_tokens -= len(tokens)
         values.append(parse("".join(tokens)))
     return values, [*beside, text[position:]]
 
 
-def _holds_pieces(beside: list[str], keys: Collection[str]) -> bool:
-    names = set(map(folded, keys))
-    if any(folded(label) in names for text in beside for label in _LABEL.findall(text)):
+def _holds_call_fragments(beside: list[str], keys: Collection[str]) -> bool:
+    names = set(map(fold_name, keys))
+    if any(fold_name(label) in names for text in beside for label in _LABEL.findall(text)):
         return True
     before, *between, after = (_MARKUP.sub(" ", text) for text in beside)
     stray = any(text.strip(", \t\r\n") for text in between)
-    return stray or bool(_PIECE_BEFORE.search(before) or _PIECE_AFTER.search(after))
+    return stray or bool(_FRAGMENT_BEFORE.search(before) or _FRAGMENT_AFTER.search(after))
 
 
-def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
+def _as_json(text: str, position: int, max_tokens: int) -> tuple[list[str], int]:
     """The tokens, in JSON's spelling, of the bracketed value at `position`, and where it ends."""
     tokens: list[str] = []
     opened: list[str] = []
     backslashes: set[bool] = set()
-    while (match := _TOKEN.match(text, position)) and len(tokens) < allowance and len(opened) <= MAX_DEPTH:
+    while (match := _TOKEN.match(text, position)) and len(tokens) < max_tokens and len(opened) <= MAX_DEPTH:
         token, position = match[1], match.end()
         if token in _CLOSERS:
             opened.append(token)
@@ -123,7 +123,7 @@ def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
         elif token[0] in "\"'":
             if token[0] == "'" or "\\" in token or not token.isprintable():
                 if _COLON.match(text, position):
-                    token = token.replace("\\_", "_")  # Markdown's escape. In a value it has two readings.
+                    token = token.replace("\\_", "_")  # Markdown's escape. In a value it is ambiguous.
                 token = write(_string(token, backslashes))
         elif token != ":":
             is_key = token.isidentifier() and _COLON.match(text, position)
@@ -131,25 +131,25 @@ def _as_json(text: str, position: int, allowance: int) -> tuple[list[str], int]:
         tokens.append(token)
         if not opened:
             return tokens, position
-    raise Unreadable
+    raise Ambiguous
 
 
 def _string(token: str, backslashes: set[bool]) -> str:
-    """A quoted string. Backslashes that escape nothing are kept, unless others in the call do escape.
+    """Decode a quoted string. A backslash that escapes nothing is kept, unless others in the call do escape.
 
-    `backslashes` gathers whether each one so far escaped something.
+    `backslashes` collects, for the whole call, whether each backslash escaped something.
     """
     body, python = token[1:-1], token[0] == "'"
     escapes = {escape[1:] for escape in _ESCAPE.findall(body)} - {'"', "'"}
     backslashes.update(one in _SHORT_ESCAPES or len(one) > 1 for one in escapes)
     if python:
-        two_readings = any(one in "/av01234567N\n" for one in escapes)
+        ambiguous = any(one in "/av01234567N\n" for one in escapes)
     else:  # \_ may be Markdown's escape, and \x41 Python's.
-        two_readings = any(one in "_\n" or (len(one) > 1 and one[0] != "u") for one in escapes)
+        ambiguous = any(one in "_\n" or (len(one) > 1 and one[0] != "u") for one in escapes)
         # Beside a bare quote, an escaped one may belong to the code that the text holds.
-        two_readings |= 0 < body.count("\\'") < body.count("'")
-    if two_readings or len(backslashes) > 1 or ("u" in escapes and _BROKEN_UNICODE.search(body)):
-        raise Unreadable
+        ambiguous |= 0 < body.count("\\'") < body.count("'")
+    if ambiguous or len(backslashes) > 1 or ("u" in escapes and _BROKEN_UNICODE.search(body)):
+        raise Ambiguous
     text = _ESCAPE.sub(_unescaped, body)
     return text.encode("utf-16", "surrogatepass").decode("utf-16")
 

@@ -1,4 +1,4 @@
-"""Results that need no second execution."""
+"""The kernel's cache of tool results. Its name, vDSO, is Linux's for calls that are answered in process."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,13 +10,14 @@ from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
 
 Tier = Literal["pure", "static", "content"]
-Key = tuple[Tier, str, bytes | str]
+"""Why a result may be cached: its tool is pure or static, or is a stable read (`content`), valid until a write."""
+CacheKey = tuple[Tier, str, bytes | str]
 MAX_ENTRIES = 1024
 MAX_CHARACTERS = 16_000_000
 
 
-def key_of(spec: ToolSpec, arguments: dict[str, Any]) -> Key | None:
-    """Where this call's result is kept. None for a tool whose results are never kept."""
+def cache_key(spec: ToolSpec, arguments: dict[str, Any]) -> CacheKey | None:
+    """The key of a call's result. None for a tool whose results are never cached."""
     tier: Tier
     if spec.effect == "pure" or spec.effect == "static":
         tier = spec.effect
@@ -31,17 +32,19 @@ def key_of(spec: ToolSpec, arguments: dict[str, Any]) -> Key | None:
 
 
 class _Lru:
+    """Drops the least recently used results once there are too many, or they are too large together."""
+
     def __init__(self) -> None:
-        self._entries: dict[Key, str] = {}
+        self._entries: dict[CacheKey, str] = {}
         self._characters = 0
 
-    def get(self, key: Key) -> str | None:
+    def get(self, key: CacheKey) -> str | None:
         content = self._entries.pop(key, None)
         if content is not None:
             self._entries[key] = content
         return content
 
-    def put(self, key: Key, content: str) -> None:
+    def put(self, key: CacheKey, content: str) -> None:
         self.drop(key)
         size = len(key[2]) + len(content)
         if size <= MAX_CHARACTERS:
@@ -50,7 +53,7 @@ class _Lru:
             while len(self._entries) > MAX_ENTRIES or self._characters > MAX_CHARACTERS:
                 self.drop(next(iter(self._entries)))
 
-    def drop(self, key: Key) -> None:
+    def drop(self, key: CacheKey) -> None:
         if key in self._entries:
             self._characters -= len(key[2]) + len(self._entries.pop(key))
 
@@ -60,67 +63,67 @@ class _Lru:
 
 
 @dataclass(slots=True)
-class _OpenReads:
-    """Identical reads that are running. Their results can't be told apart, so they are overtaken together."""
+class _RunningReads:
+    """Identical reads that are running. Their results can't be told apart, so they go stale together."""
 
-    key: Key
+    key: CacheKey
     count: int = 0
-    overtaken: bool = False
+    stale: bool = False
 
 
 class Vdso:
-    """Calls may overlap: a read is kept only if no write ran at any time between its two ends."""
+    """The cache. Calls may overlap, so a read is cached only if no write ran between its start and its finish."""
 
     def __init__(self) -> None:
-        self._content = _Lru()
-        self._lasting = _Lru()
-        self._stores = {"content": self._content, "pure": self._lasting, "static": self._lasting}
-        self._reads: dict[tuple[str, str], _OpenReads] = {}
+        self._until_write = _Lru()
+        self._permanent = _Lru()
+        self._stores = {"content": self._until_write, "pure": self._permanent, "static": self._permanent}
+        self._reads: dict[tuple[str, str], _RunningReads] = {}
         self._writes: dict[tuple[str, str], int] = {}
 
-    def get(self, key: Key) -> str | None:
+    def get(self, key: CacheKey) -> str | None:
         return self._stores[key[0]].get(key)
 
-    def open_read(self, call: Call, key: Key) -> None:
+    def start_read(self, call: Call, key: CacheKey) -> None:
         self._stores[key[0]].drop(key)
-        reads = self._reads.setdefault((call.name, call.arguments), _OpenReads(key))
+        reads = self._reads.setdefault((call.name, call.arguments), _RunningReads(key))
         reads.count += 1
         if self._writes and key[0] == "content":
-            reads.overtaken = True
+            reads.stale = True
 
-    def close_read(self, call: Call, content: str | None) -> None:
-        """`content` is None for a result that must not be kept."""
+    def finish_read(self, call: Call, content: str | None) -> None:
+        """`content` is None for a result that must not be cached."""
         reads = self._reads.pop((call.name, call.arguments), None)
         if reads is None:
             return
         reads.count -= 1
         if reads.count:
             self._reads[call.name, call.arguments] = reads
-        if content is not None and not reads.overtaken:
+        if content is not None and not reads.stale:
             self._stores[reads.key[0]].put(reads.key, content)
 
-    def open_write(self, call: Call) -> None:
+    def start_write(self, call: Call) -> None:
         self._writes[call.name, call.arguments] = self._writes.get((call.name, call.arguments), 0) + 1
         self._invalidate()
 
-    def close_write(self, call: Call) -> None:
+    def finish_write(self, call: Call) -> None:
         others = self._writes.pop((call.name, call.arguments), 1) - 1
         if others:
             self._writes[call.name, call.arguments] = others
         self._invalidate()
 
-    def distrust(self, key: Key) -> None:
-        """Keep no answer to this read that was asked for before now."""
+    def mark_stale(self, key: CacheKey) -> None:
+        """Don't cache the result of any read with this key that is running now."""
         for reads in self._reads.values():
-            reads.overtaken |= reads.key == key
+            reads.stale |= reads.key == key
 
     def forget(self) -> None:
-        self._content.clear()
-        self._lasting.clear()
+        self._until_write.clear()
+        self._permanent.clear()
         for reads in self._reads.values():
-            reads.overtaken = True
+            reads.stale = True
 
     def _invalidate(self) -> None:
-        self._content.clear()
+        self._until_write.clear()
         for reads in self._reads.values():
-            reads.overtaken |= reads.key[0] == "content"
+            reads.stale |= reads.key[0] == "content"

@@ -22,12 +22,12 @@ from abrun.core.task import WorldLost
 from abrun.errors import UsageError
 from abrun.mcp.settings import McpSettings
 
-_MOST_PAGES = 1000
+_MAX_PAGES = 1000
 _LOG_TAIL_BYTES = 8192
 _LOG_TAIL_LINES = 5
 _SHORTEST_SECRET = 8
 
-# Or the SDK prints a traceback for each line of a server's banner.
+# Without this the SDK prints a traceback for each line of a server's banner.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
@@ -36,9 +36,9 @@ class McpServerError(WorldLost):
 
 
 class McpConnection:
-    """The SDK's scopes live in a task of their own, which is asked to stop and never cancelled.
+    """Holds the SDK's client in an asyncio task of its own, which is asked to stop and never cancelled.
 
-    asyncio's cancellation cuts through the shield around the SDK's shutdown, and would leave a process.
+    Cancelling it would interrupt the SDK's shutdown, and leave the server's process running.
     """
 
     def __init__(self, server: McpSettings, scratch: Path, folder: Path | None) -> None:
@@ -48,40 +48,40 @@ class McpConnection:
         self._folder = folder
         self._pid_file = scratch / "pid"
         self._log_file = scratch / "stderr"
-        self._refusal = ""
+        self._http_error = ""
         self._scope = anyio.CancelScope()
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._holder = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._keep_open())
 
     async def start(self) -> None:
-        either: list[asyncio.Future[Any]] = [self._client, self._holder]
+        either: list[asyncio.Future[Any]] = [self._client, self._task]
         await asyncio.wait(either, timeout=self._server.timeout, return_when="FIRST_COMPLETED")
         if self._client.done():
             return
-        why = self._holder.result() if self._holder.done() else f"no answer in {self._server.timeout:g} s"
+        why = self._task.result() if self._task.done() else f"no answer in {self._server.timeout:g} s"
         failed = "can't be used" if self._server.url else "did not start"
-        raise UsageError(self.described(f"{failed}: {self._refusal or why}"))
+        raise UsageError(self.error_message(f"{failed}: {self._http_error or why}"))
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        if not self._holder.done():
+        if not self._task.done():
             with suppress(ConnectionClosedError, SessionNotFoundError):
                 return await self._client.result().call_tool(name, arguments)
-        raise McpServerError(self.described(f"was lost during a call to {name}"))
+        raise McpServerError(self.error_message(f"was lost during a call to {name}"))
 
     async def close(self) -> None:
-        """Returns, or lets a cancellation through, only when the server is gone."""
+        """Stop the server. A cancellation is raised only after the server is gone."""
         self._scope.cancel()
         cancelled = None
-        while not self._holder.done():
+        while not self._task.done():
             try:
-                await asyncio.wait([self._holder])
+                await asyncio.wait([self._task])
             except asyncio.CancelledError as error:
                 cancelled = error
         if cancelled:
             raise cancelled
 
-    def described(self, event: str) -> str:
-        """A message with the end of the server's own, less the keys that it was given: it goes on record."""
+    def error_message(self, event: str) -> str:
+        """A message with the last lines of the server's stderr. Keys are hidden, since the message is recorded."""
         message = f"The {self._server} {event.rstrip('.')}."
         with suppress(FileNotFoundError), self._log_file.open("rb") as log:
             log.seek(max(0, self._log_file.stat().st_size - _LOG_TAIL_BYTES))
@@ -94,8 +94,8 @@ class McpConnection:
                 message = message.replace(secret, "<hidden>")
         return message
 
-    async def _hold(self) -> str:
-        """Keeps the connection open until it is closed, and says why if it failed."""
+    async def _keep_open(self) -> str:
+        """Keep the connection open until `close`, and return why it ended."""
         try:
             with self._scope:
                 # The model should read what the server sent, even if that breaks the server's own schema.
@@ -107,7 +107,7 @@ class McpConnection:
         except Exception as error:
             return _cause(error)
         finally:
-            self._kill_survivors()
+            self._kill_children()
         return "it was closed"
 
     @asynccontextmanager
@@ -117,31 +117,33 @@ class McpConnection:
             if server.url:
                 # No timeout of its own: each caller has one.
                 http = httpx2.AsyncClient(
-                    headers=server.headers, timeout=None, event_hooks={"response": [self._note]}
+                    headers=server.headers, timeout=None, event_hooks={"response": [self._note_status]}
                 )
                 await stack.enter_async_context(http)
                 streams = streamable_http_client(
                     server.url, http_client=http, keep_open_on_network_error=True
                 )
             else:
-                program, *arguments = self._noting_pid(server.argv())
+                program, *arguments = self._with_pid_file(server.argv())
                 command = StdioServerParameters(
                     command=program, args=arguments, env=dict(server.env), cwd=self._folder
                 )
                 streams = stdio_client(command, stack.enter_context(self._log_file.open("w")))
             yield await stack.enter_async_context(streams)
 
-    async def _note(self, response: httpx2.Response) -> None:
-        """The SDK's errors leave the status out."""
-        self._refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """Remember an HTTP error's status, which the SDK's errors leave out."""
+        self._http_error = (
+            f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
+        )
 
-    def _noting_pid(self, argv: list[str]) -> list[str]:
-        """The SDK keeps the process to itself, and spares the children of a server that exits or crashes."""
+    def _with_pid_file(self, argv: list[str]) -> list[str]:
+        """`argv` wrapped to write its pid. The SDK hides the process, and leaves its children running if it exits."""
         if os.name != "posix":
-            return argv  # There, its job object ends them.
+            return argv  # On Windows the SDK's job object ends the children.
         return ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', str(self._pid_file), *argv]
 
-    def _kill_survivors(self) -> None:
+    def _kill_children(self) -> None:
         with suppress(OSError, ValueError):
             os.killpg(int(self._pid_file.read_text()), signal.SIGKILL)  # The SDK gave it a group of its own.
 
@@ -149,12 +151,12 @@ class McpConnection:
 async def _all_tools(client: Client) -> list[types.Tool]:
     tools: dict[str, types.Tool] = {}
     cursor = None
-    for _ in range(_MOST_PAGES):
+    for _ in range(_MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools.update((tool.name, tool) for tool in page.tools)
         if not (cursor := page.next_cursor):
             return list(tools.values())
-    raise McpServerError(f"its list of tools goes on past {_MOST_PAGES} pages")
+    raise McpServerError(f"its list of tools goes on past {_MAX_PAGES} pages")
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""What a user says about an MCP server."""
+"""The settings of an MCP server, and the handle by which a task's check and `setup` call it."""
 
 import asyncio
 import inspect
@@ -48,7 +48,7 @@ class McpHandle:
 
 
 def _callers_folder() -> Path:
-    """Of the file that makes the McpServer or, in a shell, the current one."""
+    """The folder of the file that creates the McpServer or, in an interactive session, the current one."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
@@ -63,7 +63,7 @@ class McpSettings:
     url: str | None = None
     """A running server's Streamable HTTP endpoint. Each episode has its own connection."""
     trusted: bool = False
-    """Whether the tools' annotations are believed."""
+    """Whether to believe the tools' annotations, such as `readOnlyHint`."""
     env: Mapping[str, str] = field(default_factory=dict)
     """For `command`, which otherwise inherits only the likes of PATH and HOME."""
     files: Path | str | None = None
@@ -78,7 +78,7 @@ class McpSettings:
     """Tools that only `setup` and the check may call."""
     timeout: float = 60.0
     """Seconds for the server to start, and for each call by `setup` or the check."""
-    _home: Path = field(default_factory=_callers_folder, init=False)
+    _base_folder: Path = field(default_factory=_callers_folder, init=False)
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
@@ -104,7 +104,7 @@ class McpSettings:
             raise UsageError(f"The McpServer's `files` is not a folder: {self.seed_folder}")
 
     def __str__(self) -> str:
-        """Without the parts in which keys travel."""
+        """A name for messages, without the arguments, user name or query, which may hold keys."""
         if self.url:
             parts = urlsplit(self.url)
             return f"MCP server at {parts.scheme}://{parts.netloc.rpartition('@')[2]}"
@@ -114,25 +114,25 @@ class McpSettings:
 
     @property
     def seed_folder(self) -> Path | None:
-        return self._home / self.files if self.files else None
+        return self._base_folder / self.files if self.files else None
 
     def argv(self) -> list[str]:
-        """The command as it runs in the episode's folder, where the user's own scripts are not."""
+        """The command with absolute paths to the user's scripts, since it runs in the episode's folder."""
         program, *arguments = self._words
-        beside = self._home / program if Path(program).name != str(program) else program
+        beside = self._base_folder / program if Path(program).name != str(program) else program
         found = shutil.which(beside, path=self.env.get("PATH")) or shutil.which(program)
         if found is None:
             raise FileNotFoundError(f"there is no program '{program}'")
-        return [str(Path(found).absolute()), *map(self._located, arguments)]
+        return [str(Path(found).absolute()), *map(self._resolve_path, arguments)]
 
     @property
     def _words(self) -> Sequence[str | Path]:
         return shlex.split(self.command) if isinstance(self.command, str) else self.command or ()
 
-    def _located(self, argument: str | Path) -> str:
-        # Only scripts: a database or a "." that stayed outside would be shared between episodes.
+    def _resolve_path(self, argument: str | Path) -> str:
+        # Only scripts: a database or a "." outside the episode's folder would be shared between episodes.
         if isinstance(argument, Path) or Path(str(argument)).suffix in _SCRIPTS:
-            for folder in (self._home, Path.cwd()):
+            for folder in (self._base_folder, Path.cwd()):
                 if (folder / argument).exists():
                     return str(folder / argument)
         return str(argument)

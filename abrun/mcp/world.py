@@ -29,7 +29,8 @@ from abrun.tools.toolbox import Toolbox
 @asynccontextmanager
 async def open_world(server: McpSettings) -> AsyncIterator[World]:
     async with AsyncExitStack() as stack:
-        if server.url and server.setup:  # Or one episode's set-up would wipe another's work.
+        # One episode at a time, or a `setup` would wipe another episode's work.
+        if server.url and server.setup:
             await stack.enter_async_context(semaphore(server.url, 1))
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="abrun-", ignore_cleanup_errors=True)))
         folder = None if server.url else _working_folder(scratch, server.seed_folder)
@@ -72,7 +73,8 @@ class _McpWorld(World):
             raise UsageError(f"The {server} offers no tools.")
 
     async def execute(self, name: str, arguments: dict[str, Any]) -> Result:
-        to_json(arguments)  # What can't be encoded fails here, and not in the transport, which would close.
+        # Fail here on what can't be encoded. In the transport it would close the connection.
+        to_json(arguments)
         try:
             result = await self._connection.call(name, arguments)
         except MCPError as error:
@@ -87,7 +89,7 @@ class _McpWorld(World):
                 result = await self._connection.call(name, arguments)
         except TimeoutError:
             late = f"did not answer {name} in {self._server.timeout:g} s"
-            raise McpServerError(self._connection.described(late)) from None
+            raise McpServerError(self._connection.error_message(late)) from None
         if result.is_error:
             raise McpToolError(f"{name} failed: {_text_of(result)}")
         return _value_of(result)
@@ -97,12 +99,12 @@ class _McpWorld(World):
         return Toolbox(self._all.values())
 
     def _without_folder(self, text: str) -> str:
-        """The folder's name is random, and would make two arms' equal transcripts differ."""
+        """`text` with "." for the working folder, whose random name would make equal episodes differ."""
         return text.replace(str(self._folder), ".") if self._folder else text
 
 
 def _spec_of(tool: types.Tool, trusted: bool) -> ToolSpec:
-    # With nothing to go on, a tool may change anything, so it is never cached, and may return anyone's text.
+    # Without trusted hints, assume that a tool writes, so it is never cached, and returns untrusted text.
     spec = ToolSpec(tool.name, tool.description or "", tool.input_schema, effect="write", untrusted=True)
     hints = tool.annotations
     if not trusted or hints is None or not hints.model_dump(exclude={"title"}, exclude_none=True):
@@ -117,7 +119,7 @@ def _spec_of(tool: types.Tool, trusted: bool) -> ToolSpec:
 
 
 def _text_of(result: types.CallToolResult) -> str:
-    """What the model reads. Servers repeat structured content as text, so it only stands in for text."""
+    """A result as the model reads it. Structured content is used only without text, which usually repeats it."""
     parts = [_block_text(block) for block in result.content]
     has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
     if result.structured_content is not None and not has_text:
@@ -126,7 +128,7 @@ def _text_of(result: types.CallToolResult) -> str:
 
 
 def _value_of(result: types.CallToolResult) -> Any:
-    """What a check reads."""
+    """A result as a task's check reads it: the structured content, or else the text."""
     value = result.structured_content
     if value is None:
         return _text_of(result)

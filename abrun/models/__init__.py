@@ -1,1 +1,1 @@
-"""Model routes, their failures, retries and prices."""
+"""The routes by which abrun reaches a model, with their failures, retries and prices."""

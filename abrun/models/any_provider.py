@@ -1,4 +1,4 @@
-"""Any provider, through litellm."""
+"""The route to any provider, through litellm."""
 
 import json
 import os
@@ -37,12 +37,12 @@ from abrun.wires.base import as_object
 from abrun.wires.chat import request as chat_request
 from abrun.wires.responses.from_chat import as_completion, as_responses_request
 
-_TAKES_ANY_ARGUMENTS = ("openai", "azure")
+_ACCEPT_BROKEN_ARGUMENTS = ("openai", "azure")
 # A cloud's own SDK finds credentials in more places than variables, and says when there are none.
 _CLOUDS = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
-# These have no one server: a base URL is how users name their own, and the provider's key is for that one.
-_DEPLOYED = (*_CLOUDS, "databricks", "watsonx", "hosted_vllm", "litellm_proxy", "lm_studio", "llamafile")
-_NO_TIME_LIMIT = 86_400  # The caller's own limit is the one that counts.
+# These have no single server, so a base URL names the user's own, and the provider's key is meant for it.
+_SELF_HOSTED = (*_CLOUDS, "databricks", "watsonx", "hosted_vllm", "litellm_proxy", "lm_studio", "llamafile")
+_NO_TIME_LIMIT = 86_400  # The caller applies the timeout.
 _WANTS_SDK = re.compile("AsyncHTTPHandler|not an instance of AsyncAzureOpenAI")
 _current_attempt: ContextVar["_Attempt"] = ContextVar("attempt")
 
@@ -65,8 +65,8 @@ class AnyProviderModel(Model):
         self._settings = settings
         self._url = settings.base_url or issuer.server
         self._key = self._find_key(issuer, found_key)
-        moved = f" ({issuer.stand_in})" if issuer.stand_in else ""
-        self.endpoint = settings.base_url or f"{self._provider}{moved}, through litellm"
+        override = f" ({issuer.stand_in})" if issuer.stand_in else ""
+        self.endpoint = settings.base_url or f"{self._provider}{override}, through litellm"
         self._caches = "claude" in settings.name and bool(
             self._provider == "anthropic" or listing(settings.name).get("supports_prompt_caching")
         )
@@ -83,13 +83,13 @@ class AnyProviderModel(Model):
         self._http: Any = None  # OpenAI's SDK takes httpx's client, though its types name only httpx2's.
 
     def _find_key(self, issuer: Issuer, found: str | None) -> Key:
-        """With no value, litellm finds the provider's credentials by itself."""
+        """A Key with no value leaves it to litellm to find the provider's credentials."""
         settings = self._settings
         if settings.api_key_env:
             return key_for(settings, issuer)
         if self._provider in _CLOUDS:
             return Key(None)
-        if self._provider not in _DEPLOYED and (advice := key_for(settings, issuer).advice):
+        if self._provider not in _SELF_HOSTED and (advice := key_for(settings, issuer).advice):
             return Key(PLACEHOLDER, advice)
         needs = litellm.validate_environment(settings.name, api_key=found, api_base=settings.base_url)
         if missing := [name for name in needs["missing_keys"] if not name.endswith("_API_BASE")]:
@@ -115,11 +115,11 @@ class AnyProviderModel(Model):
     async def close(self) -> None:
         if self._http:
             await self._http.aclose()
-            await GLOBAL_LOGGING_WORKER.flush()  # Or litellm warns of its queue in the next run.
+            await GLOBAL_LOGGING_WORKER.flush()  # Otherwise litellm warns about its queue in the next run.
 
     def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
         forms = chat_request.forms(request)
-        if self._provider not in _TAKES_ANY_ARGUMENTS:
+        if self._provider not in _ACCEPT_BROKEN_ARGUMENTS:
             forms.pop("arguments", None)
         return forms
 
@@ -145,7 +145,7 @@ class AnyProviderModel(Model):
                 raise _failure(error, attempt) from None
         if attempt.exchange is None:
             raise ProviderError("model", f"abrun can't record litellm's requests to {self._provider}.")
-        return _readable(attempt.exchange, response)
+        return _with_translation(attempt.exchange, response)
 
     async def _call(self, request: Request) -> Any:
         body = self._options | self._body(request)
@@ -165,13 +165,13 @@ class AnyProviderModel(Model):
         )
 
     def _body(self, request: Request) -> dict[str, Any]:
-        if self._provider not in _TAKES_ANY_ARGUMENTS:
+        if self._provider not in _ACCEPT_BROKEN_ARGUMENTS:
             # litellm would mend truncated arguments, and so hide the fault from the model.
             request = replace(request, forms={**request.forms, "arguments": "wrapped"})
         # Copies, since litellm edits what it is given.
         messages, tools = deepcopy((chat_request.messages(request), chat_request.tool_list(request.tools)))
         if self._caches:
-            # The last message serves this episode and its forks, and the first serves other trials.
+            # Mark two prefixes for the prompt cache: one for this episode's next turn, and one for other trials.
             for marked in (messages[-1], *(messages[:1] if request.system else tools[-1:])):
                 marked["cache_control"] = {"type": "ephemeral"}
         limit = self._settings.reply_limit(request.max_tokens)
@@ -200,8 +200,8 @@ class AnyProviderModel(Model):
         return client.with_options(http_client=self._http, max_retries=0)
 
 
-def _readable(exchange: Exchange, response: Any) -> Exchange:
-    """A chat completion is read as it came, since litellm moves or renames reasoning that must go back."""
+def _with_translation(exchange: Exchange, response: Any) -> Exchange:
+    """Add a chat completion to an exchange in another format. litellm's version of one would lose its reasoning."""
     body = as_object(exchange.response_body)
     if "choices" in body:
         return replace(exchange, wire="openai")
@@ -218,7 +218,7 @@ def _readable(exchange: Exchange, response: Any) -> Exchange:
 
 @dataclass
 class _Attempt:
-    """Within its `with` block, the client sends one request, and leaves the outcome here."""
+    """One request by `_RecordingClient`, which leaves the outcome here. Use it as a `with` block."""
 
     failed_calls: set[str]
     """The ids of calls whose results get Anthropic's `is_error`, which litellm has no way to set."""
@@ -234,6 +234,8 @@ class _Attempt:
 
 
 class _RecordingClient(httpx.AsyncClient):
+    """The HTTP client that litellm is given, so that what it sends and receives can be recorded."""
+
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         attempt = _current_attempt.get()
         if attempt.exchange or attempt.failure:

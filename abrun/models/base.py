@@ -1,4 +1,4 @@
-"""What the loop and a model route say to each other."""
+"""The interface of a route: the code that sends a request to one kind of model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -21,21 +21,21 @@ class Exchange:
     status: int
     response_body: str
     headers: dict[str, str] = field(default_factory=dict)
-    """Of the response, in lower case."""
+    """The response's headers, with names in lower case."""
     translation: dict[str, Any] | None = None
-    """What to read in the response's place: another format as a chat completion, or tools by their own names."""
+    """A body to parse in place of `response_body`: converted to a chat completion, or with tool names restored."""
 
 
 class Model(ABC):
-    """A route makes one attempt and reports it. Retries, recording and parsing are done elsewhere."""
+    """A route to a model. `send` makes one attempt. Retries, recording and parsing are done elsewhere."""
 
     endpoint: str
-    """Where requests go, fit to publish."""
+    """Where requests go. It is published in reports, so it must hold no secret."""
     concurrency: int = 8
     """The number of trials to run at once, unless the user says otherwise."""
 
     def fit(self, system: str, prompt: str, tools: Toolbox) -> None:  # noqa: B027
-        """Told of each task before `open`. Either of the two may refuse one that the context can't hold."""
+        """Called for each task before `open`. Either may raise UsageError if a task is too long for the model."""
 
     async def open(self) -> None:  # noqa: B027
         """Get ready for the first request."""
@@ -44,9 +44,9 @@ class Model(ABC):
         """Release whatever `open` took, even if it failed half-way."""
 
     def forms(self, request: Request) -> Mapping[str, Sequence[str]]:
-        """What in this history a provider may refuse, each with the ways to write it, the most faithful first."""
+        """What a provider may reject in this history, each with the ways to write it, the most faithful first."""
         return {}
 
     @abstractmethod
     async def send(self, request: Request) -> Exchange:
-        """Any HTTP response is an Exchange. No response at all raises ProviderError."""
+        """Return the exchange, whatever its HTTP status. Raise ProviderError if no response came."""

@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server, straight over aiohttp."""
+"""The route to any OpenAI-compatible server, straight over aiohttp."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,7 @@ class CompatibleModel(http.HttpModel):
     async def send(self, request: Request) -> Exchange:
         assert self._session
         name, limit = self._limit, self._settings.reply_limit(request.max_tokens)
-        body = chat_request.in_pieces(request, self._fixed, {name: limit} if limit else {})
+        body = chat_request.encoded_pieces(request, self._fixed, {name: limit} if limit else {})
         exchange = await http.post(self._session, self._url, *body)
         if (
             exchange.status == 400
@@ -56,6 +56,7 @@ class CompatibleModel(http.HttpModel):
 
 
 def chat_parameters(settings: ModelSettings) -> dict[str, Any]:
+    """The user's model settings as fields of a chat request, without the reply limit."""
     return (
         settings.model_dump(include={"temperature", "reasoning_effort"}, exclude_none=True) | settings.params
     )

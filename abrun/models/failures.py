@@ -1,4 +1,4 @@
-"""What a failed request means for the run."""
+"""Sorts a provider's failures into kinds, which decide whether a request is retried or the run stops."""
 
 import re
 from collections.abc import Iterable
@@ -36,8 +36,8 @@ _MALFORMED_CALL = re.compile(
     r"|model produced (output that does not match|invalid sequence)|invalid.tool.generation",
     re.IGNORECASE,
 )
-# What a refusal speaks of, for each of the questions in `Model.forms`.
-_REFUSALS = {
+# For each key of `Model.forms`, the words of an error that rejects it.
+_REJECTIONS = {
     "signed": re.compile(r"signature|thinking|thought|reasoning|encrypted", re.IGNORECASE),
     "arguments": re.compile(
         r"(call|function|invalid).{0,20}arguments|arguments.{0,30}JSON|JSONDecodeError|json\.exception"
@@ -71,17 +71,17 @@ class ProviderError(Exception):
         return self.kind in ("timeout", "unreadable")
 
 
-def refused_form(error: ProviderError, questions: Iterable[str]) -> str | None:
-    """Which of `Model.forms`' questions this failure answers with a no, if any."""
+def refused_form(error: ProviderError, risks: Iterable[str]) -> str | None:
+    """Which of `risks`, the keys of `Model.forms`, the provider probably rejected. The first if it doesn't say."""
     if error.kind != "rejected":
         return None
-    asked = list(questions)
-    named = [question for question in asked if _REFUSALS[question].search(error.message)]
-    return next(iter(named or asked), None)
+    candidates = list(risks)
+    named = [risk for risk in candidates if _REJECTIONS[risk].search(error.message)]
+    return next(iter(named or candidates), None)
 
 
 def reports_malformed_call(exchange: Exchange) -> bool:
-    """Such a response has an error's status, but it is the model's reply, and the arm's failure."""
+    """Whether an error response means that the model wrote an unparsable call, which counts as its reply."""
     return exchange.status in (400, 422, 424, 500) and bool(_MALFORMED_CALL.search(exchange.response_body))
 
 
@@ -98,23 +98,24 @@ def raise_for_status(exchange: Exchange) -> None:
         kind = "key"
     elif status in (404, 405) or status < 400:
         kind = "model"
-    elif status in (408, 424) or (status >= 500 and not _is_refusal(exchange)):
+    elif status in (408, 424) or (status >= 500 and not _rejects_arguments(exchange)):
         kind = "transient"
     else:
         kind = "context" if _CONTEXT.search(body) else "rejected"
     raise ProviderError(kind, f"HTTP {status}: {_message(body)}", _delay(exchange), status)
 
 
-def _is_refusal(exchange: Exchange) -> bool:
-    """llama.cpp and vLLM answer past arguments that they can't parse with a 500, which no retry will change."""
-    return exchange.status == 500 and bool(_REFUSALS["arguments"].search(_message(exchange.response_body)))
+def _rejects_arguments(exchange: Exchange) -> bool:
+    """llama.cpp and vLLM answer 500 to a history with broken arguments, which no retry will change."""
+    return exchange.status == 500 and bool(_REJECTIONS["arguments"].search(_message(exchange.response_body)))
 
 
 def _message(body: str) -> str:
     try:
         error: Any = orjson.loads(body)["error"]
         text = str(error["message"] if isinstance(error, dict) else error)
-        if isinstance(error, dict) and "raw" in (error.get("metadata") or ()):  # OpenRouter's own provider.
+        # The error of the provider behind OpenRouter.
+        if isinstance(error, dict) and "raw" in (error.get("metadata") or ()):
             text += f": {error['metadata']['raw']}"
     except (ValueError, LookupError, TypeError):
         text = body

@@ -1,4 +1,4 @@
-"""Gemini, through google-genai."""
+"""The route to Gemini, through google-genai."""
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -69,7 +69,7 @@ class GeminiModel(http.HttpModel):
         except aiohttp.ClientError as error:
             raise http.connection_failure(error) from None
         except Exception as error:
-            # With a response in hand, its status and body say more than the SDK's exception.
+            # If a response came, its status and body say more than the SDK's exception.
             if not exchanges:
                 raise ProviderError("rejected", f"google-genai refused the request: {error}") from None
         return with_own_names(self._key.check(exchanges[-1]), request.tools)
@@ -80,7 +80,7 @@ def _config(settings: ModelSettings, name: str) -> types.GenerateContentConfig:
         "temperature": settings.temperature,
         "automatic_function_calling": {"disable": True},
         "automatic_continuation": False,
-        # abrun reads the reply from the exchange. The SDK's own reading would warn of what it doesn't know.
+        # abrun parses the recorded response itself. The SDK's parser would warn about unknown fields.
         "should_return_http_response": True,
     }
     if settings.reasoning_effort:
@@ -119,7 +119,7 @@ def _tools(tools: Toolbox) -> list[types.Tool] | None:
 
 
 def _content(role: str, parts: list[Json]) -> types.Content:
-    """The SDK refuses fields that are newer than it is, and a reply may hold some."""
+    """A Content without the fields that the SDK doesn't know, since it rejects them and a reply may hold some."""
     known = [{key: value for key, value in part.items() if key in _PART_FIELDS} for part in parts]
     return types.Content.model_validate({"role": role, "parts": known})
 

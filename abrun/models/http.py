@@ -27,7 +27,7 @@ class HttpModel(Model):
 
 
 def session(url: URL, **options: Any) -> aiohttp.ClientSession:
-    """For requests to one server, with no limit of its own on their number or their time."""
+    """A session for one server, with no limit on the number of requests or on their time."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -38,7 +38,7 @@ def session(url: URL, **options: Any) -> aiohttp.ClientSession:
 
 
 async def post(session: aiohttp.ClientSession, url: URL, *pieces: bytes) -> Exchange:
-    """A redirect is not followed, since the key and the user's headers would go with it."""
+    """Send `pieces` as one body. A redirect is not followed, since the key and the user's headers would go with it."""
     size = sum(map(len, pieces))
     data, headers = (
         (b"".join(pieces), None) if size <= _SLICE else (_slices(pieces), {"content-length": str(size)})
@@ -51,7 +51,7 @@ async def post(session: aiohttp.ClientSession, url: URL, *pieces: bytes) -> Exch
 
 
 async def _slices(pieces: Iterable[bytes]) -> AsyncIterator[memoryview]:
-    """Whole, a long body would be copied to join its headers, and held twice while its reply is awaited."""
+    """A long body in slices. Sent whole, it would be copied to join its headers, and held twice until the reply."""
     for long, run in groupby(pieces, lambda piece: len(piece) > _SLICE):
         for piece in run if long else [b"".join(run)]:
             for at in range(0, len(piece), _SLICE):
@@ -65,7 +65,7 @@ async def exchange(wire: ReplyFormat, sent: str, response: aiohttp.ClientRespons
 
 
 def proxy_for(url: URL) -> str | None:
-    """Looked up once. aiohttp's `trust_env` would do it for every request, and send `.netrc` passwords too."""
+    """The proxy that the environment sets for `url`. aiohttp's `trust_env` is slow, and sends `.netrc` passwords."""
     direct = url.host in _LOOPBACK or proxy_bypass(url.host or "")
     return None if direct else getproxies().get(url.scheme)
 

@@ -1,4 +1,4 @@
-"""Which key a server may be sent."""
+"""Decides which API key a server may be sent, so that a provider's key never goes to another server."""
 
 import os
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from abrun.models.failures import ProviderError, raise_for_status
 from abrun.models.settings import ModelSettings
 
 PLACEHOLDER = "EMPTY"
-"""For an SDK that wants a key, or would look for one by itself, when there is none to send."""
+"""A dummy key, for an SDK that requires one or would look for one by itself."""
 
 
 @dataclass(frozen=True)
 class Issuer:
-    """A provider, as far as its keys go."""
+    """A provider: the variables that hold its key, its usual URL, and the variables that override that URL."""
 
     variables: tuple[str, ...]
     url: str | None
@@ -23,7 +23,7 @@ class Issuer:
 
     @property
     def stand_in(self) -> str | None:
-        """The server that a variable names in the provider's place."""
+        """The URL that a variable such as OPENAI_BASE_URL gives in place of the usual one."""
         return next(filter(None, map(os.environ.get, self.url_variables)), None)
 
     @property
@@ -32,8 +32,9 @@ class Issuer:
         return self.stand_in or self.url
 
     def owns(self, url: str) -> bool:
-        homes = [self.url, *map(os.environ.get, self.url_variables)]
-        return _origin(url) in {_origin(home) for home in homes if home}
+        """Whether this provider's key may be sent to `url`."""
+        servers = [self.url, *map(os.environ.get, self.url_variables)]
+        return _origin(url) in {_origin(home) for home in servers if home}
 
 
 ISSUERS = {
@@ -57,9 +58,10 @@ ISSUERS = {
 class Key:
     value: str | None
     advice: str = ""
-    """Set where the provider's usual key is kept from the server: what to say if the server wants one."""
+    """Set if the provider's key was withheld from this server. It is shown if the server then asks for a key."""
 
     def check(self, exchange: Exchange) -> Exchange:
+        """Return `exchange`, unless it asks for the key that was withheld. Then raise ProviderError with `advice`."""
         if self.advice and exchange.status != 200:
             try:
                 raise_for_status(exchange)
@@ -95,4 +97,5 @@ def _read(variable: str) -> str:
 def _origin(url: str) -> tuple[str, str]:
     parts = urlsplit(url.strip().lower())
     server = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
-    return parts.scheme, "api.openai.com" if server.endswith(".api.openai.com") else server  # Its regions.
+    # OpenAI's regional hosts count as its own.
+    return parts.scheme, "api.openai.com" if server.endswith(".api.openai.com") else server

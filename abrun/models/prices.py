@@ -19,7 +19,7 @@ _COLUMNS = {
     "cached": "cache_read_input_token_cost",
     "cache_write": "cache_creation_input_token_cost",
 }
-# Rows that the provider has since doubled, each with the input price by which a stale row is known.
+# Models whose prices have doubled since litellm listed them, each with the old input price.
 _DOUBLED = {"gemini-3.8-flash": 0.75 / MILLION}
 
 
@@ -53,11 +53,11 @@ class Price(Rates):
     tiers: tuple[Tier, ...] = Field((), exclude_if=lambda tiers: not tiers)
 
     def cost(self, usage: Usage) -> float:
-        """Of one request, since its size picks the tier."""
+        """The cost of one request. Usage can't be summed first, since a prompt's size picks the tier."""
         return self.rates_at(usage.prompt_tokens).charge(usage)
 
-    def most(self, prompt_tokens: int, reply_tokens: int) -> float:
-        """What a request of at most this size can cost, however the provider's cache treats it."""
+    def max_cost(self, prompt_tokens: int, reply_tokens: int) -> float:
+        """The most that a request of this size can cost, whether or not the provider writes it to its cache."""
         fresh, written = (
             Usage(prompt_tokens, reply_tokens),
             Usage(prompt_tokens, reply_tokens, 0, prompt_tokens),
@@ -70,7 +70,7 @@ class Price(Rates):
 
 
 def listed_price(model: str, service_tier: str | None = None) -> Price | None:
-    """None when the table has no price for this model: unknown, not free."""
+    """A model's price in litellm's table. None means unknown, not free."""
     row = listing(model)
     stale = _DOUBLED.get(model.rpartition("/")[2], 0) == row.get("input_cost_per_token")
     scale = 2 * MILLION if stale else MILLION
@@ -96,7 +96,7 @@ def listed_price(model: str, service_tier: str | None = None) -> Price | None:
 
 
 def listing(model: str) -> dict[str, Any]:
-    """The table's row for a model, or an empty one."""
+    """A model's row in litellm's table, or an empty one."""
     table = _table()
     # Bare Gemini names are Vertex's prices in the table.
     name = (

@@ -1,4 +1,4 @@
-"""The only retry layer."""
+"""Retries of requests to a model. The SDKs' own retries are off, so that every attempt counts against the caps."""
 
 from asyncio import sleep
 from collections.abc import Awaitable, Callable
@@ -10,9 +10,9 @@ from abrun.models.failures import ProviderError
 
 Value = TypeVar("Value")
 ATTEMPTS = 16
-"""With the waits between them, they span two and a half minutes."""
+"""With the waits between them, the attempts span two and a half minutes."""
 BILLED_ATTEMPTS = 5
-"""For failures that may each have been paid for."""
+"""The lower limit for failures that may each have been paid for."""
 LONGEST_WAIT = 120.0
 _backoff = wait_exponential_jitter(0.25, max=15, jitter=0.25)
 
@@ -26,27 +26,27 @@ def _error(state: RetryCallState) -> ProviderError:
 def _give_up(state: RetryCallState) -> bool:
     error = _error(state)
     attempts = BILLED_ATTEMPTS if error.maybe_billed else ATTEMPTS
-    # A rate limit's delays end in a turn for each request. An overload's may go on for hours.
+    # Under a rate limit each request gets its turn in the end, but an overload may go on for hours.
     overloaded = error.kind != "rate_limit" and state.idle_for > 1.5 * LONGEST_WAIT
     return state.attempt_number >= attempts or overloaded or (error.delay or 0) > LONGEST_WAIT
 
 
 def _wait(state: RetryCallState) -> float:
-    """Never less than the backoff: Gemini rounds its delay down, to 0 if need be."""
+    """The provider's delay, but never less than the backoff: Gemini rounds its delay down, even to 0."""
     return max(_backoff(state), _error(state).delay or 0)
 
 
 async def with_retries(attempt: Callable[[], Awaitable[Value]]) -> Value:
-    """Raises the last failure once there is no point in waiting."""
-    # tenacity takes over at the first failure: on a request that succeeds it would be a fifth of abrun's CPU.
+    """Call `attempt` until it succeeds. Raises its last ProviderError if that can't be retried, or after too many."""
+    # tenacity is used only after a failure: on a request that succeeds it would take a fifth of abrun's CPU.
     try:
         return await attempt()
     except ProviderError as error:
-        unseen = [error]
+        first_failure = [error]
 
     async def next_attempt() -> Value:
-        if unseen:
-            raise unseen.pop()
+        if first_failure:
+            raise first_failure.pop()
         return await attempt()
 
     retryable = retry_if_exception(lambda error: isinstance(error, ProviderError) and error.retryable)

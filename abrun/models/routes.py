@@ -1,4 +1,4 @@
-"""A model's name picks its route. Each route is imported only when it is picked."""
+"""Picks the route for a model's name. A route is imported only when it is picked, since the SDKs load slowly."""
 
 from urllib.parse import urlsplit
 
@@ -9,7 +9,7 @@ from abrun.models.settings import ModelSettings, is_local
 
 
 def route(settings: ModelSettings) -> Model:
-    """Sends nothing, but refuses a model that could not work, such as one without its key."""
+    """The route for these settings. It sends nothing, but raises UsageError for a model that lacks its key."""
     name, base_url = settings.name, settings.base_url
     if is_local(name):
         if base_url:
@@ -37,7 +37,7 @@ def route(settings: ModelSettings) -> Model:
 
 
 def checked_url(url: str) -> str:
-    """A base URL goes into the record, so it must hold no secret."""
+    """Return `url` if it is a base URL with no password or query. It is recorded, so it must hold no secret."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -14,7 +14,7 @@ from abrun.wires.chat import request as chat_request
 
 SCRIPTED = "scripted"
 Script = Callable[..., str | Call | Sequence[Call]]
-_VIEWS: dict[str, Callable[[Request], object]] = {
+_ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "prompt": lambda request: request.prompt,
     "system": lambda request: request.system,
     "messages": lambda request: [
@@ -29,7 +29,7 @@ _VIEWS: dict[str, Callable[[Request], object]] = {
 class ScriptedModel(Model):
     """`script` gets the turns so far, and returns the next call, several calls, or an answer.
 
-    It may also take, by these names, `prompt`, `system`, `tools` and `messages`, which are all of the user's.
+    It may also take arguments named `prompt`, `system`, `tools` and `messages` (all that the user has said).
     """
 
     endpoint = "a script, not a model"
@@ -44,11 +44,11 @@ class ScriptedModel(Model):
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         ]
         for name in self._wanted:
-            if name not in _VIEWS:
-                raise unknown("argument of a script:", name, _VIEWS)
+            if name not in _ARGUMENTS:
+                raise unknown("argument of a script:", name, _ARGUMENTS)
 
     async def send(self, request: Request) -> Exchange:
-        said = self._script(request.turns, **{name: _VIEWS[name](request) for name in self._wanted})
+        said = self._script(request.turns, **{name: _ARGUMENTS[name](request) for name in self._wanted})
         body = chat_request.encoded(request, {}, {}).decode()
         reply = (
             Reply(said) if isinstance(said, str) else Reply(calls=[said] if isinstance(said, Call) else said)

@@ -1,1 +1,1 @@
-"""Reading a call's arguments, and holding them to a JSON Schema."""
+"""Reading a tool call's arguments, and validating them against a JSON Schema."""

@@ -1,7 +1,7 @@
-"""Schemas as tools really publish them, restated in JSON Schema 2020-12.
+"""Rewrites the schemas that tools really publish, of any draft, as JSON Schema 2020-12.
 
-A keyword that can't be used, such as a remote `$ref` or a pattern that does not compile, is left out.
-The rest of its schema still counts.
+A keyword that can't be used, such as a remote `$ref` or a pattern that does not compile, is left out. The rest of its
+schema still applies.
 """
 
 import re
@@ -13,6 +13,7 @@ import jsonschema_rs
 
 Json = dict[str, Any]
 NOTHING: Json = {"not": {}}
+"""The schema that no value matches."""
 BOUNDS = (
     "minimum",
     "maximum",
@@ -42,23 +43,23 @@ _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "arr
     "tuple": "array",
     "dict": "object",
 }
-# Lookaround takes quadratic time, so such a pattern is not held against a longer string.
+# Lookaround takes quadratic time, so a pattern that uses it is not applied to longer strings.
 _MAX_LOOKAROUND_TEXT = 1_000
 _MAX_REFERENCES = 5_000
 _LINEAR = jsonschema_rs.RegexOptions()
 
 
-def restated(source: object) -> tuple[Json, Json]:
-    """The schema, and the targets of its references, each of which reads `#/$defs/NUMBER`."""
-    restater = _Restater(source)
-    root = restater.schema(source, source)
-    while restater.waiting:
-        number, target, scope = restater.waiting.pop()
-        restater.definitions[number] = restater.schema(target, scope)
-    return root, restater.definitions
+def normalize(source: object) -> tuple[Json, Json]:
+    """The rewritten schema, and its definitions. Every reference in them has the form `#/$defs/NUMBER`."""
+    normalizer = _Normalizer(source)
+    root = normalizer.schema(source, source)
+    while normalizer.waiting:
+        number, target, scope = normalizer.waiting.pop()
+        normalizer.definitions[number] = normalizer.schema(target, scope)
+    return root, normalizer.definitions
 
 
-class _Restater:
+class _Normalizer:
     def __init__(self, root: object) -> None:
         self.definitions: Json = {}
         self.waiting: list[tuple[str, object, object]] = []
@@ -83,8 +84,8 @@ class _Restater:
     def _subschemas(self, source: Json, scope: object) -> Iterator[tuple[str, Any]]:
         patterns = source.get("patternProperties")
         if isinstance(patterns, dict) and not all(_compiles({"pattern": one}) for one in patterns):
-            unknowable = ("patternProperties", "additionalProperties", "unevaluatedProperties")
-            source = {keyword: value for keyword, value in source.items() if keyword not in unknowable}
+            unusable = ("patternProperties", "additionalProperties", "unevaluatedProperties")
+            source = {keyword: value for keyword, value in source.items() if keyword not in unusable}
         for keyword, value in source.items():
             if keyword in (*_ONE_SCHEMA, *_CONDITIONS) and isinstance(value, dict | bool):
                 inner = self.schema(value, scope)
@@ -92,9 +93,9 @@ class _Restater:
                     yield keyword, inner
             elif keyword in ("allOf", "anyOf", "oneOf", "prefixItems") and isinstance(value, list) and value:
                 branches = [self.schema(one, scope) for one in value]
-                # With a keyword left out, such as a format, two branches may both fit.
-                blurred = keyword == "oneOf" and ({} in branches or len(set(map(str, branches))) < len(value))
-                yield "anyOf" if blurred and "anyOf" not in source else keyword, branches
+                # Once a keyword such as `format` is left out, a value may match two branches of a oneOf.
+                overlap = keyword == "oneOf" and ({} in branches or len(set(map(str, branches))) < len(value))
+                yield "anyOf" if overlap and "anyOf" not in source else keyword, branches
             elif keyword in ("properties", "patternProperties", "dependentSchemas") and isinstance(
                 value, dict
             ):
@@ -105,13 +106,15 @@ class _Restater:
         if not isinstance(address, str) or len(self._numbers) >= _MAX_REFERENCES:
             return
         base, _, fragment = address.partition("#")
-        for home in (self._by_name(base),) if base else (scope, self._root):
+        for document in (self._by_name(base),) if base else (scope, self._root):
             is_anchor = fragment and not fragment.startswith("/")
-            target = self._by_name(f"#{fragment}") if is_anchor and home else _at_pointer(home, fragment)
+            target = (
+                self._by_name(f"#{fragment}") if is_anchor and document else _at_pointer(document, fragment)
+            )
             if isinstance(target, dict | bool):
                 if id(target) not in self._numbers:
                     self._numbers[id(target)] = str(len(self._numbers))
-                    self.waiting.append((self._numbers[id(target)], target, home))
+                    self.waiting.append((self._numbers[id(target)], target, document))
                 yield "$ref", f"#/$defs/{self._numbers[id(target)]}"
                 return
 
@@ -144,7 +147,7 @@ def _at_pointer(value: Any, pointer: str) -> object:
 
 
 def _modern_keywords(source: Json) -> Json:
-    """Drafts 4 to 7 under today's names."""
+    """`source` with the keywords of drafts 4 to 7 replaced by those of 2020-12."""
     source = dict(source)
     if isinstance(source.get("items"), list):
         source["prefixItems"], source["items"] = source["items"], source.get("additionalItems")
@@ -158,6 +161,7 @@ def _modern_keywords(source: Json) -> Json:
 
 
 def _assertions(source: Json) -> Json:
+    """The usable keywords of `source` that constrain a value and hold no subschema."""
     new = {key: source[key] for key in (*BOUNDS, *SIZES, "dependentRequired") if key in source}
     if new and not _compiles(new):
         new = {keyword: value for keyword, value in new.items() if _compiles({keyword: value})}

@@ -21,9 +21,10 @@ _CONDITIONS = ("if", "then", "else", "dependentSchemas", "propertyNames", "conta
 
 
 def explain(arguments: object, schema: Schema) -> str:
+    """The first few ways in which `arguments` break `schema`."""
     if not isinstance(arguments, dict):
-        return f"they must be a JSON object, not {_shown(arguments)}"
-    return _listed(islice(_problems(arguments, schema, ""), _MAX_PROBLEMS + 1), "; ", _MAX_PROBLEMS)
+        return f"they must be a JSON object, not {_describe_value(arguments)}"
+    return _join(islice(_problems(arguments, schema, ""), _MAX_PROBLEMS + 1), "; ", _MAX_PROBLEMS)
 
 
 @lru_cache(maxsize=1024)
@@ -31,7 +32,7 @@ def expected(schema: Schema) -> str:
     """A sentence that lists a tool's arguments."""
     signatures = dict.fromkeys(_signature(shape) for shape in schema.shapes if shape.properties)
     if signatures:
-        return f"Expected: {_listed(signatures, '; or ', 3)}."
+        return f"Expected: {_join(signatures, '; or ', 3)}."
     return "It takes no arguments." if schema.shapes and all(s.forbids("") for s in schema.shapes) else ""
 
 
@@ -41,17 +42,17 @@ def _problems(value: Any, schema: Schema, path: str) -> Iterator[str]:
     subject = f"'{path}'" if path else "the arguments object"
     shapes = [shape for shape in schema.shapes if shape.takes(kind_of(value)) and shape.enum is None]
     if not shapes and schema.shapes:
-        wanted = _described(schema)
+        wanted = _describe_schema(schema)
         article = "" if schema.shapes[0].enum or wanted == "null" else "an " if wanted[0] in "aio" else "a "
-        yield f"{subject} must be {article}{wanted}, not {_shown(value)}"
+        yield f"{subject} must be {article}{wanted}, not {_describe_value(value)}"
         return
     found = False
     if shapes:
         shape = shapes[0] if len(shapes) == 1 else min(shapes, key=lambda shape: _distance(value, shape))
-        for problem in _inner(value, shape, path):
+        for problem in _child_problems(value, shape, path):
             found = True
             yield problem
-        for message in _own(value, shape):
+        for message in _limit_problems(value, shape):
             found = True
             yield subject + message if message.startswith(" ") else f"in {subject}, {message}"
     if not found:
@@ -59,7 +60,7 @@ def _problems(value: Any, schema: Schema, path: str) -> Iterator[str]:
 
 
 def _distance(value: object, shape: Shape) -> tuple[int, int]:
-    """A branch whose tag matches is nearest; then the one with the fewest wrong keys."""
+    """How badly `value` fits `shape`: wrong constants such as `"kind": "a"` count first, then wrong keys."""
     if not isinstance(value, dict):
         return 0, 0
     known = {key: schema for key, schema in shape.properties.items() if key in value}
@@ -68,7 +69,7 @@ def _distance(value: object, shape: Shape) -> tuple[int, int]:
     return sum(not known[key].accepts(value[key]) for key in tags), wrong_keys
 
 
-def _inner(value: object, shape: Shape, path: str) -> Iterator[str]:
+def _child_problems(value: object, shape: Shape, path: str) -> Iterator[str]:
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _problems(item, shape.item(index), f"{path}[{index}]")
@@ -89,9 +90,9 @@ def _inner(value: object, shape: Shape, path: str) -> Iterator[str]:
             yield f"'{path}' takes {_signature(shape)}"
 
 
-def _own(value: object, shape: Shape) -> Iterator[str]:
-    """The validator's words for the limits on a value itself."""
-    for validator in _limits(shape):
+def _limit_problems(value: object, shape: Shape) -> Iterator[str]:
+    """The validator's own messages for limits such as `minimum` and `pattern`."""
+    for validator in _limit_validators(shape):
         try:
             validator.validate(value)
         except jsonschema_rs.ValidationError as error:
@@ -100,7 +101,7 @@ def _own(value: object, shape: Shape) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1024)
-def _limits(shape: Shape) -> list[jsonschema_rs.Draft202012Validator]:
+def _limit_validators(shape: Shape) -> list[jsonschema_rs.Draft202012Validator]:
     validators = []
     for part in shape.parts:
         own = [keyword for keyword in (*_LIMITS, *_CONDITIONS) if keyword in part]
@@ -110,27 +111,28 @@ def _limits(shape: Shape) -> list[jsonschema_rs.Draft202012Validator]:
 
 
 def _signature(shape: Shape) -> str:
+    """A shape's properties with their types, required ones first."""
     keys = sorted(shape.properties, key=lambda key: key not in shape.required)
-    return _listed(
-        f"{key} ({_described(shape.properties[key])}{'' if key in shape.required else ', optional'})"
+    return _join(
+        f"{key} ({_describe_schema(shape.properties[key])}{'' if key in shape.required else ', optional'})"
         for key in keys
     )
 
 
-def _described(schema: Schema, nested: bool = False) -> str:
+def _describe_schema(schema: Schema, nested: bool = False) -> str:
     options: list[str] = []
     for shape in schema.shapes:
         if shape.enum is not None:
             options += [write(value)[:60] for value in shape.enum[: _MAX_LISTED + 1]]
             continue
         for kind in shape.types or ["any"]:
-            items = _described(shape.item(0), True) if kind == "array" and not nested else "any"
+            items = _describe_schema(shape.item(0), True) if kind == "array" and not nested else "any"
             is_tuple = any("prefixItems" in part for part in shape.parts)
             options.append(kind if items == "any" or is_tuple else f"array of {items}")
-    return _listed(dict.fromkeys(options), " or ") or "any"
+    return _join(dict.fromkeys(options), " or ") or "any"
 
 
-def _shown(value: object) -> str:
+def _describe_value(value: object) -> str:
     if isinstance(value, dict | list):
         return f"an {kind_of(value)}"
     if isinstance(value, str):
@@ -138,6 +140,6 @@ def _shown(value: object) -> str:
     return write(value)[:40]
 
 
-def _listed(items: Iterable[str], separator: str = ", ", limit: int = _MAX_LISTED) -> str:
+def _join(items: Iterable[str], separator: str = ", ", limit: int = _MAX_LISTED) -> str:
     first = list(islice(items, limit + 1))
     return separator.join(first if len(first) <= limit else [*first[:limit], "..."])

@@ -1,4 +1,4 @@
-"""A tool's JSON Schema, compiled once, and the shapes that a value may take under it. Nothing is fetched."""
+"""A tool's JSON Schema, compiled once, and the alternatives that it allows. Remote references are never fetched."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -10,8 +10,8 @@ from typing import Any
 import jsonschema_rs
 from pydantic_core import to_json
 
-from abrun.schema.arguments import folded
-from abrun.schema.dialects import NOTHING, Json, restated
+from abrun.schema.arguments import fold_name
+from abrun.schema.dialects import NOTHING, Json, normalize
 
 _MAX_SHAPES = 512
 _KINDS = {
@@ -27,16 +27,19 @@ _KINDS = {
 
 
 def kind_of(value: object) -> str:
+    """The name that JSON Schema gives to the type of `value`."""
     return _KINDS[type(value)]
 
 
-class _TooTangled(Exception):
+class _TooManyShapes(Exception):
     """A schema with too many alternatives to list."""
 
 
-class _Document:
-    def __init__(self, definitions: Json) -> None:
-        self.definitions = definitions
+class _Definitions:
+    """The targets of one schema's references, and a cache of its subschemas."""
+
+    def __init__(self, by_number: Json) -> None:
+        self.by_number = by_number
         self._schemas: dict[tuple[int, ...], Schema] = {}
         self._expanded: dict[int, list[tuple[Json, ...]]] = {}
 
@@ -54,7 +57,7 @@ class _Document:
         if id(part) not in self._expanded:
             choices: list[list[tuple[Json, ...]]] = [[(part,)], *map(self._expand, part.get("allOf", ()))]
             if "$ref" in part:
-                choices.append(self._expand(self.definitions[part["$ref"].rpartition("/")[2]]))
+                choices.append(self._expand(self.by_number[part["$ref"].rpartition("/")[2]]))
             for keyword in ("anyOf", "oneOf"):
                 if keyword in part:
                     choices.append([way for branch in part[keyword] for way in self._expand(branch)])
@@ -65,48 +68,48 @@ class _Document:
 def _combined(choices: list[list[tuple[Json, ...]]]) -> list[tuple[Json, ...]]:
     ways = list(islice(product(*choices), _MAX_SHAPES + 1))
     if len(ways) > _MAX_SHAPES:
-        raise _TooTangled
+        raise _TooManyShapes
     return [tuple({id(part): part for parts in way for part in parts}.values()) for way in ways]
 
 
 class Schema:
-    """What one place in the arguments must fit: all of `parts`."""
+    """The schema of one value in a call's arguments. The value must match every subschema in `parts`."""
 
-    def __init__(self, parts: tuple[Json, ...], document: _Document) -> None:
+    def __init__(self, parts: tuple[Json, ...], definitions: _Definitions) -> None:
         self.parts = parts
-        self._document = document
+        self._definitions = definitions
 
     @staticmethod
     def of(parameters: object) -> "Schema":
-        """Equal schemas share one compilation, whichever request or toolbox they came in."""
+        """Compile a tool's `parameters`. The result is cached, so equal schemas are compiled once."""
         try:
             return _compiled(to_json(parameters))
-        except (ValueError, RecursionError):  # Nested past all use, or not JSON at all.
+        except (ValueError, RecursionError):  # Nested too deeply, or not JSON at all.
             return _compiled(b"{}")
 
     @cached_property
     def accepts(self) -> Callable[[Any], bool]:
-        definitions = self._document.definitions if b'"$ref"' in to_json(self.parts) else {}
+        definitions = self._definitions.by_number if b'"$ref"' in to_json(self.parts) else {}
         whole = {"allOf": [*self.parts, {}], "$defs": definitions}
         return jsonschema_rs.Draft202012Validator(whole, offline=True).is_valid
 
     @cached_property
     def shapes(self) -> list["Shape"]:
-        """One for each branch of an anyOf or oneOf. Empty where they can't be listed."""
+        """The schema's alternatives, one for each branch of an anyOf or oneOf. Empty if there are too many."""
         try:
-            ways = self._document.alternatives(self.parts)
-        except (_TooTangled, RecursionError):
+            ways = self._definitions.alternatives(self.parts)
+        except (_TooManyShapes, RecursionError):
             return []
-        return [Shape(parts, self._document) for parts in ways if NOTHING not in parts]
+        return [Shape(parts, self._definitions) for parts in ways if NOTHING not in parts]
 
     @cached_property
     def keys(self) -> frozenset[str]:
-        """The keys that any of its shapes lists."""
+        """The property names that any of the schema's shapes lists."""
         return frozenset(key for shape in self.shapes for key in shape.properties)
 
     @cached_property
     def names(self) -> dict[str, list["Schema"]]:
-        """Every key that is listed, at any depth, with its schemas."""
+        """Every property name in the schema, at any depth, with the schemas of its value."""
         found: dict[str, list[Schema]] = {}
         seen, waiting = {self}, [self]
         while waiting:
@@ -120,23 +123,23 @@ class Schema:
 
     @property
     def lists_keys(self) -> bool:
-        """Whether it says which keys an object has."""
+        """Whether the schema has a `properties` keyword."""
         return any("properties" in part for shape in self.shapes for part in shape.parts)
 
     @property
     def is_free_form(self) -> bool:
-        """Whether it takes objects, alone or in an array, and doesn't say with which keys."""
+        """Whether the schema allows objects, alone or in an array, without listing their properties."""
         items = [shape.item(0) for shape in self.shapes if "array" in (shape.types or ())]
         shapes = [shape for schema in (self, *items) for shape in schema.shapes]
         return any(shape.takes("object") and not shape.properties for shape in shapes)
 
 
 class Shape:
-    """One alternative under a schema, with its references and allOf merged."""
+    """One alternative of a schema: a branch of its anyOf or oneOf, with references and allOf merged in."""
 
-    def __init__(self, parts: tuple[Json, ...], document: _Document) -> None:
+    def __init__(self, parts: tuple[Json, ...], definitions: _Definitions) -> None:
         self.parts = parts
-        self._document = document
+        self._definitions = definitions
 
     @cached_property
     def enum(self) -> list[Any] | None:
@@ -144,14 +147,14 @@ class Shape:
 
     @cached_property
     def types(self) -> list[str] | None:
-        """The types that it names or plainly implies. None if it says nothing."""
+        """The types that the shape names or plainly implies. None if it allows any."""
         lists = [part["type"] for part in self.parts if "type" in part]
         if self.enum is not None:
             lists.append([kind_of(value) for value in self.enum])
         if not lists:
             return ["object"] if self.properties else ["array"] if self.item(0).parts else None
         named = dict.fromkeys(name for names in lists for name in names)
-        return [name for name in named if all(_among(name, names) for names in lists)]
+        return [name for name in named if all(_is_allowed_type(name, names) for names in lists)]
 
     @cached_property
     def required(self) -> list[str]:
@@ -163,7 +166,7 @@ class Shape:
         return {key: self._value(key) for key in (*keys, *self.required)}
 
     def takes(self, kind: str) -> bool:
-        return self.types is None or _among(kind, self.types)
+        return self.types is None or _is_allowed_type(kind, self.types)
 
     def value(self, key: str) -> Schema:
         """The schema of an object's value at `key`."""
@@ -178,17 +181,17 @@ class Shape:
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
-        """Its keys, by their folded form."""
+        """The shape's property names, grouped by `fold_name`."""
         found: dict[str, list[str]] = {}
         for key in self.properties:
-            found.setdefault(folded(key), []).append(key)
+            found.setdefault(fold_name(key), []).append(key)
         return found
 
     def _value(self, key: str) -> Schema:
-        parts = [found for part in self.parts for found in _for_key(part, key)]
+        parts = [found for part in self.parts for found in _schemas_for_key(part, key)]
         if not parts:
             parts = [part["unevaluatedProperties"] for part in self.parts if "unevaluatedProperties" in part]
-        return self._document.schema(parts)
+        return self._definitions.schema(parts)
 
     def item(self, index: int) -> Schema:
         """The schema of an array's item at `index`."""
@@ -198,17 +201,17 @@ class Shape:
                 parts.append(part["prefixItems"][index])
             elif "items" in part:
                 parts.append(part["items"])
-        return self._document.schema(parts)
+        return self._definitions.schema(parts)
 
     def forbids(self, key: str) -> bool:
         return NOTHING in self.value(key).parts
 
 
-def _among(kind: str, types: list[str]) -> bool:
+def _is_allowed_type(kind: str, types: list[str]) -> bool:
     return kind in types or (kind == "integer" and "number" in types)
 
 
-def _for_key(part: Json, key: str) -> list[Json]:
+def _schemas_for_key(part: Json, key: str) -> list[Json]:
     found = [one for pattern, one in part.get("patternProperties", {}).items() if _searcher(pattern)(key)]
     if key in part.get("properties", ()):
         found.append(part["properties"][key])
@@ -222,7 +225,7 @@ def _searcher(pattern: str) -> Callable[[str], bool]:
 
 @lru_cache(maxsize=4096)
 def _compiled(text: bytes) -> Schema:
-    root, definitions = restated(json.loads(text))
-    schema = _Document(definitions).schema([root])
-    schema.accepts({})  # If it can't compile, let that show now and not in the middle of a call.
+    root, definitions = normalize(json.loads(text))
+    schema = _Definitions(definitions).schema([root])
+    schema.accepts({})  # Compile now, so that a failure doesn't surface in the middle of a call.
     return schema

@@ -1,4 +1,4 @@
-"""How long a reply the cost cap can pay for."""
+"""Chooses each request's reply limit, so that the run stays under `--max-cost`."""
 
 import math
 from bisect import bisect_right
@@ -9,74 +9,85 @@ from abrun.models.prices import Price
 from abrun.models.settings import ModelSettings
 from abrun.spending.reservations import PendingRequest, Reservation
 
-_SHORTEST = 128
-_USUAL = 1024
-_AMPLE = 8192
-"""Reply limits: the least worth paying a prompt for, the least to wait for, and the most to give unasked."""
+_MIN_LIMIT = 128
+"""In tokens. With a lower reply limit, a request is not worth the price of its prompt."""
+_GOOD_LIMIT = 1024
+"""If the money left buys less than this, a request waits for those in flight to return what they didn't use."""
+_AMPLE_LIMIT = 8192
+"""The highest limit to set while no reply has needed more."""
 _SHARES = 8
+"""A request reserves about one such share of the money left, or more if it needs to."""
 _FIRST_SHARES = 4
-"""Before any reply has shown its length. A request that is lost keeps its share, so it must not take all."""
+"""As `_SHARES`, before any reply has come. A lost request keeps its share, so the first must not take all."""
 
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
     reserved: float
-    """The most that the request can cost."""
+    """The most that the request can cost, in dollars."""
     max_tokens: int | None
+    """The reply limit to send. None leaves the request's own."""
 
 
 class Budget:
-    """Of one model. A reply that a limit cuts short is paid for twice, so limits are as high as the money allows."""
+    """One model's reply limits. A reply that a limit cuts short is paid for twice, so they are as high as possible."""
 
     def __init__(self, price: Price, settings: ModelSettings) -> None:
         self._price = price
         self._settings = settings
-        self._surprise = 1.0
-        """The most by which a prompt has exceeded its expected tokens, as a ratio."""
-        self._longest = 0
-        self._refused = 2**62
+        self._prompt_ratio = 1.0
+        """The highest ratio so far of a prompt's real tokens to our estimate."""
+        self._longest_reply = 0
+        self._refused_limit = 2**62
         """The lowest limit that the provider refused as too high."""
-        self._most: int | None = None
-        """What that refusal showed of the longest reply that the model can write."""
+        self._model_limit: int | None = None
+        """An upper bound on the model's longest reply, learnt from such refusals."""
 
     def estimate(self, pending: PendingRequest) -> Allowance:
-        """With no cap nothing is limited. This is what a request counts for if it never gets its reply."""
-        written = pending.own_limit or self._settings.max_tokens or max(_USUAL, 2 * self._longest)
-        return Allowance(self._cost(pending, written), None)
+        """For a run with no cost cap: no limit, and the cost to count if the request's reply is lost."""
+        reply_tokens = (
+            pending.own_limit or self._settings.max_tokens or max(_GOOD_LIMIT, 2 * self._longest_reply)
+        )
+        return Allowance(self._cost(pending, reply_tokens), None)
 
-    def offer(self, pending: PendingRequest, free: float, in_flight: int) -> Allowance | None:
-        """None if `free` dollars are too few, or if it is better to wait for the requests in flight."""
-        own = pending.own_limit or self._settings.longest_reply() or self._most
+    def allowance(self, pending: PendingRequest, free: float, in_flight: int) -> Allowance | None:
+        """A limit that `free` dollars can pay for. None if they are too few, or it is better to wait for more."""
+        own = pending.own_limit or self._settings.longest_reply() or self._model_limit
         if not self._price.output:
             return Allowance(cost, None) if (cost := self._cost(pending, 0)) <= free else None
-        least = max(_SHORTEST, self._settings.shortest_limit(), math.ceil(1.25 * pending.too_short))
-        wanted = max(_USUAL, least, 2 * self._longest, 4 * pending.too_short)
-        ample = max(_AMPLE, 2 * wanted)
-        share = free / (_SHARES + in_flight if self._longest else _FIRST_SHARES)
+        least = max(_MIN_LIMIT, self._settings.shortest_limit(), math.ceil(1.25 * pending.too_short))
+        wanted = max(_GOOD_LIMIT, least, 2 * self._longest_reply, 4 * pending.too_short)
+        ample = max(_AMPLE_LIMIT, 2 * wanted)
+        share = free / (_SHARES + in_flight if self._longest_reply else _FIRST_SHARES)
         limit = max(wanted, self._affordable(pending, share, ample))
-        if own and (limit >= own or 2 * limit > self._refused or self._cost(pending, own) <= share / _SHARES):
+        if own and (
+            limit >= own or 2 * limit > self._refused_limit or self._cost(pending, own) <= share / _SHARES
+        ):
             limit = own
         if self._cost(pending, limit) > free:
-            limit = self._affordable(pending, free, min(limit, self._refused // 2))
-            if limit < least or (in_flight and limit < min(wanted, self._refused // 2)):
+            limit = self._affordable(pending, free, min(limit, self._refused_limit // 2))
+            if limit < least or (in_flight and limit < min(wanted, self._refused_limit // 2)):
                 return None
         return Allowance(self._cost(pending, limit), None if limit == own else limit)
 
     def learn(self, reservation: Reservation, usage: Usage, cut: bool) -> None:
-        self._longest = max(self._longest, usage.completion_tokens * (2 if cut else 1), 1)
-        self._surprise = max(self._surprise, usage.prompt_tokens / reservation.tokens)
+        self._longest_reply = max(self._longest_reply, usage.completion_tokens * (2 if cut else 1), 1)
+        self._prompt_ratio = max(self._prompt_ratio, usage.prompt_tokens / reservation.tokens)
 
     def learn_refusal(self, reservation: Reservation) -> None:
-        """Either the limit is past the model's own, or it and the prompt are past its context."""
+        """Note that the provider refused a limit: it is above the model's own, or overflows the context."""
         assert reservation.max_tokens
-        self._refused = min(self._refused, reservation.max_tokens)
+        self._refused_limit = min(self._refused_limit, reservation.max_tokens)
         most = reservation.max_tokens + reservation.tokens
-        self._most = min(self._most or most, most)
+        self._model_limit = min(self._model_limit or most, most)
 
-    def _cost(self, pending: PendingRequest, written: int) -> float:
-        return self._price.most(math.ceil(pending.tokens * self._surprise), written)
+    def _cost(self, pending: PendingRequest, reply_tokens: int) -> float:
+        return self._price.max_cost(math.ceil(pending.tokens * self._prompt_ratio), reply_tokens)
 
     def _affordable(self, pending: PendingRequest, dollars: float, most: int) -> int:
+        """The highest reply limit, up to `most`, that `dollars` can pay for."""
         if self._cost(pending, most) <= dollars:
             return most
-        return bisect_right(range(most), dollars, key=lambda written: self._cost(pending, written)) - 1
+        return (
+            bisect_right(range(most), dollars, key=lambda reply_tokens: self._cost(pending, reply_tokens)) - 1
+        )

@@ -1,4 +1,4 @@
-"""What admits every request of a run: caps, forms, back-off on rate limits, and the decision to stop."""
+"""The ledger, which admits each request of a run. It keeps the caps, backs off on rate limits, and stops the run."""
 
 import asyncio
 from collections import defaultdict
@@ -17,7 +17,7 @@ from abrun.spending.budget import Allowance, Budget
 from abrun.spending.log import Route
 from abrun.spending.reservations import PendingRequest, Reservation, Stopped
 
-_ADVICE = {
+_STOP_MESSAGES = {
     "key": "The provider refused the key for {model}. Check the key.",
     "model": "{endpoint} does not serve {model}. Check the model's name and --base-url.",
     "unreachable": "{endpoint} can't be reached. Check --base-url, and that the server is running.",
@@ -28,19 +28,21 @@ _ADVICE = {
 
 @dataclass
 class _Traffic:
-    """What one model's requests have shown so far."""
+    """The state of the requests to one model."""
 
     window: float = float("inf")
-    """How many may be in flight. It halves on a rate limit and grows back slowly."""
+    """How many requests may be in flight. It halves on a rate limit and grows back slowly."""
     in_flight: int = 0
     halved_after: int = 0
     last_answered: int = 0
     """The number of the latest request that got a reply."""
     probing: bool = False
-    """A request is in flight that may settle a form."""
+    """True while a request is in flight that shows whether the provider accepts one of `Model.forms`."""
 
 
 class RunLedger:
+    """The `Ledger` of a run. That protocol documents the methods that a request's sender calls."""
+
     def __init__(
         self,
         log: Path,
@@ -53,17 +55,17 @@ class RunLedger:
         self.stopping = asyncio.Event()
         self.changed = asyncio.Event()
         self.misconfigured = False
-        """The stop is the user's to put right: a key, a name or an address."""
+        """True if the run stopped for something that the user must correct: a key, a model's name or an address."""
         self.most_in_flight = float("inf")
         self.replies = 0
         self.troubled = False
-        """A request has failed in a way that may be its own fault, or the provider's."""
+        """True once a request has failed in a way that may be caused by that request, or by the provider."""
         self._folder = log.parent
         self._limits = limits
         self._routes = routes
         self._budgets = {name: Budget(r.price, models[name]) for name, r in routes.items() if r.price}
         self._traffic: defaultdict[str, _Traffic] = defaultdict(_Traffic)
-        self._open: dict[int, Reservation] = {}
+        self._in_flight: dict[int, Reservation] = {}
         self._has_replies = has_replies
         self.spending = spending.read(log)
         self._log = log.open("ab", buffering=0)
@@ -72,7 +74,7 @@ class RunLedger:
 
     def close(self) -> None:
         with suppress(Stopped):
-            self._write_notes()
+            self._flush_log()
         self._log.close()
 
     def stop(self, reason: str) -> None:
@@ -82,25 +84,32 @@ class RunLedger:
 
     async def drained(self) -> None:
         """Wait for the replies that are already paid for."""
-        while self._open:
-            await self.change()
+        while self._in_flight:
+            await self.wait_for_change()
 
-    async def change(self) -> None:
+    async def wait_for_change(self) -> None:
         self.changed.clear()
         await self.changed.wait()
 
     async def admit(self, trial: str, pending: PendingRequest) -> Reservation:
-        while not (offer := self._room(pending)):
-            await self.change()
+        while not (allowance := self._allowance_now(pending)):
+            await self.wait_for_change()
         settled = self.spending.forms.get(pending.model, {})
-        forms = {question: settled.get(question, left[0]) for question, left in pending.forms.items()}
-        unsettled = tuple(question for question in forms if question not in settled)
-        self._note(spending.sent(offer.reserved))
+        forms = {risk: settled.get(risk, left[0]) for risk, left in pending.forms.items()}
+        unsettled = tuple(risk for risk in forms if risk not in settled)
+        self._note(spending.sent(allowance.reserved))
         number, traffic = self.spending.requests, self._traffic[pending.model]
         traffic.in_flight += 1
         traffic.probing |= bool(unsettled)
-        self._open[number] = reservation = Reservation(
-            number, trial, pending.model, pending.tokens, offer.reserved, offer.max_tokens, forms, unsettled
+        self._in_flight[number] = reservation = Reservation(
+            number,
+            trial,
+            pending.model,
+            pending.tokens,
+            allowance.reserved,
+            allowance.max_tokens,
+            forms,
+            unsettled,
         )
         return reservation
 
@@ -112,9 +121,7 @@ class RunLedger:
         traffic, price = self._traffic[reservation.model], self._routes[reservation.model].price
         traffic.last_answered = max(traffic.last_answered, reservation.number)
         traffic.window += 1 / traffic.window
-        self._settle(
-            reservation.model, {question: reservation.forms[question] for question in reservation.unsettled}
-        )
+        self._settle(reservation.model, {risk: reservation.forms[risk] for risk in reservation.unsettled})
         capped = self._limits.max_cost is not None
         if price and usage:
             self._note(spending.settled(reservation.reserved, price.cost(usage)))
@@ -125,7 +132,7 @@ class RunLedger:
                 and price.cost(usage) > reservation.reserved
             ):
                 self.stop(f"{reservation.model} wrote past its reply limit, so --max-cost can't be kept.")
-        elif not (price and refused):  # With no bill to go by, the reservation stands.
+        elif not (price and refused):  # With no token counts, the reserved amount counts as spent.
             self._note(spending.settled(0.0, None))
             if capped:
                 self.stop(f"{reservation.model} reports no token counts, so --max-cost can't be kept.")
@@ -135,7 +142,7 @@ class RunLedger:
     ) -> None:
         self.abandon(reservation)
         traffic, route = self._traffic[reservation.model], self._routes[reservation.model]
-        self.troubled |= _may_be_its_own_fault(error)
+        self.troubled |= _may_be_request_specific(error)
         if not (billed and route.price):
             self._note(spending.settled(reservation.reserved, 0.0 if route.price else None))
         # The requests that were in flight beside this one will be refused too, and must not halve it again.
@@ -148,7 +155,7 @@ class RunLedger:
         if first or error.kind in ("key", "model", "quota"):
             self.misconfigured = error.kind != "quota"
             self._halt(
-                f"{_ADVICE[error.kind].format(model=reservation.model, endpoint=route.endpoint)} ({error})"
+                f"{_STOP_MESSAGES[error.kind].format(model=reservation.model, endpoint=route.endpoint)} ({error})"
             )
 
     async def limit_refused(self, reservation: Reservation) -> None:
@@ -158,32 +165,35 @@ class RunLedger:
         self._settle(model, forms)
 
     async def gave_up(self, first: Reservation, error: ProviderError) -> None:
-        # Stopping for a request that fails while later ones are answered would stop every resume too.
+        # If later requests were answered, only this one is at fault, and stopping would stop every resume too.
         others_answered = self._traffic[first.model].last_answered > first.number
-        if not (_may_be_its_own_fault(error) and others_answered):
+        if not (_may_be_request_specific(error) and others_answered):
             self._halt(f"{first.model} is not taking requests. Resume when it is back. ({error})")
 
     def abandon(self, reservation: Reservation) -> None:
-        """The request is no longer in flight. Its reservation stands until it is settled."""
-        if self._open.pop(reservation.number, None):
+        """Note that a request is no longer in flight. Its money stays reserved until its cost is known."""
+        if self._in_flight.pop(reservation.number, None):
             traffic = self._traffic[reservation.model]
             traffic.in_flight -= 1
             traffic.probing &= not reservation.unsettled
             self.changed.set()
 
     def end_trial(self, trial: str) -> None:
-        for reservation in [reservation for reservation in self._open.values() if reservation.trial == trial]:
+        for reservation in [
+            reservation for reservation in self._in_flight.values() if reservation.trial == trial
+        ]:
             self.abandon(reservation)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Stop the run if the block can't write to the run's folder."""
         try:
             yield
         except OSError as error:
             self._cannot_write(error)
 
-    def _room(self, pending: PendingRequest) -> Allowance | None:
-        """The terms for a request that may go now, or None if it must wait."""
+    def _allowance_now(self, pending: PendingRequest) -> Allowance | None:
+        """The allowance for a request that may be sent now, or None if it must wait."""
         traffic, limits, spent = self._traffic[pending.model], self._limits, self.spending
         if self.stop_reason:
             raise Stopped
@@ -191,7 +201,7 @@ class RunLedger:
             self._halt(
                 f"The cap of {limits.max_requests} requests was reached. Resume with a higher --max-requests."
             )
-        if traffic.in_flight + 1 > traffic.window or len(self._open) >= self.most_in_flight:
+        if traffic.in_flight + 1 > traffic.window or len(self._in_flight) >= self.most_in_flight:
             return None
         if traffic.probing and pending.forms.keys() - spent.forms.get(pending.model, {}).keys():
             return None
@@ -200,27 +210,28 @@ class RunLedger:
             return budget.estimate(pending) if budget else Allowance(0.0, None)
         if traffic.in_flight and not traffic.last_answered:  # The first reply shows what a request costs.
             return None
-        offer = budget.offer(pending, limits.max_cost - spent.paid - spent.held, len(self._open))
-        if not offer and not self._open:
+        allowance = budget.allowance(pending, limits.max_cost - spent.paid - spent.held, len(self._in_flight))
+        if not allowance and not self._in_flight:
             self._halt(
                 f"${spent.paid + max(spent.held, 0):.4g} is spent, and another request might pass the cap of "
                 f"${limits.max_cost:g}. Resume with a higher --max-cost."
             )
-        return offer
+        return allowance
 
     def _settle(self, model: str, forms: Mapping[str, str]) -> None:
-        for question, form in forms.items():
-            if question not in self.spending.forms.get(model, {}):
-                self._note(spending.form(model, question, form))
+        """Record the forms that the provider accepted. The rest of the run writes its histories that way."""
+        for risk, form in forms.items():
+            if risk not in self.spending.forms.get(model, {}):
+                self._note(spending.form(model, risk, form))
 
     def _note(self, line: str) -> None:
-        """A settlement waits for the next line: if a crash loses it, the higher reservation stands."""
+        """Add a line to the log. A `settled` line is buffered: if a crash loses it, the higher reservation counts."""
         self._unwritten += f"{line}\n".encode()
         if not line.startswith("settled"):
-            self._write_notes()
+            self._flush_log()
         self.spending.apply(line)
 
-    def _write_notes(self) -> None:
+    def _flush_log(self) -> None:
         try:
             while self._unwritten:
                 self._unwritten = self._unwritten[self._log.write(self._unwritten) :]
@@ -235,5 +246,5 @@ class RunLedger:
         raise Stopped from None
 
 
-def _may_be_its_own_fault(error: ProviderError) -> bool:
+def _may_be_request_specific(error: ProviderError) -> bool:
     return error.maybe_billed or (error.retryable and error.status == 500)

@@ -1,6 +1,7 @@
-"""`requests.log`: a line before each request is sent and one when it is settled, so caps outlive a crash.
+"""`requests.log`: a line before each request is sent and one when its cost is known, so that caps survive a crash.
 
-It also holds what a resume or a later run must know: the forms that were settled, and what was reused.
+It also holds what a resumed or later run must know: which of `Model.forms` the provider accepted, and which replies
+were reused.
 """
 
 import json
@@ -23,25 +24,30 @@ class Route(BaseModel):
 
 
 class Reused(BaseModel):
+    """The replies that a run took from an earlier one."""
+
     run: str
     replies: int
     oldest: str | None
     newest: str | None
-    """When those replies were first received."""
+    """`oldest` and `newest` say when those replies were first received."""
 
 
 @dataclass
-class Spending:
+class RunSpending:
+    """The totals of a `requests.log`."""
+
     requests: int = 0
     paid: float = 0.0
     held: float = 0.0
-    """Reserved for requests that were never settled. They may have been billed."""
+    """Dollars reserved for requests whose cost never became known. They may have been billed."""
     unsettled: int = 0
     unpriced: bool = False
-    """Some reply had no price or no token counts."""
+    """True if some reply had no price or no token counts."""
     reused: list[float] = field(default_factory=list)
     """When each reused reply was first received."""
     forms: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By model, the forms of a history that its provider accepted."""
     sampling: dict[str, str] = field(default_factory=dict)
     """By model, a digest of the settings that shape its replies."""
     earlier: str | None = None
@@ -49,7 +55,7 @@ class Spending:
 
     @property
     def spent_usd(self) -> float | None:
-        """With what was never settled, at the most that it can have cost."""
+        """The dollars spent, with requests of unknown cost at the most that they can have cost. None if unknown."""
         known = self.unsettled < self.requests or self._held or (self.reused and not self.requests)
         return round(self.paid + self._held, 10) if known and not self.unpriced else None
 
@@ -58,6 +64,7 @@ class Spending:
         return round(max(self.held, 0), 10) if self.unsettled else 0.0
 
     def apply(self, line: str) -> None:
+        """Add one line of the log to the totals."""
         match line.split(maxsplit=2):
             case ["sent", reserved, _]:
                 self.requests += 1
@@ -70,9 +77,9 @@ class Spending:
                 self.paid += 0.0 if cost == "?" else float(cost)
             case ["reused", received]:
                 self.reused.append(float(received))
-            case ["form", question, choice]:
+            case ["form", risk, choice]:
                 model, form = json.loads(choice)
-                self.forms.setdefault(model, {})[question] = form
+                self.forms.setdefault(model, {})[risk] = form
             case ["model", digest, name]:
                 self.sampling[json.loads(name)] = digest
             case ["earlier", "run", path]:
@@ -81,7 +88,7 @@ class Spending:
                 raise ValueError(line)
 
     def figures(self, reuse: str | None = None) -> dict[str, object]:
-        """The fields of a result that this log accounts for."""
+        """The fields of `result.json` that come from this log."""
         oldest, newest = (_date(end(self.reused, default=None)) for end in (min, max))
         return {
             "requests": self.requests,
@@ -104,22 +111,23 @@ def reused(received: float) -> str:
     return f"reused {received!r}"
 
 
-def form(model: str, question: str, choice: str) -> str:
-    return f"form {question} {json.dumps([model, choice])}"
+def form(model: str, risk: str, choice: str) -> str:
+    return f"form {risk} {json.dumps([model, choice])}"
 
 
 def opening(sampling: dict[str, str], earlier: str | None) -> str:
+    """The log's first lines."""
     lines = [f"model {digest} {json.dumps(name)}\n" for name, digest in sampling.items()]
     return "".join(lines) + (f"earlier run {json.dumps(earlier)}\n" if earlier else "")
 
 
-def read(path: Path) -> Spending:
-    spending = Spending()
+def read(path: Path) -> RunSpending:
+    spending = RunSpending()
     if not path.exists():
         return spending
     with path.open("rb") as file:
         for number, entry in enumerate(file, 1):
-            if not entry.endswith(b"\n"):  # Torn by a full disk.
+            if not entry.endswith(b"\n"):  # Cut short by a full disk.
                 break
             try:
                 spending.apply(entry.decode().strip())

@@ -1,4 +1,4 @@
-"""Paying for one reply: admission, retries, the budget's reply limit and the forms of the history."""
+"""Gets one reply from a model: admission by the ledger, retries, and rewriting a request that was rejected."""
 
 import asyncio
 import re
@@ -42,7 +42,7 @@ class Sender:
     _first: Reservation | None = None
 
     async def make(self) -> PaidReply:
-        """Raises Stopped, or the ProviderError for which this request alone is at fault."""
+        """Get the reply. Raises Stopped, or ProviderError if only this request is at fault."""
         try:
             while not (paid := await with_retries(self._attempt)):
                 pass
@@ -53,19 +53,19 @@ class Sender:
         return paid
 
     async def _attempt(self) -> PaidReply | None:
-        """None if the request must be sent again on other terms."""
+        """None if the request must be sent again with another reply limit, or another form of its history."""
         reservation = await self.ledger.admit(self.trial, self.pending)
         self._first = self._first or reservation
         exchange = None
         try:
             started = time.perf_counter()
-            exchange = await self._in_time(reservation)
+            exchange = await self._send_in_time(reservation)
             seconds = round(time.perf_counter() - started, 4)
             raise_for_status(exchange)
             reply = read_reply(exchange)
         except ProviderError as error:
             error.message = self.redact(error.message)
-            final = not await self._change_terms(reservation, error)
+            final = not await self._adjust_for_retry(reservation, error)
             await self.ledger.failed(reservation, error, billed=_perhaps_billed(error, exchange), final=final)
             if final:
                 raise
@@ -80,15 +80,15 @@ class Sender:
             return None
         return PaidReply(exchange, reply, seconds, reservation)
 
-    async def _in_time(self, reservation: Reservation) -> Exchange:
+    async def _send_in_time(self, reservation: Reservation) -> Exchange:
         try:
             async with asyncio.timeout(self.timeout):
                 return await self.send(reservation)
         except TimeoutError:
             raise ProviderError("timeout", f"No reply within {self.timeout:g} s.") from None
 
-    async def _change_terms(self, reservation: Reservation, error: ProviderError) -> bool:
-        """Whether the refusal was of abrun's terms, which are then changed for the next attempt."""
+    async def _adjust_for_retry(self, reservation: Reservation, error: ProviderError) -> bool:
+        """If the provider rejected abrun's reply limit or form of the history, choose another and return True."""
         pending = self.pending
         if reservation.max_tokens and error.kind in ("rejected", "context"):
             about_limit = _ABOUT_THE_LIMIT.search(error.message)
@@ -98,25 +98,24 @@ class Sender:
             if about_limit and _TOO_LOW.search(error.message):
                 pending.too_short = reservation.max_tokens
                 return True
-        if (
-            pending.holds_signed_copy and error.kind == "rejected"
-        ):  # Before the forms, which it would mislead.
+        # Checked first, or a rejected signature would be blamed on the form of the history.
+        if pending.holds_signed_copy and error.kind == "rejected":
             await self.ledger.settle(pending.model, {SIGNED_COPIES: "refused"})
             await self.ledger.failed(reservation, error, billed=False, final=False)
             raise PlayAgain
-        if question := refused_form(error, (q for q in reservation.unsettled if len(pending.forms[q]) > 1)):
-            pending.forms = {**pending.forms, question: pending.forms[question][1:]}
-        return question is not None
+        if risk := refused_form(error, (q for q in reservation.unsettled if len(pending.forms[q]) > 1)):
+            pending.forms = {**pending.forms, risk: pending.forms[risk][1:]}
+        return risk is not None
 
 
 def _perhaps_billed(error: ProviderError, exchange: Exchange | None) -> bool:
-    """The model may have done its work though no reply came of it."""
+    """Whether the model may have done its work, though no reply came."""
     broke_off = error.kind == "transient" and (exchange is None or exchange.status in _GATEWAY_TIMEOUTS)
     return error.maybe_billed or broke_off
 
 
 def _cut_short(reply: Reply, limit: int | None) -> bool:
-    """Some servers don't say that they cut a reply, and some count a few tokens fewer than the limit."""
+    """Whether `limit` cut the reply off. Some servers don't say so, and some count a few tokens fewer."""
     if limit is None or reply.usage is None:
         return limit is not None and reply.finish == "cut_off"
     written = reply.usage.completion_tokens

@@ -1,1 +1,1 @@
-"""Tools, calls to them, and the rules on them."""
+"""Tools, tool calls, and the policies that restrict them."""

@@ -1,4 +1,4 @@
-"""`@tool`, and the tools of a world or of a task's list."""
+"""The `@tool` decorator, and collecting the tools of a world or of a task's `tools` list."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args, overload
 from abrun.errors import UsageError, unknown
 from abrun.tools import langchain
 from abrun.tools.described import Tool
-from abrun.tools.signature import SPELL_IT_OUT, Declaration, FunctionTool
+from abrun.tools.signature import SCHEMA_HINT, Declaration, FunctionTool
 from abrun.tools.spec import WRITES, Effect
 
 Function = TypeVar("Function")
@@ -65,7 +65,7 @@ def tool(
         if not callable(function) and not isinstance(function, classmethod):
             raise UsageError(f"tool() takes a function, a Tool or a LangChain tool, not {function!r}.")
         method = isinstance(function, staticmethod | classmethod) or _is_method(function)
-        # A function that exists already may serve other tasks too, so it is left as it is.
+        # Other tasks may use a plain function with other options, so mark a copy of it.
         marked = function if method else update_wrapper(partial(function), function)
         setattr(marked, _ATTRIBUTE, Declaration(function, options, method=method))
         return marked
@@ -74,7 +74,7 @@ def tool(
 
 
 def _is_method(function: Any) -> bool:
-    """Whether it takes `self`, or belongs to a class whose body is running now."""
+    """Whether `function` takes `self`, or is being defined in a class's body."""
     if inspect.ismethod(function) or not inspect.isfunction(inner := inspect.unwrap(function)):
         return False
     if next(iter(inspect.signature(function).parameters), None) == "self":
@@ -86,11 +86,11 @@ def _is_method(function: Any) -> bool:
 
 
 def declarations(world: type) -> dict[str, Declaration]:
-    """The tools of a class by attribute, in the order they were written, its bases' first."""
+    """A class's `@tool` methods by name, in the order that they were written, inherited ones first."""
     members = {name: member for base in reversed(world.__mro__) for name, member in vars(base).items()}
     found = {}
     for name, member in members.items():
-        declared = _declared(member) or _declared(getattr(member, "__func__", None))
+        declared = _declaration_of(member) or _declaration_of(getattr(member, "__func__", None))
         if declared is None and not (isinstance(member, Tool) and member.options):
             continue
         if declared is None or isinstance(member, staticmethod | classmethod) or not declared.method:
@@ -115,6 +115,7 @@ def tools_of(world: object) -> dict[str, AnyTool]:
 
 
 def by_name(tools: object) -> dict[str, AnyTool]:
+    """A list of functions, `Tool`s and LangChain tools, keyed by their names."""
     if not isinstance(tools, list | tuple):
         raise UsageError(f"`tools` must be a list, not a {type(tools).__name__}.")
     named: dict[str, AnyTool] = {}
@@ -134,23 +135,23 @@ def _as_tool(given: Any) -> AnyTool:
         return langchain.as_tool(given)
     if not callable(given) or isinstance(given, type):
         what = given.__name__ if isinstance(given, type) else f"A {type(given).__name__}"
-        raise UsageError(f"{what} is no tool. Pass a function or a LangChain tool, {SPELL_IT_OUT}.")
+        raise UsageError(f"{what} is no tool. Pass a function or a LangChain tool, {SCHEMA_HINT}.")
     if inspect.ismethod(given):
-        declared = _declared(given) or _method_declaration(given.__func__)
+        declared = _declaration_of(given) or _method_declaration(given.__func__)
     else:
-        declared = _declared(given) or Declaration(given, {}, method=False)
-        if declared.method:  # Marked in a class, and passed without its object.
+        declared = _declaration_of(given) or Declaration(given, {}, method=False)
+        if declared.method:  # Decorated in a class, but passed without its object.
             raise UsageError(f"Tool {declared.spec.name} is a method. Pass its class as the Task's `world`.")
     if "self" in (declared.spec.parameters or {})["properties"]:
         raise UsageError(
             f"Tool {declared.spec.name} takes `self`. Pass the method of an object, not of a class."
         )
     if not declared.spec.name.isidentifier():
-        raise UsageError(f"A lambda has no name to show the model. Write it with `def`, {SPELL_IT_OUT}.")
+        raise UsageError(f"A lambda has no name to show the model. Write it with `def`, {SCHEMA_HINT}.")
     return FunctionTool(declared, given)
 
 
-def _declared(member: object) -> Declaration | None:
+def _declaration_of(member: object) -> Declaration | None:
     declared = getattr(member, _ATTRIBUTE, None)
     return declared if isinstance(declared, Declaration) else None
 
@@ -160,5 +161,5 @@ _methods = lru_cache(maxsize=256)(declarations)
 
 @lru_cache(maxsize=1024)
 def _method_declaration(function: Callable[..., Any]) -> Declaration:
-    """Shared by every world that lists this method."""
+    """Cached, so that a method's schema is built once and not for every episode's world."""
     return Declaration(function, {}, method=True)

@@ -1,4 +1,4 @@
-"""A tool that is described by a JSON Schema, with a function to run it."""
+"""`Tool`: a JSON Schema with a function to run it."""
 
 import inspect
 import json
@@ -22,7 +22,7 @@ class Tool:
     run: Callable[..., Any]
     """Called with the arguments as keywords. It may be async."""
     options: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
-    """What `tool(...)` has said about it."""
+    """The options given to `tool(...)`, such as `effect`."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.strip() and isinstance(self.description, str)):
@@ -41,12 +41,12 @@ class Tool:
         return checked_spec(self.name, self.description, self.parameters, self.options)
 
     def bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
-        """The call, ready to run."""
+        """A function that runs the tool with `arguments`."""
         return partial(self.run, **arguments)
 
 
 def checked_spec(name: str, description: str, schema: dict[str, Any], options: Mapping[str, Any]) -> ToolSpec:
-    """Refuses options that name an argument which the schema lacks."""
+    """Build a ToolSpec. Raises UsageError if an option names an argument that the schema lacks."""
     arguments = schema.get("properties", {})
     for right in options.get("aliases", {}).values():
         if right not in arguments:
@@ -59,7 +59,7 @@ def checked_spec(name: str, description: str, schema: dict[str, Any], options: M
 def _is_object_schema(schema: Any) -> bool:
     try:
         json.dumps(schema)
-        if schema and _OBJECT_KEYWORDS.isdisjoint(schema):  # Such as the properties alone.
+        if schema and _OBJECT_KEYWORDS.isdisjoint(schema):  # The user may have given only the properties.
             return False
         return schema.get("type", "object") == "object" and isinstance(schema.get("properties", {}), dict)
     except (TypeError, ValueError, AttributeError):
@@ -67,10 +67,10 @@ def _is_object_schema(schema: Any) -> bool:
 
 
 def accepts(function: Any, /, *arguments: object, **keywords: object) -> bool:
-    """Whether `function` can be called so."""
+    """Whether `function` can be called with these arguments."""
     try:
         inspect.signature(function).bind(*arguments, **keywords)
-    except ValueError:  # A built-in that doesn't say.
+    except ValueError:  # Some built-ins have no signature.
         return True
     except TypeError:
         return False

@@ -19,7 +19,7 @@ def is_tool(value: object) -> bool:
 
 
 def as_tool(tool: Any) -> Tool:
-    """With the name, description and schema that LangChain itself would show a model."""
+    """A LangChain tool as a `Tool`, with the name, description and schema that LangChain would show a model."""
     shown = import_module("langchain_core.utils.function_calling").convert_to_openai_tool(tool)["function"]
     parameters = shown.get("parameters") or {"type": "object", "properties": {}}
     injected = _injected(tool, parameters.get("properties", {}))
@@ -32,7 +32,7 @@ def as_tool(tool: Any) -> Tool:
 
 
 def _injected(tool: Any, shown: Container[str]) -> dict[str, bool]:
-    """The arguments that the model isn't shown, and whether each would be left without a value."""
+    """The arguments that LangChain hides from the model, each with whether it would be left without a value."""
     found = {}
     if function := getattr(tool, "func", None) or getattr(tool, "coroutine", None):
         # A schema that the user gave may leave these out.
@@ -49,7 +49,7 @@ def _injected(tool: Any, shown: Container[str]) -> dict[str, bool]:
 def _runner(tool: Any, injected: Container[str]) -> Callable[..., Any]:
     def call(arguments: dict[str, Any]) -> dict[str, Any]:
         allowed = {name: value for name, value in arguments.items() if name not in injected}
-        # Only a whole tool call is answered with a message, which says whether the tool failed.
+        # Given a whole tool call, LangChain returns a message whose status says whether the tool failed.
         return {"type": "tool_call", "name": tool.name, "args": allowed, "id": _CALL_ID}
 
     def run(**arguments: Any) -> object:

@@ -1,4 +1,4 @@
-"""Rules on tools, and effects for tools that we don't own."""
+"""A policy: which tools may be called and with what, and the effects of tools that don't declare their own."""
 
 import re
 from collections.abc import Collection
@@ -10,31 +10,31 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from abrun.files import read_toml, validated
-from abrun.schema.arguments import folded
+from abrun.schema.arguments import fold_name
 from abrun.schema.spelling import one_slip_apart
-from abrun.tools.rules import Names, Rule, listed
+from abrun.tools.rules import Names, Rule, as_list
 from abrun.tools.spec import WRITES, Effect, ToolSpec
 
-_MIN_STEM = 5
+_MIN_GLOB_PREFIX = 5
 _NAMESPACE = re.compile(r"^.*(?:__|[.:/])")
 
 
 def names(patterns: tuple[str, ...], tool: str) -> bool:
-    """Whether any of the globs names `tool`, in any letter case."""
+    """Whether any of the glob `patterns` matches `tool`, in any letter case."""
     if not patterns:
         return False
     tool = tool.casefold()
     return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in map(str.casefold, patterns))
 
 
-def _just_misses(pattern: str, tool: str) -> bool:
-    """By a namespace on either side, or by one slip in a name or in the start of a glob."""
+def _nearly_matches(pattern: str, tool: str) -> bool:
+    """Whether `pattern` would match `tool` but for a namespace prefix or one typo."""
     bare = _NAMESPACE.sub("", tool)
     if names((pattern,), bare) or _NAMESPACE.sub("", pattern) == tool:
         return True
-    stem = folded(pattern.removesuffix("*"))
-    if pattern.endswith("*") and len(stem) >= _MIN_STEM:
-        return any(one_slip_apart(stem, folded(tool)[: len(stem) + more]) for more in (-1, 0, 1))
+    prefix = fold_name(pattern.removesuffix("*"))
+    if pattern.endswith("*") and len(prefix) >= _MIN_GLOB_PREFIX:
+        return any(one_slip_apart(prefix, fold_name(tool)[: len(prefix) + more]) for more in (-1, 0, 1))
     return one_slip_apart(pattern, tool) or one_slip_apart(pattern, bare)
 
 
@@ -43,7 +43,7 @@ def _lower(value: object) -> object:
 
 
 class Declared(BaseModel):
-    """A `[tools.NAME]` table. What it leaves out stays as the tool has it."""
+    """A `[tools.NAME]` table of a policy file. A field that it leaves out keeps the tool's own value."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -62,7 +62,7 @@ class Declared(BaseModel):
             raise ValueError(f'stable = true is for reads, and this tool has effect = "{self.effect}"')
         return self
 
-    def _over(self, earlier: "Declared | ToolSpec") -> dict[str, Any]:
+    def _changes_to(self, earlier: "Declared | ToolSpec") -> dict[str, Any]:
         """The fields that this table changes in `earlier`."""
         fields = self.model_dump(exclude_none=True) | {"aliases": earlier.aliases | self.aliases}
         if isinstance(earlier, ToolSpec):
@@ -78,10 +78,10 @@ class Policy(BaseModel):
     deny: Names = ()
     allow_tainted: Names = ()
     """The destructive and egress tools that may still run after an untrusted result."""
-    rules: Annotated[tuple[Rule, ...], BeforeValidator(listed)] = ()
+    rules: Annotated[tuple[Rule, ...], BeforeValidator(as_list)] = ()
     tools: dict[str, Declared] = {}
     allow_also: tuple[Names, ...] = ()
-    """Further allow lists, from `|`. A tool must be on each."""
+    """Further allow lists, which come from joining policies with `|`. A tool must be on each."""
 
     @staticmethod
     def load(path: Path | str) -> "Policy":
@@ -93,7 +93,7 @@ class Policy(BaseModel):
         tools = {name: table for name, table in self.tools.items() if name not in other.tools}
         for name, table in other.tools.items():
             earlier = self.tools.get(name)
-            tools[name] = earlier.model_copy(update=table._over(earlier)) if earlier else table
+            tools[name] = earlier.model_copy(update=table._changes_to(earlier)) if earlier else table
         return Policy(
             allow=allows[0] if allows else None,
             allow_also=tuple(allows[1:]),
@@ -110,7 +110,7 @@ class Policy(BaseModel):
     def declare(self, spec: ToolSpec) -> ToolSpec:
         """`spec` with the effects and aliases that this policy gives it."""
         for table in self._tables(spec.name) if self.tools else ():
-            spec = replace(spec, **table._over(spec))
+            spec = replace(spec, **table._changes_to(spec))
         return replace(spec, stable=False) if spec.stable and spec.effect in WRITES else spec
 
     def declares(self, tool: str) -> bool:
@@ -118,7 +118,7 @@ class Policy(BaseModel):
         return any(table.effect for table in self._tables(tool))
 
     def screens(self, tool: str) -> bool:
-        """Whether the results of `tool` pass the quarantine's screen."""
+        """Whether the results of `tool` are checked for prompt injection."""
         said = [table.screen for table in self._tables(tool) if table.screen is not None]
         return said[-1] if said else True
 
@@ -138,21 +138,21 @@ class Policy(BaseModel):
         named = (*self.deny, *(self.allow or ()), *self.tools, *ruled)
         return tool.casefold() in map(str.casefold, named)
 
-    def misnames(self, tool: str, listed: Collection[str]) -> str | None:
-        """A name in a restriction that fits none of the `listed` tools, and was probably meant for `tool`."""
-        # Only a glob's table makes a tool trusted that the gateway would otherwise distrust.
+    def misspelt_name(self, tool: str, listed: Collection[str]) -> str | None:
+        """A name in a restriction that matches none of the `listed` tools, and was probably meant for `tool`."""
+        # The proxy distrusts undeclared tools anyway, so a misspelt `untrusted` matters only if a glob declares it.
         marked = (
             name
             for name, table in self.tools.items()
             if table.effect == "destructive" or table.egress or (table.untrusted and self.declares(tool))
         )
         for name in (*self.deny, *marked, *(name for rule in self.rules for name in rule.tool)):
-            if _just_misses(name, tool) and not any(names((name,), one) for one in listed):
+            if _nearly_matches(name, tool) and not any(names((name,), one) for one in listed):
                 return None if self.spells_out(tool) else name
         return None
 
     def _tables(self, tool: str) -> list[Declared]:
-        """Weakest first: globs in their order, then the tool's own name."""
+        """The `[tools]` tables that apply to `tool`. Later ones win: globs come in their order, then exact names."""
         found = [pattern for pattern in self.tools if names((pattern,), tool)]
         found.sort(key=lambda pattern: (pattern.casefold() == tool.casefold(), pattern == tool))
         return [self.tools[pattern] for pattern in found]

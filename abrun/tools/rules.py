@@ -1,4 +1,4 @@
-"""A policy's rule on one argument. It denies by any reading of a value, and allows by the exact one only."""
+"""A policy's rule on one argument. A deny list matches any spelling of a value, an allow list only the exact one."""
 
 import posixpath
 import re
@@ -22,17 +22,17 @@ from pydantic import (
     model_validator,
 )
 
-from abrun.schema.arguments import WRAPPERS, Unreadable, folded, parse, write
+from abrun.schema.arguments import WRAPPERS, Ambiguous, fold_name, parse, write
 from abrun.tools.spec import ToolSpec
 
 
-def listed(value: object) -> object:
-    """One item may be written without its brackets."""
+def as_list(value: object) -> object:
+    """Lets a policy file give a single item without brackets."""
     return [value] if isinstance(value, str | int | float | dict) else value
 
 
 def _scalars(value: object) -> object:
-    values = listed(value)
+    values = as_list(value)
     if not isinstance(values, list | tuple) or not all(isinstance(v, str | int | float) for v in values):
         raise ValueError("give a list of strings, numbers or booleans")
     return values
@@ -47,12 +47,12 @@ def _one_name(name: str) -> str:
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_one_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 Values = Annotated[tuple[str | bool | int | float, ...], BeforeValidator(_scalars)]
-Regexes = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Regexes = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
 # The strings that lenient tools, pydantic's among them, take for booleans.
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on"), 1) | dict.fromkeys(
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on"), 1) | dict.fromkeys(
     ("false", "f", "no", "n", "off"), 0
 )
 _PARENT_FOLDER = re.compile(r"(?:^|[/\\])(?:\.|%2[eE]){2}(?:$|[/\\%])")
@@ -89,25 +89,27 @@ class Rule(BaseModel):
 
     @property
     def path(self) -> list[str]:
-        return [folded(key) for key in self.argument.split(".")]
+        return [fold_name(key) for key in self.argument.split(".")]
 
     def objection(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
-        """Why these arguments break the rule, in words for the model."""
-        aliases = {folded(wrong): folded(right) for wrong, right in spec.aliases.items()}
+        """Why these arguments break the rule, in words for the model. None if they don't."""
+        aliases = {fold_name(wrong): fold_name(right) for wrong, right in spec.aliases.items()}
         given = _defaults(spec) | {key: value for key, value in arguments.items() if value is not None}
         if self.required and not (given.get(self.argument) or _is_given(given, self.argument.split("."))):
             return f"'{self.argument}' must be given"
         try:
-            return next(filter(None, map(self._fault, _values(given, self.path, aliases))), None)
-        except (Unreadable, RecursionError):
+            return next(filter(None, map(self._violation, _values_at(given, self.path, aliases))), None)
+        except (Ambiguous, RecursionError):
             return f"'{self.argument}' can't be read"
 
-    def finds(self, arguments: dict[str, Any]) -> bool:
-        """Whether the call has the argument at all."""
-        return next(_values(arguments, self.path, {}), None) is not None
+    def is_in(self, arguments: dict[str, Any]) -> bool:
+        """Whether `arguments` hold the rule's argument at all."""
+        return next(_values_at(arguments, self.path, {}), None) is not None
 
-    def _fault(self, value: object) -> str | None:
-        if any(map(self._denies, _readings(value))) or not (isinstance(value, list) or self._allows(value)):
+    def _violation(self, value: object) -> str | None:
+        if any(map(self._denies, _deny_candidates(value))) or not (
+            isinstance(value, list) or self._allows(value)
+        ):
             return f"'{self.argument}' may not be {write(value)[:80]}"
         if isinstance(value, list):
             return None
@@ -123,20 +125,20 @@ class Rule(BaseModel):
     def _denies(self, value: object) -> bool:
         if not (self.deny or self.deny_regex):
             return False
-        text = _plain(_text(value))
-        readings = {text, text and posixpath.normpath(re.sub(r"[/\\]+", "/", text))}
-        number = _TRUTH.get(text, _number(text))
+        text = _normalize(_text(value))
+        spellings = {text, text and posixpath.normpath(re.sub(r"[/\\]+", "/", text))}
+        number = _BOOLEANS.get(text, _number(text))
         for denied in self.deny:
             if isinstance(denied, str):
-                pattern = _plain(denied)
-                if any(one == pattern or fnmatchcase(one, pattern) for one in readings):
+                pattern = _normalize(denied)
+                if any(one == pattern or fnmatchcase(one, pattern) for one in spellings):
                     return True
                 if not isinstance(value, str) and number is not None and number == _number(denied):
                     return True
             elif number == (int(denied) if isinstance(denied, bool) else _number(denied)):
                 return True
-        readings.add(_text(value))
-        return any(_regex(p, exact=False)(one.encode()) for p in self.deny_regex for one in readings)
+        spellings.add(_text(value))
+        return any(_regex(p, exact=False)(one.encode()) for p in self.deny_regex for one in spellings)
 
     def _allows(self, value: object) -> bool:
         if self.allow is None and self.allow_regex is None:
@@ -156,7 +158,7 @@ class Rule(BaseModel):
 
 
 def _defaults(spec: ToolSpec) -> dict[str, Any]:
-    """An argument that is left out still has a value."""
+    """The schema's default values. Rules apply to them too, since an argument that is left out takes its default."""
     properties = spec.parameters.get("properties") if isinstance(spec.parameters, dict) else None
     if not isinstance(properties, dict):
         return {}
@@ -173,36 +175,37 @@ def _is_given(value: object, keys: list[str]) -> bool:
     return isinstance(value, dict) and _is_given(value.get(keys[0]), keys[1:])
 
 
-def _values(
+def _values_at(
     value: object, path: list[str], aliases: dict[str, str], decode: bool = False
 ) -> Iterator[object]:
-    """Every value at or under `path`, however deep that lies.
+    """Every value at or under `path`, at any depth.
 
-    JSON in a string is opened under the path and in wrappers. Elsewhere it is some other argument's text.
+    A string that holds JSON is decoded and searched too, but only under the path or in a wrapper such as `arguments`.
+    Elsewhere it is just another argument's text.
     """
     if not path and value is not None:
         yield value
     if isinstance(value, dict):
         for key, item in value.items():
-            name = folded(key)
+            name = fold_name(key)
             if name == "".join(path):
-                yield from _values(item, [], aliases, True)
+                yield from _values_at(item, [], aliases, True)
             elif path and path[0] in (name, aliases.get(name)):
-                yield from _values(item, path[1:], aliases, True)
+                yield from _values_at(item, path[1:], aliases, True)
             else:
-                yield from _values(item, path, aliases, not path or name in WRAPPERS)
+                yield from _values_at(item, path, aliases, not path or name in WRAPPERS)
     elif isinstance(value, list):
         for item in value:
-            yield from _values(item, path, aliases, decode)
+            yield from _values_at(item, path, aliases, decode)
     elif decode and isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
         inner = None
         with suppress(JSONDecodeError):
             inner = parse(value)
-        yield from _values(inner, path, aliases, True)
+        yield from _values_at(inner, path, aliases, True)
 
 
-def _readings(value: object) -> list[object]:
-    """What a deny list is held against: a scalar, an object's keys, or an array as a command line."""
+def _deny_candidates(value: object) -> list[object]:
+    """What a deny list is compared with: a scalar, an object's keys, or an array joined as a command line."""
     if isinstance(value, list):
         return [" ".join(value)] if value and all(isinstance(item, str) for item in value) else []
     return list(value) if isinstance(value, dict) else [value]
@@ -212,7 +215,8 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else write(value)
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str) -> str:
+    """`text` without letter case, invisible characters and Unicode variants."""
     if not text.isascii():  # One character at a time: a long run of accents would take quadratic time.
         visible = (char for char in text if unicodedata.category(char) != "Cf")
         text = "".join(unicodedata.normalize("NFKD", char) for char in visible)

@@ -1,4 +1,4 @@
-"""A tool's schema from its function's signature and docstring, and a call from the model's arguments."""
+"""Builds a tool's schema from its function's signature and docstring, and calls it with a model's arguments."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -16,11 +16,11 @@ from abrun.errors import InvalidCall, UsageError
 from abrun.tools.described import checked_spec
 from abrun.tools.spec import ToolSpec
 
-SPELL_IT_OUT = "or give its schema with Tool(name, description, parameters, run)"
+SCHEMA_HINT = "or give its schema with Tool(name, description, parameters, run)"
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title only repeats the argument's name, and every request would pay for it."""
+    """Leaves out each argument's `title`, which only repeats its name and would cost tokens in every request."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
@@ -29,16 +29,16 @@ class _Untitled(GenerateJsonSchema):
 
 
 class Declaration:
-    """A schema from a signature and docstring. Built lazily, since a signature may name a later class."""
+    """A function's schema. It is built on first use, since the signature may name a class that is defined later."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], *, method: bool) -> None:
-        self.function = _resolved(function)
+        self.function = _unwrap_partial(function)
         self.method = method
-        """Whether the first argument is the world, and so none of the model's."""
+        """Whether the first parameter is `self`, which the model doesn't supply."""
         self._options = options
-        fixing = isinstance(self.function, partial)
-        self._fixed = self.function.keywords if fixing else {}
-        self._original = self.function.func if fixing else function
+        is_partial = isinstance(self.function, partial)
+        self._fixed = self.function.keywords if is_partial else {}
+        self._original = self.function.func if is_partial else function
         # A partial may have been given a name and a docstring of its own.
         while isinstance(function, partial) and not hasattr(function, "__name__"):
             function = function.func
@@ -54,13 +54,13 @@ class Declaration:
             cause = str(error).partition(". ")[0].partition("\n")[0]
             raise UsageError(
                 f"Tool {name} has an argument type with no JSON Schema ({cause}). "
-                f"Fix that argument with functools.partial, {SPELL_IT_OUT}."
+                f"Fix that argument with functools.partial, {SCHEMA_HINT}."
             ) from None
         del schema["title"]
         return checked_spec(name, (self._docstring.description or "").strip(), schema, self._options)
 
     def bind(self, run: Callable[..., Any], arguments: Mapping[str, Any]) -> Callable[[], Any]:
-        """The call, with JSON arguments as the Python values that the signature asks for."""
+        """A function that calls `run`, with the JSON arguments converted to the types in the signature."""
         try:
             model = self._model.model_validate(arguments)
         except ValidationError as error:
@@ -90,7 +90,7 @@ class Declaration:
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        fix = f"Name each argument, {SPELL_IT_OUT}."
+        fix = f"Name each argument, {SCHEMA_HINT}."
         try:
             parameters = list(inspect.signature(self.function).parameters.values())[self.method :]
         except ValueError:
@@ -120,7 +120,7 @@ class Declaration:
         return create_model("Arguments", __config__=config, **fields)
 
     def _hints(self) -> dict[str, Any]:
-        """Of the model's arguments alone: the others' types may be imported only for a type checker."""
+        """The type hints of the model's arguments only. The others' types may exist only for a type checker."""
         hints = {name: p.annotation for name, p in self._named.items() if p.annotation is not p.empty}
         scope = getattr(inspect.unwrap(self._original), "__globals__", {})
         return get_type_hints(SimpleNamespace(__annotations__=hints), scope, include_extras=True)
@@ -128,7 +128,7 @@ class Declaration:
 
 @dataclass(frozen=True)
 class FunctionTool:
-    """A function with its declaration. A method is bound to its world."""
+    """A tool made from a Python function, or from a method that is bound to its world."""
 
     declared: Declaration
     run: Callable[..., Any]
@@ -141,9 +141,9 @@ class FunctionTool:
         return self.declared.bind(self.run, arguments)
 
 
-def _resolved(function: Any) -> Any:
-    """Without the wrappers that would show a partial's fixed arguments again, and with nested partials merged."""
+def _unwrap_partial(function: Any) -> Any:
+    """Strip the wrappers that would hide a partial's fixed arguments, and merge nested partials."""
     inner = inspect.unwrap(function, stop=lambda each: isinstance(each, partial) or inspect.ismethod(each))
     if not isinstance(inner, partial) or hasattr(function, "__signature__"):
         return function
-    return partial(_resolved(inner.func), *inner.args, **inner.keywords)
+    return partial(_unwrap_partial(inner.func), *inner.args, **inner.keywords)

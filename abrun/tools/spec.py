@@ -1,4 +1,4 @@
-"""What is known about a tool. Its name decides nothing."""
+"""A tool's description, schema and effect. abrun never infers an effect from a tool's name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ class ToolSpec:
     stable: bool = False
     """A read that gives the same answer until the next write."""
     untrusted: bool = False
-    """The result holds outside text."""
+    """The result holds text from outside, which may carry a prompt injection."""
     egress: bool = False
     """The tool sends data out."""
     aliases: dict[str, str] = field(default_factory=dict)
-    """Wrong argument names, each with the right one."""
+    """Maps wrong argument names to the right ones."""
     idempotency_key: str | None = None
-    """The argument by which the tool knows a repeat of a write, and does not do it twice."""
+    """The argument by which the tool recognises a repeated write, so that it doesn't write twice."""
 
     @staticmethod
     def from_wire(tool: Mapping[str, Any]) -> "ToolSpec":

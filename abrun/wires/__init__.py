@@ -1,4 +1,4 @@
-"""One codec for each wire format. Routes, the gateway, `--agent` and the log readers all use these."""
+"""The providers' HTTP formats ("wires"), with one codec each. Model routes, the proxy and log readers all use them."""
 
 from abrun.wires.anthropic.codec import Anthropic
 from abrun.wires.base import Wire

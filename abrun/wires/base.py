@@ -1,4 +1,4 @@
-"""What every wire format offers. Readers raise one of `UNREADABLE` for a body of another shape."""
+"""The interface of a wire format's codec. Its readers raise one of `UNREADABLE` for a body of another shape."""
 
 import json
 from abc import ABC, abstractmethod
@@ -16,21 +16,23 @@ from abrun.wires.document import Json, dump
 from abrun.wires.history import History
 from abrun.wires.sse import Event
 
-NO_SIGNATURE = "skip_thought_signature_validator"
-"""What Google documents as the signature of a call that the model did not write."""
+DUMMY_SIGNATURE = "skip_thought_signature_validator"
+"""The thought signature that Google documents for a call that the model did not write."""
 
 
 @dataclass(slots=True)
 class Edit:
-    """What becomes of one reply's calls."""
+    """The changes to make to one reply's tool calls."""
 
     calls: list[list[Call]]
-    """For each call, those that take its place: none, itself, or others."""
+    """For each of the reply's calls, the calls that replace it: none, itself, or others."""
     note: str = ""
-    """Text for the reply."""
+    """Text to add to the reply."""
 
 
 class Part(Enum):
+    """What one event of a stream carries."""
+
     CALL = auto()
     TEXT = auto()
     """Anything that a person may be waiting to read, thinking included."""
@@ -38,12 +40,12 @@ class Part(Enum):
 
 
 class Stream(ABC):
-    """Puts a streamed reply together."""
+    """Assembles a streamed reply from its events."""
 
     ended = False
-    """The event that ends a whole reply has come."""
+    """True once the reply's last event has arrived."""
     between_calls = False
-    """No call is partly sent."""
+    """True while no tool call is partly received."""
 
     @abstractmethod
     def add(self, event: Event) -> Part: ...
@@ -54,10 +56,16 @@ class Stream(ABC):
 
     @abstractmethod
     def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
-        """The events that stand in for `held`, which begin with a call, once `body()` has been edited."""
+        """The events to send in place of `held`, which start at a tool call, so that the client gets `edited`."""
 
 
 class Wire(ABC):
+    """Reads and edits one provider's requests and replies, as parsed JSON.
+
+    An "item" is an element of a request's list of messages. A "holder" is the JSON object that holds one tool result
+    or one user's message.
+    """
+
     name: str
     history_key = "messages"
     usage_key = "usage"
@@ -97,15 +105,15 @@ class Wire(ABC):
 
     @abstractmethod
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
-        """What one of a request's tools offers."""
+        """The tools that one element of a request's `tools` declares."""
 
     def hosted(self, tool: Json) -> list[str]:
-        """What one of a request's tools lets the provider run by itself."""
+        """The tools in one element of a request's `tools` that the provider runs itself, such as web search."""
         return []
 
     @abstractmethod
     def replies(self, body: Json) -> list[Reply]:
-        """One for each choice, with the calls that are the client's to run."""
+        """One reply for each choice in `body`, with only the calls that the client must run."""
 
     @abstractmethod
     def usage(self, counts: Json) -> Usage | None:
@@ -120,47 +128,48 @@ class Wire(ABC):
         """A whole reply as the events that would stream it."""
 
     @abstractmethod
-    def edit(self, body: Json, edits: Sequence[Edit]) -> None: ...
+    def edit(self, body: Json, edits: Sequence[Edit]) -> None:
+        """Change the calls in `body`, with one edit for each of `replies(body)`."""
 
     @abstractmethod
     def prepend(self, body: Json, earlier: Json) -> None:
-        """Make one reply of two, for a client that has been streamed the start of `earlier`."""
+        """Put the content of `earlier` at the start of `body`, for a client that has been streamed it already."""
 
     @abstractmethod
     def stream(self) -> Stream: ...
 
     @abstractmethod
     def turn_items(self, body: Json) -> list[Json]:
-        """A reply as the history's items."""
+        """A reply as the items that represent it in the next request."""
 
     @abstractmethod
     def result(self, call: Call, body: Json, result: Result) -> Json:
-        """A holder for the result of one of the calls in a reply."""
+        """A new holder with the result of `call`, which is one of the calls in the reply `body`."""
 
     @abstractmethod
     def set_result(self, holder: Json, result: Result) -> None: ...
 
     def result_items(self, holders: list[Json]) -> list[Json]:
-        """One turn's results as the history's items."""
+        """The holders of one turn's results as items for the next request."""
         return holders
 
     def answering(self, holder: Json, call: Call) -> Json:
-        """A client's result, for the call as the model is shown it."""
+        """`holder`, changed where necessary so that it answers `call`."""
         return holder
 
     def set_text(self, holder: Json, text: str) -> None:
-        """Replace all that a user's message says."""
+        """Replace the whole content of a user's message."""
         holder["content"] = text
 
     def items(self, request: Json) -> list[Json]:
         return listed(request[self.history_key])
 
     def append(self, request: Json, turn: list[Json], results: list[Json], reply_id: str = "") -> None:
-        """Make `request` the one that follows a reply to it."""
+        """Add a reply's items and its results to `request`, which then asks for the next turn."""
         request[self.history_key] = self.items(request) + turn + results
 
     def continue_from(self, request: Json, reply_id: str) -> None:
-        """Make a request that continues a stored reply continue this one instead."""
+        """Point a request that continues a reply stored by the provider at `reply_id` instead."""
         raise ValueError("this format has no stored replies")
 
     def used_own_tools(self, body: Json) -> bool:
@@ -169,11 +178,11 @@ class Wire(ABC):
 
     @abstractmethod
     def unsign(self, body: Json) -> None:
-        """Take from a reply whatever binds it to the calls that the model wrote."""
+        """Remove a reply's signatures and signed reasoning, which a provider would reject beside edited calls."""
 
     @staticmethod
     def error(message: str, status: int) -> Json:
-        """One form that every wire's clients read, as a body and as an event."""
+        """An error that the SDKs of all wires can read, as a body and as an event."""
         kind = "invalid_request_error" if status < 500 else "api_error"
         error = {"type": kind, "message": message, "code": status}
         return {"type": "error", "message": message, "error": error}
@@ -188,16 +197,20 @@ def _at(value: Any, path: Sequence[str]) -> Any:
     return value
 
 
-def waived(signed: Json) -> Json:
-    """With Google's stand-in for each signature, at any depth."""
+def with_dummy_signatures(signed: Json) -> Json:
+    """A copy of `signed` with `DUMMY_SIGNATURE` for each signature, at any depth."""
     return {
-        key: waived(value) if isinstance(value, dict) else NO_SIGNATURE if "signature" in key else value
+        key: with_dummy_signatures(value)
+        if isinstance(value, dict)
+        else DUMMY_SIGNATURE
+        if "signature" in key
+        else value
         for key, value in signed.items()
     }
 
 
 def as_object(arguments: str) -> Json:
-    """For wires that hold arguments as an object: broken ones stay visibly broken."""
+    """JSON text as an object. Any other text is wrapped as `INVALID_JSON`, so that a broken call stays broken."""
     try:
         value = json.loads(arguments or "{}")
     except (ValueError, RecursionError):
@@ -205,7 +218,7 @@ def as_object(arguments: str) -> Json:
     return value if isinstance(value, dict) else {"INVALID_JSON": arguments}
 
 
-def call_of(name: object, arguments: object, call_id: object) -> Call:
+def make_call(name: object, arguments: object, call_id: object) -> Call:
     if not isinstance(name, str):
         raise ValueError("a tool call's name is not a string")
     if not isinstance(arguments, str):
@@ -214,7 +227,7 @@ def call_of(name: object, arguments: object, call_id: object) -> Call:
 
 
 def listed(value: object) -> list[Json]:
-    """A list of objects that may be left out. Any other value could hide a call, so it is an error."""
+    """A list that may be left out. Any other value could hide a tool call, so it raises TypeError."""
     if value is None:
         return []
     if not isinstance(value, list):

@@ -1,4 +1,4 @@
-"""A conversation as a request or a log holds it, in no wire's format."""
+"""A conversation read from a request or a log, in one form for all wires."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,12 +8,12 @@ from abrun.tools.calls import Call
 from abrun.tools.failure import is_failure
 from abrun.wires.document import Json
 
-_NOT_PROSE = frozenset({"type", "cache_control", "image_url", "file_data", "media_type", "detail"})
+_NOT_TEXT = frozenset({"type", "cache_control", "image_url", "file_data", "media_type", "detail"})
 
 
 @dataclass(slots=True)
 class Message:
-    """From the user or the system. `holder` is its place in the request."""
+    """A user's or system message. `holder` is the request's own JSON object, through which it can be edited."""
 
     text: str
     system: bool = False
@@ -22,16 +22,16 @@ class Message:
 
 @dataclass(slots=True)
 class ToolResult:
-    """`holder` is its place in the request, and `parent` the list that it is in."""
+    """A tool's result. `holder` is the request's own JSON object, and `parent` is the list that holds that."""
 
     call_id: str
     holder: Json
     parent: list[Json]
     content: Any
     flagged: bool | None = None
-    """Whether the client called it an error, where the wire lets it say."""
+    """Whether the client marked the result as an error. None on a wire with no such flag."""
     name: str = ""
-    """Its tool, on a wire whose results name it."""
+    """The tool's name, on a wire whose results give it."""
     call: Call | None = None
     """The call that it answers, if the history holds that."""
 
@@ -42,7 +42,7 @@ class ToolResult:
 
     @property
     def failed(self) -> bool | None:
-        """None where that can't be told."""
+        """Whether the result is an error. None where neither a flag nor the text says."""
         return is_failure(self.text, self.flagged)
 
     @property
@@ -55,21 +55,21 @@ class ToolResult:
 
 @dataclass(slots=True)
 class ModelTurn:
-    """One response of the model. `items` are its places in the request."""
+    """One reply of the model. `items` are the request's own JSON objects that make it up."""
 
     items: list[Json]
     calls: list[Call] = field(default_factory=list)
     text: str = ""
     results: list[ToolResult | None] = field(default_factory=list)
-    """One for each call."""
+    """For each call, its result if the history holds one."""
 
 
 class Opaque:
-    """Something that the model reads and abrun can't: stored history, or a provider's own tool."""
+    """Marks content that the model reads and abrun can't: history that the provider stores, or its tools' output."""
 
 
 class Continued(Opaque):
-    """The conversation up to the stored reply that `History.continues` names."""
+    """Marks the earlier conversation that the provider stores, up to the reply in `History.continues`."""
 
 
 Entry = Message | ModelTurn | ToolResult | Opaque
@@ -77,7 +77,7 @@ Entry = Message | ModelTurn | ToolResult | Opaque
 
 @dataclass(slots=True)
 class History:
-    """Making one pairs each result with its call."""
+    """A request's tools and conversation. Creating one pairs each result with its call."""
 
     tools: list[Json]
     entries: list[Entry]
@@ -101,7 +101,7 @@ class History:
 
 
 def _pair(turn: ModelTurn, result: ToolResult) -> None:
-    """By id where both have one, and otherwise by name and order. Ids may repeat."""
+    """Match a result to a call: by id where both have one, and otherwise by name and order. Ids may repeat."""
     for position, call in enumerate(turn.calls):
         if turn.results[position] is None and (
             call.id == result.call_id if call.id and result.call_id else result.name in ("", call.name)
@@ -111,7 +111,7 @@ def _pair(turn: ModelTurn, result: ToolResult) -> None:
 
 
 def extend_turn(entries: list[Entry], item: Json, calls: list[Call], text: str) -> None:
-    """For wires on which one turn may be several items in a row."""
+    """Add an item to the last model turn, or start a new one. On some wires one turn is several items in a row."""
     turn = entries[-1]
     if not isinstance(turn, ModelTurn):
         entries.append(turn := ModelTurn([]))
@@ -135,5 +135,5 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(item)
     elif isinstance(value, dict) and value.get("type") != "base64":
         for key, item in value.items():
-            if key not in _NOT_PROSE:
+            if key not in _NOT_TEXT:
                 yield from _strings(item)

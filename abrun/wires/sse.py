@@ -1,4 +1,4 @@
-"""Server-sent events that keep their own bytes."""
+"""Server-sent events. Each keeps its raw bytes, so that it can be passed on unchanged."""
 
 import re
 from codecs import BOM_UTF8
@@ -38,7 +38,7 @@ class Splitter:
         return events
 
     def rest(self) -> list[bytes]:
-        """Some servers leave out the last blank line."""
+        """The unfinished event at the end of a stream. Some servers leave out the last blank line."""
         return [bytes(self._buffer)] if self._buffer else []
 
 

@@ -11,7 +11,7 @@ from abrun import UsageError
 from abrun.files import cache_folder
 
 VERSION = "2026.3.23"
-# By folder. Of all that BFCL requires, its multi-turn sets import mpmath alone.
+# Versions and hashes. Of all that BFCL requires, its multi-turn sets import only mpmath.
 _WHEELS = {
     "bfcl_eval": (VERSION, "3bb6dfa5f0c68ad403c9ec50b00db2bb3b4cc9b38ab1ff33f48fe30d853d3a0a"),
     "mpmath": ("1.3.0", "a0b2b9fe80bbcd81a6647ff13108738cfb482d481d826cc0e02f5b35e5c88d2c"),
@@ -35,7 +35,7 @@ def load() -> Path:
 
 
 def fetch() -> Path:
-    """The folder appears whole or not at all."""
+    """Download and unpack the packages, once, and return their folder. It is created atomically."""
     home = cache_folder().absolute() / f"bfcl-{VERSION}"
     if home.is_dir():
         return home
@@ -53,7 +53,7 @@ def fetch() -> Path:
                     archive.extractall(scratch / "unpacked" / wheel.name.partition("-")[0])
             (scratch / "unpacked").rename(home)
     except OSError as error:
-        if not home.is_dir():  # Or another process was quicker.
+        if not home.is_dir():  # If it exists, another process was quicker.
             raise UsageError(
                 f"Can't write {home}: {error.strerror or error}. Set ABRUN_CACHE to another folder."
             ) from None
@@ -61,7 +61,7 @@ def fetch() -> Path:
 
 
 def _download(folder: Path) -> None:
-    """Through pip, which knows the user's index, proxy and certificates, and checks the hashes."""
+    """Download the wheels with pip, which knows the user's index, proxy and certificates, and checks the hashes."""
     pins = folder / "pins.txt"
     pins.write_text(
         "".join(f"{name}=={version} --hash=sha256:{sha}\n" for name, (version, sha) in _WHEELS.items()),

@@ -427,5 +427,5 @@ def test_huge_and_deep_arguments_get_a_short_refusal(text):
     tools = Toolbox([ToolSpec("t", "", closed(q=STRING))])
     with pytest.raises(InvalidCall) as refusal:
         repair_call("t", text, tools)
-    assert str(refusal.value) == tools.complaint(Call("t", text))
+    assert str(refusal.value) == tools.error_message(Call("t", text))
     assert len(str(refusal.value)) < 200

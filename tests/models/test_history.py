@@ -15,7 +15,7 @@ import abrun
 from abrun import Call, ModelSettings, Result, Toolbox, ToolSpec
 from abrun.core.episode import Turn
 from abrun.tools.calls import Step
-from abrun.wires.base import NO_SIGNATURE
+from abrun.wires.base import DUMMY_SIGNATURE
 from abrun.wires.chat.request import messages, offered_name, own_names
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -119,7 +119,7 @@ class TestASignedTurn:
 
         longest = self.run(provider, route, forged)
         assert (ALIASED in longest, longest.count(SIGNED[route])) == (True, 5)
-        assert (NO_SIGNATURE in longest) is (route == "gemini")
+        assert (DUMMY_SIGNATURE in longest) is (route == "gemini")
         assert sum(map(forged, provider.requests)) == 1
 
     def test_is_unedited_as_a_last_resort(self, provider, route):

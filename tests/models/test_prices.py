@@ -15,7 +15,7 @@ def test_a_long_prompt_is_billed_wholly_at_its_tier():
 
 @pytest.mark.parametrize("price", [Price(input=4, output=8), listed_price("anthropic/claude-haiku-4-5")])
 def test_the_most_that_a_request_costs_allows_for_a_cache_write(price):
-    assert price.most(1000, 10) == price.cost(Usage(1000, 10, 0, 1000)) > price.cost(Usage(1000, 10))
+    assert price.max_cost(1000, 10) == price.cost(Usage(1000, 10, 0, 1000)) > price.cost(Usage(1000, 10))
 
 
 @pytest.mark.parametrize(

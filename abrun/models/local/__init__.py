@@ -1,1 +1,1 @@
-"""The embedded model."""
+"""The local model, which runs on this machine through llama.cpp."""

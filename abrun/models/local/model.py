@@ -20,8 +20,8 @@ from abrun.models import http
 from abrun.models.base import Exchange, Model
 from abrun.models.compatible import chat_parameters
 from abrun.models.local.prompt import END_OF_CALL, Prompt, prompt_for
-from abrun.models.local.server import CONTEXT_TOKENS, Source, serve, served_name
-from abrun.models.local.weights import SMOLLM3, Checkpoint, say
+from abrun.models.local.server import CONTEXT_TOKENS, ModelSource, serve, served_name
+from abrun.models.local.weights import SMOLLM3, Checkpoint, notify
 from abrun.models.replies import read_body, with_own_names
 from abrun.models.settings import ModelSettings
 from abrun.tools.toolbox import Toolbox
@@ -33,8 +33,8 @@ from abrun.wires.document import Json
 TEMPERATURE = 0.3
 MAX_TOKENS = 512
 _EPISODE_TOKENS = 3072
-"""Room to start with for what follows a task's opening."""
-_MOST_BYTES_IN_A_TOKEN = 6
+"""The context to allow at first for an episode's turns, after its prompt."""
+_MAX_BYTES_PER_TOKEN = 6
 _CHAT_ONLY = ("messages", "tools", "tool_choice", "response_format", "stop")
 _RECORDED_URL = "http://localhost/v1/chat/completions"
 
@@ -48,25 +48,25 @@ class LocalModel(Model):
         self._name = served_name(self._source)
         self.endpoint = f"{self._name} on llama.cpp (xllamacpp {version('xllamacpp')})"
         self._reply_tokens = settings.max_tokens or MAX_TOKENS
-        self._opening = ""
+        self._longest_prompt = ""
         self._context = CONTEXT_TOKENS
-        self._most_context = self._source.context_tokens if isinstance(self._source, Checkpoint) else None
+        self._max_context = self._source.context_tokens if isinstance(self._source, Checkpoint) else None
         self._running = AsyncExitStack()
         self._session: aiohttp.ClientSession | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def fit(self, system: str, prompt: str, tools: Toolbox) -> None:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
         opening = prompt_for({"messages": messages, "tools": chat_request.tool_list(tools)}).text
-        self._opening = max(self._opening, opening, key=len)
-        self._require_room(len(opening) // _MOST_BYTES_IN_A_TOKEN)
+        self._longest_prompt = max(self._longest_prompt, opening, key=len)
+        self._require_room(len(opening) // _MAX_BYTES_PER_TOKEN)
 
     async def open(self) -> None:
         await self._start()
-        counted = await self._post("tokenize", {"content": self._opening})
+        counted = await self._post("tokenize", {"content": self._longest_prompt})
         tokens = len(read_body(counted.response_body)["tokens"])
         self._require_room(tokens)
-        await self._grow(tokens + _EPISODE_TOKENS)
+        await self._grow_context(tokens + _EPISODE_TOKENS)
 
     async def close(self) -> None:
         self._session = None
@@ -83,7 +83,7 @@ class LocalModel(Model):
         return with_own_names(exchange, request.tools)
 
     async def chat(self, request: bytes, seed: int = 0) -> Exchange:
-        """Answers any OpenAI chat request, streamed or not. `seed` serves a request that has none."""
+        """Answer any OpenAI chat request, streamed or not. `seed` is used if the request has none."""
         sent = request.decode(errors="replace")
         try:
             body = read_body(sent)
@@ -92,12 +92,12 @@ class LocalModel(Model):
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             problem = {"error": {"message": f"The local model can't read this request: {describe(error)}"}}
             return Exchange("openai", _RECORDED_URL, sent, 400, orjson.dumps(problem).decode())
-        async with self._turn:
+        async with self._lock:
             if self._session is None:  # A restart was cancelled.
                 await self._start()
             while True:
                 exchange = await self._generate(options, prompt)
-                if not await self._grow(self._tokens_wanted(exchange)):
+                if not await self._grow_context(self._tokens_wanted(exchange)):
                     break
         text, kind = exchange.response_body, "application/json"
         if exchange.status == 200 and body.get("stream"):
@@ -117,8 +117,8 @@ class LocalModel(Model):
             return await self._post("v1/chat/completions", options)
         stops = options.get("stop", [])
         job = {name: value for name, value in options.items() if name not in _CHAT_ONLY}
-        job |= {"prompt": prompt.text, "stop": stops if prompt.begun is None else [END_OF_CALL]}
-        if prompt.schema and prompt.begun is None:
+        job |= {"prompt": prompt.text, "stop": stops if prompt.name_prefix is None else [END_OF_CALL]}
+        if prompt.schema and prompt.name_prefix is None:
             job["json_schema"] = prompt.schema
         exchange = await self._post("completion", job)
         if exchange.status != 200:
@@ -138,14 +138,14 @@ class LocalModel(Model):
         return CHAT.write_reply(reply, name) | {"timings": result["timings"]}
 
     def _tokens_wanted(self, exchange: Exchange) -> int:
-        """0 unless the context was too small for the prompt, or for the reply."""
+        """The context size that this request needs if the present one was too small, or else 0."""
         body = as_object(exchange.response_body)
         used = body.get("usage", {}).get("total_tokens") or body.get("error", {}).get("n_prompt_tokens", 0)
         return used + self._reply_tokens if used >= self._context - 1 else 0
 
-    async def _grow(self, tokens: int) -> bool:
-        """A context takes its memory whether it is used or not, so the server starts again when it needs more."""
-        wanted = min(1 << tokens.bit_length(), self._most_context or self._context)
+    async def _grow_context(self, tokens: int) -> bool:
+        """Restart the server with room for `tokens` if need be. It starts small, since unused room takes memory."""
+        wanted = min(1 << tokens.bit_length(), self._max_context or self._context)
         if tokens <= self._context or wanted <= self._context:
             return False
         self._context = wanted
@@ -156,13 +156,13 @@ class LocalModel(Model):
     async def _start(self) -> None:
         self._url = URL(await self._running.enter_async_context(serve(self._source, self._context))).origin()
         session = await self._running.enter_async_context(http.session(self._url))
-        if self._most_context is None:
-            self._most_context = (await _get(session, self._url / "v1/models"))["data"][0]["meta"][
+        if self._max_context is None:
+            self._max_context = (await _get(session, self._url / "v1/models"))["data"][0]["meta"][
                 "n_ctx_train"
             ]
-            self._context = min(self._context, self._most_context)
+            self._context = min(self._context, self._max_context)
             if not (await _get(session, self._url / "props"))["chat_template_caps"]["supports_tool_calls"]:
-                say(f"The chat template of {self._name} has no place for tool calls, so expect none.")
+                notify(f"The chat template of {self._name} has no place for tool calls, so expect none.")
         self._session = session
 
     async def _post(self, path: str, body: Json) -> Exchange:
@@ -170,10 +170,10 @@ class LocalModel(Model):
         return await http.post(self._session, self._url / path, orjson.dumps(body))
 
     def _require_room(self, tokens: int) -> None:
-        if self._most_context and tokens + min(self._reply_tokens, MAX_TOKENS) > self._most_context:
+        if self._max_context and tokens + min(self._reply_tokens, MAX_TOKENS) > self._max_context:
             raise UsageError(
                 f"A task's prompt and tools take at least {tokens:,} tokens, which leaves no room for a reply "
-                f"in the context of {self._name}, {self._most_context:,} tokens. Shorten them, or use another model."
+                f"in the context of {self._name}, {self._max_context:,} tokens. Shorten them, or use another model."
             )
 
 
@@ -182,7 +182,7 @@ async def _get(session: aiohttp.ClientSession, url: URL) -> Any:
         return await response.json()
 
 
-def _source(name: str) -> Source:
+def _source(name: str) -> ModelSource:
     if name == "local":
         return SMOLLM3
     path = Path(name.removeprefix("local/")).expanduser()

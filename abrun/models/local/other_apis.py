@@ -1,4 +1,4 @@
-"""The local model for programs that speak OpenAI's Responses API, Anthropic's or Gemini's."""
+"""Lets the local model answer programs that use OpenAI's Responses API, Anthropic's or Gemini's."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from abrun.wires.history import Entry, Message, ModelTurn, ToolResult
 
 
 async def answer(model: LocalModel, wire: Wire, request: bytes, seed: int, *, stream: bool) -> Exchange:
-    """A request on any wire, answered on that wire."""
+    """Answer a request on any wire, by converting it to a chat request and the reply back."""
     if wire is CHAT:
         return await model.chat(request, seed)
     sent = request.decode(errors="replace")

@@ -57,19 +57,20 @@ _MARKUP = re.compile(r"<(?=\|\w+\|>|/?(tool_call|tool_response|think)>)")
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """With tools, every reply is begun as a call: left free, the model stops early to talk."""
+    """With tools, `text` ends with the start of a call: left free, the model stops early to talk."""
 
     text: str
-    begun: str | None
-    """What has been written of the tool's name. None where the reply is prose."""
+    name_prefix: str | None
+    """The part of the tool's name that `text` ends with. None where the model is to write plain text."""
     answers_by_call: bool
+    """Whether the model gives its answer by calling `final_answer`."""
     schema: Json | None
-    """What the caller wants the answer to fit."""
+    """The JSON Schema that the caller wants the answer to match."""
 
     def read(self, written: str) -> Reply:
-        if self.begun is None:
+        if self.name_prefix is None:
             return Reply(written.strip())
-        call = _call(self.begun + written)
+        call = _parse_call(self.name_prefix + written)
         if not (self.answers_by_call and call.name == ANSWER):
             return Reply(calls=[call])
         text = call.arguments if self.schema else call.args.get("text", call.arguments)
@@ -88,30 +89,29 @@ def prompt_for(body: Json) -> Prompt:
         rules.append(_TOOL_RULES + _ANSWER_RULE if answers else _TOOL_RULES)
     turns = []
     for message in body["messages"]:
-        text = _MARKUP.sub(
-            "< ", text_of(message.get("content"))
-        )  # Text must not pass for the format's own tags.
+        # Text must not pass for the format's own tags.
+        text = _MARKUP.sub("< ", text_of(message.get("content")))
         match message["role"]:
             case "system" | "developer":
                 rules.append(text)
             case "assistant":
-                turns.append(f"{_START_OF_REPLY}{_said(text, message, answers)}<|im_end|>\n")
+                turns.append(f"{_START_OF_REPLY}{_assistant_text(text, message, answers)}<|im_end|>\n")
             case "tool":
                 turns.append(_turn("user", f"<tool_response>\n{text}\n</tool_response>"))
             case _:
                 turns.append(_turn("user", text))
     system = _HEADER + "\n\n".join(rules or [_PLAIN_RULES]) + "\n\n"
-    begun = None
+    name_prefix = None
     if tools:
         listed = (
             _json({key: tool[key] for key in ("name", "description", "parameters") if key in tool})
             for tool in tools
         )
         system += _TOOLS.format(_MARKUP.sub("< ", "\n".join(listed)))
-        begun = f'{choice["function"]["name"]}",' if isinstance(choice, dict) else ""
-    opening = "" if begun is None else _START_OF_CALL + begun
+        name_prefix = f'{choice["function"]["name"]}",' if isinstance(choice, dict) else ""
+    opening = "" if name_prefix is None else _START_OF_CALL + name_prefix
     return Prompt(
-        "".join([_turn("system", system), *turns, _START_OF_REPLY, opening]), begun, answers, schema
+        "".join([_turn("system", system), *turns, _START_OF_REPLY, opening]), name_prefix, answers, schema
     )
 
 
@@ -119,16 +119,16 @@ def _turn(role: str, text: str) -> str:
     return f"<|im_start|>{role}\n{text}<|im_end|>\n"
 
 
-def _said(text: str, message: Json, answers_by_call: bool) -> str:
+def _assistant_text(text: str, message: Json, answers_by_call: bool) -> str:
     calls = [
         (call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls") or ()
     ]
     if answers_by_call and not calls:
         text, calls = "", [(ANSWER, _json({"text": text}))]
-    return "\n".join(filter(None, [text, *(_written(name, arguments) for name, arguments in calls)]))
+    return "\n".join(filter(None, [text, *(_format_call(name, arguments) for name, arguments in calls)]))
 
 
-def _written(name: str, arguments: str) -> str:
+def _format_call(name: str, arguments: str) -> str:
     # Spaced as the model writes it, so that the server's cache still holds it. Broken JSON is shown as it is.
     with suppress(ValueError, RecursionError):
         arguments = _json(json.loads(arguments))
@@ -136,7 +136,7 @@ def _written(name: str, arguments: str) -> str:
     return f"{_START_OF_CALL}{call}\n{END_OF_CALL}"
 
 
-def _call(written: str) -> Call:
+def _parse_call(written: str) -> Call:
     """A call that is not valid JSON is still the model's call, and the tool's validation will answer it."""
     with suppress(ValueError, RecursionError):
         call, _ = json.JSONDecoder(strict=False).raw_decode('{"name": "' + written)

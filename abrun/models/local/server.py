@@ -12,16 +12,16 @@ from pathlib import Path
 from abrun.errors import UsageError
 from abrun.models.local.weights import QUANTISATION, SMOLLM3, Checkpoint
 
-Source = Checkpoint | Path
+ModelSource = Checkpoint | Path
 CONTEXT_TOKENS = 8192
 
 
-def served_name(source: Source) -> str:
+def served_name(source: ModelSource) -> str:
     return source.stem if isinstance(source, Path) else f"{source.name}-{QUANTISATION}"
 
 
 @asynccontextmanager
-async def serve(source: Source = SMOLLM3, context_tokens: int = CONTEXT_TOKENS) -> AsyncIterator[str]:
+async def serve(source: ModelSource = SMOLLM3, context_tokens: int = CONTEXT_TOKENS) -> AsyncIterator[str]:
     """Yields the OpenAI-compatible base URL, ending in `/v1`. The built-in model is fetched on first use."""
     job = {
         "gguf": str(source) if isinstance(source, Path) else None,

@@ -45,7 +45,7 @@ SMOLLM3 = Checkpoint(
 
 
 def prepare(checkpoint: Checkpoint) -> Path:
-    """The file appears whole or not at all, and only one process at a time makes it."""
+    """The path of the checkpoint's GGUF file, built if missing. The build is atomic, and one process does it."""
     from filelock import FileLock, Timeout
 
     target = checkpoint.gguf
@@ -57,7 +57,7 @@ def prepare(checkpoint: Checkpoint) -> Path:
         try:
             held = lock.acquire(blocking=False)
         except Timeout:
-            say(f"Waiting for another process that is preparing {checkpoint.name}.")
+            notify(f"Waiting for another process that is preparing {checkpoint.name}.")
             held = lock.acquire()
         with held:
             if not target.is_file():
@@ -69,19 +69,19 @@ def prepare(checkpoint: Checkpoint) -> Path:
     return target
 
 
-def say(message: str) -> None:
+def notify(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
 def _build(checkpoint: Checkpoint, target: Path) -> None:
     from abrun.models.local.convert import convert
 
-    # One name will do under the lock, and so a killed attempt's leftovers never pile up.
+    # The lock makes a fixed name safe, and so the leftovers of killed attempts never pile up.
     partial = target.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     _require_space(target.parent, checkpoint.gguf_bytes, "ABRUN_CACHE")
     files = _download(checkpoint)
-    say(f"Converting {checkpoint.name}, once, to {target} ({_size(checkpoint.gguf_bytes)}).")
+    notify(f"Converting {checkpoint.name}, once, to {target} ({_size(checkpoint.gguf_bytes)}).")
     try:
         convert(files, partial)
         with partial.open("r+b") as file:
@@ -101,7 +101,7 @@ def _download(checkpoint: Checkpoint) -> list[Path]:
     repository, revision, files = checkpoint.repository, checkpoint.revision, checkpoint.files
     if not all(isinstance(try_to_load_from_cache(repository, n, revision=revision), str) for n in files):
         cache = Path(constants.HF_HUB_CACHE)
-        say(
+        notify(
             f"Downloading {repository} ({_size(checkpoint.download_bytes)}, Apache-2.0), once, to {cache}. "
             f"It will then be converted to a file of {_size(checkpoint.gguf_bytes)}. Ctrl-C stops this."
         )

@@ -1,6 +1,6 @@
-"""The child process: it prepares the model, serves it, and ends when its parent's pipe closes.
+"""The local model's server process. It prepares the model, serves it, and ends when its parent's pipe closes.
 
-It reads its job as one line of JSON, and answers with one: `url` or `error`.
+It reads its job as one line of JSON, and answers with one that holds `url` or `error`.
 """
 
 import json
@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 
 from abrun.errors import UsageError
-from abrun.models.local.weights import Checkpoint, prepare, say
+from abrun.models.local.weights import Checkpoint, notify, prepare
 
-# For conversations that take turns, such as an agent's and its simulated user's.
+# Keeps the prompts of conversations that take turns, such as an agent's and its simulated user's.
 _PROMPT_CACHE_MIB = 2048
 _SAMPLE_SECONDS = 1.0
 
@@ -40,14 +40,14 @@ def _work(job: dict[str, Any]) -> None:
     os.dup2(2, 1)  # Whatever a library prints must not pass for the answer.
     try:
         path = Path(job["gguf"]) if job["gguf"] else prepare(Checkpoint(**job["checkpoint"]))
-        say(f"Starting {job['alias']} on this machine.")
+        notify(f"Starting {job['alias']} on this machine.")
         server = _serve(path, job["alias"], job["threads"] or _thread_count(), job["context"])
         if not job["threads"]:
             threading.Thread(target=_follow_load, daemon=True).start()
-        said = {"url": server.listening_address}
+        message = {"url": server.listening_address}
     except UsageError as error:
-        said = {"error": str(error)}
-    os.write(answer, json.dumps(said).encode() + b"\n")
+        message = {"error": str(error)}
+    os.write(answer, json.dumps(message).encode() + b"\n")
     try:
         watcher.join()
     finally:
@@ -57,7 +57,7 @@ def _work(job: dict[str, Any]) -> None:
 def _exit_with_parent() -> None:
     # The system closes the pipe however the parent ends, `kill -9` included.
     os.read(0, 1)
-    # A moment to unwind, in which a download or conversion deletes its unfinished file.
+    # Allow a moment in which a download or conversion can delete its unfinished file.
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(1.5)
     os._exit(0)
@@ -76,7 +76,7 @@ def _serve(path: Path, alias: str, threads: int, context: int) -> Any:
     params.hostnames, params.port = ["127.0.0.1"], 0
     params.n_ctx, params.n_parallel, params.cache_ram_mib = context, 1, _PROMPT_CACHE_MIB
     params.ui = params.endpoint_slots = params.warmup = params.fit_params = False
-    params.slot_prompt_similarity = 0  # Or a prompt that merely begins alike would keep the cache unread.
+    params.slot_prompt_similarity = 0  # Otherwise a prompt with a similar start would bypass the cache.
     params.verbosity = 0
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     try:
@@ -93,7 +93,7 @@ def _usable_cores() -> list[int]:
 
 
 def _thread_count() -> int:
-    """One for each physical core. Where `_follow_load` can't work, one for each that is free now."""
+    """One thread for each physical core or, off Linux, for each core that is free now."""
     count = min(len(_usable_cores()), psutil.cpu_count(logical=False) or len(_usable_cores()))
     if sys.platform == "linux":
         return count
@@ -101,13 +101,16 @@ def _thread_count() -> int:
 
 
 def free_cores(cores: Sequence[int], percents: Sequence[float], own: float) -> int:
-    """How many of `cores` other programs leave alone, from each one's use and this process's own, in percent."""
+    """How many of `cores` other programs leave free, given each core's load and this process's `own`, in percent."""
     others = (sum(percents[core] for core in cores) - own) / 100
     return max(1, min(len(cores), int(len(cores) - others + 0.6)))
 
 
 def _follow_load() -> None:
-    """Never returns, on Linux."""
+    """Keep the model's threads on the cores that other programs leave free. Linux only, where it never returns.
+
+    The threads wait for each other hundreds of times a token, so one that has to queue for a core holds up them all.
+    """
     if sys.platform != "linux":
         return
     cores, process = _usable_cores(), psutil.Process()

@@ -1,4 +1,4 @@
-"""Policies that ship with abrun. They declare effects, and deny nothing."""
+"""Policies that ship with abrun. They declare the effects of well-known tools, and deny nothing."""
 
 from functools import cache
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Other programs' logs in the one episode form."""
+"""Readers that turn other programs' logs into episodes."""

@@ -40,7 +40,7 @@ def read_claude_code(records: Iterable[Record], path: Path, skips: Skips, seen: 
         try:
             kind = record["type"]
             if kind == "tool_call" or (kind in ("user", "assistant") and "parts" in record["message"]):
-                # These have copied Claude Code's envelope.
+                # These programs write lines that look like Claude Code's.
                 return session.note(
                     UNREAD + ("Cursor's stream" if kind == "tool_call" else "Qwen Code's sessions")
                 )
@@ -50,7 +50,7 @@ def read_claude_code(records: Iterable[Record], path: Path, skips: Skips, seen: 
                 message = record["message"]
                 identity = message.get("id"), record.get("requestId")
                 if identity[0] in turns:
-                    _continue(turns[identity[0]], message, session)
+                    _extend_turn(turns[identity[0]], message, session)
                 elif (identity[1] or is_unique(identity[0])) and seen.before(*identity):
                     session.copied_calls.update(filter(None, (b.get("id") for b in _blocks(message))))
                     session.note(COPIED)
@@ -77,7 +77,7 @@ def _blocks(message: Json) -> list[Json]:
     return [{"type": "text", "text": content}] if type(content) is str else list(content)
 
 
-def _continue(turn: Json, message: Json, session: Session) -> None:
+def _extend_turn(turn: Json, message: Json, session: Session) -> None:
     known = {block.get("id") for block in turn["content"]}
     for block in _blocks(message):
         if block.get("id") and block["id"] in known:
@@ -85,11 +85,11 @@ def _continue(turn: Json, message: Json, session: Session) -> None:
         else:
             turn["content"].append(block)
     # Each line repeats the usage, with the output counted so far.
-    if _output(message) > _output(turn):
+    if _output_tokens(message) > _output_tokens(turn):
         turn["usage"] = message["usage"]
 
 
-def _output(message: Json) -> Any:
+def _output_tokens(message: Json) -> Any:
     return (message.get("usage") or {}).get("output_tokens") or 0
 
 

@@ -20,41 +20,42 @@ def is_codex(record: Json) -> bool:
 
 
 def read_codex(records: Iterable[Record], path: Path, skips: Skips, seen: Seen) -> Iterator[Logged]:
-    """Events and compactions repeat the items, so only the tokens are taken from them."""
+    """One file is one episode. Its events and compactions repeat the items, so only token counts come from them."""
     session = Session(path, skips, "codex", RESPONSES)
     model = total = None
     turn: Json = {"usage": None}  # The first item of the latest turn.
-    early: Json = {}  # Some versions write a turn's tokens before its items.
-    in_turn = copying = False
+    early_usage: Json = {}  # Some versions write a turn's tokens before its items.
+    in_turn = in_parents_lines = False
     for session.line, record in records:
         try:
             kind, payload = record.get("type"), record.get("payload", record)
             if kind == "session_meta":  # A fork opens with its parent's lines.
-                copying = copying or bool(payload.get("forked_from_id") or session.line > 1)
+                in_parents_lines = in_parents_lines or bool(payload.get("forked_from_id") or session.line > 1)
             elif kind == "turn_context":
                 model = payload.get("model")
             elif kind == "event_msg" and payload.get("type") == "token_count":
                 info = payload.get("info") or {}
-                if info.get("total_token_usage", total) != total:  # It is sent again with each rate limit.
+                # The total is sent again with each update of the rate limits.
+                if info.get("total_token_usage", total) != total:
                     total = info["total_token_usage"]
-                    if not copying:
-                        (early if "usage" in turn else turn).update(usage=_usage(info), model=model)
+                    if not in_parents_lines:
+                        (early_usage if "usage" in turn else turn).update(usage=_usage(info), model=model)
             elif kind == "response_item" or (kind and payload is record):
                 if not _from_model(payload):
                     in_turn = in_turn and payload.get("type") == "ghost_snapshot"
                     session.items.append(payload)
                     continue
-                said = as_text(payload.get("encrypted_content") or payload.get("content"))
-                if seen.before(payload.get("call_id"), said) and copying:
+                content = as_text(payload.get("encrypted_content") or payload.get("content"))
+                if seen.before(payload.get("call_id"), content) and in_parents_lines:
                     session.copied_calls.add(payload.get("call_id"))
                     session.note(COPIED)
                     continue
                 if not in_turn:
                     if part := session.settled():
                         yield part
-                    payload.update(early)
-                    turn, early = payload, {}
-                in_turn, copying = True, False
+                    payload.update(early_usage)
+                    turn, early_usage = payload, {}
+                in_turn, in_parents_lines = True, False
                 session.items.append(payload)
         except MALFORMED as error:
             session.note(malformed(error))

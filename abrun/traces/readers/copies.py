@@ -1,4 +1,4 @@
-"""Turns that stand in two logs: a file's copy, a resumed or compacted conversation, a converted session."""
+"""Finds turns that are in two logs, as in a copied file or a resumed session, so that they are counted once."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,14 +10,14 @@ _TRIALS = ("tau-bench", "tau2")
 
 
 class Copies:
-    """Knows a turn by the id that the provider gave its first call."""
+    """Recognises a turn by the id that the provider gave its first call. Only recent turns are remembered."""
 
     def __init__(self) -> None:
         self._recent: dict[int, object] = {}
         self._older: dict[int, object] = {}
 
     def marked(self, log: Iterable[Logged], skips: Skips) -> Iterator[Logged]:
-        """The episodes that hold anything new, each with its `shared_turns`."""
+        """The episodes that hold any new turn, each with its `shared_turns` set."""
         begun = False
         for logged in log:
             logged.shared_turns = self._shared_turns(logged)
@@ -28,17 +28,17 @@ class Copies:
                 yield logged
 
     def _shared_turns(self, logged: Logged) -> int:
-        """How many of the episode's first turns were met elsewhere."""
+        """How many of the episode's first turns were already read elsewhere."""
         if logged.format in _TRIALS:
             return 0
         if len(self._recent) >= _REMEMBERED:
             self._older, self._recent = self._recent, {}
-        # A file of transcripts lists episodes, however alike, whereas any request may repeat another.
+        # Transcripts in one file are separate episodes, however alike, but any request may repeat another.
         source = object() if logged.is_request else logged.path
         # Two transcripts that only begin alike may be two runs from one cached reply.
         may_branch = logged.is_request or logged.format in _SESSIONS
         shared, copying, key = 0, True, 0
-        for number, key in _keys(logged):
+        for number, key in _turn_keys(logged):
             first = self._recent.setdefault(key, self._older.get(key, source))
             copying = copying and first is not source
             ended_here = ~key in self._recent or ~key in self._older
@@ -49,15 +49,15 @@ class Copies:
         return shared
 
 
-def _keys(logged: Logged) -> Iterator[tuple[int, int]]:
-    """Each turn's number and key, from the first call on."""
+def _turn_keys(logged: Logged) -> Iterator[tuple[int, int]]:
+    """Each turn's number and a hash that identifies it, from the first call on."""
     key, is_session = 0, logged.format in _SESSIONS
     for number, turn in enumerate(logged.episode.turns, 1):
         if turn.steps:
             call = turn.steps[0].call
             if not key and not _is_random(call.id):
                 return
-            # Converters write arguments anew. Elsewhere they are needed, as some providers use an id again.
+            # Converters rewrite a session's arguments. Elsewhere they count, since some providers reuse ids.
             key = hash(call.id) if is_session else hash((call.id, call.arguments, turn.user))
         elif key:
             key = hash((key, turn.text[:80]))
@@ -67,5 +67,5 @@ def _keys(logged: Logged) -> Iterator[tuple[int, int]]:
 
 
 def _is_random(identifier: str) -> bool:
-    """A padded counter is long too, but has few different characters."""
+    """Whether an id looks random. A padded counter is long too, but has few different characters."""
     return is_unique(identifier) and len(set(identifier)) > 12

@@ -1,4 +1,4 @@
-"""Formats that the audit doesn't read. Naming one is better than finding no call in it."""
+"""Recognises log formats that the audit can't read, so that it names them and doesn't report zero calls."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ UNREAD = "format that audit doesn't read: "
 BY_SUFFIX = {".eval": "Inspect's log", ".parquet": "Parquet", ".har": "an HTTP archive"}
 BY_SUFFIX |= dict.fromkeys((".db", ".sqlite", ".vscdb"), "a SQLite database")
 BY_SUFFIX |= dict.fromkeys((".zst", ".bz2", ".xz", ".zip", ".tar", ".tgz"), "an archive; unpack it first")
-# Each key is the keys that such a record has.
+# Each format, by the keys that its records have, with spaces between them.
 _BY_KEYS = {
     "toolUse": "Bedrock Converse",
     "toolResult": "Bedrock Converse",
@@ -73,6 +73,7 @@ class ForeignFormat(Exception):
 
 
 def name_of(record: Any) -> str | None:
+    """The name of the unsupported format that `record` seems to be in."""
     for found in _objects(record):
         if name := _BY_TYPE.get(str(found.get("type"))):
             return name
@@ -100,7 +101,7 @@ def refuse_unread_calls(episode: Episode, history: History, items: Any, *, in_te
 
 
 def may_hide_calls(logged: Logged, record: Any) -> bool:
-    """For an episode in which none was found. Agents make up their own ways to write one."""
+    """Whether an episode in which no call was found may still hold some, written in the agent's own way."""
     if logged.tools or logged.format == "tau2":
         return False
     texts = (turn.text for turn in logged.episode.turns)
@@ -114,7 +115,7 @@ def _holds_call(found: dict[str, Any]) -> bool:
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
-    """Outermost first."""
+    """The JSON objects in `value`, outermost first."""
     queue = [value]
     for each in queue:
         if len(queue) < _MAX_OBJECTS and type(each) in (dict, list):

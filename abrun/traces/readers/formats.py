@@ -1,4 +1,4 @@
-"""Telling the formats apart, one record at a time."""
+"""Detects the format of each record in a log, and reads those that hold a whole conversation."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -39,18 +39,18 @@ class LogFile:
         self._all_skips, self._skips = skips, Skips()
         self._position, self._foreign = "", ""
         self._recognised = self._found = self._has_call = self._may_hide = False
-        self._loose: Session | None = None
+        self._line_session: Session | None = None
 
     def read(self) -> Iterator[Logged]:
         if name := BY_SUFFIX.get(suffix_of(self._path)):
             return self._all_skips.add_file(UNREAD + name, self._path)
         for logged in self._episodes():
             self._found = True
-            if self._loose:
+            if self._line_session:
                 self._look_for_calls(logged, None)
             yield logged
         reasons = [reason for reason in self._skips.counts if reason != COPIED]
-        if self._found and not self._has_call and (self._may_hide or (self._loose and reasons)):
+        if self._found and not self._has_call and (self._may_hide or (self._line_session and reasons)):
             self._skips.add(NO_CALL_FOUND, self._path)
         if self._found or not reasons:
             if not (self._found or self._skips.counts):
@@ -74,8 +74,8 @@ class LogFile:
                         yield from read(chain(lines, records), self._path, self._skips, self._seen)
                         return
             yield from self._record(record, f"line {line}" if line else "")
-        if self._loose:
-            yield from self._loose.finish()
+        if self._line_session:
+            yield from self._line_session.finish()
 
     def _record(self, record: Any, position: str) -> Iterator[Logged]:
         self._position = position or "whole file"
@@ -90,7 +90,7 @@ class LogFile:
             else:
                 self._note(_UNKNOWN)
         except (ForeignFormat, *MALFORMED) as error:
-            self._refuse(error, record)
+            self._skip_record(error, record)
 
     def _object(self, record: Json, position: str) -> Iterator[Logged]:
         if _is_tau2(record):
@@ -104,7 +104,7 @@ class LogFile:
             if key in record and (_is_items(record[key]) or (key == "traj" and record[key] == [])):
                 return (yield from self._conversation(record, record[key], key))
         if _is_item(record):
-            yield from self._loose_item(record)
+            yield from self._single_message(record)
         elif wrapped := next((record[k] for k in _WRAPPER_KEYS if type(record.get(k)) is dict), None):
             yield from self._object({"response": record.get("response")} | wrapped, position)
         elif _is_items(_response(record).get("output")):
@@ -128,16 +128,15 @@ class LogFile:
                 logged.domain = as_text((info.get("environment_info") or {}).get("domain_name"))
                 yield logged
             except (ForeignFormat, *MALFORMED) as error:
-                self._refuse(error, simulation)
+                self._skip_record(error, simulation)
 
     def _conversation(self, record: Json, items: list[Json], key: str) -> Iterator[Logged]:
         response = _response(record)
         reply = _reply(response)
         if type(record.get("response")) is str and record["response"].startswith(("data:", "event:")):
             self._note(UNREAD + "a reply logged as a raw stream")
-        if (
-            len(reply) > len(items) and reply[: len(items)] == items
-        ):  # Some logs' output is the whole episode.
+        # In some logs the output is the whole episode.
+        if len(reply) > len(items) and reply[: len(items)] == items:
             items = reply
         elif items[-len(reply) :] != reply:
             items = items + reply
@@ -147,9 +146,10 @@ class LogFile:
         if wire is RESPONSES:
             previous = record.get("previous_response_id")
             request["input"] = self._requests.continued(previous, items, response.get("id"))
-        elif wire is GEMINI and type(record.get("config")) is dict:  # As the SDK's caller gives them.
+        # Logged as the SDK's arguments, not as the request's body.
+        elif wire is GEMINI and type(record.get("config")) is dict:
             request |= record["config"]
-        if type(record.get("tools")) is str:  # As data sets with one column type for all rows have them.
+        if type(record.get("tools")) is str:  # Data sets often store the tools as a JSON string.
             request["tools"] = parse(record["tools"].encode() or b"[]")
         elif not record.get("tools") and response.get("tools"):
             request["tools"] = response["tools"]
@@ -182,9 +182,9 @@ class LogFile:
         if not (self._has_call or self._may_hide):
             self._may_hide = may_hide_calls(logged, record)
 
-    def _loose_item(self, item: Json) -> Iterator[Logged]:
-        """One message a line. A system message after a turn starts the next episode."""
-        self._recognised, session = True, self._loose
+    def _single_message(self, item: Json) -> Iterator[Logged]:
+        """Read a file with one message a line. A system message after a turn starts the next episode."""
+        self._recognised, session = True, self._line_session
         role, last = item.get("role"), session.items[-1] if session and session.items else {}
         opens = role == "system" and last.get("role") != "system"
         if (
@@ -195,14 +195,14 @@ class LogFile:
             yield from session.finish()
             session = None
         if session is None:
-            session = self._loose = Session(self._path, self._skips)
+            session = self._line_session = Session(self._path, self._skips)
             session.position = self._position
         answered = last.get("role") in ("user", "tool") or "output" in last
         if answered and role not in ("user", "tool") and "output" not in item and (part := session.settled()):
             yield part
         session.items.append(item)
 
-    def _refuse(self, error: Exception, record: Any) -> None:
+    def _skip_record(self, error: Exception, record: Any) -> None:
         self._recognised = True
         if isinstance(error, ForeignFormat):
             self._note(str(error))
@@ -237,7 +237,7 @@ def _is_item(value: Any) -> bool:
 
 
 def _response(record: Json) -> Json:
-    """What was logged beside a request, also as a batch's output has it. A response may stand alone."""
+    """The response that was logged with a request, or the record itself if it is a response."""
     response = record.get("response")
     if type(response) is not dict:
         return record if "output" in record else {}
@@ -261,6 +261,7 @@ def _is_tau2(record: Json) -> bool:
 
 
 def _tau2_request(simulation: Json, info: Json, note: Note) -> Json:
+    """A tau2 simulation as a chat request, without its scripted greeting and the calls that its user made."""
     model = (info.get("agent_info") or {}).get("llm")
     messages = [{"role": "system", "content": simulation.get("policy")}]
     if not simulation.get("messages"):
@@ -295,6 +296,7 @@ def _is_atif(record: Json) -> bool:
 
 
 def _atif_request(trajectory: Json, note: Note) -> Json:
+    """A trajectory in Harbor's Agent Trajectory Interchange Format (ATIF) as a chat request."""
     agent = trajectory.get("agent") or {}
     messages: list[Json] = []
     for step in trajectory["steps"]:
@@ -325,7 +327,7 @@ def _atif_turn(step: Json, model: object) -> list[Json]:
 
 
 def _atif_results(step: Json) -> Iterator[Json]:
-    """The format has no error flag, but its converters keep the agent's own under `extra`."""
+    """A step's results. ATIF has no error flag, but its converters keep the agent's own under `extra`."""
     results = (step.get("observation") or {}).get("results") or ()
     for result in results:
         extra = ((step.get("extra") if len(results) == 1 else None) or {}) | (result.get("extra") or {})

@@ -1,4 +1,4 @@
-"""The Gemini CLI's sessions: one document, or lines of which later ones replace a message."""
+"""The Gemini CLI's sessions: one JSON document, or lines where a later line updates an earlier message."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ def _has_turn(record: Json) -> bool:
 
 
 def read_gemini_cli(records: Iterable[Record], path: Path, skips: Skips, seen: Seen) -> Iterator[Logged]:
-    """Turns that the user rewound were played all the same, so they count."""
+    """One file is one episode. Turns that the user rewound did happen, so they count."""
     transcript = Transcript(lambda reason: skips.add(reason, path))
     messages: dict[object, Json] = {}
     answers: dict[object, Json] = {}

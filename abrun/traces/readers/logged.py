@@ -1,4 +1,4 @@
-"""What a reader yields, and the account of what it passed over."""
+"""What a log reader yields: episodes, and a count of what it skipped."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,11 +16,11 @@ COPIED = "turn that is counted where it first stands"
 NO_CALL_FOUND = "file with no call that audit can see, though it may hold some as text or in an unknown form"
 _REMEMBERED = 50_000
 Note = Callable[[str], None]
-"""Told of each thing in a log that has no place in its episode."""
+"""Called with the reason for each part of a log that is skipped."""
 
 
 class UnclearResult(Result):
-    """The log has no error flag, and the text doesn't settle whether the call failed."""
+    """A result with no error flag, whose text doesn't show whether the call failed."""
 
     __slots__ = ()
 
@@ -28,7 +28,7 @@ class UnclearResult(Result):
 @dataclass(frozen=True, slots=True)
 class BilledUsage(Usage):
     cost_usd: float | None = None
-    """The log's own figure."""
+    """The cost as the log gives it."""
     hour_cache_tokens: int = 0
     """Cache writes that Anthropic keeps for an hour, at a higher price."""
 
@@ -55,12 +55,13 @@ class Logged:
     """The tools with their effects, which only abrun's own runs record."""
     domain: str = ""
     cluster: str = ""
-    """Neighbours with the same cluster are not independent evidence."""
+    """Consecutive episodes with the same cluster are not statistically independent."""
     shared_turns: int = 0
-    """So many of its first turns are an earlier episode's, and are counted there."""
+    """How many of the first turns also belong to an earlier episode, and are counted there."""
     is_request: bool = False
+    """True if the episode was read from a logged request, whose history other requests may repeat."""
     unfinished: bool = False
-    """These are the first turns of a long episode, and the next item goes on with it."""
+    """True if this is only the start of a long episode, which the next `Logged` continues."""
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Skips:
     counts: dict[str, int] = field(default_factory=dict)
     places: dict[str, list[str]] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
-    """Those that may be logs and gave no episode, each with the reason."""
+    """The files that may be logs but gave no episode, each with the reason."""
 
     def add(self, reason: str, path: Path, position: str = "") -> None:
         self._add(reason, 1, [f"{path}, {position}" if position else str(path)])
@@ -94,13 +95,14 @@ class Skips:
 
 
 class Seen:
-    """The turns met lately. Resuming, forking and compacting a session write old ones again."""
+    """The turns that were read recently. Resuming, forking and compacting a session write old turns again."""
 
     def __init__(self) -> None:
         self._recent: set[int] = set()
         self._older: set[int] = set()
 
     def before(self, *identity: object) -> bool:
+        """Whether `identity` was seen before. It is remembered from now on."""
         key = hash(identity)
         met = key in self._recent or key in self._older
         if len(self._recent) >= _REMEMBERED:
@@ -110,7 +112,7 @@ class Seen:
 
 
 def is_unique(identifier: object) -> bool:
-    """Providers' ids are long and random. Short ones are counters, which other episodes use too."""
+    """Whether an id is long enough to be a provider's random one. Short ids are counters, which repeat."""
     return type(identifier) is str and len(identifier) >= 20
 
 

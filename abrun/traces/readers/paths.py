@@ -1,4 +1,4 @@
-"""From the paths that a user names to the logs in them."""
+"""Finds the logs in the files and folders that a user names."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,9 +25,9 @@ def find_logs(paths: Sequence[Path], skips: Skips) -> list[Path]:
         for log in _walk(named, visited, skips) if named.is_dir() else (named,):
             found.setdefault(log.resolve(), log)
     # `gzip --keep` leaves a log in two forms.
-    twins = [log for log in found if log.suffix.lower() == ".gz" and log.with_suffix("") in found]
-    for twin in twins:
-        skips.add("gzip of a file that is read", found.pop(twin))
+    duplicates = [log for log in found if log.suffix.lower() == ".gz" and log.with_suffix("") in found]
+    for duplicate in duplicates:
+        skips.add("gzip of a file that is read", found.pop(duplicate))
     return list(found.values())
 
 

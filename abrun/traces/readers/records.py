@@ -21,7 +21,7 @@ Record = tuple[int, Any]
 
 
 class Span(NamedTuple):
-    """A log, or some whole lines of one."""
+    """A log file, or a range of its lines."""
 
     path: Path
     offset: int = 0
@@ -38,7 +38,7 @@ def parse(raw: bytes | bytearray) -> Any:
 
 
 def suffix_of(path: Path) -> str:
-    """That of what a gzipped file holds."""
+    """The file's suffix in lower case, without a final `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -92,7 +92,9 @@ def _line_records(lines: Iterable[tuple[int, bytes]], path: Path, skips: Skips) 
             if line.strip():
                 cut_short = not line.endswith(b"\n") and len(line) < MAX_RECORD_BYTES
                 skips.add(
-                    "half-written last line" if cut_short else f"line {_fault(error)}", path, f"line {number}"
+                    "half-written last line" if cut_short else f"line {_describe_error(error)}",
+                    path,
+                    f"line {number}",
                 )
         else:
             yield number, value
@@ -103,12 +105,12 @@ def _document(raw: bytes | bytearray, path: Path, skips: Skips) -> Iterator[Reco
         value = parse(raw)
     except (ValueError, RecursionError) as error:
         position = f"line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        skips.add(f"file {_fault(error)}", path, position)
+        skips.add(f"file {_describe_error(error)}", path, position)
     else:
         yield 0, value
 
 
-def _fault(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "is nested too deeply"
     return "is not UTF-8 text" if isinstance(error, UnicodeError) else "is not valid JSON"

@@ -1,4 +1,4 @@
-"""Anthropic's messages."""
+"""The codec for Anthropic's Messages API."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
 from abrun.wires.anthropic.usage import usage_of
-from abrun.wires.base import Edit, Part, Stream, Wire, as_object, call_of, listed
+from abrun.wires.base import Edit, Part, Stream, Wire, as_object, listed, make_call
 from abrun.wires.document import Json, dump, read
 from abrun.wires.history import Continued, Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
 from abrun.wires.sse import Event
@@ -37,7 +37,7 @@ class Anthropic(Wire):
     }
 
     def history(self, request: Json) -> History:
-        continues, resumes = _continues(request), bool((request.get("resumption") or {}).get("token"))
+        continues, resumes = _previous_id(request), bool((request.get("resumption") or {}).get("token"))
         tools = list(listed(request.get("tools")))
         entries: list[Entry] = [Message(_BILLING.sub("", prose(request.get("system"))), True)]
         if continues or resumes:
@@ -45,7 +45,7 @@ class Anthropic(Wire):
         for message in listed(request["messages"]):
             blocks = _blocks(message["content"])
             tools += [block["tool"]["definition"] for block in blocks if _defines_tool(block)]
-            if any(map(_from_outside, blocks)):
+            if any(map(_is_opaque, blocks)):
                 entries.append(Opaque())
             if message["role"] == "assistant":
                 entries.append(ModelTurn([message], _calls(blocks), _text(blocks)))
@@ -74,7 +74,7 @@ class Anthropic(Wire):
         text, calls = _text(blocks), _calls(blocks)
         finish = _FINISHES.get(body.get("stop_reason", ""), "stop" if calls or text.strip() else "empty")
         usage = usage_of(body.get("usage") or {})
-        return [Reply(text, calls, finish, usage, str(body.get("model") or ""), _signed(blocks))]
+        return [Reply(text, calls, finish, usage, str(body.get("model") or ""), _has_thinking(blocks))]
 
     def usage(self, counts: Json) -> Usage | None:
         return usage_of(counts)
@@ -124,19 +124,19 @@ class Anthropic(Wire):
                     position -= 1
                 content.insert(position, {"type": "text", "text": f"\n\n{note}" if _text(content) else note})
                 note = ""
-            content += [_written(block, call) for call in calls]
+            content += [_with_call(block, call) for call in calls]
         body["content"] = content
         if not any(edit.calls) and body.get("stop_reason") == "tool_use":
             body["stop_reason"] = "end_turn"
 
     def prepend(self, body: Json, earlier: Json) -> None:
-        body["id"] = earlier.get("id")  # The stream has given it already.
+        body["id"] = earlier.get("id")  # The client has been streamed this id already.
         before, after = earlier["content"], listed(body.get("content"))
         gap = next((block for block in after if block["type"] == "text"), None) if _text(before) else None
         body["content"] = before + [{**b, "text": f"\n\n{b['text']}"} if b is gap else b for b in after]
 
     def unsign(self, body: Json) -> None:
-        body["content"] = [block for block in body["content"] if not _signed([block])]
+        body["content"] = [block for block in body["content"] if not _has_thinking([block])]
 
     def stream(self) -> Stream:
         return _MessageStream()
@@ -159,7 +159,7 @@ class Anthropic(Wire):
         return [{"role": "user", "content": holders}]
 
     def append(self, request: Json, turn: list[Json], results: list[Json], reply_id: str = "") -> None:
-        if _continues(request):  # A thread goes on only from its latest reply.
+        if _previous_id(request):  # A stored thread can only be continued from its latest reply.
             request["messages"] = results
             self.continue_from(request, reply_id)
         else:
@@ -169,15 +169,15 @@ class Anthropic(Wire):
         request["thread"]["previous_message_id"] = reply_id
 
     def used_own_tools(self, body: Json) -> bool:
-        return any(map(_from_outside, listed(body.get("content"))))
+        return any(map(_is_opaque, listed(body.get("content"))))
 
 
-def _continues(request: Json) -> str:
+def _previous_id(request: Json) -> str:
     return str((request.get("thread") or {}).get("previous_message_id") or "")
 
 
 def _input(arguments: str) -> Json | str:
-    """Arguments that are not a JSON object stay as they were sent."""
+    """A call's arguments as an object. Text that is not a JSON object stays as it is."""
     try:
         return read(arguments.encode())
     except ValueError:
@@ -192,11 +192,12 @@ def _text(blocks: list[Json]) -> str:
     return "".join(block["text"] for block in blocks if block["type"] == "text")
 
 
-def _signed(blocks: list[Json]) -> bool:
+def _has_thinking(blocks: list[Json]) -> bool:
     return any(block["type"] in ("thinking", "redacted_thinking") for block in blocks)
 
 
-def _from_outside(block: Json) -> bool:
+def _is_opaque(block: Json) -> bool:
+    """Whether a block is a compacted history, or the result of a tool that the provider ran."""
     kind: str = block["type"]
     return kind == "compaction" or (kind.endswith("_tool_result") and kind != "tool_search_tool_result")
 
@@ -215,11 +216,12 @@ def _calls(blocks: list[Json]) -> list[Call]:
 
 def _call(block: Json) -> Call:
     if family := block.get("toolset_name"):
-        return call_of(family, {"action": block["name"], "input": block.get("input")}, block.get("id"))
-    return call_of(block["name"], block.get("input"), block.get("id"))
+        return make_call(family, {"action": block["name"], "input": block.get("input")}, block.get("id"))
+    return make_call(block["name"], block.get("input"), block.get("id"))
 
 
-def _written(block: Json, call: Call) -> Json:
+def _with_call(block: Json, call: Call) -> Json:
+    """A `tool_use` block changed to hold `call`."""
     if call == _call(block):
         return block
     if block.get("toolset_name"):

@@ -1,4 +1,4 @@
-"""Anthropic's token counts, which the gateway and the audit both read."""
+"""Anthropic's token counts."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from abrun.core.episode import Usage
 
 
 def usage_of(usage: dict[str, Any]) -> Usage | None:
-    """Its `input_tokens` leaves out what was read from or written to the cache."""
+    """Anthropic's `input_tokens` leaves out the tokens read from or written to the cache, so they are added."""
     cached = int(usage.get("cache_read_input_tokens") or 0)
     written = int(usage.get("cache_creation_input_tokens") or 0)
     prompt, output = (

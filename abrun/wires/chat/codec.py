@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, with custom tools and the older `function_call`."""
+"""The codec for OpenAI's chat completions, with custom tools and the older `function_call`."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -8,7 +8,7 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import Edit, Stream, Wire, listed, waived
+from abrun.wires.base import Edit, Stream, Wire, listed, with_dummy_signatures
 from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, call_in, calls_in, completion, parse, usage_of
 from abrun.wires.chat.stream import CALL_KEYS, ChatStream
 from abrun.wires.document import Json
@@ -102,7 +102,7 @@ class Chat(Wire):
         for key in SIGNATURES:
             message.pop(key, None)
         for raw in listed(message.get("tool_calls")):
-            raw |= {key: waived(raw[key]) for key in CALL_SIGNATURES if raw.get(key)}
+            raw |= {key: with_dummy_signatures(raw[key]) for key in CALL_SIGNATURES if raw.get(key)}
 
     def stream(self) -> Stream:
         return ChatStream()
@@ -125,7 +125,7 @@ class Chat(Wire):
 
 def _edit_calls(message: Json, edit: Edit) -> None:
     old = listed(message.get("tool_calls"))
-    new = [_written(raw, call) for raw, calls in zip(old, edit.calls, strict=False) for call in calls]
+    new = [_with_call(raw, call) for raw, calls in zip(old, edit.calls, strict=False) for call in calls]
     if new:
         # Gemini signs only the first of parallel calls, and wants the signature back on the first.
         new[0] = new[0] | {key: old[0][key] for key in CALL_SIGNATURES if key in old[0] and key not in new[0]}
@@ -134,12 +134,13 @@ def _edit_calls(message: Json, edit: Edit) -> None:
         del message["tool_calls"]
     if legacy := message.get("function_call"):
         if edit.calls[-1]:
-            message["function_call"] = _written({"function": legacy}, edit.calls[-1][-1])["function"]
+            message["function_call"] = _with_call({"function": legacy}, edit.calls[-1][-1])["function"]
         else:
             del message["function_call"]
 
 
-def _written(raw: Json, call: Call) -> Json:
+def _with_call(raw: Json, call: Call) -> Json:
+    """An element of `tool_calls` changed to hold `call`."""
     if call == call_in(raw):
         return raw
     if raw.get("custom"):

@@ -1,11 +1,11 @@
-"""OpenAI's chat-completions format, to and from the episode form."""
+"""Reading and writing the body of a chat completion."""
 
 import json
 
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
-from abrun.wires.base import call_of, listed
+from abrun.wires.base import listed, make_call
 from abrun.wires.document import Json
 
 _FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked"}
@@ -29,6 +29,7 @@ def parse(body: Json) -> Reply:
 
 
 def is_signed(message: Json) -> bool:
+    """Whether a message carries signed reasoning or a signature, which the provider checks when it is sent back."""
     calls = message.get("tool_calls") or ()
     return any(map(message.get, SIGNATURES)) or any(
         call.get(key) for call in calls for key in CALL_SIGNATURES
@@ -36,7 +37,7 @@ def is_signed(message: Json) -> bool:
 
 
 def calls_in(message: Json) -> list[Call]:
-    """With the older `function_call`, which abrun's own requests never ask for."""
+    """A message's tool calls, with the older `function_call` too."""
     calls = list(map(call_in, listed(message.get("tool_calls"))))
     if legacy := message.get("function_call"):
         calls.append(call_in(legacy))
@@ -44,18 +45,18 @@ def calls_in(message: Json) -> list[Call]:
 
 
 def call_in(raw: Json) -> Call:
-    """One of `tool_calls`. Some logs leave out its `function` wrapper."""
+    """Read one element of `tool_calls`. Some logs leave out its `function` wrapper."""
     function = raw.get("function")
     if custom := raw.get("custom"):
         if function:
             raise ValueError("a tool call is both a function and a custom call")
-        return call_of(custom["name"], {"input": custom.get("input")}, raw.get("id"))
+        return make_call(custom["name"], {"input": custom.get("input")}, raw.get("id"))
     if function is None:
         function = {"name": raw["name"], "arguments": raw.get("arguments")}
     arguments = function.get("arguments")
     if arguments is not None and not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)  # Stored runs depend on this spacing.
-    return call_of(function.get("name") or "", arguments, raw.get("id"))
+    return make_call(function.get("name") or "", arguments, raw.get("id"))
 
 
 def text_of(content: str | list[Json] | None) -> str:

@@ -1,4 +1,4 @@
-"""An episode so far, as a chat request's messages."""
+"""Writes an episode so far as the `messages` of a chat request."""
 
 import json
 import re
@@ -15,27 +15,30 @@ from abrun.core.episode import Turn
 from abrun.core.messages import Request
 from abrun.tools.calls import Call, Step
 from abrun.tools.toolbox import Toolbox
-from abrun.wires.base import as_object, waived
+from abrun.wires.base import as_object, with_dummy_signatures
 from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, is_signed
 from abrun.wires.document import Json
 
-FORMS = {"arguments": ("as_sent", "wrapped"), "signed": ("edited", "unsigned", "unedited")}
-"""What a provider may refuse in a history, with the ways to write it, the most faithful first."""
+FORMS = {
+    "arguments": ("as_sent", "wrapped"),  # For a call whose arguments are not a JSON object.
+    "signed": ("edited", "unsigned", "unedited"),  # For a signed reply whose calls a fault changed.
+}
+"""What a provider may reject in a history, each with the ways to write it, the most faithful first."""
 _REASONING = ("reasoning", "reasoning_content")
 _ECHOED = frozenset((*_REASONING, *SIGNATURES))
-_GAP = orjson.Fragment(b"\0")  # No JSON holds this byte.
+_HISTORY_MARK = orjson.Fragment(b"\0")  # No JSON holds this byte.
 _SAFE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 
 def encoded(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> bytes:
-    """A whole body. With what varies put `after` the conversation, it begins as the last request did."""
-    return b"".join(in_pieces(request, before, after))
+    """A request's body. Fields that vary go in `after`, so that the body starts as the last request's did."""
+    return b"".join(encoded_pieces(request, before, after))
 
 
-def in_pieces(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[bytes]:
-    """As `encoded`, with no copy made of the history."""
-    frame = orjson.dumps({**before, **_encoded_tools(request.tools), "messages": [_GAP], **after})
-    history = [m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, _dumped)]
+def encoded_pieces(request: Request, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[bytes]:
+    """As `encoded`, but in pieces, so that the history is not copied."""
+    frame = orjson.dumps({**before, **_encoded_tools(request.tools), "messages": [_HISTORY_MARK], **after})
+    history = [m if isinstance(m, bytes) else orjson.dumps(m) for m in messages(request, _compact_json)]
     pieces = [b","] * (2 * len(history) + 1)
     pieces[1::2] = history
     pieces[0], pieces[-1] = frame.split(b"\0")
@@ -48,13 +51,13 @@ def _encoded_tools(tools: Toolbox) -> dict[str, orjson.Fragment]:
     return {"tools": orjson.Fragment(to_json(listed))} if listed else {}  # OpenAI refuses an empty list.
 
 
-def _dumped(message: Json) -> bytes:
+def _compact_json(message: Json) -> bytes:
     """A copy, since orjson's bytes hold on to a buffer of several times their length."""
     return bytes(memoryview(orjson.dumps(message)))
 
 
 def messages(request: Request, encode: Callable[[Json], Any] | None = None) -> list[Any]:
-    """Each turn's messages are built, and passed through `encode`, only once. Don't edit them."""
+    """The request's messages. Each turn's are built and passed through `encode` once, then cached: don't edit them."""
 
     def write(turn: Turn, echo: Json | None) -> list[Any]:
         written = _turn_messages(turn, echo or {}, request.tools, request.forms)
@@ -66,34 +69,35 @@ def messages(request: Request, encode: Callable[[Json], Any] | None = None) -> l
 
 
 def forms(request: Request) -> dict[str, tuple[str, ...]]:
-    """Those of `FORMS` that this history raises."""
-    return {question: FORMS[question] for raised in request.each_turn(forms, _raised) for question in raised}
+    """The entries of `FORMS` that apply to this history."""
+    return {risk: FORMS[risk] for risks in request.each_turn(forms, _risks) for risk in risks}
 
 
-def _raised(turn: Turn, echo: Json | None) -> list[str]:
-    raised = [] if all(_is_object(step.call.arguments) for step in turn.steps) else ["arguments"]
+def _risks(turn: Turn, echo: Json | None) -> list[str]:
+    """The keys of `FORMS` that apply to one turn."""
+    risks = [] if all(_is_object(step.call.arguments) for step in turn.steps) else ["arguments"]
     if echo and is_edited(turn, len(echo.get("tool_calls") or ())) and is_signed(echo):
-        raised.append("signed")
-    return raised
+        risks.append("signed")
+    return risks
 
 
 def _turn_messages(turn: Turn, echo: Json, tools: Toolbox, chosen: Mapping[str, str]) -> list[Json]:
-    form = chosen.get("signed") if "signed" in chosen and "signed" in _raised(turn, echo) else None
-    steps = unedited(turn) if form == "unedited" else turn.steps
+    form = chosen.get("signed") if "signed" in chosen and "signed" in _risks(turn, echo) else None
+    steps = original_steps(turn) if form == "unedited" else turn.steps
     reasoning = {key: value for key, value in echo.items() if key in _ECHOED and value is not None}
-    # A signature belongs to a place: Gemini signs only the first of a turn's calls.
+    # Signatures go by position: Gemini signs only the first of a turn's calls.
     signatures = list(map(_signature, echo.get("tool_calls") or ()))
     if form == "unsigned":
         reasoning = {key: value for key, value in reasoning.items() if key in _REASONING}
-        signatures = [waived(signature) for signature in signatures]
+        signatures = [with_dummy_signatures(signature) for signature in signatures]
     calls = [_tool_call(step.call, tools, chosen.get("arguments") == "wrapped") for step in steps]
     for call, signature in zip(calls, signatures, strict=False):
         call |= signature
-    said = {"role": "assistant", "content": turn.text or None, **reasoning}
+    assistant = {"role": "assistant", "content": turn.text or None, **reasoning}
     results = [
         {"role": "tool", "tool_call_id": s.call.id, "content": s.result.content} for s in steps if s.result
     ]
-    return [said | {"tool_calls": calls} if calls else said, *results]
+    return [assistant | {"tool_calls": calls} if calls else assistant, *results]
 
 
 def _tool_call(call: Call, tools: Toolbox, wrapped: bool) -> Json:
@@ -119,8 +123,8 @@ def is_edited(turn: Turn, calls_made: int) -> bool:
     )
 
 
-def unedited(turn: Turn) -> list[Step]:
-    """The model's own calls, each with the result of the last call that a fault made of it."""
+def original_steps(turn: Turn) -> list[Step]:
+    """The calls as the model made them. One that a fault turned into several gets the last one's result."""
     steps: list[Step] = []
     for step in turn.steps:
         call_id = (
@@ -132,6 +136,7 @@ def unedited(turn: Turn) -> list[Step]:
 
 @lru_cache(maxsize=64)
 def tool_list(tools: Toolbox) -> list[Json]:
+    """The `tools` of a chat request."""
     offered = (
         replace(
             spec,
@@ -144,7 +149,7 @@ def tool_list(tools: Toolbox) -> list[Json]:
 
 
 def offered_name(name: str, tools: Toolbox) -> str:
-    """A name that every provider takes. They check the names in a history too, so this is for any call's."""
+    """`name` in a form that every provider accepts. Providers check the calls in a history too, even wrong ones."""
     if _SAFE_NAME.fullmatch(name):
         return name
     plain = plain_name(name)
@@ -155,13 +160,13 @@ def offered_name(name: str, tools: Toolbox) -> str:
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """In the characters that every provider allows in a tool's name."""
+    """`name` with `_` for each character that some provider forbids in a tool's name."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
 
 
 @lru_cache(maxsize=64)
 def own_names(tools: Toolbox) -> dict[str, str]:
-    """For each tool that is offered under another name, its own."""
+    """Maps each name that `offered_name` changed back to the tool's own."""
     return {offered: spec.name for spec in tools if (offered := offered_name(spec.name, tools)) != spec.name}
 
 

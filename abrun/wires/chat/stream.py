@@ -1,4 +1,4 @@
-"""A streamed chat completion."""
+"""Assembling and editing a streamed chat completion."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,12 @@ from abrun.wires.sse import Event
 CALL_KEYS = ("tool_calls", "function_call")
 
 
-class _Pieces:
+class _DeltaObject:
     """An object that comes in deltas: strings are joined, lists extended and objects merged."""
 
     def __init__(self) -> None:
         self._strings: dict[str, list[str]] = defaultdict(list)
-        self._objects: dict[str, _Pieces] = defaultdict(_Pieces)
+        self._objects: dict[str, _DeltaObject] = defaultdict(_DeltaObject)
         self.values: Json = {}
 
     def add(self, delta: Json) -> None:
@@ -44,18 +44,18 @@ class _Pieces:
         return self.values | strings | objects
 
 
-class _Choice:
+class _StreamedChoice:
     def __init__(self) -> None:
-        self.message = _Pieces()
-        self.calls: list[_Pieces] = []
+        self.message = _DeltaObject()
+        self.calls: list[_DeltaObject] = []
         self.finish: str | None = None
-        self._by_index: dict[Any, _Pieces] = {}
+        self._by_index: dict[Any, _DeltaObject] = {}
 
     def add_call(self, fragment: Json) -> None:
         call = self._by_index.get(fragment.get("index"))
         # Some servers give every call the same index, or none.
         if call is None or (fragment.get("id") and call.values.get("id") not in (None, fragment["id"])):
-            call = self._by_index[fragment.get("index")] = _Pieces()
+            call = self._by_index[fragment.get("index")] = _DeltaObject()
             self.calls.append(call)
         call.add({key: value for key, value in fragment.items() if key != "index"})
 
@@ -66,7 +66,7 @@ class _Choice:
 
 class ChatStream(Stream):
     def __init__(self) -> None:
-        self._choices: dict[int, _Choice] = defaultdict(_Choice)
+        self._choices: dict[int, _StreamedChoice] = defaultdict(_StreamedChoice)
         self._envelope: Json = {}
         self._usage: Json | None = None
 
@@ -96,7 +96,7 @@ class ChatStream(Stream):
         return {"model": self._envelope.get("model"), "choices": choices, "usage": self._usage}
 
     def edited_events(self, held: Sequence[Event], edited: Json) -> Iterator[bytes]:
-        untold = {choice["index"]: choice for choice in edited["choices"]}
+        unsent = {choice["index"]: choice for choice in edited["choices"]}
         for event in held:
             if event.kind == "[DONE]":
                 break
@@ -110,21 +110,21 @@ class ChatStream(Stream):
                 delta = {
                     key: value for key, value in (raw.get("delta") or {}).items() if key not in CALL_KEYS
                 }
-                if raw.get("finish_reason") and index in untold:
-                    choice = untold.pop(index)
-                    yield from self._ending(choice, delta)
+                if raw.get("finish_reason") and index in unsent:
+                    choice = unsent.pop(index)
+                    yield from self._closing_events(choice, delta)
                     rest.append({**raw, "delta": {}, "finish_reason": choice["finish_reason"]})
                 elif any(delta.values()) or event.data.get("usage"):
                     rest.append({**raw, "delta": delta, "finish_reason": None})
             if rest:
                 yield sse.encode({**data, "choices": rest})
-        for index, choice in untold.items():
+        for index, choice in unsent.items():
             if not self._choices[index].finish:
-                yield from self._ending(choice, {})
+                yield from self._closing_events(choice, {})
         yield from (event.raw for event in held if event.kind == "[DONE]")
 
-    def _ending(self, choice: Json, last: Json) -> Iterator[bytes]:
-        """A choice's last text, its note and its calls."""
+    def _closing_events(self, choice: Json, last: Json) -> Iterator[bytes]:
+        """Events with the rest of a choice: its last text, any text that an edit added, and its calls."""
         message = choice["message"]
         sent = prose(self._choices[choice["index"]].message.whole().get("content"))
         deltas = [last, {"content": prose(message.get("content"))[len(sent) :]}]

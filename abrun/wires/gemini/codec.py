@@ -1,4 +1,4 @@
-"""Gemini's generateContent. Its requests may spell keys in either case, and give one item for a list."""
+"""The codec for Gemini's generateContent. Requests may use camelCase or snake_case, and one item for a list."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import NO_SIGNATURE, Edit, Part, Stream, Wire, as_object, listed
+from abrun.wires.base import DUMMY_SIGNATURE, Edit, Part, Stream, Wire, as_object, listed
 from abrun.wires.document import Json, dump
 from abrun.wires.gemini.reply import SIGNATURE, call_in, calls_in, parse, text_of, usage_of
 from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn
@@ -52,14 +52,14 @@ class Gemini(Wire):
         stored = bool(_get(request, "cachedContent"))
         system = _get(request, "systemInstruction") or {}
         entries: list[Entry] = [Message(system if isinstance(system, str) else text_of(_parts(system)), True)]
-        tools = _many(request.get("tools"))
-        # What a search found earlier leaves no trace in the history.
-        contents = _many(request["contents"])
+        tools = _as_list(request.get("tools"))
+        # The results of an earlier turn's web search leave no trace in the history.
+        contents = _as_list(request["contents"])
         if stored or (len(contents) > 1 and any(map(self.hosted, tools))):
             entries.append(Opaque())
         for content in contents:
             parts = _parts(content)
-            if _from_outside(parts):
+            if _is_opaque(parts):
                 entries.append(Opaque())
             if content.get("role") in ("model", "assistant"):
                 extend_turn(entries, content, calls_in(parts), text_of(parts))
@@ -71,7 +71,7 @@ class Gemini(Wire):
         return History(tools, entries, stored)
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
-        for declared in _many(_get(tool, "functionDeclarations")):
+        for declared in _as_list(_get(tool, "functionDeclarations")):
             schema = _get(declared, "parametersJsonSchema") or _json_schema(declared.get("parameters"))
             yield ToolSpec(declared["name"], declared.get("description") or "", schema)
 
@@ -113,7 +113,7 @@ class Gemini(Wire):
             old, replacements = _parts(candidate["content"]), iter(edit.calls)
             new: list[Json] = []
             for part in old:
-                new += [_written(part, call) for call in next(replacements)] if call_in(part) else [part]
+                new += [_with_call(part, call) for call in next(replacements)] if call_in(part) else [part]
             # Only the first of parallel calls is signed, and the signature must come back on the first.
             signature = next(filter(call_in, old)).get(SIGNATURE)
             first = next((n for n, part in enumerate(new) if call_in(part)), None)
@@ -133,7 +133,7 @@ class Gemini(Wire):
     def unsign(self, body: Json) -> None:
         for part in _reply_parts(body):
             if part.get(SIGNATURE) and call_in(part):
-                part[SIGNATURE] = NO_SIGNATURE
+                part[SIGNATURE] = DUMMY_SIGNATURE
 
     def stream(self) -> Stream:
         return _GeminiStream()
@@ -169,11 +169,11 @@ class Gemini(Wire):
         return [{"role": "user", "parts": holders}]
 
     def items(self, request: Json) -> list[Json]:
-        return _many(request["contents"])
+        return _as_list(request["contents"])
 
     def used_own_tools(self, body: Json) -> bool:
         return any(
-            any(map(candidate.get, _GROUNDING)) or _from_outside(_parts(candidate.get("content") or {}))
+            any(map(candidate.get, _GROUNDING)) or _is_opaque(_parts(candidate.get("content") or {}))
             for candidate in listed(body.get("candidates"))
         )
 
@@ -185,24 +185,25 @@ def _get(holder: Json, key: str) -> Any:
     return holder.get(key) or holder.get(_snake(key))
 
 
-def _many(value: object) -> list[Json]:
+def _as_list(value: object) -> list[Json]:
     return [value] if isinstance(value, dict) else listed(value)
 
 
 def _parts(content: Json) -> list[Json]:
-    return _many(content.get("parts"))
+    return _as_list(content.get("parts"))
 
 
 def _reply_parts(body: Json) -> list[Json]:
     return _parts((body.get("candidates") or [{}])[0].get("content") or {})
 
 
-def _from_outside(parts: list[Json]) -> bool:
+def _is_opaque(parts: list[Json]) -> bool:
+    """Whether `parts` hold the result of a tool that the provider ran."""
     return any(_get(part, key) for part in parts for key in _OWN_TOOL_PARTS)
 
 
 def _unwrapped(response: Any) -> tuple[str, Any]:
-    """The wire takes only objects, so clients wrap other values in one. This gives its key, if so."""
+    """The wrapper's key, or "", and the value. Gemini takes only objects, so clients wrap any other result in one."""
     if isinstance(response, dict) and len(response) == 1 and response.keys() <= _WRAPPERS:
         return next(iter(response.items()))
     return "", response
@@ -219,7 +220,8 @@ def _result(part: Json, parent: list[Json]) -> ToolResult:
     return ToolResult(given.get("id") or "", part, parent, content, flagged, given.get("name") or "")
 
 
-def _written(part: Json, call: Call) -> Json:
+def _with_call(part: Json, call: Call) -> Json:
+    """A `functionCall` part changed to hold `call`."""
     if call == call_in(part):
         return part
     written = {"name": call.name, "args": as_object(call.arguments)} | ({"id": call.id} if call.id else {})
@@ -227,7 +229,7 @@ def _written(part: Json, call: Call) -> Json:
 
 
 def _json_schema(schema: Any) -> Any:
-    """From the OpenAPI subset of `parameters`, whose types are in capitals and whose counts may be strings."""
+    """JSON Schema from Gemini's OpenAPI subset, whose types are in capitals and whose counts may be strings."""
     if not isinstance(schema, dict):
         return schema
     found = {
@@ -247,12 +249,12 @@ def _json_schema(schema: Any) -> Any:
         if found["type"] == "type_unspecified":
             del found["type"]
         elif found["type"] != "string":
-            found.pop("enum", None)  # Its members are strings whatever the type.
+            found.pop("enum", None)  # Gemini's enum values are strings whatever the type.
     return {"anyOf": [found, {"type": "null"}]} if found.pop("nullable", False) else found
 
 
 class _GeminiStream(Stream):
-    """Each event is a reply in small, and a call always comes whole."""
+    """Each event has the shape of a whole reply, and a call is never split between events."""
 
     between_calls = True
 

@@ -1,11 +1,11 @@
-"""Gemini's generateContent format, to and from the episode form."""
+"""Reading the body of a Gemini reply."""
 
 import json
 
 from abrun.core.episode import Finish, Usage
 from abrun.core.messages import Reply
 from abrun.tools.calls import Call
-from abrun.wires.base import call_of
+from abrun.wires.base import make_call
 from abrun.wires.document import Json
 
 SIGNATURE = "thoughtSignature"
@@ -41,7 +41,7 @@ def call_in(part: Json) -> Call | None:
     if call.get("partialArgs") or call.get("willContinue"):
         raise ValueError("a call's arguments come in pieces")
     arguments = json.dumps(call.get("args") or {}, ensure_ascii=False)
-    return call_of(call.get("name") or "", arguments, call.get("id"))
+    return make_call(call.get("name") or "", arguments, call.get("id"))
 
 
 def calls_in(parts: list[Json]) -> list[Call]:
@@ -53,7 +53,7 @@ def parse(body: Json) -> Reply:
     candidate = {} if blocked else body["candidates"][0]
     parts = (candidate.get("content") or {}).get("parts") or []
     text, calls = text_of(parts), calls_in(parts)
-    # A reason that we don't know still says that the model did not come to its own end.
+    # An unknown reason still means that the model did not finish normally.
     finish = _FINISHES.get(candidate.get("finishReason") or "STOP", "cut_off" if parts else "empty")
     if blocked:
         finish = "blocked"

@@ -1,4 +1,4 @@
-"""OpenAI's Responses, with custom tools and the built-in tools that the client runs."""
+"""The codec for OpenAI's Responses API, with custom tools and the built-in tools that the client runs."""
 
 import hashlib
 from collections import defaultdict
@@ -10,21 +10,21 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import Edit, Part, Stream, Wire, call_of, listed
+from abrun.wires.base import Edit, Part, Stream, Wire, listed, make_call
 from abrun.wires.document import Json
 from abrun.wires.history import Continued, Entry, History, Message, Opaque, ToolResult, extend_turn, prose
 from abrun.wires.sse import Event
 
 _IDENTITY = ("type", "id", "call_id", "status", "caller", "namespace")
 _TOOL_LISTS = ("additional_tools", "tool_search_output")
-_INERT = (
+_BOOKKEEPING = (
     "tool_search_call",
     "clock_call",
     "clock_call_output",
     "current_time_reminder",
     "reasoning_deadline",
 )
-_OWN_WORDS = ("message", "reasoning", "configuration_update", *_TOOL_LISTS, *_INERT)
+_NOT_OPAQUE = ("message", "reasoning", "configuration_update", *_TOOL_LISTS, *_BOOKKEEPING)
 _HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _FINISHES: dict[str | None, Finish] = {"content_filter": "blocked"}
@@ -43,11 +43,11 @@ class Responses(Wire):
         if request.get("background"):
             raise ValueError("a background response is fetched later, where the guard can't judge it")
         continues = str(request.get("previous_response_id") or "")
-        unseen = bool(request.get("conversation") or request.get("prompt"))
+        is_stored = bool(request.get("conversation") or request.get("prompt"))
         tools = list(listed(request.get("tools")))
         entries: list[Entry] = [
             Message(prose(request.get("instructions")), True),
-            *([Opaque()] if unseen else [Continued()] if continues else []),
+            *([Opaque()] if is_stored else [Continued()] if continues else []),
         ]
         items = self.items(request)
         for item in items:
@@ -58,14 +58,14 @@ class Responses(Wire):
                 entries.append(Message(prose(item.get("content")), item["role"] != "user", item))
             elif kind in ("message", "reasoning") or _is_call(item):
                 extend_turn(entries, item, _calls([item]), _text(item))
-            elif kind.endswith("_call_output") and kind not in _INERT:
+            elif kind.endswith("_call_output") and kind not in _BOOKKEEPING:
                 call_id = str(item.get("call_id") or item.get("id") or "")
                 failed = item.get("status") == "failed" or None
                 entries.append(ToolResult(call_id, item, items, item.get("output"), failed))
-            elif kind not in _OWN_WORDS:
+            elif kind not in _NOT_OPAQUE:
                 entries.append(Opaque())
         return History(
-            tools, entries, unseen or bool(continues), continues, request.get("store") is not False
+            tools, entries, is_stored or bool(continues), continues, request.get("store") is not False
         )
 
     def specs(self, tool: Json) -> Iterator[ToolSpec]:
@@ -78,9 +78,13 @@ class Responses(Wire):
 
     def hosted(self, tool: Json) -> list[str]:
         kind = tool.get("type") or ""
-        unasked = kind == "mcp" and tool.get("require_approval") not in (None, "always")
+        needs_no_approval = kind == "mcp" and tool.get("require_approval") not in (None, "always")
         in_container = (tool.get("environment") or {}).get("type", "").startswith("container")
-        return [kind] if unasked or in_container else [name for name in _HOSTED if kind.startswith(name)]
+        return (
+            [kind]
+            if needs_no_approval or in_container
+            else [name for name in _HOSTED if kind.startswith(name)]
+        )
 
     def replies(self, body: Json) -> list[Reply]:
         output = listed(body.get("output"))
@@ -146,7 +150,7 @@ class Responses(Wire):
         replacements = iter(edit.calls)
         output: list[Json] = []
         for item in body["output"]:
-            output += [_written(item, call) for call in next(replacements)] if _is_call(item) else [item]
+            output += [_with_call(item, call) for call in next(replacements)] if _is_call(item) else [item]
         if edit.note:
             text = f"\n\n{edit.note}" if any(map(_text, output)) else edit.note
             part = {"type": "output_text", "text": text, "annotations": []}
@@ -163,8 +167,10 @@ class Responses(Wire):
 
     def turn_items(self, body: Json) -> list[Json]:
         output = listed(body.get("output"))
-        unkept = any(item["type"] == "reasoning" and not item.get("encrypted_content") for item in output)
-        return _without_reasoning(output) if unkept and body.get("store") is False else list(output)
+        unavailable = any(
+            item["type"] == "reasoning" and not item.get("encrypted_content") for item in output
+        )
+        return _without_reasoning(output) if unavailable and body.get("store") is False else list(output)
 
     def unsign(self, body: Json) -> None:
         body["output"] = _without_reasoning(body["output"])
@@ -199,12 +205,12 @@ class Responses(Wire):
 
     def used_own_tools(self, body: Json) -> bool:
         return any(
-            item["type"] not in _OWN_WORDS and not _is_call(item) for item in listed(body.get("output"))
+            item["type"] not in _NOT_OPAQUE and not _is_call(item) for item in listed(body.get("output"))
         )
 
 
 def _without_reasoning(output: list[Json]) -> list[Json]:
-    """The provider refuses an item whose id is tied to reasoning that it can't find."""
+    """`output` without reasoning items and ids. The provider rejects an id whose reasoning it can't find."""
     return [{k: v for k, v in item.items() if k != "id"} for item in output if item["type"] != "reasoning"]
 
 
@@ -222,12 +228,12 @@ def _text(item: Json) -> str:
 
 
 def _is_call(item: Json) -> bool:
-    """Any item that waits for the client, of a kind known today or not."""
+    """Whether the client must answer this item. Kinds of call that OpenAI adds later count too."""
     kind = _kind(item)
     if kind in ("function_call", "custom_tool_call", "mcp_approval_request"):
         return True
     hosted = item.get("execution") == "server" or (item.get("environment") or {}).get("container_id")
-    return kind.endswith("_call") and kind not in _INERT and bool(item.get("call_id")) and not hosted
+    return kind.endswith("_call") and kind not in _BOOKKEEPING and bool(item.get("call_id")) and not hosted
 
 
 def _calls(items: list[Json]) -> list[Call]:
@@ -237,14 +243,15 @@ def _calls(items: list[Json]) -> list[Call]:
 def _call(item: Json) -> Call:
     call_id = item.get("call_id") or item.get("id")
     if item["type"] == "function_call":
-        return call_of(item["name"], item.get("arguments"), call_id)
+        return make_call(item["name"], item.get("arguments"), call_id)
     if item["type"] == "custom_tool_call":
-        return call_of(item["name"], {"input": item.get("input")}, call_id)
+        return make_call(item["name"], {"input": item.get("input")}, call_id)
     name = item["type"].removesuffix("_call").removesuffix("_approval_request")
-    return call_of(name, {key: value for key, value in item.items() if key not in _IDENTITY}, call_id)
+    return make_call(name, {key: value for key, value in item.items() if key not in _IDENTITY}, call_id)
 
 
-def _written(item: Json, call: Call) -> Json:
+def _with_call(item: Json, call: Call) -> Json:
+    """An output item changed to hold `call`."""
     old = _call(item)
     if call == old:
         return item
@@ -262,13 +269,13 @@ def _item_id(prefix: str, seed: object) -> str:
 
 
 class _ResponseStream(Stream):
-    """A call is told up to four times: in deltas, when they end, as an item and in the last snapshot."""
+    """A call is sent up to four times: in deltas, at their end, as an item, and in the last event. All must agree."""
 
     def __init__(self) -> None:
         self._response: Json = {}
         self._items: dict[int, Json] = {}
         self._deltas: dict[int, list[str]] = defaultdict(list)
-        self._told: list[tuple[int, str, object]] = []
+        self._claims: list[tuple[int, str, object]] = []
         self._open_calls: set[int] = set()
 
     def add(self, event: Event) -> Part:
@@ -284,7 +291,7 @@ class _ResponseStream(Stream):
         if item := data.get("item"):
             earlier = self._items.get(data["output_index"])
             if earlier and _is_call(earlier):
-                self._told += [(data["output_index"], key, earlier.get(key)) for key in ("type", "name")]
+                self._claims += [(data["output_index"], key, earlier.get(key)) for key in ("type", "name")]
             self._items[data["output_index"]] = item
         about_call = "function_call_arguments" in event.kind or "custom_tool_call_input" in event.kind
         if not about_call and not (index in self._items and _is_call(self._items[index])):
@@ -297,7 +304,7 @@ class _ResponseStream(Stream):
         if about_arguments and "delta" in data:
             self._deltas[index].append(data["delta"])
         elif about_arguments:
-            self._told += [(index, key, data[key]) for key in ("arguments", "input") if key in data]
+            self._claims += [(index, key, data[key]) for key in ("arguments", "input") if key in data]
         elif kind == "response.output_item.added":
             self._deltas[index].append(_arguments(data["item"]))
         (self._open_calls.discard if kind == "response.output_item.done" else self._open_calls.add)(index)
@@ -309,13 +316,15 @@ class _ResponseStream(Stream):
         for index in self._open_calls - self._items.keys():
             raise ValueError(f"output {index} has arguments but no item")
         done = _calls([item for index, item in self._items.items() if index not in self._open_calls])
-        told = any(value and self._items[index].get(key) != value for index, key, value in self._told)
+        contradicted = any(
+            value and self._items[index].get(key) != value for index, key, value in self._claims
+        )
         joined = ((index, "".join(pieces)) for index, pieces in self._deltas.items())
-        pieced = any(
+        deltas_differ = any(
             text and text != _arguments(self._items[i]) for i, text in joined if i not in self._open_calls
         )
         unfinished = self._open_calls and self._response.get("status") == "completed"
-        if told or pieced or unfinished or (output and not set(done) <= set(_calls(output))):
+        if contradicted or deltas_differ or unfinished or (output and not set(done) <= set(_calls(output))):
             raise ValueError("it tells one call in two ways")
         return {**self._response, "output": list(output or streamed)}
 
@@ -352,13 +361,13 @@ def _item_events(item: Json) -> Iterator[Json]:
         yield {"type": f"{family}.done", **owner, "name": item["name"], field: item[field]}
     for number, part in enumerate(item["content"] if kind == "message" else ()):
         where = {**owner, "content_index": number}
-        spoken = part["type"] == "output_text"
+        is_text = part["type"] == "output_text"
         yield {
             "type": "response.content_part.added",
             **where,
-            "part": part | ({"text": ""} if spoken else {}),
+            "part": part | ({"text": ""} if is_text else {}),
         }
-        if spoken:
+        if is_text:
             yield {"type": "response.output_text.delta", **where, "delta": part["text"], "logprobs": []}
             yield {"type": "response.output_text.done", **where, "text": part["text"], "logprobs": []}
         yield {"type": "response.content_part.done", **where, "part": part}

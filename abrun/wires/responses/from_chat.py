@@ -1,4 +1,4 @@
-"""A chat request as a Responses request, and its reply back, for models that call tools only on that API."""
+"""Converts chat requests to the Responses API and its replies back, for models that call tools only there."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from abrun.wires.document import Json
 
 
 def as_responses_request(chat: Json) -> Json:
-    """Nothing is stored with the provider, so the reasoning comes back sealed, to be sent again."""
+    """The provider is told to store nothing, and to return the reasoning encrypted so that we can send it back."""
     request = {"store": False, "include": ["reasoning.encrypted_content"], **chat}
     request["input"] = [item for message in request.pop("messages") for item in _items(message)]
     request["tools"] = [
@@ -28,12 +28,12 @@ def _items(message: Json) -> Iterator[Json]:
             "output": message["content"],
         }
         return
-    # Reasoning and the items that followed it go back together, by their ids, or not at all.
-    own = message.get("reasoning_items", [])
-    yield from (item for item in own if item["type"] != "function_call")
-    if message["content"] and not own:
+    # The provider wants reasoning back together with the items that followed it, under their own ids.
+    reasoning = message.get("reasoning_items", [])
+    yield from (item for item in reasoning if item["type"] != "function_call")
+    if message["content"] and not reasoning:
         yield {"role": message["role"], "content": message["content"]}
-    ids = (item["id"] for item in own if item["type"] == "function_call" and "id" in item)
+    ids = (item["id"] for item in reasoning if item["type"] == "function_call" and "id" in item)
     for call in message.get("tool_calls", ()):
         item_id = next(ids, None)
         item = {"type": "function_call", "call_id": call["id"], **call["function"]}

@@ -1,22 +1,22 @@
-"""The one way, if there is one, to make a value fit its schema without losing or adding anything."""
+"""Converts a value to match its schema, if exactly one conversion does so without losing or adding anything."""
 
 import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from abrun.kernel.keys import NoSingleReading, renames, unflattened
+from abrun.kernel.keys import CannotRepair, renames, unflattened
 from abrun.kernel.syntax import read_value
-from abrun.schema.arguments import FRESH, MAX_DEPTH, WRAPPERS, folded, same
+from abrun.schema.arguments import FRESH, MAX_DEPTH, WRAPPERS, fold_name, json_equal
 from abrun.schema.schema import Schema, Shape, kind_of
-from abrun.tools.toolbox import Entry
+from abrun.tools.toolbox import CompiledTool
 
 _MAX_STEPS = 50_000
 _WORD_BREAK = re.compile(r"(?<=[^\W\d])[ -](?=[^\W\d])")
-# Minutes or months, milli or mega, bits or bytes.
+# Units whose case matters: minutes or months, milli or mega, bits or bytes.
 _CASED_UNIT = re.compile(r"\d+ ?[mM]|[mM](?:Wh?|V|J|Pa|Hz)|[KMGT]b(?:ps|/s)?")
 _NULLS = ("null", "None")
-_OTHER_UNIT = re.compile(r"\s*-?(?:\d{1,3}\.000|\d+\.00)\s*")
+_AMBIGUOUS_NUMBER = re.compile(r"\s*-?(?:\d{1,3}\.000|\d+\.00)\s*")
 # A text that may be several items, as "a, b" and "ls -l" are, or that may stand for none or all of them.
 _NOT_ONE_ITEM = re.compile(
     r"""[\s,;|"'\[\](){}<>\u3001\uff0c\uff1b]|%2c|:/(?!/)|^(?:|\*|all|any|none|null|nil|n/a|undefined)$""",
@@ -24,97 +24,103 @@ _NOT_ONE_ITEM = re.compile(
 )
 
 
-class Fit(NamedTuple):
+class Coerced(NamedTuple):
+    """A value that matches its schema, and the changes that made it so, in words."""
+
     value: Any
     fixes: tuple[str, ...] = ()
 
 
-class Fitter:
-    """Serves one call. A `path` is the keys and positions that lead to a value."""
+class Coercer:
+    """Converts the arguments of one call. A `path`, such as `items[0].sku`, says where a value is in them."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: CompiledTool) -> None:
         self._entry = entry
         self._steps = 0
-        # Branches of a recursive anyOf meet the same value again. It is held so that its id stays its own.
-        self._known: dict[tuple[int, int, str], tuple[Any, Fit | None]] = {}
+        # Branches of a recursive anyOf meet the same value again. The value is kept so that its id isn't reused.
+        self._memo: dict[tuple[int, int, str], tuple[Any, Coerced | None]] = {}
 
-    def fit(self, value: Any, schema: Schema, path: str = "", depth: int = 0) -> Fit | None:
-        if schema.accepts(value) and (path or self._is_tidy(value)):
-            return Fit(value)
+    def coerce(self, value: Any, schema: Schema, path: str = "", depth: int = 0) -> Coerced | None:
+        """None if no conversion matches `schema`. Raises CannotRepair if several do."""
+        if schema.accepts(value) and (path or self._has_no_special_keys(value)):
+            return Coerced(value)
         key = (id(value), id(schema), path)
-        if key not in self._known:
+        if key not in self._memo:
             self._steps += len(schema.shapes)
             if self._steps > _MAX_STEPS or depth > MAX_DEPTH:
-                raise NoSingleReading
-            fits = [
-                fit
+                raise CannotRepair
+            candidates = [
+                found
                 for shape in schema.shapes
-                for fit in self._readings(value, shape, schema, path, depth)
-                if fit and schema.accepts(fit.value)
+                for found in self._candidates(value, shape, schema, path, depth)
+                if found and schema.accepts(found.value)
             ]
-            if not fits and path and not path.endswith("]"):  # [1, 2] may be [[1, 2]] or [[1], [2]].
-                fits = [
-                    fit for fit in self._relisted(value, schema, path, depth + 1) if schema.accepts(fit.value)
+            if not candidates and path and not path.endswith("]"):  # [1, 2] may be [[1, 2]] or [[1], [2]].
+                candidates = [
+                    found
+                    for found in self._list_changes(value, schema, path, depth + 1)
+                    if schema.accepts(found.value)
                 ]
-            self._known[key] = value, _only(fits)
-        return self._known[key][1]
+            self._memo[key] = value, _unique(candidates)
+        return self._memo[key][1]
 
-    def _is_tidy(self, arguments: object) -> bool:
-        """An open schema accepts keys that the tool should still not get."""
+    def _has_no_special_keys(self, arguments: object) -> bool:
+        """A schema that allows extra keys accepts aliases and `_fak_fresh`, which the tool should not get."""
         return isinstance(arguments, dict) and arguments.keys().isdisjoint((FRESH, *self._entry.aliases))
 
-    def _readings(
+    def _candidates(
         self, value: Any, shape: Shape, schema: Schema, path: str, depth: int
-    ) -> Iterator[Fit | None]:
+    ) -> Iterator[Coerced | None]:
+        """Each conversion of `value` that may match `shape`."""
         if isinstance(value, str):
             if shape.enum:
                 yield from _enum_members(value, shape.enum, path)
             if decoded := _decoded(value, shape, path):
-                yield _after(decoded, self.fit(decoded.value, schema, path, depth + 1))
+                yield _chain(decoded, self.coerce(decoded.value, schema, path, depth + 1))
         elif isinstance(value, list) and shape.takes("array"):
             yield self._array(value, shape, path, depth + 1)
         elif isinstance(value, dict) and shape.takes("object"):
             if not path and FRESH in value:
                 value = {key: item for key, item in value.items() if key != FRESH}
-            yield (fit := self._object(value, shape, schema, path, depth + 1))
-            is_argument = fit and all(key in shape.properties for key in value)
+            yield (found := self._object(value, shape, schema, path, depth + 1))
+            is_argument = found and all(key in shape.properties for key in value)
             if not is_argument and (inner := self._unwrapped(value, shape, path)):
-                yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
+                yield _chain(inner, self.coerce(inner.value, schema, path, depth + 1))
         elif isinstance(value, dict) and path and shape.takes("array"):
             item = shape.item(0)
             is_item = not item.keys.isdisjoint(value) if item.keys else item.accepts(value)
             if not is_item and (inner := self._unwrapped(value, shape, path)):
-                yield _after(inner, self.fit(inner.value, schema, path, depth + 1))
+                yield _chain(inner, self.coerce(inner.value, schema, path, depth + 1))
 
-    def _relisted(self, value: Any, schema: Schema, path: str, depth: int) -> Iterator[Fit]:
-        """A list of one for a value, or a lone value for a list."""
+    def _list_changes(self, value: Any, schema: Schema, path: str, depth: int) -> Iterator[Coerced]:
+        """Take a value out of a list of one, or put a lone value in a list."""
         lists = [shape for shape in schema.shapes if shape.takes("array")]
         if isinstance(value, list):
             if len(value) == 1 and isinstance(value[0], list) == bool(lists):
-                fit = self.fit(value[0], schema, f"{path}[0]", depth)
-                if fit and fit.value not in (None, [], {}):
-                    yield Fit(fit.value, (f"took '{path}' out of a list of one", *fit.fixes))
+                found = self.coerce(value[0], schema, f"{path}[0]", depth)
+                if found and found.value not in (None, [], {}):
+                    yield Coerced(found.value, (f"took '{path}' out of a list of one", *found.fixes))
             return
         if any(shape.takes(kind_of(value)) for shape in schema.shapes):
-            return  # It broke a limit, which a list would only hide.
+            return  # The type is right, so the value broke a limit, which a list would only hide.
         for shape in lists:
-            fit = self.fit(value, shape.item(0), f"{path}[0]", depth)
-            if fit and _is_one_item(fit.value, shape):
-                yield Fit([fit.value], (f"put '{path}' in a list", *fit.fixes))
+            found = self.coerce(value, shape.item(0), f"{path}[0]", depth)
+            if found and _is_one_item(found.value, shape):
+                yield Coerced([found.value], (f"put '{path}' in a list", *found.fixes))
 
-    def _array(self, value: list[Any], shape: Shape, path: str, depth: int) -> Fit | None:
+    def _array(self, value: list[Any], shape: Shape, path: str, depth: int) -> Coerced | None:
         items, fixes = [], list[str]()
         for index, item in enumerate(value):
-            fit = self.fit(item, shape.item(index), f"{path}[{index}]", depth)
-            if fit is None:
+            found = self.coerce(item, shape.item(index), f"{path}[{index}]", depth)
+            if found is None:
                 return None
-            items.append(fit.value)
-            fixes += fit.fixes
-        return Fit(items, tuple(fixes))
+            items.append(found.value)
+            fixes += found.fixes
+        return Coerced(items, tuple(fixes))
 
     def _object(
         self, value: dict[str, Any], shape: Shape, schema: Schema, path: str, depth: int
-    ) -> Fit | None:
+    ) -> Coerced | None:
         prefix = f"{path}." if path else ""
         fixes = []
         if nested := unflattened(value, shape, schema):
@@ -134,15 +140,15 @@ class Fitter:
             may_drop = self._entry.reads and key in shape.properties and key not in shape.required
             if may_drop and _is_unwanted_null(item, inner):
                 fixes.append(f"left out the null '{prefix}{key}'")
-            elif fit := self.fit(item, inner, prefix + key or ".", depth):
-                items[key] = fit.value
-                fixes += fit.fixes
+            elif found := self.coerce(item, inner, prefix + key or ".", depth):
+                items[key] = found.value
+                fixes += found.fixes
             else:
                 return None
-        return Fit(items, tuple(fixes))
+        return Coerced(items, tuple(fixes))
 
-    def _unwrapped(self, value: dict[str, Any], shape: Shape, path: str) -> Fit | None:
-        """What `{"arguments": ...}` holds, with or without the tool's name beside it."""
+    def _unwrapped(self, value: dict[str, Any], shape: Shape, path: str) -> Coerced | None:
+        """The content of a wrapper such as `{"arguments": ...}`, with or without the tool's name beside it."""
         tool = self._entry.spec.name
         labels = () if path else (("name", tool), ("tool", tool), ("type", "function"))
         keys = [key for key, item in value.items() if (key, item) not in labels]
@@ -153,25 +159,26 @@ class Fitter:
         if not dropped.isdisjoint(shape.properties):
             return None  # What looks like a label may be the argument of that name.
         if not shape.takes("object") and (key == "item" or (key == "items" and isinstance(inner, list))):
-            return Fit(inner, (f"unwrapped '{key}'",)) if inner is not None else None
-        if folded(key) not in WRAPPERS and folded(key) != folded(path.rpartition(".")[2] or tool):
+            return Coerced(inner, (f"unwrapped '{key}'",)) if inner is not None else None
+        if fold_name(key) not in WRAPPERS and fold_name(key) != fold_name(path.rpartition(".")[2] or tool):
             return None
         if key in shape.properties and shape.properties[key].accepts(inner):
             return None
         if not path and inner in (None, "", []) and (key in ("", "arguments") or not shape.properties):
             inner = {}
         is_content = isinstance(inner, dict | str) or (isinstance(inner, list) and not shape.takes("object"))
-        return Fit(inner, (f"unwrapped '{key}'",)) if is_content else None
+        return Coerced(inner, (f"unwrapped '{key}'",)) if is_content else None
 
 
 def _is_one_item(value: object, array: Shape) -> bool:
+    """Whether `value` is surely a single item of `array`, and not the whole list in another form."""
     item = array.item(0)
     if value is None or isinstance(value, list) or any("prefixItems" in part for part in array.parts):
         return False
     if isinstance(value, dict):
         # Any other object may be the list itself, in a wrapper or by its positions.
         is_wrapper = len(value) == 1 and all(
-            folded(key) in (*WRAPPERS, "item", "items") and isinstance(inner, list)
+            fold_name(key) in (*WRAPPERS, "item", "items") and isinstance(inner, list)
             for key, inner in value.items()
         )
         return bool(value) and value.keys() <= item.keys and not is_wrapper
@@ -183,38 +190,40 @@ def _is_one_item(value: object, array: Shape) -> bool:
 
 
 def _is_unwanted_null(value: object, schema: Schema) -> bool:
-    """Null, or its name where no text is taken, for an argument that can't be null."""
+    """Whether `value` is null, or the word "null" where no string is allowed, and the schema rejects it."""
     if value is not None and (value not in _NULLS or any(shape.takes("string") for shape in schema.shapes)):
         return False
     return not schema.accepts(None) and (value is None or not schema.accepts(value))
 
 
-def _only(fits: list[Fit]) -> Fit | None:
-    if len(fits) > 1 and any(not same(fit.value, fits[0].value) for fit in fits[1:]):
-        raise NoSingleReading
-    return fits[0] if fits else None
+def _unique(candidates: list[Coerced]) -> Coerced | None:
+    if len(candidates) > 1 and any(
+        not json_equal(found.value, candidates[0].value) for found in candidates[1:]
+    ):
+        raise CannotRepair
+    return candidates[0] if candidates else None
 
 
-def _after(first: Fit, second: Fit | None) -> Fit | None:
-    return second and Fit(second.value, first.fixes + second.fixes)
+def _chain(first: Coerced, second: Coerced | None) -> Coerced | None:
+    return second and Coerced(second.value, first.fixes + second.fixes)
 
 
-def _enum_members(text: str, members: list[Any], path: str) -> Iterator[Fit]:
+def _enum_members(text: str, members: list[Any], path: str) -> Iterator[Coerced]:
     text, spelling = text.strip(), _enum_spelling(text)
     alike = [member for member in members if isinstance(member, str) and _enum_spelling(member) == spelling]
     if any(map(_CASED_UNIT.fullmatch, (text, *alike))):
         alike = [member for member in alike if member == text]
     for member in alike:
-        yield Fit(member, (f"respelt '{path}' as '{member}'",))
+        yield Coerced(member, (f"respelt '{path}' as '{member}'",))
 
 
 def _enum_spelling(text: str) -> str:
-    """Only a break between two words is a separator: `A-` is not `A`, and `-1` is not `1`."""
+    """`text` without case, and with `_` between words. Other dashes stay: `A-` is not `A`, and `-1` is not `1`."""
     return _WORD_BREAK.sub("_", text.strip().casefold())
 
 
-def _decoded(text: str, shape: Shape, path: str) -> Fit | None:
-    """The value that `text` spells, if the schema asks for one of its type and not for text."""
+def _decoded(text: str, shape: Shape, path: str) -> Coerced | None:
+    """The value in a string such as "5" or "[1]", if `shape` wants that type and not a string."""
     if shape.types is None or ("string" in shape.types and shape.enum is None):
         return None
     value: Any = text
@@ -225,9 +234,11 @@ def _decoded(text: str, shape: Shape, path: str) -> Fit | None:
         return None
     if isinstance(value, float) and not shape.takes("number"):
         # In much of the world, 1.000 is a thousand. And 12.00 is money, where an integer is cents.
-        if not value.is_integer() or _OTHER_UNIT.fullmatch(text):
+        if not value.is_integer() or _AMBIGUOUS_NUMBER.fullmatch(text):
             return None
         value = int(Decimal(repr(value)))
     if isinstance(value, Decimal) or not shape.takes(kind_of(value)):
         return None
-    return Fit(value, (f"decoded '{path}' from a string" if path else "decoded the arguments from a string",))
+    return Coerced(
+        value, (f"decoded '{path}' from a string" if path else "decoded the arguments from a string",)
+    )
