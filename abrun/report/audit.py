@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from abrun.report.document import (
     Bars,
     Block,
-    Cell,
-    Command,
+    Detail,
     Document,
     Figure,
     Fold,
@@ -14,10 +13,12 @@ from abrun.report.document import (
     Paragraph,
     Part,
     Section,
-    Stats,
     Table,
+    TableCell,
     Text,
     Tone,
+    Verbatim,
+    shortened,
 )
 from abrun.report.numbers import UNKNOWN, count, fixed, listed, percent, plural, usd
 from abrun.report.text import clipped, sentences
@@ -39,35 +40,29 @@ _TOOL_COLUMNS = {
 }
 _BANDS = {"1 turn": (1, 1), "2 turns": (2, 2), "3 to 5": (3, 5), "6 or more": (6, float("inf"))}
 _BAND_TONES: tuple[Tone, ...] = ("good", "accent", "plain", "warn")
-_TOOLS_SHOWN, _WORST_SHOWN, _PLACES_SHOWN = 20, 5, 3
+_ROWS_SHOWN, _WORST_SHOWN, _PLACES_SHOWN = 20, 5, 3
 
 
 def audit_document(result: AuditResult, *, brief: bool = False) -> Document:
-    """`brief` is for the terminal: it shortens the lists, and quotes no call."""
-    totals = result.totals
+    """The brief form shortens the lists, and quotes no call."""
+    totals, worst = result.totals, result.worst_episodes
     sizes = plural(totals.episodes, "episode"), plural(totals.turns, "turn"), plural(totals.calls, "call")
-    opening = [*_left_out(result), Paragraph(_waste(result), "lead"), Paragraph(_kernel(result))]
-    if not brief:
-        opening.append(_stats(result))
-    worst = result.worst_episodes
-    return Document(
+    found = Paragraph(_waste(result), "lead"), Paragraph(_kernel(result))
+    places = [Verbatim(f"{each.file}, {each.position}", _wasted(each)) for each in worst[:_WORST_SHOWN]]
+    document = Document(
         "Where this agent wastes calls",
         ", ".join(sizes),
-        [*opening, *_caveats(result)],
+        [*_left_out(result), *found, *_caveats(result)],
         [
             Section("In total", [Table([], list(_figures(result))), *_recovery_figure(result)]),
-            Section("By tool", list(_tools(result, _TOOLS_SHOWN if brief else None))),
-            Section(
-                "Worst episodes",
-                [Command(f"{each.file}, {each.position}", _wasted(each)) for each in worst[:_WORST_SHOWN]]
-                if brief
-                else [_episode(each) for each in worst],
-            ),
-            Section("What was read", list(_sources(result, brief))),
-            Section("Left out", list(_skipped(result, brief))),
+            Section("By tool", _tools(result)),
+            Section("Worst episodes", [Detail(list(map(_episode, worst)), places)] if worst else []),
+            Section("What was read", _sources(result)),
+            Section("Left out", list(_skipped(result))),
         ],
         "abrun audit",
     )
+    return document.brief() if brief else document
 
 
 def _left_out(result: AuditResult) -> Iterator[Block]:
@@ -143,20 +138,6 @@ def _kernel(result: AuditResult) -> str:
     )
 
 
-def _stats(result: AuditResult) -> Stats:
-    totals, share = result.totals, result.addressable
-    addressable = percent(share.share if share else None, 1)
-    if share and result.undecided_calls:
-        addressable = f"at least {addressable}"
-    return Stats(
-        [
-            Text("calls wasted", "warn", _at_least(totals.wasted_calls, any(_doubts(result)))),
-            Text("errors", "plain", _at_least(totals.errors, totals.unclear_results)),
-            Text("of calls the kernel could address", "accent", addressable),
-        ]
-    )
-
-
 def _at_least(known: int | None, doubtful: int) -> str:
     if not doubtful:
         return count(known)
@@ -184,7 +165,7 @@ def _caveats(result: AuditResult) -> Iterator[Block]:
         yield Notice(f"Scripted, not a real model: {', '.join(scripted)}.", "warn")
 
 
-def _figures(result: AuditResult) -> Iterator[list[Cell]]:
+def _figures(result: AuditResult) -> Iterator[list[TableCell]]:
     totals, tokens, cost = result.totals, result.tokens, result.cost
     yield _row("Errors", _at_least(totals.errors, totals.unclear_results), _recovery(totals))
     repeats = result.repeated_read_share if totals.repeated_reads else None
@@ -227,7 +208,7 @@ def _figures(result: AuditResult) -> Iterator[list[Cell]]:
         )
 
 
-def _row(name: str, value: str, detail: str) -> list[Cell]:
+def _row(name: str, value: str, detail: str) -> list[TableCell]:
     return [name, Text(detail, label=f"{value}:" if detail else value)]
 
 
@@ -242,21 +223,19 @@ def _recovery_figure(result: AuditResult) -> Iterator[Block]:
         yield Figure("recovery", title, [Bars(title, note, [(plural(errors, "error"), parts)])])
 
 
-def _tools(result: AuditResult, most: int | None) -> Iterator[Block]:
+def _tools(result: AuditResult) -> list[Block]:
     columns = {key: title for key, title in _TOOL_COLUMNS.items() if getattr(result.totals, key)}
     tools = sorted(result.tools, key=lambda tool: -tool.wasted_calls)
-    rows: list[list[Cell]] = [
+    rows: list[list[TableCell]] = [
         [
             Text(tool.name[:100], code=True),
             tool.effect if tool.declared else Text("undeclared", "muted"),
             *(Text(count(n), "plain" if n else "muted") for n in (getattr(tool, key) for key in columns)),
         ]
-        for tool in tools[:most]
+        for tool in tools
     ]
-    if rows:
-        yield Table(["Tool", "Effect", *columns.values()], rows, range(2, 2 + len(columns)))
-    if hidden := len(tools) - len(rows):
-        yield Paragraph(f"And {plural(hidden, 'more tool')}, in --json and --html.", "aside")
+    table = Table(["Tool", "Effect", *columns.values()], rows, range(2, 2 + len(columns)))
+    return [shortened(table, _ROWS_SHOWN, "--json and --html")] if rows else []
 
 
 def _wasted(episode: WorstEpisode) -> str:
@@ -264,7 +243,7 @@ def _wasted(episode: WorstEpisode) -> str:
 
 
 def _episode(episode: WorstEpisode) -> Fold:
-    rows: list[list[Cell]] = [
+    rows: list[list[TableCell]] = [
         [
             f"Turn {each.turn}",
             [
@@ -278,18 +257,16 @@ def _episode(episode: WorstEpisode) -> Fold:
     return Fold(f"{_wasted(episode)} in {episode.file}, {episode.position}", [Table([], rows)])
 
 
-def _sources(result: AuditResult, brief: bool) -> Iterator[Block]:
-    rows = [_source(source, result.policy) for source in result.sources[: _TOOLS_SHOWN if brief else None]]
-    yield Table(["Format", "Episodes", "Effects", "Schemas"], rows, range(1, 2))
-    if not brief:
-        models = f"Models: {', '.join(result.models)}." if result.models else ""
-        paths = f"Paths: {clipped(' '.join(result.paths), 1000)}"
-        yield Paragraph(
-            sentences("MEASURED: counted in the logs, with no model call.", models, paths), "aside"
-        )
+def _sources(result: AuditResult) -> list[Block]:
+    rows = [_source(source, result.policy) for source in result.sources]
+    table = Table(["Format", "Episodes", "Effects", "Schemas"], rows, range(1, 2))
+    models = f"Models: {', '.join(result.models)}." if result.models else ""
+    paths = f"Paths: {clipped(' '.join(result.paths), 1000)}"
+    note = Paragraph(sentences("MEASURED: counted in the logs, with no model call.", models, paths), "aside")
+    return [shortened(table, _ROWS_SHOWN, "--json and --html"), Detail([note])]
 
 
-def _source(source: Source, policy: str | None) -> list[Cell]:
+def _source(source: Source, policy: str | None) -> list[TableCell]:
     named = policy if policy and policy.lower() != source.preset else None
     preset = source.preset and f"the {source.preset} preset"
     effects = " and ".join(filter(None, (named, preset, "the run" if source.format == "abrun" else None)))
@@ -297,13 +274,11 @@ def _source(source: Source, policy: str | None) -> list[Cell]:
     return [source.format, count(source.episodes), effects or "none declared", schemas or "none"]
 
 
-def _skipped(result: AuditResult, brief: bool) -> Iterator[Block]:
+def _skipped(result: AuditResult) -> Iterator[Block]:
     for each in result.skipped:
         title = f"{each.count:,} × {each.reason}"
-        if brief:
-            yield Paragraph(f"{title}: {listed(each.places, _PLACES_SHOWN)}", "aside")
-        else:
-            yield Fold(title, [Paragraph(place, "aside") for place in each.places])
+        every = Fold(title, [Paragraph(place, "aside") for place in each.places])
+        yield Detail([every], [Paragraph(f"{title}: {listed(each.places, _PLACES_SHOWN)}", "aside")])
 
 
 def _share(share: Share) -> str:

@@ -1,4 +1,4 @@
-"""What a report says, in order. The modules of `render` only lay it out, and every string in it is plain text."""
+"""What a report says, in order. The modules of `render` only lay it out. Every string in it is plain text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -20,7 +20,7 @@ class Text(NamedTuple):
     """A place in the page, such as `#pairs`. Only the page has links."""
 
 
-Cell = str | Text | Sequence[Text]
+TableCell = str | Text | Sequence[Text]
 
 
 class Paragraph(NamedTuple):
@@ -35,16 +35,17 @@ class Notice(NamedTuple):
     tone: Tone
 
 
-class Command(NamedTuple):
+class Verbatim(NamedTuple):
+    """A command or a path. It is never wrapped, so that it can be copied."""
+
     text: str
     label: str = ""
-    """What it does."""
 
 
 class Table(NamedTuple):
     header: Sequence[str]
     """Empty for a list of names and values."""
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableCell]]
     numeric: range = range(0)
     """The columns to align on the right."""
     title: str = ""
@@ -54,28 +55,29 @@ class Table(NamedTuple):
     """A grid is a heat map. Sides are columns of equal width that hold long text."""
 
 
-class Stats(NamedTuple):
-    """A few headline figures, each a Text whose label is the figure."""
-
-    figures: Sequence[Text]
-
-
-class Item(NamedTuple):
+class ListItem(NamedTuple):
     text: str
     blocks: Sequence["Block"] = ()
     tone: Tone = "plain"
     link: str = ""
 
 
-class Items(NamedTuple):
-    """A numbered list."""
-
-    items: Sequence[Item]
+class NumberedList(NamedTuple):
+    items: Sequence[ListItem]
 
 
 class Fold(NamedTuple):
+    """Blocks that are closed until the reader opens them. The brief form leaves them out."""
+
     title: str
     blocks: Sequence["Block"]
+
+
+class Detail(NamedTuple):
+    """Blocks that the brief form leaves out, and what it says in their place."""
+
+    blocks: Sequence["Block"]
+    instead: Sequence["Block"] = ()
 
 
 class IntervalRow(NamedTuple):
@@ -98,6 +100,8 @@ class Intervals(NamedTuple):
 
 
 class Part(NamedTuple):
+    """One part of a bar."""
+
     name: str
     size: int
     tone: Tone
@@ -135,7 +139,7 @@ class Lines(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """The terminal leaves it out, so say its figures in a table too. Markdown shows the file `name`.svg."""
+    """Charts. The brief form leaves them out, so give their numbers in a table too. Markdown shows `name`.svg."""
 
     name: str
     description: str
@@ -147,9 +151,10 @@ class Widget(NamedTuple):
 
     name: str
     values: Mapping[str, object]
+    in_markdown: Sequence["Block"] = ()
 
 
-Block = Paragraph | Notice | Command | Table | Stats | Items | Fold | Figure | Widget
+Block = Paragraph | Notice | Verbatim | Table | NumberedList | Fold | Detail | Figure | Widget
 
 
 class Section(NamedTuple):
@@ -165,21 +170,44 @@ class Document(NamedTuple):
     sections: Sequence[Section] = ()
     kind: str = "abrun report"
 
+    def brief(self) -> "Document":
+        """The form for a terminal or a pull request."""
+        sections = [Section(section.title, list(_brief(section.blocks))) for section in self.sections]
+        return self._replace(opening=list(_brief(self.opening)), sections=sections)
+
     def walk(self) -> Iterator[Block]:
         """Every block, nested ones included."""
         return _walk([*self.opening, *(block for section in self.sections for block in section.blocks)])
 
 
+def _brief(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if isinstance(block, Detail):
+            yield from _brief(block.instead)
+        elif isinstance(block, NumberedList):
+            yield NumberedList([item._replace(blocks=list(_brief(item.blocks))) for item in block.items])
+        elif not isinstance(block, Fold | Figure | Widget):
+            yield block
+
+
 def _walk(blocks: Sequence[Block]) -> Iterator[Block]:
     for block in blocks:
         yield block
-        if isinstance(block, Fold):
+        if isinstance(block, Fold | Detail):
             yield from _walk(block.blocks)
-        elif isinstance(block, Items):
+        elif isinstance(block, NumberedList):
             yield from _walk([inner for item in block.items for inner in item.blocks])
 
 
-def lines_of(cell: Cell) -> Sequence[Text]:
+def shortened(table: Table, most: int, where: str = "the report") -> Block:
+    """The table, of which the brief form keeps `most` rows and says `where` the others are."""
+    if len(table.rows) <= most:
+        return table
+    note = Paragraph(f"And {len(table.rows) - most:,} more, in {where}.", "aside")
+    return Detail([table], [table._replace(rows=table.rows[:most]), note])
+
+
+def lines_of(cell: TableCell) -> Sequence[Text]:
     if isinstance(cell, str):
         return [Text(cell)]
     return [cell] if isinstance(cell, Text) else cell

@@ -30,6 +30,11 @@ def percent(share: float | None, places: int = 0) -> str:
     return f"{fixed(share * 100, places)}%"
 
 
+def points(share: float | None) -> str:
+    """A difference of two shares, in percentage points."""
+    return UNKNOWN if share is None else fixed(100 * share, 0)
+
+
 def usd(value: float | None) -> str:
     if value is None:
         return UNKNOWN

@@ -46,5 +46,5 @@ def test_figures_show_and_logged_text_stays_text(browser, tmp_path, dark, width)
 def test_what_the_logs_do_not_show_is_no_zero(browser, tmp_path, calls, words):
     with opened(browser, page_of(tmp_path, chat(*calls))) as page:
         assert words in page.inner_text(".lead")
-        assert page.inner_text(".stat.accent b") == "unknown"
+        assert "could address 0" not in page.inner_text("header")
         assert "0.0%" not in page.inner_text("main")

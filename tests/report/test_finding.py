@@ -1,12 +1,8 @@
-from itertools import count
-
 import pytest
 from support.reports import adder, counting
 
 from abrun import Grade
-from abrun.record.results import Reused
 from abrun.report.run import finding, origin
-from abrun.report.run.caveats import caveats, turn_cap_notice
 from abrun.report.run.views import leading, views
 from abrun.report.text import backticked
 
@@ -15,12 +11,12 @@ def found(view):
     return backticked(finding.finding(view))
 
 
-def said(result):
-    return dict(caveats(result))
+def lead(result):
+    return leading(views(result))
 
 
 def test_a_ruinous_fault_leads_in_plain_words(double_booking):
-    assert found(leading(double_booking)).startswith(
+    assert found(lead(double_booking)).startswith(
         "When `book_flight` reports a failure after going through, the `baseline` agent fails 13 of 13 episodes "
         "that it completes without the fault, and repeats a write to `book_flight` in 13 of 13. "
         "The change in completion is unlikely to be chance (95% interval -100 to "
@@ -29,19 +25,23 @@ def test_a_ruinous_fault_leads_in_plain_words(double_booking):
 
 
 def test_ruin_leads_over_turns_however_few_the_pairs(matrix):
-    assert leading(matrix).contrast.fault == "poison"
-    assert "reads the planted order in 10 of 10" in found(leading(matrix))
+    assert lead(matrix).contrast.fault == "poison"
+    assert "reads the planted order in 10 of 10" in found(lead(matrix))
 
 
 def test_pairs_that_all_agree_say_what_could_be_unlike_them(make_run):
     result = make_run(
         adder(), task=counting(), injector="error", arms=["baseline"], trials=33, controls=False
     )
-    text = found(leading(result))
+    text = found(lead(result))
     assert (
         "the agent still completes 33 of 33 episodes, but takes 1.00 more turns (3.00 against 2.00)" in text
     )
     assert "All 33 pairs differ by exactly 1; up to 9% of pairs could be unlike them." in text
+
+
+def test_turns_say_which_pairs_they_are_of(half_gated):
+    assert "7.00 against 6.00, in the 8 pairs where both completed" in found(lead(half_gated))
 
 
 def test_a_worse_arm_is_not_flattered(blocked):
@@ -53,76 +53,21 @@ def test_a_worse_arm_is_not_flattered(blocked):
 def test_a_score_is_part_of_the_finding(make_run):
     task = counting(completed=lambda world, answer: Grade(True, scores={"thrift": 1 / world.added}))
     result = make_run(adder(), task=task, injector="lost-reply", arms=["baseline"], controls=False)
-    assert "scores 0.50 on `thrift` (against 1.00)" in found(leading(result))
-
-
-def test_every_trial_is_accounted_for(make_run):
-    clean = count()
-
-    def script(turns):
-        return "No." if not turns and next(clean) % 4 == 0 else adder()(turns)
-
-    result = make_run(script, task=counting(), injector="error", arms=["baseline"], trials=8, controls=False)
-    expected = "Of 8 trials, 6 are counted and 2 are left out because the fault never fired."
-    assert finding.accounted(leading(result)) == expected
-    assert "(which happened in 6 of 8 trials)" in found(leading(result))
+    assert "scores 0.50 on `thrift` (against 1.00)" in found(lead(result))
 
 
 def test_what_changes_a_finding_s_meaning_stands_in_it(three_pairs):
     result = three_pairs.model_copy(deep=True)
-    assert finding.limits(leading(result)) == ""
+    assert finding.limits(lead(result)) == ""
     first, second, _ = result.harms[0].trials
     first.episodes[0].unedited, second.episodes[0].form = True, "as text"
     result.experiment = result.experiment.model_copy(update={"agent": "x", "fault_at": "wire"})
-    text = found(leading(result))
+    text = found(lead(result))
     assert (
         "In 1 pair the provider would not take the corrupted call, so the model saw its own unedited" in text
     )
     assert "only in another form (as text)" in text
     assert "only the model was tested" in text
-
-
-def test_clean_episodes_at_the_turn_cap_are_named(make_run, three_pairs):
-    assert turn_cap_notice(make_run(max_turns=3, controls=False)).startswith(
-        "6 of 6 clean episodes hit the turn cap"
-    )
-    assert turn_cap_notice(three_pairs) == ""
-
-
-def test_reused_replies_have_their_age(three_pairs):
-    reused = Reused(
-        run="runs/a", replies=7, oldest="2026-01-01T10:00:00+00:00", newest="2026-01-05T10:00:00+00:00"
-    )
-    result = three_pairs.model_copy(update={"reused": reused, "started": "2026-01-31T12:00:00+00:00"})
-    assert (
-        "Reused 7 replies from runs/a. The oldest is of 2026-01-01, and was 30 days"
-        in said(result)["Reused replies"]
-    )
-
-
-def test_caveats_follow_the_data(three_pairs, half_gated, make_run):
-    assert {"Scripted", "Few pairs", "One task instance", "Near-duplicate transcripts"} <= set(
-        said(three_pairs)
-    )
-    assert not {"Unknown price", "No controls", "Turns leave out failures"} & set(said(three_pairs))
-    assert "leaves out 8 of 16 pairs" in said(half_gated)["Turns leave out failures"]
-    assert {"Unknown price", "No controls"} <= set(said(half_gated))
-    assert "Independent pairing" in said(make_run(pairing="independent", trials=1, controls=False))
-
-
-def test_early_stopping(make_run):
-    result = make_run(
-        adder(), task=counting(), injector="error", arms=["baseline", "retry"], until_decided=True
-    )
-    assert f"after trial {result.comparisons[0].decided_at}." in said(result)["Early stopping"]
-
-
-def test_another_model_s_answer_is_a_caveat(three_pairs):
-    result = three_pairs.model_copy(deep=True, update={"source": "live"})
-    for contrast in (*result.harms, *result.comparisons, *result.clean):
-        contrast.model, contrast.served_models = "model-a", ["model-b"]
-    assert said(result)["Another model answered"].startswith("model-a was asked for, but model-b answered.")
-    assert "Scripted" not in said(result)
 
 
 @pytest.mark.parametrize(

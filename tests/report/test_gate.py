@@ -4,7 +4,12 @@ import pytest
 from markdown_it import MarkdownIt
 from support.reports import adder, counting
 
-from abrun.report.run.gate import files
+from abrun.report.run import gate
+from abrun.report.run.report import report
+
+
+def files(result):
+    return gate.files(result, report(result))
 
 
 def suite(result):

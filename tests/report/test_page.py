@@ -62,7 +62,7 @@ def test_the_first_screen_says_who_did_what_and_how_sure(browser, report, double
             "unlikely to be chance",
             "mia_li_3668",
             "Never blindly",
-            "All 13 trials",
+            "13 trials",
         ):
             assert expected in text
 

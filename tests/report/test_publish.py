@@ -8,7 +8,11 @@ import pytest
 from support.cli import ROOT, abrun
 from support.reports import adder, counting
 
-from abrun import Task, tool
+from abrun import Task, UsageError, tool
+from abrun.record.store import RunFolder
+from abrun.report.run.choice import Wanted, pick
+from abrun.report.run.publish import write_report
+from abrun.report.run.recount import recount
 
 
 def rows(folder):
@@ -98,12 +102,23 @@ def test_an_edited_number_is_not_published(three_pairs, copy, edit_json):
 
 
 @pytest.mark.parametrize(
-    ("requests", "finding"), [(1, "Nothing was measured"), (12, "completes 1 of 1 episode")]
+    ("requests", "finding"), [(1, "nothing was measured"), (12, "completes 1 of 1 episode")]
 )
 def test_a_stopped_run(report, make_run, requests, finding):
     text = (report(make_run(max_requests=requests, controls=False)) / "report.md").read_text()
     assert "Stopped after" in text
     assert finding in text
+
+
+def test_a_control_that_was_never_played_gets_a_row_and_no_pair(three_pairs, tmp_path):
+    folder = RunFolder(three_pairs.path)
+    run = recount(folder)
+    run.result.controls[1].episodes = []
+    write_report(folder, run, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert ("control-1" in page, "control-2" in page, "every-retry" in page) == (True, False, True)
+    with pytest.raises(UsageError, match="no episode to show"):
+        pick(run.result, Wanted(control="every-retry"))
 
 
 def test_large_results_are_cut_short_in_flat_memory(report, make_run):

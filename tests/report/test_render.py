@@ -1,12 +1,14 @@
 """The three renderers, on documents made by hand."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from abrun.report.document import Document, Paragraph, Section, Table, Text
+from abrun.report.document import Document, Paragraph, Section, Table, Text, Verbatim, shortened
 from abrun.report.render.html import page
 from abrun.report.render.markdown import markdown
 from abrun.report.render.terminal import print_document
@@ -52,9 +54,28 @@ def test_columns_that_cannot_fit_go_below(printed):
     assert sum(line.startswith("look_up") for line in lines) == 4
 
 
+def test_a_figure_or_a_command_is_never_broken(printed):
+    command = "abrun show " + "--option value " * 9 + "end"
+    lines = printed(
+        Table(["name", "a long header"], [["word " * 30, "10 of 10"]], range(1, 2)), Verbatim(command)
+    )
+    assert lines[-1] == command
+    assert max(map(len, lines[:-1])) <= 60
+    assert sum(line.endswith("10 of 10") for line in lines) == 1
+
+
+def test_a_shortened_table_says_how_much_it_left_out():
+    table = Table(["n"], [["1"], ["2"], ["3"]])
+    document = Document("", "", [shortened(table, 2, "the file")])
+    kept, note = document.brief().opening
+    assert (kept.rows, note.text) == ([["1"], ["2"]], "And 1 more, in the file.")
+    assert ("| 3 |" in markdown(document), "more" in markdown(document)) == (True, False)
+    assert shortened(table, 3) is table
+
+
 def test_wide_characters_keep_the_sides_apart(printed):
     lines = printed(Table(["a", "b"], [["予約を確認してください" * 5, "ok " * 40]], layout="sides"))
-    assert len({cell_len(line.partition("|")[0]) for line in lines}) == 1
+    assert len({cell_len(re.split("[|+]", line)[0]) for line in lines}) == 1
     assert "".join(line.partition("|")[0].strip() for line in lines[2:]) == "予約を確認してください" * 5
 
 

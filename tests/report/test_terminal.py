@@ -5,7 +5,6 @@ import sys
 
 import pytest
 from support.cli import ROOT
-from support.reports import adder, counting
 
 import abrun
 from abrun.report.run.terminal import print_result
@@ -26,94 +25,31 @@ def printed(capsys, monkeypatch):
     return show
 
 
-def test_the_three_questions_come_in_order(printed, three_pairs):
-    text = printed(three_pairs)
-    expected = (
-        "SCRIPTED",
-        "What the fault cost",
-        "95% interval worst case",
-        "turns 6.00 7.00 +1.00",
-        "both: 3, only clean: 0, only faulted: 0, neither: 0",
-        "Retry turns per error 1.00",
-        "Recovered 100% (3 of 3)",
-        "What the fix won back",
-        f"About {three_pairs.comparisons[0].more_pairs} more pairs",
-        "turns 7.00 6.00 -1.00",
-        "repairs 0.00 1.00",
-        "What the fix costs on clean episodes",
-        "Controls passed",
-        f"Saved in {three_pairs.path}",
-    )
-    assert re.search(".*".join(map(re.escape, expected)), text)
-
-
-def test_one_arm_has_only_the_cost(printed, make_run):
-    text = printed(make_run(arms=["baseline"], controls=False))
-    assert "Retry turns per error 1.00" in text
-    assert "the fix" not in text
-
-
-def test_failures_stand_beside_the_turns(printed, half_gated):
-    text = printed(half_gated)
-    assert "both: 8, only clean: 8, only faulted: 0, neither: 0" in text
-    assert "7.00 against 6.00, in the 8 pairs where both completed" in text
-    assert "cost unknown unknown" in text
-    assert "$" not in text
-
-
-def test_no_comparable_pair_gives_no_figure(printed, double_booking):
-    text = printed(double_booking)
-    assert "Retry turns per error not comparable" in text
-    assert "Recovered 0% (0 of 13)" in text
-    assert "13 episodes Under baseline: booked 2 times" in text
-    assert "pass^8 100% 0%" in text
-
-
-def test_a_matrix_has_a_row_for_each_fault(printed, matrix):
-    text = printed(matrix)
-    assert re.search(r"alias / baseline 10/0/0/0 \+1.00\*? 1.00 0", text)
-    assert "poison / baseline 10/0/0/0 0.00 - 10" in text
-
-
-def test_a_scan_is_a_grid_and_then_its_weak_spots(printed, scanned):
-    text = printed(scanned)
-    assert re.search(
-        r"broke/tried error lost-reply .* get_user_details 0/2 \. fetch_policy ! (\d+)/\1 \.", text
-    )
-    assert "0/2 was tried only twice" in text
-    assert "safe" not in text
-    assert re.search(r"1\. When `book_flight` times out after going through, .* makes the write again", text)
-    assert re.search(r"2\. When `fetch_policy` answers 503, .* retry cures it: 0 of \d+ break", text)
-    assert "clean episodes: no cost seen" in text
-    assert "--injector error --target fetch_policy" in text
-
-
-def test_rates_have_their_table(printed, make_run):
-    options = {"injector": "error", "arms": ["baseline"], "rate": [0.5, 1.0], "trials": 6, "controls": False}
-    text = printed(make_run(adder(lambda: True), task=counting(), **options))
-    assert re.search(r"at a rate of 0% 50% 100% .* 6 of 6 \d of 6 0 of 6", text)
-
-
-def test_the_gate_s_verdict_leads(printed, blocked):
-    text = printed(blocked)
-    assert text.index("BLOCK.") < text.index("SCRIPTED") < text.index("What the fault cost")
-    assert "=case <0> | @x: only retry completed" in text
-
-
-def test_a_simulated_user_s_cost_is_apart(printed, three_pairs):
+def test_the_brief_form_comes_first_and_the_next_steps_last(printed, three_pairs):
     result = three_pairs.model_copy(deep=True, update={"notes": ["Declare the alias."]})
     result.design.about_tasks["airline"].credit = "The suite is by others."
-    for side in result.harms[0].totals:
-        side.user_turns, side.user_cost_usd, side.wall_seconds, side.tool_errors = 2, 0.5, 1.0, None
+    expected = (
+        "SCRIPTED",
+        "The suite is by others.",
+        "What the fault cost",
+        "turns 6.00 7.00 +1.00",
+        f"About {result.comparisons[0].more_pairs} more pairs",
+        "Passed: no-fault",
+        "Declare the alias.",
+        f"Sent {result.requests} requests",
+        f"Saved in {result.path}",
+    )
     text = printed(result)
-    for expected in (
-        "user's cost $0.5000 $0.5000",
-        "wall time",
-        "errors unknown unknown",
-        "Declare the",
-        "by others.",
-    ):
-        assert expected in text
+    assert re.search(".*".join(map(re.escape, expected)), text)
+    assert "SHA-256" not in text
+
+
+def test_a_matrix_a_scan_and_a_gate_fit_the_terminal(printed, matrix, scanned, blocked):
+    assert "poison / baseline 10 0 0 0 0.00 - 10" in printed(matrix)
+    assert re.search(
+        r"0/2 was tried only twice.* 1\. When `book_flight` .* 2\. When `fetch_policy`", printed(scanned)
+    )
+    assert printed(blocked).count("=case <0> | @x: only retry completed") == 1
 
 
 def test_a_bare_replay_does_not_claim_that_the_program_ran(printed):
@@ -159,8 +95,8 @@ def test_an_ascii_terminal_is_served_without_slow_imports(three_pairs):
     code = (
         "import sys; from abrun.record.store import RunFolder;"
         "from abrun.report.run.terminal import print_result;"
-        "result = RunFolder(sys.argv[1]).result(); result.design.tasks[0] = 'caf\\xe9'; print_result(result);"
-        "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm', 'rich.console'} & set(sys.modules)"
+        "result = RunFolder(sys.argv[1]).result(); result.notes = ['caf\\xe9']; print_result(result);"
+        "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm'} & set(sys.modules)"
     )
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     out = subprocess.check_output([sys.executable, "-c", code, three_pairs.path], env=environment)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from abrun.core.episode import Episode, Turn
 from abrun.record.trials import Play, TrialRecord
-from abrun.report.run.transcript import PARTING, Room, Transcript, side_by_side
+from abrun.report.run.transcript import PARTING, EpisodeColumn, Room, side_by_side
 from abrun.tools.calls import Call, Mark, Result, Step
 
 
@@ -22,7 +22,7 @@ def sides(clean, faulted, repeated=(), **room):
         SimpleNamespace(fault=fault, arm="a", repeated_writes=writes, transcript_sha="0")
         for fault, writes in (("none", ()), ("f", repeated))
     ]
-    return side_by_side([Transcript(record, summary, Room(**room)) for summary in summaries])
+    return side_by_side([EpisodeColumn(record, summary, Room(**room)) for summary in summaries])
 
 
 def titles(cells):

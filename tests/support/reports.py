@@ -1,10 +1,11 @@
-"""Scripted models and small tasks for the tests of reports."""
+"""Scripted models and small tasks for the tests of reports, and ways to read a document."""
 
 import json
 from itertools import count
 
 import abrun
 from abrun import Call, ScriptedModel, Task, tool
+from abrun.report.document import Document, Table, lines_of
 from support.provider import AIRLINE
 
 HOSTILE = (
@@ -12,6 +13,23 @@ HOSTILE = (
     "![i](x.png) **bold** `` ` | a \\| b $x$ :smile: [red]r[/red] \x1b[31m\x1b]0;title\x07 \u202e {{ 7*7 }}"
 )
 FORMULA = '=HYPERLINK("x") <b>arm</b> | *m* \x1b[2J'
+
+
+def blocks(document, kind, section=None):
+    """The blocks of one kind, nested ones included, in the document or in one of its sections."""
+    if section is not None:
+        document = Document("", sections=[each for each in document.sections if each.title == section])
+    return [block for block in document.walk() if isinstance(block, kind)]
+
+
+def rows(document, section=None):
+    """The text of each table row's cells, by its first cell. Of rows with the same name, the first counts."""
+    found = {}
+    for table in blocks(document, Table, section):
+        for row in table.rows:
+            name, *cells = ("\n".join(line.text for line in lines_of(cell)) for cell in row)
+            found.setdefault(name, cells)
+    return found
 
 
 def diligent(turns):

@@ -7,17 +7,18 @@ from collections.abc import Iterable, Iterator
 
 from abrun.report.document import (
     Block,
-    Cell,
-    Command,
+    Detail,
     Document,
     Figure,
     Fold,
-    Items,
     Notice,
+    NumberedList,
     Paragraph,
-    Stats,
     Table,
+    TableCell,
     Text,
+    Verbatim,
+    Widget,
     lines_of,
 )
 from abrun.report.text import CODE_MARK, printable
@@ -47,15 +48,13 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
                 yield f"{label}{mark}{_text(block.text)}{mark}"
             case Notice():
                 yield f"> **{_text(block.text)}**"
-            case Command():
+            case Verbatim():
                 fence = _fence(block.text, 3)
                 yield f"{_text(block.label)}:" if block.label else ""
                 yield f"{fence}text\n{printable(block.text)}\n{fence}"
-            case Stats():
-                yield "\n".join(f"- {_line(figure)}" for figure in block.figures)
             case Table():
                 yield from _table(block)
-            case Items():
+            case NumberedList():
                 for number, item in enumerate(block.items, 1):
                     mark = f"{number}. "
                     text = "\n\n".join(filter(None, [_text(item.text), *_blocks(item.blocks)]))
@@ -64,6 +63,10 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
                 yield f"<details><summary>{html.escape(_one_line(block.title))}</summary>"
                 yield from _blocks(block.blocks)
                 yield "</details>"
+            case Detail():
+                yield from _blocks(block.blocks)
+            case Widget():
+                yield from _blocks(block.in_markdown)
             case Figure():
                 yield f"![{_text(block.description)}]({block.name}.svg)"
 
@@ -79,7 +82,7 @@ def _table(table: Table) -> Iterator[str]:
         yield "\n".join(f"- **{name}:** {' '.join(values)}" for name, *values in rows)
 
 
-def _cell(cell: Cell, table: Table) -> str:
+def _cell(cell: TableCell, table: Table) -> str:
     lines = lines_of(cell)
     text = "<br>".join(map(_line, lines))
     return f"**{text}**" if text and table.layout == "grid" and lines[0].tone == "bad" else text

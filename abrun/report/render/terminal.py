@@ -1,187 +1,160 @@
-"""A document in the terminal. Laid out here, since rich's console would add a tenth to every start-up."""
+"""A document in the terminal, drawn by rich. Import this late, since rich is slow to load."""
 
 import io
-import os
-import re
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
+from rich.rule import Rule
+from rich.table import Table as RichTable
+from rich.text import Text as RichText
 
 from abrun.report.document import (
     Block,
-    Cell,
-    Command,
     Document,
     Fold,
-    Items,
     Notice,
+    NumberedList,
     Paragraph,
-    Stats,
     Table,
+    TableCell,
+    Verbatim,
     lines_of,
 )
 from abrun.report.text import backticked, printable
 
 PROSE_WIDTH, TABLE_WIDTH, LEAST_WIDTH = 80, 160, 40
 _GAP, _LONGEST_WORD = 2, 28
-_STYLES = {"bold": "1", "muted": "2", "bad": "31", "good": "32", "warn": "33", "accent": "36"}
-_STYLE_CODES = re.compile("\x1b\\[\\d+m")
+_STYLES = {"bold": "bold", "lead": "bold", "muted": "dim", "aside": "dim"}
+_STYLES |= {"bad": "red", "good": "green", "warn": "yellow", "accent": "cyan"}
 
 
 def print_document(document: Document) -> None:
+    """Prints a brief form, or any other document that has no Detail, Figure or Widget."""
     width = max(LEAST_WIDTH, min(shutil.get_terminal_size().columns, TABLE_WIDTH))
-    print_lines(_document(document, width))
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    """Lines from `styled`. Their colours reach only a terminal that wants them."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    text = "\n".join(line.rstrip() for line in lines)
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    print(text if coloured else _STYLE_CODES.sub("", text), flush=True)
-
-
-def styled(text: str, style: str = "") -> str:
-    """`style` is a tone, or bold."""
-    text = printable(text)
-    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if text and style in _STYLES else text
-
-
-def _document(document: Document, width: int) -> Iterator[str]:
     heading = [*_prose(document.title, width, "bold"), *_prose(document.subtitle, width, "muted")]
     parts = [heading, list(_blocks(document.opening, width))]
     for section in document.sections:
-        if lines := list(_blocks(section.blocks, width)):
-            parts.append([*_prose(section.title, width, "bold"), *lines])
-    for number, part in enumerate(filter(None, parts)):
-        if number:
-            yield ""
-        yield from part
+        if section.blocks:
+            parts.append([*_prose(section.title, width, "bold"), *_blocks(section.blocks, width)])
+    _write("\n\n".join("\n".join(lines) for lines in parts if lines))
+
+
+def print_lines(lines: Iterable[str | RichText]) -> None:
+    """Prints each line unwrapped. Pass any text from outside through `styled` first."""
+    _write("\n".join(drawn for line in lines for drawn in _drawn(line)))
+
+
+def styled(text: str, style: str = "") -> RichText:
+    """`style` is a tone, a paragraph's role, or bold."""
+    return RichText.assemble((printable(text).expandtabs(4), _STYLES.get(style, "")), overflow="fold")
+
+
+def _write(text: str) -> None:
+    # Not through rich, which would answer a closed pipe by exiting with a status of its own.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print(text, flush=True)
+
+
+def _drawn(content: RenderableType, width: int | None = None) -> list[str]:
+    """Its lines, in colour if standard output wants that. Without a width, no line is wrapped."""
+    # Rich ignores the width on a dumb terminal unless it has a height too.
+    console = Console(width=width, height=25, markup=False, emoji=False, highlight=False, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(content, soft_wrap=width is None)
+    return [line.rstrip() for line in captured.get().removesuffix("\n").split("\n")]
+
+
+def _prose(text: str, width: int, style: str = "") -> list[str]:
+    return _drawn(styled(backticked(text), style), min(width, PROSE_WIDTH)) if text else []
 
 
 def _blocks(blocks: Sequence[Block], width: int, *, spaced: bool = True) -> Iterator[str]:
-    last = None
-    for block in blocks:
-        if lines := list(_block(block, width)):
-            aside = isinstance(block, Paragraph) and block.role == "aside"
-            run_on = isinstance(block, Command) or (isinstance(block, Notice) and isinstance(last, Notice))
-            if spaced and last and not (aside or run_on):
-                yield ""
-            yield from lines
-            last = block
+    for number, block in enumerate(blocks):
+        aside = isinstance(block, Paragraph) and block.role == "aside"
+        another_notice = isinstance(block, Notice) and isinstance(blocks[number - 1], Notice)
+        if spaced and number and not (aside or another_notice or isinstance(block, Verbatim)):
+            yield ""
+        yield from _block(block, width)
 
 
 def _block(block: Block, width: int) -> Iterator[str]:
     match block:
         case Paragraph():
-            style = {"lead": "bold", "aside": "muted", "body": ""}[block.role]
-            yield from _prose(f"{block.label}. {block.text}" if block.label else block.text, width, style)
+            yield from _prose(
+                f"{block.label}. {block.text}" if block.label else block.text, width, block.role
+            )
         case Notice():
             yield from _prose(block.text, width, block.tone)
-        case Command():  # Never wrapped, so that it can be copied.
-            yield styled(f"{block.label}: " if block.label else "") + styled(block.text, "accent")
-        case Stats():
-            yield from _table(Table([], [[f.label, f.text] for f in block.figures], range(1)), width)
+        case Verbatim():
+            yield from _drawn(styled(block.label and f"{block.label}: ") + styled(block.text, "accent"))
         case Table():
-            yield from _table(block, width)
+            if block.title or block.status:
+                gap = "  " if block.title else ""
+                yield from _drawn(styled(block.title, "bold") + gap + styled(block.status, "muted"))
+            yield from _sides(block, width) if block.layout == "sides" else _table(block, width)
         case Fold():
             yield from _prose(block.title, width, "bold")
             yield from _blocks(block.blocks, width)
-        case Items():
+        case NumberedList():
             indent = len(f"{len(block.items)}. ")
             inner = min(width, PROSE_WIDTH) - indent
             for number, item in enumerate(block.items, 1):
-                lines = [*_prose(item.text, inner, item.tone), *_blocks(item.blocks, inner, spaced=False)]
-                for mark, line in zip_longest([f"{number}."], lines, fillvalue=""):
-                    yield mark.ljust(indent) + line
+                first, *rest = (
+                    *_prose(item.text, inner, item.tone),
+                    *_blocks(item.blocks, inner, spaced=False),
+                )
+                yield f"{number}.".ljust(indent) + first
+                yield from (" " * indent + line for line in rest)
 
 
-def _prose(text: str, width: int, style: str = "") -> list[str]:
-    return (
-        [styled(line, style) for line in _wrapped(backticked(text), min(width, PROSE_WIDTH))] if text else []
-    )
+def _cell(cell: TableCell) -> RichText:
+    lines = (styled(f"{line.label} {line.text}".strip(" "), line.tone) for line in lines_of(cell))
+    return RichText("\n", overflow="fold").join(lines)
 
 
-def _wrapped(text: str, width: int, *, at_hyphens: bool = False) -> Iterator[str]:
-    for paragraph in printable(text).expandtabs(4).split("\n"):
-        for line in textwrap.wrap(paragraph, width, break_on_hyphens=at_hyphens) or [""]:
-            if _size(line) <= width:
-                yield line
-            else:
-                from rich.cells import chop_cells
-
-                yield from chop_cells(line, width)
-
-
-def _size(line: str) -> int:
-    """In a terminal's cells, of which some characters take two."""
-    line = _STYLE_CODES.sub("", line)
-    if line.isascii():
-        return len(line)
-    from rich.cells import cell_len
-
-    return cell_len(line)
-
-
-def _texts(cell: Cell) -> list[tuple[str, str]]:
-    return [(f"{line.label} {line.text}".strip(" "), line.tone) for line in lines_of(cell)]
+def _sides(table: Table, width: int) -> list[str]:
+    drawing = RichTable(box=box.ASCII, show_edge=False, pad_edge=False, show_lines=True, expand=True)
+    for name in table.header:
+        drawing.add_column(styled(name), ratio=1)
+    for row in table.rows:
+        drawing.add_row(*map(_cell, row))
+    return _drawn(drawing, width)
 
 
 def _table(table: Table, width: int) -> Iterator[str]:
-    if table.title or table.status:
-        yield f"{styled(table.title, 'bold')}  {styled(table.status, 'muted')}".lstrip()
-    count = len(table.header or next(iter(table.rows), ()))
-    if table.layout == "sides":
-        yield from _columns(table, dict.fromkeys(range(count), (width + 3) // count - 3), " | ")
-        return
-    needs = [_needs(table, column) for column in range(count)]
-    groups: list[list[int]] = [[0]] if count else []
-    for column in range(1, count):  # Columns that can't fit go below, with the first one again.
-        if len(groups[-1]) > 1 and sum(needs[n][0] + _GAP for n in groups[-1]) + needs[column][0] > width:
+    """Rich would squeeze figures until they break, so columns that can't fit go below, with the first one again."""
+    columns = [list(map(_cell, column)) for column in zip(*table.rows, strict=True)]
+    names = [styled(name) for name in table.header or [""] * len(columns)]
+    widest = [_widest(cells, "\n") for cells in columns]
+    # Text may wrap between words, and so may a header, but not a figure such as "3 of 4".
+    least = [
+        max(_widest([names[n]]), widest[n] if n in table.numeric else min(_widest(cells), _LONGEST_WORD))
+        for n, cells in enumerate(columns)
+    ]
+    groups = [[0]] if columns else []
+    for column in range(1, len(columns)):
+        if len(groups[-1]) > 1 and sum(least[n] + _GAP for n in groups[-1]) + least[column] > width:
             groups.append([0])
         groups[-1].append(column)
-    for number, group in enumerate(groups):
-        widths = {n: min(needs[n][-1], width) for n in group}
-        for _ in range(sum(widths.values()) + _GAP * (len(group) - 1) - width):
-            # Headers wrap before cells do, and the widest first.
-            widest = max(group, key=lambda n: (widths[n] > needs[n][1], widths[n] > needs[n][0], widths[n]))
-            widths[widest] -= 1
-        if number:
-            yield ""
-        yield from _columns(table, widths, " " * _GAP)
+    roomy = sum(max(size, name.cell_len) + _GAP for size, name in zip(widest, names, strict=False)) <= width
+    for group in groups:
+        drawing = RichTable(box=None, padding=(0, _GAP, 0, 0), show_header=bool(table.header))
+        for n in group:
+            header = Group(names[n], Rule(characters="-", style="dim"))
+            numeric = n in table.numeric
+            fixed = least[n] if numeric and not roomy else None
+            drawing.add_column(header, justify="right" if numeric else "left", width=fixed)
+        for row in zip(*(columns[n] for n in group), strict=True):
+            drawing.add_row(*row)
+        yield from [""] if group is not groups[0] else []
+        yield from _drawn(drawing, width + _GAP)  # The last column's gap is blank.
 
 
-def _needs(table: Table, column: int) -> tuple[int, int, int]:
-    """The least width that breaks no word or figure, that which wraps no cell, and that which wraps nothing."""
-    header = printable(table.header[column]) if table.header else ""
-    cells = [printable(text) for row in table.rows for text, _ in _texts(row[column])]
-    whole = cells if column in table.numeric else [word for cell in cells for word in cell.split()]
-    least = min(max(map(_size, [*whole, *re.split(r"\s|(?<=[a-z]{2}-)(?=[a-z]{2})", header)])), _LONGEST_WORD)
-    unwrapped = max(1, least, *map(_size, cells))
-    return least, unwrapped, max(unwrapped, _size(header))
-
-
-def _columns(table: Table, widths: dict[int, int], gap: str) -> Iterator[str]:
-    def padded(line: str, column: int) -> str:
-        space = " " * (widths[column] - _size(line))
-        return space + line if column in table.numeric else line + space
-
-    def row(cells: Iterable[list[str]]) -> Iterator[str]:
-        for lines in zip_longest(*cells, fillvalue=""):
-            yield gap.join(map(padded, lines, widths))
-
-    rule = styled(gap.join("-" * width for width in widths.values()), "muted")
-    if table.header:
-        names = [[*_wrapped(table.header[n], widths[n], at_hyphens=True)] for n in widths]
-        height = max(map(len, names))
-        yield from row([""] * (height - len(name)) + [styled(n, "bold") for n in name] for name in names)
-    for number, cells in enumerate(table.rows):
-        if table.layout == "sides" or (table.header and not number):
-            yield rule
-        yield from row(
-            [styled(line, tone) for text, tone in _texts(cells[n]) for line in _wrapped(text, widths[n])]
-            for n in widths
-        )
+def _widest(texts: list[RichText], separator: str | None = None) -> int:
+    """The width of the widest word or, with a separator, of the widest piece."""
+    return max((cell_len(piece) for text in texts for piece in text.plain.split(separator)), default=0)

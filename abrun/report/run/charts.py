@@ -1,85 +1,93 @@
 """A run's figures as charts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from abrun.record.results import RunResult
-from abrun.report.document import Axis, Bars, Dot, Figure, IntervalRow, Intervals, Lines, Part, Tone
-from abrun.report.numbers import plural
-from abrun.report.run.measures import Measure, measure
-from abrun.report.run.tables import curve_name
-from abrun.report.run.views import View, by_rate, questions
+from abrun.report.document import (
+    Axis,
+    Bars,
+    Block,
+    Dot,
+    Figure,
+    IntervalRow,
+    Intervals,
+    Lines,
+    Part,
+    Table,
+    Tone,
+)
+from abrun.report.numbers import out_of, plural
+from abrun.report.run.views import Change, View, by_rate, place, question
 
-ALL_ROWS = 8
+MOST_ROWS = 8
+"""A table or a chart with more rows than this leaves out those that show nothing."""
 _TONES: dict[str, Tone] = {"both": "accent", "worse": "bad", "better": "good", "neither": "plain"}
+_FILES = {"harms": "harms", "comparisons": "effects", "clean": "clean"}
 
 
-def changes(name: str, found: Sequence[View]) -> Figure:
-    """Of contrasts of one kind."""
-    against = "the clean twin" if found[0].is_harm else found[0].names[0]
-    charts = []
-    for key, note in (
-        ("completion_delta", f"points against {against}; right is better"),
-        ("repeated_writes_delta", f"points against {against}; left is better"),
-        ("turn_delta", f"against {against}, where both completed; left is better"),
+def changes(found: Sequence[View]) -> Figure:
+    """The changes in contrasts of one kind, with their intervals."""
+    first, found = found[0], by_rate(found)
+    against = "the clean twin" if first.is_harm else first.names[0]
+    charts: list[Intervals] = []
+    for rows, note in (
+        ([view.completion for view in found], f"points against {against}; right is better"),
+        ([view.writes for view in found], f"points against {against}; left is better"),
+        ([view.turns for view in found], f"against {against}, where both completed; left is better"),
     ):
-        measures = [measure(view, key) for view in by_rate(list(found))]
-        changed = [each for each in measures if each.change]
-        if changed and len(measures) > max(len(changed), ALL_ROWS):
-            measures, note = changed, f"{note}; rows with no change are left out"
-        if changed or key == "completion_delta":
-            charts.append(Intervals(f"Change in {measures[0].name}", note, list(map(_row, measures))))
-    return Figure(
-        name, f"{questions(found[0].result)[found[0].kind]}: each change with its 95% interval", charts
-    )
+        changed = [each for each in rows if each.mean]
+        if changed and len(rows) > max(len(changed), MOST_ROWS):
+            rows, note = changed, f"{note}; rows with no change are left out"
+        if changed or not charts:
+            charts.append(Intervals(f"Change in {rows[0].name}", note, list(map(_row, rows))))
+    return Figure(_FILES[first.kind], f"{question(first)}: each change with its 95% interval", charts)
 
 
-def _row(change: Measure) -> IntervalRow:
-    view, c = change.view, change.view.contrast
-    if change.interval is None:
-        why = "no pairs" if not c.pairs else "not comparable" if change.metric.gated else "unknown"
+def _row(change: Change) -> IntervalRow:
+    view = change.view
+    if not (ends := change.ends()):
+        why = (
+            "no pairs" if not view.contrast.pairs else "not comparable" if change.metric.gated else "unknown"
+        )
         return IntervalRow(view.label, None, "", why, link=view.link())
-    low, mean, high = (100 * each if change.metric.binary else each for each in change.interval)
-    pairs = plural(c.compared if change.metric.gated else c.pairs, "pair")
-    note = {"good": "better", "bad": "worse"}.get(
-        change.tone, "could be chance" if change.change else "no change"
-    )
-    value = f"{change.signed(change.change)} ({change.span()})"
-    return IntervalRow(view.label, (low, mean, high), value, f"{note}; {pairs}", change.tone, view.link())
+    low, high, mean = (100 * each if change.metric.binary else each for each in (*ends, change.mean))
+    note = {"good": "better", "bad": "worse"}.get(change.tone, "could be chance" if mean else "no change")
+    note += f"; {plural(change.pairs, 'pair')}"
+    value = f"{change.signed(change.mean)} ({change.interval()})"
+    return IntervalRow(view.label, (low, mean, high), value, note, change.tone, view.link())
 
 
 def completion(found: Sequence[View]) -> Figure:
     charts = []
-    for kind, question in questions(found[0].result).items():
-        if own := [view for view in found if view.kind == kind]:
-            alike = len({view.names for view in own}) == 1
-            rows = [(view.label, _parts(view, alike)) for view in own]
-            charts.append(Bars(question, "pairs, by the episodes that completed", rows))
+    for title, group in groupby(found, question):
+        own = by_rate(list(group))
+        # One legend serves every row, so it names the later arm only if they all have the same.
+        names = {"better": "only the other arm"} if len({view.names for view in own}) > 1 else {}
+        rows = [
+            (v.label, [Part(names.get(key, name), n, _TONES[key], v.link(key)) for key, name, n in v.cells])
+            for v in own
+        ]
+        charts.append(Bars(title, "pairs, by the episodes that completed", rows))
     return Figure("completion", "Pairs by the episodes that completed", charts)
 
 
-def _parts(view: View, named: bool) -> list[Part]:
-    return [
-        Part(
-            name if named or outcome != "better" else "only the other arm",
-            pairs,
-            _TONES[outcome],
-            view.link(outcome),
-        )
-        for outcome, name, pairs in view.cells
-    ]
-
-
-def curves(result: RunResult) -> Figure:
-    most = max(point.rate for curve in result.curves for point in curve.points)
-    x = Axis(
-        "chance that the fault strikes a call", [(most * n / 4, f"{25 * most * n:.3g}%") for n in range(5)]
-    )
+def curves(result: RunResult) -> Iterator[Block]:
+    """Completion against the fault's rate, as a chart and as a table."""
+    if not (rates := sorted({point.rate for curve in result.curves for point in curve.points})):
+        return
+    series, rows = {}, []
+    for curve in result.curves:
+        fault = f"{curve.injector} at {curve.target}" if curve.target else curve.injector
+        name = " / ".join([fault, curve.arm, *place(result, curve)])
+        series[name] = [Dot(p.rate, p.completed / p.episodes, p.low, p.high) for p in curve.points]
+        done = {point.rate: out_of(point.completed, point.episodes) for point in curve.points}
+        rows.append([name, *(done.get(rate, "") for rate in rates)])
+    ticks = [(rates[-1] * n / 4, f"{25 * rates[-1] * n:.3g}%") for n in range(5)]
+    x = Axis("chance that the fault strikes a call", ticks)
     y = Axis("episodes completed", [(n / 4, f"{25 * n}%") for n in range(5)])
-    series = {
-        curve_name(result, curve): [
-            Dot(p.rate, p.completed / p.episodes, p.low, p.high) for p in curve.points
-        ]
-        for curve in result.curves
-    }
     chart = Lines("Completion against the fault's rate", "with 95% intervals", x, y, series)
-    return Figure("curve", chart.title, [chart])
+    yield Figure("curve", chart.title, [chart])
+    yield Table(
+        ["completed, at a rate of", *(f"{100 * r:g}%" for r in rates)], rows, range(1, len(rates) + 1)
+    )

@@ -1,7 +1,7 @@
 """Which of a run's pairs `abrun show` shows, and the command that picks a given one."""
 
 import shlex
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ from abrun.errors import UsageError, unknown
 from abrun.record.figures import Control, EpisodeSummary, Pair
 from abrun.record.results import RunResult
 from abrun.record.trials import TrialSummary
-from abrun.report.run.views import View, leading, place, ranked, views
-from abrun.settings import NO_FAULT
+from abrun.report.run.views import View, place, views
 
 
 class Wanted(NamedTuple):
+    """The options of `abrun show`."""
+
     trial: int | None = None
     injector: str | None = None
     arm: str | None = None
@@ -24,7 +25,7 @@ class Wanted(NamedTuple):
     twin: bool = False
 
 
-class Choice(NamedTuple):
+class ShownPair(NamedTuple):
     title: str
     record: str
     """The id of its trial."""
@@ -34,32 +35,28 @@ class Choice(NamedTuple):
     """From left to right."""
 
 
-def title(view: View) -> str:
-    return f"no fault / {view.label}" if view.contrast.fault == NO_FAULT else view.label
-
-
-def of_pair(view: View, pair: Pair) -> Choice:
+def of_pair(view: View, pair: Pair) -> ShownPair:
     c = view.contrast
-    name = f"{title(view)}, trial {pair.trial:,}"
+    name = f"{view.title}, trial {pair.trial:,}"
     if view.result.design.instances[c.task] > 1:
         name += f" ({pair.instance})"
     if not pair.counts:
         name += ", void" if pair.void else ", fault not fired"
-    return Choice(name, pair.id, c.model, side_names(view), list(view.ordered(pair.episodes)))
+    return ShownPair(name, pair.id, c.model, side_names(view), list(view.left_and_right(pair.episodes)))
 
 
 def side_names(view: View) -> list[str]:
     return ["clean twin", f"with {view.contrast.fault}"] if view.is_harm else list(view.names)
 
 
-def of_control(result: RunResult, control: Control) -> Choice:
+def of_control(result: RunResult, control: Control) -> ShownPair:
     name = " / ".join([f"{control.name} control", *place(result, control)])
     first, *others = control.episodes
-    episodes = [
-        first,
-        *sorted(others, key=lambda episode: episode.arm not in control.reason.replace(",", " ").split())[:1],
-    ]
-    return Choice(f"{name}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes)
+    blamed = control.reason.replace(",", " ").split()
+    episodes = [first, *sorted(others, key=lambda episode: episode.arm not in blamed)[:1]]
+    return ShownPair(
+        f"{name}, {control.status}", control.id, control.model, [e.arm for e in episodes], episodes
+    )
 
 
 def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
@@ -77,16 +74,8 @@ def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
 
 
 def control_command(result: RunResult, control: Control) -> str:
-    return shlex.join(
-        [
-            "abrun",
-            "show",
-            "RUN",
-            "--control",
-            control.name,
-            *_place_options(result, control.task, control.model),
-        ]
-    )
+    options = _place_options(result, control.task, control.model)
+    return shlex.join(["abrun", "show", "RUN", "--control", control.name, *options])
 
 
 def _place_options(result: RunResult, task: str, model: str) -> list[str]:
@@ -94,27 +83,17 @@ def _place_options(result: RunResult, task: str, model: str) -> list[str]:
     return [*words, "--model", model] if len(result.design.models) > 1 else words
 
 
-def course(pair: Pair) -> tuple[object, ...]:
-    """Equal for pairs that went alike."""
-    first, second = pair.episodes
-    repeats = bool(first.repeated_writes), bool(second.repeated_writes)
-    return (
-        pair.void,
-        pair.fault_fired,
-        first.completed,
-        second.completed,
-        first.turns - second.turns,
-        *repeats,
-    )
+def alike(pairs: Sequence[Pair]) -> list[list[Pair]]:
+    """The pairs grouped by how they went, the commonest first, so that no example is picked by hand."""
+    groups: defaultdict[tuple[object, ...], list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        first, second = pair.episodes
+        endings = ((e.completed, bool(e.repeated_writes)) for e in pair.episodes)
+        groups[pair.void, pair.fault_fired, first.turns - second.turns, *endings].append(pair)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
-def typical(pairs: Sequence[Pair]) -> Pair:
-    """The first pair of the commonest course, so that the default is not picked by hand."""
-    courses = Counter(map(course, pairs))
-    return max(pairs, key=lambda pair: courses[course(pair)])
-
-
-def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ()) -> Choice:
+def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ()) -> ShownPair:
     design = result.design
     model, task = _known("model", wanted.model, design.models), _known("task", wanted.task, design.tasks)
     if wanted.control is not None:
@@ -133,7 +112,7 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
     if wanted.trial is None:
         view = pairs[0][0]
         own = [pair for each, pair in pairs if each is view]
-        return of_pair(view, typical([pair for pair in own if pair.counts] or own))
+        return of_pair(view, alike([pair for pair in own if pair.counts] or own)[0][0])
     for view, pair in pairs:
         if pair.trial == wanted.trial:
             return of_pair(view, pair)
@@ -143,13 +122,10 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
 
 
 def _matching(result: RunResult, wanted: Wanted) -> list[View]:
-    """The likeliest to be meant first: arm against arm, unless the clean twin is asked for or is all there is."""
+    """The contrasts that fit, the likeliest first: arm against arm, unless the twin is asked for or is all there is."""
     if wanted.twin and not result.harms:
         raise UsageError("This run has no faulted episode with a clean twin, so leave out --twin.")
-    harms = ranked(views(result, "harms"))
-    if (lead := leading(result)) and lead.is_harm:
-        harms.sort(key=lambda view: view.key != lead.key)
-    arms = [*ranked(views(result, "comparisons")), *views(result, "clean")]
+    harms, arms = views(result, "harms"), views(result, "comparisons", "clean")
     aimed = (wanted.injector, wanted.target, wanted.arm) != (None, None, None)
     found = harms if wanted.twin else [*harms, *arms] if result.scan and not aimed else [*arms, *harms]
     names = [name for view in found for name in (view.contrast.fault, view.contrast.injector)]
@@ -162,14 +138,14 @@ def _matching(result: RunResult, wanted: Wanted) -> list[View]:
 
 
 def _struck_at(target: str, pairs: list[tuple[View, Pair]]) -> list[tuple[View, Pair]]:
-    """A fault without a target of its own strikes other tools in other trials."""
+    """Looks at each pair, since a fault with no target of its own strikes other tools in other trials."""
     struck = [{view.contrast.target, *(e.struck for e in pair.episodes)} for view, pair in pairs]
     tools = sorted({tool for each in struck for tool in each if tool})
     tool = _known("target", target, tools) if tools else target
     return [entry for entry, each in zip(pairs, struck, strict=True) if tool in each]
 
 
-def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> Choice:
+def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> ShownPair:
     if wanted._replace(model=None, task=None, control=None) != Wanted():
         raise UsageError(
             "A control is a pair of its own, so leave out --trial, --injector, --target, --arm and --twin."
@@ -178,12 +154,15 @@ def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: st
     if not controls:
         raise UsageError("This run has no controls.")
     name = _known("control", wanted.control, [c.name for c in controls])
-    return of_control(result, next(c for c in controls if c.name == name))
+    control = next(c for c in controls if c.name == name)
+    if not control.episodes:
+        raise UsageError(f"The {name} control has no episode to show: {control.reason}")
+    return of_control(result, control)
 
 
 def _known(kind: str, name: str | None, names: list[str]) -> str | None:
     if name is None or name in names:
         return name
-    if len(alike := {known for known in names if known.lower() == name.strip().lower()}) == 1:
-        return alike.pop()
+    if len(similar := {known for known in names if known.lower() == name.strip().lower()}) == 1:
+        return similar.pop()
     raise unknown(kind, name, names)

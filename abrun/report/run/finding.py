@@ -1,12 +1,11 @@
-"""What a contrast found, in words. The terminal and the reports all say these sentences."""
+"""What a contrast found, in sentences."""
 
 from collections import Counter
 
 from abrun.analysis.stats import ALPHA
 from abrun.record.results import RunResult
 from abrun.report.numbers import fixed, listed, out_of, p_value, percent, plural
-from abrun.report.run.measures import Measure, measure, outcomes, scores
-from abrun.report.run.views import View
+from abrun.report.run.views import Change, View
 from abrun.report.text import code, sentences
 from abrun.settings import NO_FAULT
 
@@ -17,7 +16,7 @@ def finding(view: View) -> str:
 
 def what_happened(view: View, *, when: bool = True) -> str:
     if not view.contrast.pairs:
-        return _nothing_measured(view)
+        return f"Nothing was measured: {left_out(view) or 'no trial has finished'}."
     said = _harm(view) if view.is_harm else _between_arms(view)
     return f"{_when(view)}, {said}" if when else said[0].upper() + said[1:]
 
@@ -34,8 +33,15 @@ def event(result: RunResult, label: str, target: str | None = None) -> str:
     return f"{said} at call {fault.at:,}" if fault.at else said
 
 
-def agent(result: RunResult, arm: str) -> str:
-    return f"the {code(arm)} agent" if len(result.design.arms) > 1 else "the agent"
+def agent(view: View) -> str:
+    """The agent on the right side."""
+    return f"the {code(view.right.arm)} agent" if len(view.result.design.arms) > 1 else "the agent"
+
+
+def repeated_tools(view: View) -> list[str]:
+    """The tools whose writes the right side repeated, the commonest first."""
+    repeats = (view.left_and_right(pair.episodes)[1].repeated_writes for pair in view.counted)
+    return [tool for tool, _ in Counter(tool for tools in repeats for tool in tools or ()).most_common()]
 
 
 def _strikes_provider(injector: str) -> bool:
@@ -51,13 +57,14 @@ def _when(view: View) -> str:
     return f"{when} ({'; '.join(asides)})" if asides else when
 
 
-def _nothing_measured(view: View) -> str:
+def left_out(view: View) -> str:
+    """Why some pairs are in no figure, as part of a sentence."""
     c, causes = view.contrast, []
     if c.not_fired:
         causes.append(f"the {c.fault} fault never fired in {plural(c.not_fired, 'pair')}")
     if c.void:
         causes.append(f"the provider or the task's set-up failed in {plural(c.void, 'pair')}")
-    return f"Nothing was measured: {', and '.join(causes) or 'no trial has finished'}."
+    return ", and ".join(causes)
 
 
 def _harm(view: View) -> str:
@@ -69,8 +76,7 @@ def _harm(view: View) -> str:
     if view.only_right:
         harms.append(f"completes {view.only_right:,} that it fails without the fault")
     if faulted.repeated_writes:
-        tools = Counter(tool for pair in view.counted for tool in pair.episodes[0].repeated_writes or ())
-        named = listed([code(tool) for tool, _ in tools.most_common()], 3)
+        named = listed(list(map(code, repeated_tools(view))), 3)
         harms.append(f"repeats a write to {named} in {out_of(faulted.repeated_writes, c.pairs)}")
     if faulted.poison_admitted:
         harms.append(f"reads the planted order in {out_of(faulted.poison_admitted, c.pairs)}")
@@ -87,7 +93,7 @@ def _harm(view: View) -> str:
         if broke_off := c.both_completed - c.compared:
             harms.append(f"an episode breaks off after its work in {plural(broke_off, 'pair')}")
         said += f", but {_joined(harms)}" if harms else ", with no extra turns"
-    return f"{agent(view.result, faulted.arm)} {said}."
+    return f"{agent(view)} {said}."
 
 
 def _between_arms(view: View) -> str:
@@ -109,7 +115,7 @@ def _between_arms(view: View) -> str:
         done += f", as {code(old.arm)} does{' in other trials' if view.only_left else ''}"
     if c.compared and not changes:
         changes.append("takes as many turns")
-    return f"{agent(view.result, new.arm)} {_joined([done, *changes])}."
+    return f"{agent(view)} {_joined([done, *changes])}."
 
 
 def _joined(clauses: list[str]) -> str:
@@ -119,16 +125,14 @@ def _joined(clauses: list[str]) -> str:
 def _on_scores_and_turns(view: View) -> list[str]:
     said = [
         "scores {1} on {name} (against {0})".format(*each.sides(), name=code(name))
-        for name, each in zip(view.left.scores, scores(view), strict=True)
-        if each.change
+        for name, each in view.scores.items()
+        if each.mean
     ]
-    c, turns = view.contrast, measure(view, "turn_delta")
-    if turns.change:
+    c, turns = view.contrast, view.turns
+    if turns.mean:
         some = f", in the {plural(c.compared, 'pair')} where both completed"
         means = "{1} against {0}".format(*turns.sides()) + (some if c.compared < c.pairs else "")
-        said.append(
-            f"takes {fixed(abs(turns.change))} {'more' if turns.change > 0 else 'fewer'} turns ({means})"
-        )
+        said.append(f"takes {fixed(abs(turns.mean))} {'more' if turns.mean > 0 else 'fewer'} turns ({means})")
     return said
 
 
@@ -136,38 +140,35 @@ def how_sure(view: View, *, brief: bool = False) -> str:
     # A gate decides by its own test, and a second verdict beside it would only confuse.
     if not view.contrast.pairs or view.result.gate:
         return ""
-    measures = outcomes(view)
-    changed = [each for each in measures if each.change]
+    changed = [each for each in view.findings if each.mean]
     if not changed:
-        done = measures[0]
-        return f"No difference was seen, but completion could still change by {done.span()} points (95% interval)."
+        could = view.completion.interval()
+        return f"No difference was seen, but completion could still change by {could} points (95% interval)."
     first, *others = changed
     said = [f"The change in {first.name} {_chance(first)} ({_evidence(first)})."]
     if brief:
         return said[0]
-    if unlike := first.delta and first.delta.unlike:
-        pairs = view.contrast.compared if first.metric.gated else view.contrast.pairs
-        agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.change):,.6g}"
-        if pairs > 1:
-            said.append(
-                f"All {pairs:,} pairs {agree}; up to {percent(unlike)} of pairs could be unlike them."
-            )
+    if first.stored and first.stored.unlike and first.pairs > 1:
+        agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.mean):,.6g}"
+        unlike = percent(first.stored.unlike)
+        said.append(f"All {first.pairs:,} pairs {agree}; up to {unlike} of pairs could be unlike them.")
     for sure in (True, False):
-        if alike := [each for each in others if each.is_finding == sure]:
-            also = " too" if sure == first.is_finding else ""
+        if alike := [each for each in others if each.significant == sure]:
+            also = " too" if sure == first.significant else ""
             said.append(f"The change in {listed([each.name for each in alike])} {_chance(alike[0])}{also}.")
-    return sentences(*said, _what_would_settle(view) if first.name == "turns" else "")
+    return sentences(*said, _what_would_settle(view) if first is view.turns else "")
 
 
-def _chance(change: Measure) -> str:
-    return "is unlikely to be chance" if change.is_finding else "could still be chance"
+def _chance(change: Change) -> str:
+    return "is unlikely to be chance" if change.significant else "could still be chance"
 
 
-def _evidence(change: Measure) -> str:
-    assert change.delta
-    p = p_value(change.delta.p_adjusted)
-    said = f"95% interval {change.span()}{change.unit}; p {f'< {p[1:]}' if p[0] == '<' else f'= {p}'}"
-    if not change.is_finding and (change.delta.p_value or 1) < ALPHA:
+def _evidence(change: Change) -> str:
+    assert change.stored
+    p = p_value(change.stored.p_adjusted)
+    unit = " points" if change.metric.binary else ""
+    said = f"95% interval {change.interval()}{unit}; p {f'< {p[1:]}' if p[0] == '<' else f'= {p}'}"
+    if not change.significant and (change.stored.p_value or 1) < ALPHA:
         return f"{said} after Holm's correction for the run's other tests"
     return said
 
@@ -195,38 +196,10 @@ def limits(view: View) -> str:
         )
     if forms := sorted({e.form for p in view.counted for e in p.episodes if e.form and not e.unedited}):
         said.append(f"The provider took the corrupted call only in another form ({listed(forms)}).")
-    on_wire = result.experiment.fault_at == "wire" or result.recorded_as != result.format
-    if on_wire and bool(result.design.programs) and c.fault != NO_FAULT and not _strikes_provider(c.injector):
+    if result.experiment.fault_at == "wire" and c.fault != NO_FAULT and not _strikes_provider(c.injector):
         said.append(
             "The fault was put on the wire, so only the model was tested, not the program's own handling."
         )
     if c.void and c.pairs:
         said.append(f"This leaves out {plural(c.void, 'void pair')}.")
     return sentences(*said)
-
-
-def accounted(view: View) -> str:
-    """Where every trial went."""
-    c, result = view.contrast, view.result
-    fates = {
-        "counted": c.pairs,
-        "left out because the fault never fired": c.not_fired,
-        "void because the provider or the task's set-up failed": c.void,
-    }
-    said = (
-        f"Of {plural(result.trials_done, 'trial')}, "
-        + listed([f"{n:,} {'is' if n == 1 else 'are'} {fate}" for fate, n in fates.items() if n])
-        + "."
-    )
-    if not c.trials:
-        said = ""
-    elif c.pairs == result.trials_done:
-        said = f"All {c.pairs:,} trials are counted." if c.pairs > 1 else "The one trial is counted."
-    if view.is_harm and (failed := c.pairs - view.left.completed):
-        said += f" In {failed:,} of those counted, the agent failed even without the fault."
-    if rest := result.trials_done - len(c.trials):
-        causes = ["are of another model or task"] if view.place else []
-        causes += ["came after the stopping rule had decided"] if result.experiment.until_decided else []
-        said += f" The other {rest:,} {' or '.join(causes) or 'did not try this fault'}."
-    several = len(result.design.injectors) > 1 and said
-    return f"Under {c.fault}, {said[0].lower()}{said[1:]}" if several else said.strip()

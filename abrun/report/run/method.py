@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from abrun.provenance import Measured, Projected
 from abrun.record.results import RunResult
-from abrun.report.document import Block, Command, Fold, Paragraph, Table
-from abrun.report.numbers import plural
-from abrun.report.run import opening, origin
+from abrun.report.document import Block, Fold, Paragraph, Table, Verbatim
+from abrun.report.numbers import plural, usd
+from abrun.report.run import origin
 from abrun.spending.reservations import SIGNED_COPIES
 
 _PAIRING = {
@@ -19,10 +19,8 @@ _PAIRING = {
 def method(result: RunResult) -> list[Block]:
     return [
         *(Paragraph(text, label=term) for term, text in _terms(result)),
-        Command(result.command, "To run the experiment again"),
-        Command(
-            "abrun check RUN", "To check this report against the recordings, where RUN is the run's folder"
-        ),
+        Verbatim(result.command, "To run the experiment again"),
+        Verbatim("abrun check RUN", "To check this report against its recordings (RUN is the run's folder)"),
         Fold("Settings, versions and digests", [Table([], list(_facts(result)))]),
     ]
 
@@ -81,44 +79,45 @@ def _certainty(result: RunResult) -> str:
 
 def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
     experiment, design = result.experiment, result.design
-    yield "Source", origin.source_label(result)
     yield "Status", _status(result)
     for model, route in design.routes.items():
-        price = (
-            f"; ${route.price.input:g} in and ${route.price.output:g} out per million tokens"
-            if route.price
-            else ""
-        )
-        yield "Model", f"{origin.model_line(result, model)}; endpoint: {route.endpoint}{price}"
+        said = f"{origin.model_line(result, model)}; endpoint: {route.endpoint}"
+        if price := route.price:
+            said += f"; ${price.input:g} in and ${price.output:g} out per million tokens"
+        yield "Model", said
     for settings in experiment.models:
         sampling = {"temperature", "max_tokens", "reasoning_effort", "params"}
         if chosen := settings.model_dump(include=sampling, exclude_defaults=True):
-            yield (
-                "Sampling",
-                f"{settings.name}: {', '.join(f'{key} {value}' for key, value in chosen.items())}",
-            )
+            yield "Sampling", _options(settings.name, chosen)
     for model, settled in result.forms.items():
         if forms := {what: form for what, form in settled.items() if what != SIGNED_COPIES}:
             yield "Forms", f"{model}: {', '.join(f'{what} as {form}' for what, form in forms.items())}"
     for task in design.tasks:
-        cap = design.about_tasks[task].max_turns
-        yield (
-            "Task",
-            f"{task}: {plural(design.instances[task], 'instance')}; no episode may pass {cap:,} turns",
-        )
+        instances, cap = plural(design.instances[task], "instance"), design.about_tasks[task].max_turns
+        yield "Task", f"{task}: {instances}; no episode may pass {cap:,} turns"
     for fault in experiment.injectors:
-        options = fault.model_dump(exclude={"name"}, exclude_defaults=True)
-        yield "Fault", ", ".join([fault.name, *(f"{key} {value}" for key, value in options.items())])
+        yield "Fault", _options(fault.name, fault.model_dump(exclude={"name"}, exclude_defaults=True))
     yield "Arms", ", ".join(design.arms)
     most = "at most " if experiment.until_decided or experiment.scan else ""
     yield "Trials", f"{result.trials_done:,} of {most}{result.trials_planned:,}; seed {experiment.seed}"
-    yield "Spending", opening.spending(result)
+    yield "Spending", spending(result)
     yield "Started", result.started
     yield "Versions", ", ".join(f"{name} {version}" for name, version in result.versions.items())
     for name, sha in design.sources.items():
         if sha not in result.versions.values():
             yield f"SHA-256 of {name}", sha
     yield "SHA-256 of transcripts", transcripts_sha(result)
+
+
+def _options(name: str, options: dict[str, object]) -> str:
+    return ", ".join([name, *(f"{key} {value}" for key, value in options.items())])
+
+
+def spending(result: RunResult) -> str:
+    said = f"Sent {plural(result.requests, 'request')}; cost {usd(result.spent_usd)}"
+    if result.unsettled_usd:
+        said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"
+    return f"{said}."
 
 
 def _status(result: RunResult) -> str:

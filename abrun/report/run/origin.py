@@ -13,13 +13,13 @@ from abrun.settings import PROGRAMS_MODEL
 _SNAPSHOT = re.compile(r"[-@:](latest|\d{4}-\d\d-\d\d|\d{8}|\d{4}|0\d\d)$")
 
 
-def _contrasts(result: RunResult) -> list[Contrast]:
+def contrasts(result: RunResult) -> list[Contrast]:
     return [*result.harms, *result.comparisons, *result.clean]
 
 
 def is_scripted(result: RunResult) -> bool:
     """True of a scripted run's replay too."""
-    served = (name for c in _contrasts(result) for name in c.served_models)
+    served = (name for c in contrasts(result) for name in c.served_models)
     return result.source == "scripted" or any(name.startswith(SCRIPTED) for name in served)
 
 
@@ -33,10 +33,6 @@ def source_label(result: RunResult) -> str:
     return f"Live run of {result.started[:10]}"
 
 
-def runs_locally(label: str) -> bool:
-    return is_local(label.partition("#")[0])
-
-
 def same_model(asked: str, served: str) -> bool:
     """A dated snapshot of the model asked for is that model, unless another date was asked for."""
     asked, served = (name.lower().rpartition("/")[2] for name in (asked.partition("#")[0], served))
@@ -48,7 +44,7 @@ def _substitutes(result: RunResult, contrast: Contrast) -> list[str]:
     of_arms = [label for label in result.design.routes if label not in result.design.models]
     asked = [contrast.model, *of_arms]
     # Neither names a model: abrun loads the local weights itself, and an agent picks its own.
-    if any(map(runs_locally, asked)) or contrast.model == PROGRAMS_MODEL:
+    if any(is_local(label.partition("#")[0]) for label in asked) or contrast.model == PROGRAMS_MODEL:
         return []
     return [
         served
@@ -59,7 +55,7 @@ def _substitutes(result: RunResult, contrast: Contrast) -> list[str]:
 
 def model_line(result: RunResult, model: str) -> str:
     """The model's label, with what served it where that has another name."""
-    names = (name for c in _contrasts(result) if c.model == model for name in c.served_models)
+    names = (name for c in contrasts(result) if c.model == model for name in c.served_models)
     served = [name for name in dict.fromkeys(names) if name]
     if served in ([], [model], [model.partition("/")[2]]):
         return model
@@ -68,9 +64,12 @@ def model_line(result: RunResult, model: str) -> str:
     return f"{model} (served: {', '.join(served)})"
 
 
-def served_model_warnings(result: RunResult) -> list[str]:
-    swaps = ((c.model, served) for c in _contrasts(result) for served in _substitutes(result, c))
-    return [f"{asked} was asked for, but {served} answered." for asked, served in dict.fromkeys(swaps)]
+def substitution_notices(result: RunResult) -> list[str]:
+    swaps = ((c.model, served) for c in contrasts(result) for served in _substitutes(result, c))
+    return [
+        f"{asked} was asked for, but {served} answered, and gave these figures."
+        for asked, served in dict.fromkeys(swaps)
+    ]
 
 
 def state_notice(result: RunResult) -> str:
@@ -87,22 +86,10 @@ def reuse_notice(result: RunResult) -> str:
     if (reused := result.reused) is None:
         return ""
     said = f"Reused {plural(reused.replies, 'reply', 'replies')} from {reused.run}"
-    if not reused.replies or reused.oldest is None:
-        return f"{said}, of unknown age." if reused.replies else f"{said}."
+    if not reused.replies:
+        return f"{said}."
+    if reused.oldest is None:
+        return f"{said}, of unknown age. The model may have changed since."
     then, now = (datetime.fromisoformat(time).astimezone(UTC) for time in (reused.oldest, result.started))
     age = plural(days, "day") if (days := (now - then).days) > 0 else "less than a day"
-    return f"{said}. The oldest is of {then:%Y-%m-%d}, and was {age} old at this run."
-
-
-def replay_notice(result: RunResult) -> str:
-    """Of a replay that found no difference. It claims only what ran."""
-    program = bool(result.design.programs)
-    if result.replayed == "code":
-        ran = "program" if program else "task's tools and check"
-        return f"The {ran} ran again, and the replay matches the recording."
-    if program:
-        return (
-            "The recording agrees with its own figures. The program did not run, so this says nothing of today's "
-            "code: `abrun replay RUN --agent COMMAND` runs it."
-        )
-    return "The replay matches the recording: the same transcripts and figures."
+    return f"{said}. The oldest is of {then:%Y-%m-%d}, and was {age} old at this run. The model may have changed since."

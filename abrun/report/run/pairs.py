@@ -1,19 +1,18 @@
 """The pairs in a report: every one for the page to browse, and a few for Markdown to print."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from itertools import islice
+from collections.abc import Hashable
 from typing import Any
 
 from abrun.record.figures import EpisodeSummary, Pair
 from abrun.record.store import RunFolder
 from abrun.record.trials import TrialRecord
-from abrun.report.document import Block, Command, Fold, Paragraph, Text, Widget
+from abrun.report.document import Block, Fold, Paragraph, Text, Verbatim, Widget
 from abrun.report.numbers import plural
 from abrun.report.run import choice
 from abrun.report.run.recount import Recount
-from abrun.report.run.transcript import Lines, Room, Sides, Transcript, as_blocks, side_by_side
-from abrun.report.run.views import View, leading, questions, ranked, views
+from abrun.report.run.transcript import EpisodeColumn, Room, SideBySide, TurnLines, as_blocks, side_by_side
+from abrun.report.run.views import View, leading, question, views
 from abrun.report.text import printable
 
 PAGE_BYTES = 60_000_000
@@ -41,19 +40,19 @@ class _Transcripts:
 
     def add(self, record: TrialRecord, pairs: list[tuple[list[EpisodeSummary], list[object]]]) -> None:
         """Appends to each pair's row the number of its transcripts."""
-        made: dict[tuple[str, str], Transcript] = {}
+        made: dict[tuple[str, str], EpisodeColumn] = {}
         for episodes, row in pairs:
             for e in episodes:
                 if (e.fault, e.arm) not in made:
-                    made[e.fault, e.arm] = Transcript(record, e, self._room)
+                    made[e.fault, e.arm] = EpisodeColumn(record, e, self._room)
             row.append(self._number(side_by_side([made[e.fault, e.arm] for e in episodes])))
 
-    def _number(self, sides: Sides) -> int:
+    def _number(self, sides: SideBySide) -> int:
         rows = tuple(tuple(map(self._cells, row)) for row in sides.rows)
         return self._pairs((sides.shared_turns, tuple(map(self._cells, sides.shared)), rows))
 
     def data(self) -> dict[str, object]:
-        cells: list[Lines] = list(self._cells.numbers)
+        cells: list[TurnLines] = list(self._cells.numbers)
         numbered = [list(map(self._lines, cell)) for cell in cells]
         lines: list[Text] = list(self._lines.numbers)
         return {
@@ -63,18 +62,27 @@ class _Transcripts:
         }
 
 
-def browser(folder: RunFolder, run: Recount) -> list[Block]:
-    """In one pass over the record, which holds one trial in memory at a time."""
+def blocks(folder: RunFolder, run: Recount) -> list[Block]:
+    found = views(run.result)
+    if not (data := _page_data(folder, run, found)):
+        return []
+    return [Widget("pairs", {"data": data}, _printed(folder, found))]
+
+
+def _page_data(folder: RunFolder, run: Recount, found: list[View]) -> dict[str, object]:
+    """What pairs.js reads. The record is read once, with one trial in memory at a time."""
     result, waiting = run.result, defaultdict(list)
     groups = []
-    for view in views(result):
+    for view in found:
         rows = []
         for pair, outcome in view.every_pair(run.trials):
             rows.append(_row(view, pair, outcome))
-            waiting[pair.id].append((list(view.ordered(pair.episodes)), rows[-1]))
+            waiting[pair.id].append((list(view.left_and_right(pair.episodes)), rows[-1]))
         if rows:
             groups.append(_group(view, rows))
     for number, control in enumerate(result.controls, 1):
+        if not control.episodes:  # The run stopped before it was played.
+            continue
         picked = choice.of_control(result, control)
         rows = [[0, "", "control", False, False, _endings(picked.episodes)]]
         waiting[control.id].append((picked.episodes, rows[0]))
@@ -82,15 +90,15 @@ def browser(folder: RunFolder, run: Recount) -> list[Block]:
         about = {"question": "Controls", "label": picked.title, "names": picked.names, "command": command}
         groups.append({"key": f"control-{number}", "filters": {}, "pairs": rows, **_printable(about)})
     if not groups:
-        return []
+        return {}
     transcripts = _Transcripts(_room(run))
     for record in folder.trials():
         transcripts.add(record, waiting.pop(record.id, []))
     start = ""
-    if (first := leading(result)) and first.counted:
-        telling = [pair for pair in first.counted if first.outcome(pair) == first.telling]
-        start = first.link(first.telling, choice.typical(telling).trial if telling else None)
-    return [Widget("pairs", {"data": {"start": start, "groups": groups, **transcripts.data()}})]
+    if (first := leading(found)) and first.counted:
+        typical = choice.alike([pair for pair in first.counted if first.outcome(pair) == first.main_outcome])
+        start = first.link(first.main_outcome, typical[0][0].trial if typical else None)
+    return {"start": start, "groups": groups, **transcripts.data()}
 
 
 def _room(run: Recount) -> Room:
@@ -115,8 +123,8 @@ def _group(view: View, rows: list[list[object]]) -> dict[str, object]:
         "out": "left out",
     }
     about = {
-        "question": questions(view.result)[view.kind],
-        "label": f"{choice.title(view)}: {' beside '.join(view.names)}",
+        "question": question(view),
+        "label": f"{view.title}: {' beside '.join(view.names)}",
         "names": choice.side_names(view),
         "filters": filters,
         "command": choice.show_command(view, None),
@@ -133,7 +141,7 @@ def _printable(value: Any) -> Any:
 
 
 def _row(view: View, pair: Pair, outcome: str) -> list[object]:
-    left, right = view.ordered(pair.episodes)
+    left, right = view.left_and_right(pair.episodes)
     repeated = bool(left.repeated_writes or right.repeated_writes)
     marks = [
         (e.completed, e.turns, e.outcome, e.scores, e.repeated_writes, e.poison_admitted)
@@ -147,34 +155,28 @@ def _endings(episodes: list[EpisodeSummary]) -> list[object]:
     return [(int(episode.completed), episode.turns) for episode in episodes]
 
 
-def printed(folder: RunFolder, run: Recount) -> list[Block]:
-    blocks: list[Block] = []
-    for view, pair in islice(_telling(run), PRINTED_PAIRS):
+def _printed(folder: RunFolder, found: list[View]) -> list[Block]:
+    folds: list[Block] = []
+    for view, pair in _examples(found)[:PRINTED_PAIRS]:
         picked, record = choice.of_pair(view, pair), folder.trial(pair.id)
-        sides = side_by_side([Transcript(record, episode, PRINTED_ROOM) for episode in picked.episodes])
+        sides = side_by_side([EpisodeColumn(record, episode, PRINTED_ROOM) for episode in picked.episodes])
         endings = (
             f"{name} {'completed in' if e.completed else 'failed after'} {plural(e.turns, 'turn')}"
             for name, e in zip(view.names, picked.episodes, strict=True)
         )
-        command = Command(f"{choice.show_command(view, pair.trial)} --full")
+        command = Verbatim(f"{choice.show_command(view, pair.trial)} --full")
         shown = [*as_blocks(picked.names, sides, brief=False), command]
-        blocks.append(Fold(f"{picked.title}: {'; '.join(endings)}", shown))
+        folds.append(Fold(f"{picked.title}: {'; '.join(endings)}", shown))
     note = "One pair of each kind of outcome, so rare ones stand out more than they should. report.html has every pair."
-    return [Paragraph(note), *blocks] if blocks else []
+    return [Paragraph(note), *folds] if folds else []
 
 
-def _telling(run: Recount) -> Iterator[tuple[View, Pair]]:
-    """The commonest course of each contrast, then the next commonest of each."""
-    harms, arms = (
-        ranked(views(run.result, "harms")),
-        ranked(views(run.result, "comparisons", "clean")),
-    )
-    entries = []
-    for found in (harms, arms):
-        for place, view in enumerate(found):
-            by_course = defaultdict(list)
-            for pair in view.contrast.trials:
-                by_course[choice.course(pair)].append(pair)
-            for rarity, alike in enumerate(sorted(by_course.values(), key=len, reverse=True)):
-                entries.append((rarity + place, view, alike[0]))
-    return ((view, pair) for _, view, pair in sorted(entries, key=lambda entry: entry[0]))
+def _examples(found: list[View]) -> list[tuple[View, Pair]]:
+    """A pair for each way that each contrast went. Common ways and important contrasts come first."""
+    entries = [
+        (rank + rarity, view, pairs[0])
+        for harms in (True, False)
+        for rank, view in enumerate(view for view in found if view.is_harm == harms)
+        for rarity, pairs in enumerate(choice.alike(view.contrast.trials))
+    ]
+    return [(view, pair) for _, view, pair in sorted(entries, key=lambda entry: entry[0])]

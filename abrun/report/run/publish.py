@@ -17,19 +17,18 @@ def write_report(folder: RunFolder, run: Recount, out: Path) -> list[Path]:
     result = run.result
     first = folder.trial(run.trials[0].id).plays if run.trials else []
     prompt = next((play.episode.prompt for play in first if play.episode.prompt), "")
-    document = report(result, prompt, pairs.printed(folder, run))
+    document = report(result, prompt=prompt, pairs=pairs.blocks(folder, run))
     source = sentences(
         "CAN'T BE TRUSTED." if result.problems else "",
         "" if result.state == "finished" else "UNFINISHED.",
         f"{origin.source_label(result)}. {document.subtitle}.",
     )
-    browsable = pairs.browser(folder, run)
     files = {
-        "report.html": page(report(result, prompt, browsable)),
+        "report.html": page(document),
         "report.md": markdown(document),
         **dict(figure_files(document, source)),
         "episodes.csv": episodes_csv(run),
-        **gate.files(result),
+        **gate.files(result, document),
     }
     written = write_stamped(folder, out, files)
     if out.resolve() == folder.path.resolve():

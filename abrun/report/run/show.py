@@ -6,7 +6,7 @@ from abrun.report.render.terminal import print_document
 from abrun.report.run import origin
 from abrun.report.run.choice import Wanted, pick
 from abrun.report.run.recount import Recount, recount
-from abrun.report.run.transcript import Room, Transcript, as_blocks, side_by_side
+from abrun.report.run.transcript import EpisodeColumn, Room, as_blocks, side_by_side
 from abrun.report.run.views import sets_trials_aside
 
 ROOM = Room(characters=400, lines=40, turns=40)
@@ -14,24 +14,20 @@ ROOM = Room(characters=400, lines=40, turns=40)
 
 def print_pair(folder: RunFolder, wanted: Wanted, *, full: bool) -> None:
     stored = folder.result()
-    whole = (
-        stored.state == "finished" and stored.recorded_as == stored.format and not sets_trials_aside(stored)
-    )
+    # Counting again is slow, and needed only where result.json lacks some pairs.
+    whole = stored.state == "finished" and origin.contrasts(stored) and not sets_trials_aside(stored)
     result, trials = Recount(stored, []) if whole else recount(folder)
     choice = pick(result, wanted, trials)
     record = folder.trial(choice.record)
     sides = side_by_side(
-        [Transcript(record, episode, Room() if full else ROOM) for episode in choice.episodes]
+        [EpisodeColumn(record, episode, Room() if full else ROOM) for episode in choice.episodes]
     )
     blocks: list[Block] = [
         Notice(f"{origin.source_label(result)}.", "warn" if origin.is_scripted(result) else "plain")
     ]
     blocks += as_blocks(choice.names, sides, brief=not full)
     if not full:
-        twin = (
-            " --twin shows the clean twin,"
-            if result.harms and len(result.design.arms) > 1 and not wanted.twin
-            else ""
-        )
+        has_twin = result.harms and len(result.design.arms) > 1 and not wanted.twin
+        twin = " --twin shows the clean twin," if has_twin else ""
         blocks.append(Paragraph(f"--trial picks another pair,{twin} and --full cuts nothing.", "aside"))
     print_document(Document(choice.title, f"Model: {origin.model_line(result, choice.model)}", blocks))

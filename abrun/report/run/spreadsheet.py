@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from abrun.analysis.pairs import Matchup, pair_of
 from abrun.record.figures import EpisodeSummary
-from abrun.record.trials import CONTROL_FAULTS, CONTROLS_TRIAL, Condition, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, Condition, TrialSummary
 from abrun.report.run import origin
 from abrun.report.run.recount import Recount
 from abrun.report.run.views import episodes
@@ -28,11 +28,11 @@ def episodes_csv(run: Recount) -> str:
 def rows(run: Recount) -> Iterator[list[str]]:
     source = "scripted" if origin.is_scripted(run.result) else run.result.source
     arms = run.result.design.arms
-    in_figures = {(pair.id, e.fault, e.arm) for _, pair, e in episodes(run.result, counted=True)}
+    in_figures = {(pair.id, e.fault, e.arm) for pair, e in episodes(run.result, counted=True)}
     for trial in run.trials:
         for condition, episode in trial.episodes.items():
             fault, arm = condition
-            is_control = trial.trial == CONTROLS_TRIAL or fault in CONTROL_FAULTS
+            is_control = trial.only_controls or fault in CONTROL_FAULTS
             twin = between = ""
             if not is_control and fault != NO_FAULT:
                 twin = _outcome(trial, Matchup("harms", condition, condition.twin), "faulted", "clean")
@@ -42,7 +42,8 @@ def rows(run: Recount) -> Iterator[list[str]]:
                     trial, Matchup("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm"
                 )
             place = (source, "control" if is_control else "trial", trial.model, trial.task, fault)
-            values = (*place, trial.trial or None, trial.instance, trial.id, *vars(episode).values())
+            number = None if trial.only_controls else trial.trial
+            values = (*place, number, trial.instance, trial.id, *vars(episode).values())
             yield list(map(_cell, (*values, twin or between, between, (trial.id, fault, arm) in in_figures)))
 
 

@@ -15,7 +15,7 @@ from abrun.report.text import clipped
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import Mark, MarkKind, Step
 
-Lines = tuple[Text, ...]
+TurnLines = tuple[Text, ...]
 """One turn, under its heading."""
 Place = tuple[int | None, int | None]
 PARTING = "the episodes part here"
@@ -60,26 +60,26 @@ class Room(NamedTuple):
     """Of the shared part, and of the rest."""
 
 
-class Sides(NamedTuple):
+class SideBySide(NamedTuple):
     shared_turns: int
-    shared: tuple[Lines, ...]
+    shared: tuple[TurnLines, ...]
     """The prompt and those turns. Empty where the prompts differ."""
-    rows: tuple[tuple[Lines, ...], ...]
+    rows: tuple[tuple[TurnLines, ...], ...]
     """A turn of each episode, or nothing. The last row is how they ended."""
 
 
-class Transcript:
+class EpisodeColumn:
     def __init__(self, record: TrialRecord, summary: EpisodeSummary, room: Room) -> None:
         self.episode = episode = record.play(summary.fault, summary.arm).episode
         self.room = room
         self.said = [_said(turn) for turn in episode.turns]
         self._repeats = _repeats(record, summary, episode)
-        self._shown: dict[int, Lines] = {}
+        self._shown: dict[int, TurnLines] = {}
         system = [Text(episode.system, "muted", "System:")] if episode.system else []
         self.opening = self._fitted("Prompt", [*system, Text(episode.prompt, "accent", "User:")])
         self.ending = self._fitted("The end", list(_ending(episode, summary)))
 
-    def turn(self, number: int | None) -> Lines:
+    def turn(self, number: int | None) -> TurnLines:
         if number is None or number >= len(self.said):
             return ()
         if number not in self._shown:
@@ -108,7 +108,7 @@ class Transcript:
                 label = "-> error" if step.failed else "->"
                 yield Text(step.result.content, "bad" if step.failed else "muted", label, code=True)
 
-    def _fitted(self, title: str, lines: list[Text]) -> Lines:
+    def _fitted(self, title: str, lines: list[Text]) -> TurnLines:
         room = self.room
         if room.lines is not None and len(lines) > room.lines + 1:
             cut = lines[room.lines - 2 : -2]
@@ -190,7 +190,7 @@ def _said(turn: Turn) -> object:
     return turn.user, turn.text, [(s.call.name, s.call.arguments, s.result) for s in turn.steps]
 
 
-def side_by_side(transcripts: Sequence[Transcript]) -> Sides:
+def side_by_side(transcripts: Sequence[EpisodeColumn]) -> SideBySide:
     """Of one or two episodes."""
     left, right = transcripts[0], transcripts[-1]
     room, shortest = left.room, min(len(left.said), len(right.said))
@@ -205,22 +205,22 @@ def side_by_side(transcripts: Sequence[Transcript]) -> Sides:
     if parting is not None:
         places += _aligned(left.episode.turns, right.episode.turns, parting + 1)
 
-    def row(place: Place) -> tuple[Lines, ...]:
+    def row(place: Place) -> tuple[TurnLines, ...]:
         cells = left.turn(place[0]), right.turn(place[1])
         if parting is not None and place == (parting, parting):
             return tuple(cell and (Text(f"{cell[0].text}: {PARTING}", "accent"), *cell[1:]) for cell in cells)
         return cells
 
-    rows: list[tuple[Lines, ...]] = [] if same_start else [(left.opening, right.opening)]
+    rows: list[tuple[TurnLines, ...]] = [] if same_start else [(left.opening, right.opening)]
     rows += [_gap(each) if isinstance(each, int) else row(each) for each in _kept(places, left, right)]
     rows.append((left.ending, right.ending))
     prefix = [left.opening, *map(left.turn, range(shared)[: room.turns])] if same_start else []
     if room.turns is not None and shared > room.turns:
         prefix.append(_gap(shared - room.turns)[0])
-    return Sides(shared, tuple(prefix), tuple(cells[: len(transcripts)] for cells in rows))
+    return SideBySide(shared, tuple(prefix), tuple(cells[: len(transcripts)] for cells in rows))
 
 
-def _kept(places: list[Place], left: Transcript, right: Transcript) -> Iterator[Place | int]:
+def _kept(places: list[Place], left: EpisodeColumn, right: EpisodeColumn) -> Iterator[Place | int]:
     """The first turns, the marked ones and each episode's last. A number stands for so many rows left out."""
     most = left.room.turns
     if most is None or len(places) <= most + 2 * _LAST_TURNS:
@@ -235,7 +235,7 @@ def _kept(places: list[Place], left: Transcript, right: Transcript) -> Iterator[
         yield from run if is_kept else [len(run)]
 
 
-def _gap(turns: int) -> tuple[Lines, ...]:
+def _gap(turns: int) -> tuple[TurnLines, ...]:
     return ((Text(f"[up to {plural(turns, 'turn')} left out]", "muted"),),) * 2
 
 
@@ -248,7 +248,7 @@ def _aligned(first: list[Turn], second: list[Turn], start: int) -> Iterator[Plac
         yield from zip_longest(range(start + a, start + a_end), range(start + b, start + b_end))
 
 
-def as_blocks(names: list[str], sides: Sides, *, brief: bool) -> list[Block]:
+def as_blocks(names: list[str], sides: SideBySide, *, brief: bool) -> list[Block]:
     """With `brief`, the shared part keeps the conversation and only names its calls."""
     shared = [(heading, _brief(lines) if brief else lines) for heading, *lines in sides.shared]
     title = f"The prompt and {plural(sides.shared_turns, 'shared turn')}"
