@@ -7,9 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from abrun.kernel import Kernel
 from abrun.provenance import Measured, this_machine
@@ -48,7 +48,7 @@ class KernelBench(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     schema_: Literal["abrun.kernel-bench/1"] = Field("abrun.kernel-bench/1", alias="schema")
-    decide_us: float
+    decide_us: PositiveFloat
     """The decision to let a clean call through."""
     clean_call_us: float
     """The decision and the admission of the result, over the calls of a clean airline episode."""
@@ -59,11 +59,21 @@ class KernelBench(BaseModel):
     """The same decision as `decide_us`, by a new process."""
     bare_spawn_us: float
     """A Python process that does nothing, to show how much of `spawned_us` is imports."""
-    speedup: float
+    speedup: float = 0
     same_decision: bool
     calls: int
     spawns: int
     provenance: Measured
+
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        self.speedup = self.spawned_us / self.decide_us
+        return self
+
+    @property
+    def problems(self) -> list[str]:
+        differs = "The spawned hook decided otherwise than the kernel, so their times are not comparable."
+        return [] if self.same_decision else [differs]
 
 
 def measure_kernel(*, calls: int = 10_000, spawns: int = 9) -> KernelBench:
@@ -82,7 +92,6 @@ def measure_kernel(*, calls: int = 10_000, spawns: int = 9) -> KernelBench:
         denied_call_us=_whole_call_us(tools, [_DELETE], calls),
         spawned_us=spawned_us,
         bare_spawn_us=statistics.median(_spawn(["-I", "-S", "-c", ""], "")[0] for _ in range(spawns)),
-        speedup=spawned_us / decide_us,
         same_decision=[said for _, said in hooks] == [ascii(Kernel(tools).before(call)) for call in asked],
         calls=calls,
         spawns=spawns,

@@ -1,4 +1,4 @@
-"""The original's six-turn trace through a real gateway, under two namings of its tools."""
+"""The six-turn trace of fak's own benchmark through a real gateway, under two namings of its tools."""
 
 import asyncio
 from collections import defaultdict
@@ -10,7 +10,7 @@ from yarl import URL
 
 from abrun.core.messages import Reply
 from abrun.guard.bench import rig, timing
-from abrun.guard.bench.served import Naming, ServedInlineResult, Tally
+from abrun.guard.bench.served import Naming, ServedCalls, ServedInlineResult
 from abrun.guard.gateway import Gateway
 from abrun.provenance import Measured
 from abrun.tools.calls import Call
@@ -72,7 +72,7 @@ async def play(name: str, names: dict[str, str], policy: Policy, described: str)
 
     history: list[Json] = [{"role": "user", "content": "Fix the padding."}]
     request = {"messages": history, "tools": [ToolSpec(tool).to_openai() for tool in names.values()]}
-    workspace, tallies = Workspace(), defaultdict[str, Tally](Tally)
+    workspace, counts = Workspace(), defaultdict[str, ServedCalls](ServedCalls)
     async with (
         rig.loopback(upstream) as url,
         Gateway(url, policy, serve_inline=True).serving() as guarded,
@@ -86,12 +86,11 @@ async def play(name: str, names: dict[str, str], policy: Policy, described: str)
                 truth, served = workspace.run(tool, target), call.id not in received
                 if not served:
                     history.append({"role": "tool", "tool_call_id": call.id, "content": truth})
-                for tally in (tallies[kind], tallies["all"]) if kind else ():
-                    tally.proposed += 1
-                    tally.served += served
-                    tally.stale += served and truth not in message["content"]
-    total = tallies.pop("all")
-    return Naming(name=name, policy=described, by_win_class=tallies, **total.model_dump())
+                if kind:
+                    counts[kind].proposed += 1
+                    counts[kind].served += served
+                    counts[kind].stale += served and truth not in message["content"]
+    return Naming(name=name, policy=described, by_win_class=counts)
 
 
 def _reads(*tools: str) -> Policy:

@@ -8,7 +8,7 @@ from support.cli import ROOT, abrun
 
 from abrun import Experiment
 from abrun.api import estimate
-from abrun.guard.bench.cache import CacheArm, CacheReads
+from abrun.guard.bench.cache import CacheComparison, CacheReads
 from abrun.report.check.files import MODELS, check_all
 from abrun.traces.kernel_bench import measure_kernel
 from abrun.traces.turntax.costs import Costs
@@ -35,14 +35,13 @@ PROJECTION = {
     "turns": 50,
     "per_turn_overhead_us": {"floor": 2.896, "ceil": 19.416},
     "per_session_overhead_ms": {"floor": 0.1448, "ceil": 0.9708},
-    "basis": {"commit": "bcad56e", "artifact": "kernel-latency.json"},
+    "basis": {"commit": "bcad56e", "artifact": "kernel-latency.json", "decide_ns": 362},
 }
-CACHED = CacheArm(
+CACHED = CacheComparison(
     disclosure="A test's made-up row",
-    direct=CacheReads(cache_read_tokens=900),
-    guarded=CacheReads(cache_read_tokens=0),
-    rewritten=CacheReads(),
-    preserved=False,
+    direct=CacheReads(prompt_tokens=1000, cache_read_tokens=900),
+    guarded=CacheReads(prompt_tokens=1000, cache_read_tokens=0),
+    rewritten=CacheReads(prompt_tokens=1000, cache_read_tokens=0),
 ).model_dump()
 GONE = object()
 
@@ -103,7 +102,7 @@ def test_every_real_result_passes(honest, three_pairs, tmp_path):
 
 def test_the_check_knows_every_schema_that_abrun_writes():
     source = "".join(file.read_text() for file in (ROOT / "abrun").rglob("*.py"))
-    assert set(re.findall(r'"(abrun\.[\w-]+/\d+)"', source)) == {*MODELS, "abrun.result/1"}
+    assert set(re.findall(r'"(abrun\.(?!result/)[\w-]+/\d+)"', source)) == set(MODELS)
 
 
 @pytest.mark.parametrize(
@@ -125,36 +124,56 @@ def test_the_check_knows_every_schema_that_abrun_writes():
         ("kernel", "provenance.status", GONE, "no status"),
         ("kernel", "provenance", GONE, "no provenance"),
         ("kernel", "provenance", WAITING, "decide_us is PENDING"),
-        ("kernel", "speedup", 2, "spawned_us / decide_us"),
+        ("kernel", "speedup", 2, "speedup is 2, but"),
         ("kernel", "same_decision", False, "not comparable"),
         ("suite", "provenance.usd_saved", GONE, "usd_saved holds a figure with no status"),
         ("suite", "provenance.usd_saved.basis", "", "basis is missing or blank"),
         ("suite", "provenance.usd_saved", {"status": "MEASURED", "disclosure": "A laptop"}, "not MEASURED"),
         ("suite", "provenance.forced", WAITING, "forced is PENDING"),
         ("suite", "speedup", "40%", "speedup holds a figure with no status"),
-        ("suite", "turns_saved", 10, "forced + elision gives 9"),
-        ("suite", "usd_saved", 1, "the cost model"),
-        ("suite", "lanes.naive.extra_turns", 12, "the trace gives 9"),
-        ("suite", "ablation.vdso.contribution", 9, "the difference gives 7"),
-        ("suite", "consistency_check", "failed", "consistency check failed"),
-        ("stochastic", "profiles.mid.mean_turns_saved", 99, "its share of calls"),
+        ("suite", "turns_saved", 10, "turns_saved is 10, which is more than"),
+        ("suite", "turns_saved", 8, "forced is 5, but the rest of the file gives 4"),
+        ("suite", "elision", 5, "elision is 5, but the rest of the file gives 4"),
+        ("suite", "calls", GONE, "calls is missing"),
+        ("suite", "usd_saved", 1, "usd_saved is 1, but the rest of the file gives 0.0486"),
+        ("suite", "lanes.naive.extra_turns", 12, "extra_turns is 12, but the rest of the file gives 9"),
+        ("suite", "ablation.vdso.contribution", 9, "contribution is 9, but the rest of the file gives 7"),
+        ("suite", "consistency_check", "failed", "consistency_check is failed, but"),
+        ("suite", "inconsistencies", ["Call 1 is mislabelled."], "consistency check failed: Call 1"),
+        ("stochastic", "profiles.mid.mean_turns_saved", 99, "profiles.mid.addressable_share is"),
+        ("stochastic", "profiles.mid.mean_turns_saved", 1e308, "too large"),
         ("stochastic", "profiles.mid.p10", 99, "out of order"),
-        ("breakeven", "points.5.breakeven_sessions", 1000, "the cost model"),
-        ("audit", "totals.errors", 0, "the sum over its tools"),
+        ("breakeven", "points.5.breakeven_sessions", 1000, "points.5.breakeven_sessions is 1000, but"),
+        ("audit", "totals.errors", 0, "totals.errors is 0, but"),
+        ("audit", "tools.0.addressable_pure", 99, "tools.0.addressable_calls is"),
+        ("audit", "addressable.high", -1, "outside its own interval"),
+        ("audit", "paths.0", None, "paths.0: Input should be a valid string"),
+        ("suite", "fleet_usd_saved.ours", 5, "fleet_usd_saved.ours is 5"),
         ("audit", "addressable.share", 0.9, "addressable.share is 0.9"),
         ("timed", "guard_hop_overhead.guard_hop_overhead_ms", 0.1, "gives 0.7"),
-        ("timed", "guard_hop_overhead.guard_hop_overhead_ms", GONE, "guard_hop_overhead_ms: Field required"),
+        ("timed", "guard_hop_overhead.guard_hop_overhead_ms", GONE, "guard_hop_overhead_ms is missing"),
         ("timed", "guard_hop_overhead.disclosure", GONE, "disclosure is missing"),
         ("timed", "guard_hop_overhead.status", "PENDING", "direct_p50_ms is PENDING"),
         ("timed", "prompt_cache_preservation.cache_read", {"guarded": "4096"}, "carries the number 4096"),
         ("timed", "prompt_cache_preservation", GONE, "is missing"),
         ("timed", "throughput", {"per_second": 9000}, "throughput holds a figure with no status"),
-        ("row", "per_session_overhead.per_turn_overhead_us.ceil", 0.1, "its basis gives"),
-        ("row", "per_session_overhead.per_session_hops_ms", 0.01, "the hop gives"),
+        (
+            "row",
+            "per_session_overhead.per_turn_overhead_us.ceil",
+            0.1,
+            "per_turn_overhead_us.ceil is 0.1, but",
+        ),
+        ("row", "per_session_overhead.per_session_hops_ms", 0.01, "per_session_hops_ms is 0.01, but"),
         ("row", "hosted_prompt_cache_preservation.status", "MEASURED", "disclosure is missing"),
-        ("cached", "prompt_cache_preservation.preserved", True, "its cache reads gives False"),
-        ("served", "namings.0.served", 9, "the sum of its classes"),
-        ("selfcheck", "lanes.0.shown", 99, "is 99"),
+        (
+            "cached",
+            "prompt_cache_preservation.preserved",
+            True,
+            "preserved is True, but the rest of the file gives False",
+        ),
+        ("served", "namings.0.served", 9, "namings.0.served is 9, but"),
+        ("served", "namings.0.by_win_class.first_occurrence.stale", 1, "more stale than served"),
+        ("selfcheck", "lanes.0.shown", 99, "lane shows 99, not 9"),
         ("projected", "guard_hop_overhead.basis.commit", GONE, "commit: Field required"),
         ("projected", "guard_hop_overhead.per_session_overhead_ms.ceil", 0.5, "gives 0.9708"),
     ],
@@ -174,7 +193,8 @@ def test_a_dishonest_edit_is_refused(honest, tmp_path, kind, path, value, messag
         ("comparisons.0.turn_delta.low", 0.5, "turn_delta.low"),
         ("comparisons.0.verdict", "difference", "verdict"),
         ("comparisons.0.trials.1.episodes.0.transcript_sha", "0" * 64, "transcript_sha"),
-        ("comparisons.0.speedup", 2, "unknown key"),
+        ("comparisons.0.speedup", 2, "not those that the run wrote"),
+        ("schema", "abrun.result/99", "has the format 'abrun.result/99'"),
         ("controls.0.status", "failed", "controls[0].status"),
         ("source", "live", "its source is 'live'"),
         ("provenance", WAITING, "is PENDING, but carries"),

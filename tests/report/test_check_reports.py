@@ -91,3 +91,9 @@ def test_format_1_s_edited_reports_are_refused(tmp_path, name, old, new, message
     assert message in faults(run)
     shutil.copy(FIXTURES / "result-1-agent/report.md", run)
     assert "does not name this run's transcripts" in faults(run)
+
+
+def test_only_format_1_may_have_a_report_with_no_stamp(tmp_path):
+    run = shutil.copytree(FIXTURES / "result-2", tmp_path / "run")
+    shutil.copy(FIXTURES / "result-1-task/report.md", run)
+    assert "report.md lacks the last line" in faults(run)

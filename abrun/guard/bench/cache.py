@@ -3,9 +3,10 @@
 import os
 import secrets
 from contextlib import AsyncExitStack
+from typing import Self
 
 import aiohttp
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from abrun.errors import UsageError
 from abrun.guard.bench import rig, timing
@@ -26,20 +27,25 @@ _SYSTEM_CHARACTERS = {"local": 400, "hosted": 8000}
 class CacheReads(BaseModel):
     """Summed over a conversation's turns but the first, which fills the cache."""
 
-    prompt_tokens: int = 0
-    cache_read_tokens: int = 0
+    prompt_tokens: int
+    cache_read_tokens: int
 
 
-class CacheArm(Measured):
+class CacheComparison(Measured):
     turns: int = TURNS
     direct: CacheReads
     guarded: CacheReads
     rewritten: CacheReads
     """Guarded, with a result that is quarantined in every request."""
-    preserved: bool
+    preserved: bool = False
+
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        self.preserved = self.guarded.cache_read_tokens >= self.direct.cache_read_tokens
+        return self
 
 
-async def measure_cache(model: str, url: str | None) -> CacheArm:
+async def measure_cache(model: str, url: str | None) -> CacheComparison:
     """Without a `url`, on the local model's server."""
     key = os.environ.get("OPENAI_API_KEY") if url and ISSUERS["openai"].owns(url) else None
     size = _SYSTEM_CHARACTERS["hosted" if url else "local"]
@@ -62,12 +68,8 @@ async def measure_cache(model: str, url: str | None) -> CacheArm:
             f"{served} reports no cache reads even without the gateway, so there is none to preserve."
         )
     where = str(direct) if url else f"llama.cpp's server, on loopback: {this_machine()}"
-    return CacheArm(
-        disclosure=f"{served} at {where}.",
-        direct=plain,
-        guarded=through,
-        rewritten=rewritten,
-        preserved=through.cache_read_tokens >= plain.cache_read_tokens,
+    return CacheComparison(
+        disclosure=f"{served} at {where}.", direct=plain, guarded=through, rewritten=rewritten
     )
 
 
@@ -77,7 +79,7 @@ async def _conversation(
     # Each conversation opens with its own number, so that none is read from another's cache.
     system = f"{secrets.randbelow(9 * 10**8) + 10**8} {rig.prose(size, 'system')}"
     results = [first_result or rig.prose(120, 0), *(rig.prose(120, turn) for turn in range(1, TURNS))]
-    reads, served = CacheReads(), model
+    reads, served = CacheReads(prompt_tokens=0, cache_read_tokens=0), model
     for turn in range(TURNS):
         body = dump(rig.chat_request(results[: turn + 1], model, system) | {"max_completion_tokens": 16})
         raw = await timing.post(session, address.of("/v1/chat/completions", ""), body.encode())

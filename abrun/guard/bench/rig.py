@@ -32,7 +32,7 @@ NEXT_CALL = Call("refund", '{"order_id": "A7"}', "call_next")
 
 
 @dataclass(frozen=True)
-class Running:
+class GatewayProcess:
     url: str
     pid: int
 
@@ -58,7 +58,7 @@ async def one_call(request: web.Request) -> web.Response:
 
 
 @asynccontextmanager
-async def spawned_gateway(upstream: str) -> AsyncIterator[Running]:
+async def spawned_gateway(upstream: str) -> AsyncIterator[GatewayProcess]:
     """In the timing process, the gateway would share an event loop with its client."""
     command = (sys.executable, "-P", "-m", "abrun", "guard", "--upstream", upstream, "--port", "0")
     process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
@@ -67,7 +67,7 @@ async def spawned_gateway(upstream: str) -> AsyncIterator[Running]:
         line = (await process.stderr.readline()).decode(errors="replace")
         if not (listening := re.match(r"Listening on ([^,]+)", line)):
             raise UsageError(f"The gateway did not start: {line.strip()}")
-        yield Running(listening[1], process.pid)
+        yield GatewayProcess(listening[1], process.pid)
     finally:
         with suppress(ProcessLookupError):
             process.terminate()

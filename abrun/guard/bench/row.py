@@ -1,4 +1,8 @@
-"""The guard-hop row. It keeps the original's format, in which each arm holds its own status."""
+"""What `abrun bench guard-hop` measures and writes.
+
+The row has the format of fak's own benchmark, in which each part has its own status. `abrun check` reads
+fak's rows too, so the fields that only abrun writes are optional.
+"""
 
 import shlex
 import subprocess
@@ -6,17 +10,17 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from statistics import median
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 import aiohttp
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 import abrun
 from abrun.errors import UsageError
 from abrun.guard.bench import rig, timing
-from abrun.guard.bench.cache import CacheArm, measure_cache
-from abrun.provenance import Measured, Pending, this_machine
+from abrun.guard.bench.cache import CacheComparison, measure_cache
+from abrun.provenance import Measured, Pending, Statement, this_machine
 from abrun.proxy.routes import Address
 from abrun.wires.document import dump
 
@@ -44,39 +48,61 @@ class KernelTimes(Protocol):
     def clean_call_us(self) -> float: ...
 
 
-class Overhead(Measured):
-    reps: int
-    request_bytes: int
-    direct_p50_ms: float
-    gateway_p50_ms: float
-    guard_hop_overhead_ms: float
-    low_ms: float
-    high_ms: float
+class HopOverhead(Measured):
+    reps: PositiveInt
+    request_bytes: int | None = None
+    direct_p50_ms: PositiveFloat
+    gateway_p50_ms: PositiveFloat
+    guard_hop_overhead_ms: float = 0
+    low_ms: float | None = None
+    high_ms: float | None = None
     """A 95% bootstrap interval over the rounds. It leaves out how the machine varies between runs."""
 
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        self.guard_hop_overhead_ms = round(self.gateway_p50_ms - self.direct_p50_ms, 3)
+        return self
 
-class Bounds(BaseModel):
+
+class FloorAndCeiling(BaseModel):
     floor: float
     ceil: float
 
 
-class Basis(BaseModel):
-    commit: str
-    artifact: str
-    decide_us: float
-    clean_call_us: float
+class KernelBasis(BaseModel):
+    commit: Statement
+    artifact: Statement
+    decide_us: float | None = None
+    clean_call_us: float | None = None
 
 
-class Projection(BaseModel):
+class SessionOverhead(BaseModel):
     status: Literal["PROJECTED"] = "PROJECTED"
-    calls_per_turn: int = CALLS_PER_TURN
-    turns: int = TURNS
-    per_turn_overhead_us: Bounds
-    per_session_overhead_ms: Bounds
+    calls_per_turn: int
+    turns: PositiveInt
+    per_turn_overhead_us: FloorAndCeiling = FloorAndCeiling(floor=0, ceil=0)
+    per_session_overhead_ms: FloorAndCeiling = FloorAndCeiling(floor=0, ceil=0)
     """The kernel's share alone: from deciding a call, to deciding it and admitting its result."""
-    per_session_hops_ms: float
-    """The measured hop, once a turn."""
-    basis: Basis
+    per_session_hops_ms: float | None = None
+    basis: KernelBasis
+
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        if self.basis.decide_us is not None and self.basis.clean_call_us is not None:
+            times = sorted((self.basis.decide_us, self.basis.clean_call_us))
+            floor, ceil = (round(us * self.calls_per_turn, 3) for us in times)
+        else:
+            floor, ceil = self.per_turn_overhead_us.floor, self.per_turn_overhead_us.ceil
+        self.per_turn_overhead_us = FloorAndCeiling(floor=floor, ceil=ceil)
+        floor, ceil = (round(us * self.turns / 1000, 4) for us in (floor, ceil))
+        self.per_session_overhead_ms = FloorAndCeiling(floor=floor, ceil=ceil)
+        return self
+
+    def with_hops(self, hop: HopOverhead) -> Self:
+        """With the measured hop, once a turn."""
+        return self.model_copy(
+            update={"per_session_hops_ms": round(hop.guard_hop_overhead_ms * self.turns, 3)}
+        )
 
 
 class GuardHopRow(BaseModel):
@@ -84,9 +110,9 @@ class GuardHopRow(BaseModel):
 
     format: Literal["guard-hop-bench/1"] = Field("guard-hop-bench/1", alias="schema")
     claim: str = "What the hop through the gateway adds to a request, and what it does to a prompt cache."
-    guard_hop_overhead: Overhead
-    per_session_overhead: Projection
-    prompt_cache_preservation: CacheArm | Pending
+    guard_hop_overhead: HopOverhead
+    per_session_overhead: SessionOverhead
+    prompt_cache_preservation: CacheComparison | Pending
     hosted_prompt_cache_preservation: Pending | None
     reproduce: str
 
@@ -110,14 +136,14 @@ async def measure_row(
     given = [word for name, value in options.items() if value for word in (f"--{name}", value)]
     return GuardHopRow(
         guard_hop_overhead=overhead,
-        per_session_overhead=_projection(kernel(), overhead),
+        per_session_overhead=_session(kernel()).with_hops(overhead),
         prompt_cache_preservation=await measure_cache(cache_model, cache_url) if cache_model else _NOT_ASKED,
         hosted_prompt_cache_preservation=None if cache_url else _HOSTED,
         reproduce=shlex.join(["abrun", "bench", "guard-hop", "--reps", str(reps), *given]),
     )
 
 
-async def _overhead(reps: int, urls: tuple[str, str] | None) -> Overhead:
+async def _overhead(reps: int, urls: tuple[str, str] | None) -> HopOverhead:
     async with AsyncExitStack() as stack:
         if urls:
             gateway, direct = map(Address, urls)
@@ -127,7 +153,7 @@ async def _overhead(reps: int, urls: tuple[str, str] | None) -> Overhead:
             gateway = Address((await stack.enter_async_context(rig.spawned_gateway(str(direct)))).url)
             setting = "A scripted upstream that answers at once, the gateway and the client on one machine"
         session = await stack.enter_async_context(timing.client())
-        path, body = await _spoken_by(session, direct)
+        path, body = await _request_for(session, direct)
         times = await timing.interleaved(
             session, [direct.of(path, ""), gateway.of(path, "")], lambda _: body, reps
         )
@@ -135,19 +161,18 @@ async def _overhead(reps: int, urls: tuple[str, str] | None) -> Overhead:
     rounds, random = np.array(times), np.random.default_rng(0)
     medians = (np.median(rounds[:, random.integers(reps, size=reps)], axis=1) for _ in range(_RESAMPLES))
     low, high = np.percentile([guarded - plain for plain, guarded in medians], [2.5, 97.5])
-    return Overhead(
+    return HopOverhead(
         disclosure=f"{setting}: {this_machine()}.",
         reps=reps,
         request_bytes=len(body),
         direct_p50_ms=direct_ms,
         gateway_p50_ms=gateway_ms,
-        guard_hop_overhead_ms=round(gateway_ms - direct_ms, 3),
         low_ms=round(float(low), 3),
         high_ms=round(float(high), 3),
     )
 
 
-async def _spoken_by(session: aiohttp.ClientSession, upstream: Address) -> tuple[str, bytes]:
+async def _request_for(session: aiohttp.ClientSession, upstream: Address) -> tuple[str, bytes]:
     """A path that the upstream answers, and a request for it with tools and a result to screen."""
     result = rig.prose(_RESULT_CHARACTERS, 0)
     chat = "/v1/chat/completions", dump(rig.chat_request([result])).encode()
@@ -157,18 +182,14 @@ async def _spoken_by(session: aiohttp.ClientSession, upstream: Address) -> tuple
     return "/v1/messages", dump(rig.messages_request(result)).encode()
 
 
-def _projection(kernel: KernelTimes, overhead: Overhead) -> Projection:
-    decide_us, clean_call_us = round(kernel.decide_us, 3), round(kernel.clean_call_us, 3)
-    floor, ceil = (round(us * CALLS_PER_TURN, 3) for us in sorted((decide_us, clean_call_us)))
-    artifact = "`abrun bench kernel`, run with this row, and the row's own measured hop"
-    return Projection(
-        per_turn_overhead_us=Bounds(floor=floor, ceil=ceil),
-        per_session_overhead_ms=Bounds(
-            floor=round(floor * TURNS / 1000, 4), ceil=round(ceil * TURNS / 1000, 4)
-        ),
-        per_session_hops_ms=round(overhead.guard_hop_overhead_ms * TURNS, 3),
-        basis=Basis(commit=_revision(), artifact=artifact, decide_us=decide_us, clean_call_us=clean_call_us),
+def _session(kernel: KernelTimes) -> SessionOverhead:
+    basis = KernelBasis(
+        commit=_revision(),
+        artifact="`abrun bench kernel`, run with this row, and the row's own measured hop",
+        decide_us=round(kernel.decide_us, 3),
+        clean_call_us=round(kernel.clean_call_us, 3),
     )
+    return SessionOverhead(calls_per_turn=CALLS_PER_TURN, turns=TURNS, basis=basis)
 
 
 def _revision() -> str:

@@ -1,10 +1,11 @@
 """Finding result files, and holding each to the checks of its schema."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Literal, NoReturn
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,13 +14,13 @@ from abrun.experiment.estimate import Estimate
 from abrun.files import describe_invalid, read_text
 from abrun.guard.bench.served import ServedInlineResult
 from abrun.provenance import Pending
-from abrun.record import format1
 from abrun.record.results import RunResult
-from abrun.record.store import RESULT, TRIALS, RunFolder, without_contrasts
-from abrun.report.check import guard_hop, sums
+from abrun.record.store import RESULT, TRIALS
+from abrun.report.check import guard_hop
+from abrun.report.check.derived import differences
 from abrun.report.check.outcomes import CheckedFile
 from abrun.report.check.reports import REPORTS
-from abrun.report.check.runs import NEEDS_ITS_FOLDER, check_run
+from abrun.report.check.runs import check_run
 from abrun.report.check.status import provenance_faults
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.kernel_bench import KernelBench
@@ -35,21 +36,14 @@ class PendingResult(BaseModel):
     provenance: Pending
 
 
-_CHECKS: dict[type[BaseModel], Callable[[Any], Iterable[str]]] = {
-    RunResult: lambda _: (),
-    Estimate: lambda _: (),
-    PendingResult: lambda _: (),
-    SuiteResult: sums.suite,
-    StochasticResult: sums.stochastic,
-    BreakevenResult: sums.breakeven,
-    SelfCheck: sums.selfcheck,
-    AuditResult: sums.audit,
-    ServedInlineResult: sums.served_inline,
-    KernelBench: sums.kernel_bench,
-}
+_KINDS: tuple[type[BaseModel], ...] = (
+    *(Estimate, PendingResult, AuditResult, ServedInlineResult, KernelBench),
+    *(SuiteResult, StochasticResult, BreakevenResult, SelfCheck),
+)
+"""Every result but a run and the guard-hop row. One may have `problems`: reasons not to trust it."""
 MODELS: dict[str, type[BaseModel]] = {
     field.default: model
-    for model in _CHECKS
+    for model in _KINDS
     for field in model.model_fields.values()
     if field.alias == "schema"
 }
@@ -86,37 +80,38 @@ def _check(file: Path, *, named: bool) -> tuple[CheckedFile, list[Path]]:
         note, faults, cassettes = "", [str(error)], []
     except RecursionError:
         note, faults, cassettes = "", ["It is nested too deeply."], []
+    except OverflowError:
+        note, faults, cassettes = "", ["It holds a number that is too large."], []
     return CheckedFile(file, "REFUSED", faults=faults) if faults else CheckedFile(file, "ok", note), cassettes
 
 
 def _claims_to_be_a_result(data: object) -> bool:
-    return isinstance(data, dict) and not data.keys().isdisjoint(("schema", "provenance", *guard_hop.ARMS))
+    return isinstance(data, dict) and not data.keys().isdisjoint(
+        ("schema", "provenance", guard_hop.HOP, guard_hop.CACHE)
+    )
 
 
 def _examine(file: Path, data: object) -> tuple[str, list[str], list[Path]]:
     if not isinstance(data, dict) or not isinstance(schema := data.get("schema"), str):
         raise UsageError('It names no "schema", so it is not a result of abrun\'s.')
     if schema == guard_hop.SCHEMA:
-        return _note(schema, guard_hop.arms_of(data).values()), list(guard_hop.row_faults(data)), []
-    if schema == format1.SCHEMA and file.name == RESULT and not any(provenance_faults(data)):
-        return check_run(file, RunFolder(file).result())
-    if schema not in (*MODELS, format1.SCHEMA):
-        raise UsageError(f"Its schema '{schema}' is unknown. {nearest(schema, [*MODELS, guard_hop.SCHEMA])}")
+        return _note(schema, guard_hop.parts_of(data).values()), list(guard_hop.row_faults(data)), []
+    is_run = re.fullmatch(r"abrun\.result/\d+", schema)
+    if not is_run and schema not in MODELS:
+        known = [RunResult.model_fields["format"].default, *MODELS, guard_hop.SCHEMA]
+        raise UsageError(f"Its schema '{schema}' is unknown. {nearest(schema, known)}")
     if faults := list(provenance_faults(data)):
         return "", faults, []
-    if schema == format1.SCHEMA:
-        raise UsageError(NEEDS_ITS_FOLDER)
+    if is_run:
+        data.clear()  # A long run's memory goes to counting it again.
+        return check_run(file)
     model = MODELS[schema]
     try:
         result = model.model_validate(data, extra="forbid")
     except ValidationError as error:
         raise UsageError(f"It does not fit {schema}: {describe_invalid(model, error)}") from None
-    if isinstance(result, RunResult):
-        data.clear()  # A long run's memory goes to counting it again.
-        result = without_contrasts(result)
-        return check_run(file, result)
-    provenance = data["provenance"]
-    return _note(schema, [provenance, *provenance.values()]), list(_CHECKS[model](result)), []
+    faults = [*getattr(result, "problems", ()), *differences(data, result)]
+    return _note(schema, [data["provenance"], *data["provenance"].values()]), faults, []
 
 
 def _note(schema: str, entries: Iterable[object]) -> str:

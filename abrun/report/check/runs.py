@@ -5,30 +5,30 @@ from pathlib import Path
 
 from abrun.errors import UsageError
 from abrun.models.scripted import ScriptedModel
-from abrun.record import serializer
 from abrun.record.results import RunResult
-from abrun.record.store import RESULT, TRIALS, RunFolder
+from abrun.record.store import RESULT, TRIALS, RunFolder, without_contrasts
 from abrun.replaying.bare import compare
 from abrun.replaying.differences import as_replay
+from abrun.report.check import format1
 from abrun.report.check.reports import report_faults
 from abrun.report.numbers import plural
 from abrun.report.run import origin
 from abrun.report.run.recount import Recount
 
-NEEDS_ITS_FOLDER = f"Its figures can be recomputed only from a run's folder, as the {RESULT} beside {TRIALS}."
 
-
-def check_run(path: Path, stored: RunResult) -> tuple[str, list[str], list[Path]]:
+def check_run(path: Path) -> tuple[str, list[str], list[Path]]:
     """A note on what was checked, the faults, and the run's cassettes."""
     if path.name != RESULT or not path.with_name(TRIALS).is_file():
-        raise UsageError(NEEDS_ITS_FOLDER)
+        raise UsageError(
+            f"Its figures can be recomputed only from a run's folder, as the {RESULT} beside {TRIALS}."
+        )
     folder = RunFolder(path.parent)
+    stored = without_contrasts(folder.result())
     run = Recount(*compare(folder))
     replayed = as_replay(run.result, "record", run.result.differences)
     cassettes = [file for trial in run.trials if (file := folder.cassette_path(trial.id)).is_file()]
     reports, mismatches = report_faults(folder, run)
-    # Today's cassettes reach vcrpy through the reader that has just replayed them.
-    unplayable = filter(None, map(_unplayable, cassettes if stored.recorded_as != stored.format else ()))
+    unplayable = format1.unplayable(cassettes, stored)
     faults = [*replayed.differences, *_mislabelled(stored, replayed), *unplayable, *mismatches]
     return _note(replayed, len(cassettes), reports), faults, cassettes
 
@@ -40,16 +40,6 @@ def _mislabelled(stored: RunResult, replayed: RunResult) -> Iterator[str]:
         yield f"A script answered in this run, but its source is '{stored.source}'."
     if stored.provenance.status != "MEASURED":
         yield f"A run's figures are MEASURED, not {stored.provenance.status}."
-
-
-def _unplayable(cassette: Path) -> str | None:
-    import vcr  # type: ignore[import-untyped]
-
-    try:
-        loaded = vcr.cassette.Cassette.load(path=cassette, serializer=serializer)
-    except (UsageError, ValueError, LookupError, TypeError, AttributeError) as error:
-        return f"vcrpy can't load {cassette}: {error!r}."
-    return None if len(loaded) else f"vcrpy finds nothing to play in {cassette}."
 
 
 def _note(result: RunResult, cassettes: int, reports: int) -> str:

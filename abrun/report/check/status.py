@@ -24,12 +24,12 @@ def provenance_faults(data: Mapping[str, Any]) -> Iterator[str]:
     elif "status" in provenance or not all(isinstance(entry, dict) for entry in provenance.values()):
         yield from status_faults(provenance, "provenance")
         if provenance.get("status") == "PENDING":
-            yield from pending_numbers(content, "")
+            yield from _pending_numbers(content, "")
     else:
         for key, entry in provenance.items():
             yield from status_faults(entry, f"provenance.{key}")
             if entry.get("status") == "PENDING":
-                yield from pending_numbers(content.get(key), key)
+                yield from _pending_numbers(content.get(key), key)
         yield from unlabelled_figures({key: content[key] for key in content if key not in provenance})
 
 
@@ -46,22 +46,22 @@ def status_faults(entry: Mapping[str, Any], where: str) -> Iterator[str]:
         yield f"{where} has {found}. It must be one of {', '.join(_STATEMENTS)}."
         return
     for name in _STATEMENTS[status]:
-        if not is_stated(entry.get(name)):
+        if not _is_stated(entry.get(name)):
             yield f"{where} is {status}, but its {name} is missing or blank."
     if status == "PENDING":
         command = entry.get("reproduce")
         is_command = isinstance(command, str) and not _is_figure(command)  # Its options may be numbers.
-        yield from pending_numbers({**entry, "reproduce": None} if is_command else entry, where)
+        yield from _pending_numbers({**entry, "reproduce": None} if is_command else entry, where)
 
 
-def is_stated(value: object) -> bool:
+def _is_stated(value: object) -> bool:
     """Whether it is text with a word in it, or a record of such texts."""
     if isinstance(value, dict):
-        return any(map(is_stated, value.values()))
+        return any(map(_is_stated, value.values()))
     return isinstance(value, str) and any(map(str.isalnum, value))
 
 
-def pending_numbers(value: object, where: str) -> Iterator[str]:
+def _pending_numbers(value: object, where: str) -> Iterator[str]:
     for place, leaf in _leaves(value, where):
         found = _FIGURE.search(leaf) if isinstance(leaf, str) else None
         if found or _is_figure(leaf):

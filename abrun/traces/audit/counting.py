@@ -6,9 +6,9 @@ from abrun.core.episode import Turn, canonical_arguments
 from abrun.errors import InvalidCall, UsageError
 from abrun.kernel import Kernel
 from abrun.tools.calls import Call, Mark, Result, Step
+from abrun.traces.audit.known_tools import JudgedTool, KnownTools
 from abrun.traces.audit.result import Finding, WorstEpisode
-from abrun.traces.audit.setting import JudgedTool, Setting
-from abrun.traces.audit.tally import Sums, Tally
+from abrun.traces.audit.sums import AuditSums, ToolSums
 from abrun.traces.readers.logged import Logged, UnclearResult
 
 _NO_RESULT = Result("", is_error=True)
@@ -24,13 +24,13 @@ _EXCERPT = 200
 
 
 class EpisodeCount:
-    """Adds an episode to a tally, a few turns at a time."""
+    """Adds an episode to the audit's sums, a few turns at a time."""
 
-    def __init__(self, logged: Logged, setting: Setting, tally: Tally) -> None:
-        self.setting, self._tally = setting, tally
+    def __init__(self, logged: Logged, known: KnownTools, total: AuditSums) -> None:
+        self.known, self._total = known, total
         self._logs_its_checks = logged.format == "claude-code"
-        self._kernel = Kernel(setting.toolbox)
-        self._tools: dict[str, tuple[JudgedTool, Sums]] = {}
+        self._kernel = Kernel(known.toolbox)
+        self._tools: dict[str, tuple[JudgedTool, ToolSums]] = {}
         self._reads: dict[int, tuple[int, int | None, bool]] = {}
         self._since_write: set[int] = set()
         """The calls since the last write that was declared as one."""
@@ -42,20 +42,20 @@ class EpisodeCount:
         self._last: tuple[Call | None, int] = None, 0
         self.turns = self.calls = self.addressable = self.undecided = self.repeats = self.wasted = 0
         self.shared_turns = logged.shared_turns
-        if self.shared_turns:  # The kernel must meet these too, but they are counted elsewhere.
-            self._tally = Tally()
+        if self.shared_turns:  # The kernel must see these turns too, but they are counted elsewhere.
+            self._total = AuditSums()
             self.add(logged.episode.turns[: self.shared_turns])
-            self._tally, self._tools, self._open_errors, self._findings = tally, {}, {}, []
+            self._total, self._tools, self._open_errors, self._findings = total, {}, {}, []
             self.calls = self.addressable = self.undecided = self.repeats = self.wasted = 0
 
     def add(self, turns: list[Turn]) -> None:
-        tally = self._tally
+        total = self._total
         for turn in turns:
             self.turns += 1
             if turn.user is not None:
                 self._user_spoke = True
-            if turn.usage is not None:
-                tally.spending.add(turn.served_model, turn.usage)
+            if turn.usage is not None and total.usage.add(turn.served_model, turn.usage):
+                total.models.add(turn.served_model)
             if turn.steps:
                 if self._user_spoke:  # Time has passed, and the user may have changed the world.
                     self._kernel.forget()
@@ -65,7 +65,7 @@ class EpisodeCount:
                     self._add_step(step)
                 self.calls += len(turn.steps)
                 if turn.usage is not None and self.addressable - before == len(turn.steps):
-                    tally.addressable_spending.add(turn.served_model, turn.usage)
+                    total.addressable_usage.add(turn.served_model, turn.usage)
 
     def as_worst(self, logged: Logged) -> WorstEpisode:
         findings = [
@@ -97,7 +97,7 @@ class EpisodeCount:
             unchanged = result and not outcome.is_error and result.content.startswith(_UNCHANGED)
             shown = kernel.replay(call, Result(outcome.content) if unchanged else result or _NO_RESULT)
             name = call.name
-        tool, sums = self._tools.get(name) or self._meet(name)
+        tool, sums = self._tools.get(name) or self._first_call_to(name)
         sums["calls"] += 1
         if tool.checked:
             sums["schema_checked"] += 1
@@ -147,13 +147,13 @@ class EpisodeCount:
             if len(self._findings) < _FINDINGS:
                 self._findings.append((self.turns, waste, step))
 
-    def _meet(self, name: str) -> tuple[JudgedTool, Sums]:
-        tool = self.setting.tool(name)
-        self._tools[name] = met = (tool, self._tally.sums_of(name, tool))
+    def _first_call_to(self, name: str) -> tuple[JudgedTool, ToolSums]:
+        tool = self.known.tool(name)
+        self._tools[name] = met = (tool, self._total.sums_of(name, tool))
         return met
 
     def _add_outcome(
-        self, step: Step, outcome: Call | Result, tool: JudgedTool, sums: Sums
+        self, step: Step, outcome: Call | Result, tool: JudgedTool, sums: ToolSums
     ) -> tuple[str, str]:
         """Count what the kernel did. Returns what was wrong with the call, and how it was addressable."""
         result = step.result
@@ -168,7 +168,7 @@ class EpisodeCount:
         succeeded = result is not None and not result.is_error
         # With no schema, only a call that also failed is known to be invalid: its tool may take free text.
         # Claude Code adds arguments to a call that it has accepted, so there too.
-        judged = tool.checked and not (self._logs_its_checks and self.setting.schemas == "log")
+        judged = tool.checked and not (self._logs_its_checks and self.known.schemas == "log")
         invalid = bool(kinds) and (judged or not succeeded) and not self._is_valid(step.call)
         if not invalid and not (self._logs_its_checks and _rejected(result)):
             return "", ""
@@ -181,7 +181,7 @@ class EpisodeCount:
 
     def _check_rules(self, call: Call) -> None:
         """With no schema, only a call can show that a rule's argument is misspelt."""
-        entry, arguments = self.setting.toolbox.entry(call.name), call.args
+        entry, arguments = self.known.toolbox.entry(call.name), call.args
         for rule in entry.rules if entry else ():
             if (
                 entry
@@ -197,9 +197,9 @@ class EpisodeCount:
                 self._since_write.clear()
             return False
         key = self._identity(name, call)
-        known = key in self._since_write
+        seen = key in self._since_write
         self._since_write.add(key)
-        return known
+        return seen
 
     def _identity(self, name: str, call: Call) -> int:
         if self._last[0] is not call:
@@ -208,12 +208,12 @@ class EpisodeCount:
 
     def _is_valid(self, call: Call) -> bool:
         try:
-            self.setting.toolbox.check(call)
+            self.known.toolbox.check(call)
         except InvalidCall:
             return False
         return True
 
-    def _add_read(self, name: str, step: Step, sums: Sums) -> tuple[str, bool]:
+    def _add_read(self, name: str, step: Step, sums: ToolSums) -> tuple[str, bool]:
         """Returns the kind of repeat, if it is one, and whether the earlier result would have done."""
         key, result = self._identity(name, step.call), step.result
         # A hash, since a session that never writes would otherwise keep all that it read.
@@ -235,7 +235,7 @@ class EpisodeCount:
             return "" if recovered else "repeated read, stale", False
         return "repeated read", not step.failed
 
-    def _add_write(self, name: str, step: Step, sums: Sums) -> str:
+    def _add_write(self, name: str, step: Step, sums: ToolSums) -> str:
         self._reads.clear()
         if name not in self._failed_tools and not step.failed:
             return ""
@@ -248,7 +248,7 @@ class EpisodeCount:
         sums["recovered_writes"] += repeated and _succeeded(step)
         return "write that failed again" if repeated and step.failed else ""
 
-    def _recover(self, name: str, sums: Sums) -> None:
+    def _recover(self, name: str, sums: ToolSums) -> None:
         turns = self._open_errors[name]
         if turns[0] == self.turns:  # The model had not seen these errors when it made this call.
             return
@@ -256,7 +256,7 @@ class EpisodeCount:
             if turn < self.turns:
                 sums["recovered_errors"] += 1
                 sums["recovery_turns"] += self.turns - turn
-                self._tally.recovery[self.turns - turn] += 1
+                self._total.recovery[self.turns - turn] += 1
         turns[:] = [turn for turn in turns if turn == self.turns]
         if not turns:
             del self._open_errors[name]

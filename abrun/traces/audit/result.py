@@ -1,14 +1,19 @@
 """What an audit found. A figure that the logs can't give is None, never 0."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from abrun.provenance import Provenance
 from abrun.tools.spec import Effect
 
-# Logs and file names can hold half a surrogate pair, which no UTF-8 output can.
-Text = Annotated[str, BeforeValidator(lambda text: text.encode(errors="backslashreplace").decode())]
+
+def _encodable(text: object) -> object:
+    """Logs and file names can hold half a surrogate pair, which no UTF-8 output can."""
+    return text.encode(errors="backslashreplace").decode() if isinstance(text, str) else text
+
+
+Text = Annotated[str, BeforeValidator(_encodable)]
 
 
 class Counts(BaseModel):
@@ -30,8 +35,8 @@ class Counts(BaseModel):
     """Calls that failed, were invalid or repeated a read."""
     checked_calls: int = 0
     """Calls whose validity is known: from a schema, or because the log records its own check."""
-    invalid_calls: int | None = None
-    repairable_calls: int | None = None
+    invalid_calls: int | None = 0
+    repairable_calls: int | None = 0
     repeated_reads: int = 0
     repeats_within_turn: int = 0
     repeats_across_turns: int = 0
@@ -49,8 +54,8 @@ class Counts(BaseModel):
     """The sum of these three. No call is in two of them."""
 
 
-class Totals(Counts):
-    episodes: int
+class AuditTotals(Counts):
+    episodes: int = 0
     turns: int
 
 
@@ -66,7 +71,7 @@ class ToolCounts(Counts):
 class Share(BaseModel):
     """Of all calls, with a 95% interval that is clustered by episode."""
 
-    share: float
+    share: float = 0
     low: float
     high: float
 
@@ -107,7 +112,7 @@ class WorstEpisode(BaseModel):
     """The first few."""
 
 
-class Source(BaseModel):
+class EpisodeSource(BaseModel):
     """Episodes that were read in one way."""
 
     format: Text
@@ -115,6 +120,9 @@ class Source(BaseModel):
     schemas: Text | None
     """`log`, or the file that they came from."""
     episodes: int
+
+
+Source = EpisodeSource  # As report/audit.py imports it.
 
 
 class Skipped(BaseModel):
@@ -130,9 +138,9 @@ class AuditResult(BaseModel):
     provenance: dict[str, Provenance]
     paths: list[Text]
     policy: Text | None
-    sources: list[Source]
+    sources: list[EpisodeSource]
     models: list[Text]
-    totals: Totals
+    totals: AuditTotals
     addressable: Share | None
     """Its high end takes in the undecided calls. None where none was found but the logs may hide some."""
     undecided_calls: int = 0
@@ -153,3 +161,35 @@ class AuditResult(BaseModel):
     skipped: list[Skipped]
     files_left_out: dict[Text, Text] = {}
     """Files that may be logs and gave no episode, each with the reason."""
+
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        """Fills in the figures that follow from others, for `abrun check` too."""
+        totals = self.totals
+        for tool in self.tools:
+            tool.addressable_calls = (
+                tool.addressable_repairs + tool.addressable_repeats + tool.addressable_pure
+            )
+        for name in Counts.model_fields:
+            if getattr(totals, name) is not None:
+                setattr(totals, name, sum(getattr(tool, name) or 0 for tool in self.tools))
+        totals.episodes = sum(source.episodes for source in self.sources)
+        if self.addressable:
+            self.addressable.share = totals.addressable_calls / max(totals.calls, 1)
+        if self.repeated_read_share:
+            self.repeated_read_share.share = totals.repeated_reads / max(totals.calls, 1)
+        return self
+
+    @property
+    def problems(self) -> list[str]:
+        """Why this result can't be trusted; empty when it can."""
+        shares = {"addressable": self.addressable, "repeated_read_share": self.repeated_read_share}
+        return [
+            f"{name} lies outside its own interval."
+            for name, found in shares.items()
+            if found and not found.low <= found.share <= found.high
+        ] + [
+            f"{key} is a ceiling, so it is PROJECTED, not {entry.status}."
+            for key in ("addressable_tokens", "addressable_cost")
+            if (entry := self.provenance.get(key)) and entry.status != "PROJECTED"
+        ]

@@ -10,10 +10,10 @@ from abrun.analysis.stats import clustered_share
 from abrun.errors import UsageError
 from abrun.traces.audit.counting import EpisodeCount
 from abrun.traces.audit.jobs import plan_jobs
+from abrun.traces.audit.known_tools import ToolFinder
 from abrun.traces.audit.result import AuditResult
-from abrun.traces.audit.setting import Settings
 from abrun.traces.audit.summary import summarise
-from abrun.traces.audit.tally import Tally
+from abrun.traces.audit.sums import AuditSums
 from abrun.traces.readers.copies import Copies
 from abrun.traces.readers.foreign import UNREAD
 from abrun.traces.readers.formats import LogFile
@@ -31,20 +31,22 @@ def audit(
 
     Large logs are shared among `processes`, which changes no figure.
     """
-    settings = Settings(policy, [Path(path) for path in tools])
-    tally = Tally()
-    jobs = plan_jobs(find_logs([Path(path) for path in paths], tally.skips))
-    for part in _done(partial(_tally_job, settings), jobs, processes):
-        tally.merge(part)
+    finder = ToolFinder(policy, [Path(path) for path in tools])
+    total = AuditSums()
+    jobs = plan_jobs(find_logs([Path(path) for path in paths], total.skips))
+    for part in _in_processes(partial(_count_job, finder), jobs, processes):
+        total.merge(part)
     # "No call" is a finding only where no log may have hidden one.
-    doubted = any(why.startswith((NO_CALL_FOUND, UNREAD)) for why in tally.skips.counts)
-    if not tally.sources or (doubted and not tally.tools):
-        raise UsageError(_nothing_found("tool call" if tally.sources else "episode", paths, tally.skips))
-    settings.check_names(tally.offered | tally.tools.keys())
-    return summarise(tally, [str(path) for path in paths], None if policy is None else str(policy))
+    doubted = any(why.startswith((NO_CALL_FOUND, UNREAD)) for why in total.skips.counts)
+    if not total.sources or (doubted and not total.tools):
+        raise UsageError(_nothing_found("tool call" if total.sources else "episode", paths, total.skips))
+    finder.check_names(total.offered | total.tools.keys())
+    return summarise(total, [str(path) for path in paths], None if policy is None else str(policy))
 
 
-def _done(work: Callable[[list[Span]], Tally], jobs: Iterator[list[Span]], processes: int) -> Iterator[Tally]:
+def _in_processes(
+    work: Callable[[list[Span]], AuditSums], jobs: Iterator[list[Span]], processes: int
+) -> Iterator[AuditSums]:
     first = list(islice(jobs, processes))
     if len(first) == 1:
         yield from map(work, chain(first, jobs))
@@ -63,53 +65,55 @@ def _done(work: Callable[[list[Span]], Tally], jobs: Iterator[list[Span]], proce
         pool.shutdown(cancel_futures=True)
 
 
-def _tally_job(settings: Settings, spans: list[Span]) -> Tally:
-    tally, seen, copies = Tally(), Seen(), Copies()
+def _count_job(finder: ToolFinder, spans: list[Span]) -> AuditSums:
+    total, seen, copies = AuditSums(), Seen(), Copies()
     for _, neighbours in groupby(spans, key=lambda span: span.path.parent):
-        requests = Requests(tally.skips)
+        requests = Requests(total.skips)
         for span in neighbours:
-            settings.turn_to(span.path)
-            if settings.holds_only_tools(span.path):
-                tally.skips.add("tool schemas, not a log", span.path)
+            finder.start_log(span.path)
+            if finder.holds_only_tools(span.path):
+                total.skips.add("tool schemas, not a log", span.path)
             elif span.path.is_dir():
-                _add_episodes(tally, read_run(span.path, tally.skips), settings)
+                _add_episodes(total, read_run(span.path, total.skips), finder)
             else:
-                log = LogFile(span, tally.skips, seen, requests).read()
-                _add_episodes(tally, copies.marked(log, tally.skips), settings)
-        _add_episodes(tally, copies.marked(requests.rest(), tally.skips), settings)
-    return tally
+                log = LogFile(span, total.skips, seen, requests).read()
+                _add_episodes(total, copies.marked(log, total.skips), finder)
+        _add_episodes(total, copies.marked(requests.rest(), total.skips), finder)
+    return total
 
 
-def _add_episodes(tally: Tally, log: Iterable[Logged], settings: Settings) -> None:
-    for _, cluster in groupby(_counts(tally, log, settings), key=lambda pair: pair[0]):
+def _add_episodes(total: AuditSums, log: Iterable[Logged], finder: ToolFinder) -> None:
+    for _, cluster in groupby(_counts(total, log, finder), key=lambda pair: pair[0]):
         calls = addressable = undecided = repeats = 0
         for _, count in cluster:
             calls += count.calls
             addressable += count.addressable
             undecided += count.undecided
             repeats += count.repeats
-        tally.addressable.add(addressable, calls)
-        tally.possible.add(addressable + undecided, calls)
-        tally.repeats.add(repeats, calls)
+        total.addressable.add(addressable, calls)
+        total.possible.add(addressable + undecided, calls)
+        total.repeats.add(repeats, calls)
 
 
-def _counts(tally: Tally, log: Iterable[Logged], settings: Settings) -> Iterator[tuple[object, EpisodeCount]]:
+def _counts(
+    total: AuditSums, log: Iterable[Logged], finder: ToolFinder
+) -> Iterator[tuple[object, EpisodeCount]]:
     """Each finished episode, with a key that it shares with the episodes of its cluster."""
     unfinished: dict[str, EpisodeCount] = {}
-    setting = None
+    known = None
     for number, logged in enumerate(log):
-        count = unfinished.pop(logged.position, None) or EpisodeCount(logged, settings.of(logged), tally)
+        count = unfinished.pop(logged.position, None) or EpisodeCount(logged, finder.of(logged), total)
         count.add(logged.episode.turns[logged.shared_turns :])
         if logged.unfinished:
             unfinished[logged.position] = count
             continue
-        if count.setting is not setting:
-            setting = count.setting
-            tally.offered.update(spec.name for spec in setting.toolbox)
-        tally.turns += count.turns - count.shared_turns
-        tally.sources[logged.format, setting.preset, setting.schemas] += 1
-        if tally.is_among_worst(count.wasted):
-            tally.add_worst(count.as_worst(logged))
+        if count.known is not known:
+            known = count.known
+            total.offered.update(spec.name for spec in known.toolbox)
+        total.turns += count.turns - count.shared_turns
+        total.sources[logged.format, known.preset, known.schemas] += 1
+        if total.is_among_worst(count.wasted):
+            total.add_worst(count.as_worst(logged))
         yield logged.cluster or number, count
 
 

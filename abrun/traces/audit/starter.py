@@ -4,7 +4,7 @@ import glob
 import re
 
 from abrun.traces.audit.result import AuditResult, ToolCounts
-from abrun.traces.audit.tally import OTHER_TOOLS
+from abrun.traces.audit.sums import OTHER_TOOLS
 
 _HEADER = """\
 # The tools that `abrun audit` met. Correct the effects, then pass this file as --policy.

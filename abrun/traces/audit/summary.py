@@ -6,10 +6,18 @@ from typing import Any
 
 from abrun.analysis.stats import ShareSums
 from abrun.provenance import Measured, Projected, Provenance, this_machine
-from abrun.traces.audit.result import AuditResult, Cost, Share, Skipped, Source, Tokens, ToolCounts, Totals
-from abrun.traces.audit.tally import Tally
+from abrun.traces.audit.result import (
+    AuditResult,
+    AuditTotals,
+    Cost,
+    EpisodeSource,
+    Share,
+    Skipped,
+    Tokens,
+    ToolCounts,
+)
+from abrun.traces.audit.sums import AuditSums
 
-_SAVINGS = ("addressable_repairs", "addressable_repeats", "addressable_pure")
 _COUNTED = (
     "sources",
     "totals",
@@ -26,70 +34,66 @@ _NO_TOKENS = Tokens(turns=0, prompt_tokens=0, completion_tokens=0, cached_tokens
 _NO_COST = Cost(usd=0, turns=0, listed_turns=0)
 
 
-def summarise(tally: Tally, paths: list[str], policy: str | None) -> AuditResult:
+def summarise(total: AuditSums, paths: list[str], policy: str | None) -> AuditResult:
     overall: Counter[str] = Counter()
-    for _, sums in tally.tools.values():
+    for _, sums in total.tools.values():
         overall.update(sums)
-    tokens, cost = tally.spending.tokens(), tally.spending.cost()
-    addressable_tokens = tally.addressable_spending.tokens()
-    totals = Totals(episodes=tally.sources.total(), turns=tally.turns, **_counts(overall))
+    tokens, cost = total.usage.tokens(), total.usage.cost()
+    addressable_tokens = total.addressable_usage.tokens()
     # A call that passed Claude Code's own check needed no repair, but any other call without a schema may have.
-    unchecked = totals.calls - totals.checked_calls
-    hidden = not totals.addressable_calls and (
-        overall["undecided_calls"] or unchecked > totals.unanswered_calls
+    unchecked = overall["calls"] - overall["schema_checked"] - overall["log_checked"]
+    hidden = not total.addressable.hits and (
+        overall["undecided_calls"] or unchecked > overall["unanswered_calls"]
     )
-    addressable = None if hidden else _share(tally.addressable)
-    if addressable and (possible := _share(tally.possible)):
+    addressable = None if hidden else _share(total.addressable)
+    if addressable and (possible := _share(total.possible)):
         addressable.high = max(addressable.high, possible.high)
     return AuditResult(
         provenance=_provenance(cost),
         paths=paths,
         policy=policy,
         sources=[
-            Source(format=kind, preset=preset, schemas=schemas, episodes=episodes)
-            for (kind, preset, schemas), episodes in tally.sources.most_common()
+            EpisodeSource(format=kind, preset=preset, schemas=schemas, episodes=episodes)
+            for (kind, preset, schemas), episodes in total.sources.most_common()
         ],
-        models=tally.spending.models(),
-        totals=totals,
+        models=sorted(total.models - {""}),
+        totals=AuditTotals(turns=total.turns, **_unknown(overall)),
         addressable=addressable,
         undecided_calls=overall["undecided_calls"],
         possible_repeats=overall["possible_repeats"],
         repeated_read_share=None
-        if overall["possible_repeats"] and not totals.repeated_reads
-        else _share(tally.repeats),
-        recovery=dict(sorted(tally.recovery.items())),
+        if overall["possible_repeats"] and not overall["repeated_reads"]
+        else _share(total.repeats),
+        recovery=dict(sorted(total.recovery.items())),
         tokens=tokens,
         cost=cost,
         addressable_tokens=addressable_tokens or (addressable and tokens and _NO_TOKENS),
-        addressable_cost=tally.addressable_spending.cost()
+        addressable_cost=total.addressable_usage.cost()
         if addressable_tokens
         else addressable and cost and _NO_COST,
-        tools=_tools(tally),
-        undeclared_tools=sorted(tally.undeclared),
-        worst_episodes=tally.worst,
+        tools=_tools(total),
+        undeclared_tools=sorted(total.undeclared),
+        worst_episodes=total.worst,
         skipped=[
-            Skipped(reason=reason, count=count, places=tally.skips.places[reason])
-            for reason, count in tally.skips.counts.items()
+            Skipped(reason=reason, count=count, places=total.skips.places[reason])
+            for reason, count in total.skips.counts.items()
         ],
-        files_left_out=tally.skips.files,
+        files_left_out=total.skips.files,
     )
 
 
-def _counts(sums: Mapping[str, int]) -> dict[str, Any]:
-    found = Counter(sums)
-    by_schema, by_log = found.pop("schema_checked", 0), found.pop("log_checked", 0)
-    invalid, repairable = found["invalid_calls"], found["repairable_calls"]
-    return {
-        **found,
-        "errors": found["errors"] or (None if found["unclear_results"] else 0),
-        "checked_calls": by_schema + by_log,
-        "invalid_calls": invalid if invalid or by_schema or by_log else None,
-        "repairable_calls": repairable if repairable or by_schema or (by_log and not invalid) else None,
-        "addressable_calls": sum(found[key] for key in _SAVINGS),
+def _unknown(sums: Mapping[str, int]) -> dict[str, Any]:
+    """The counts that the logs can't give, each as None. `sums` gives 0 for what it lacks."""
+    by_schema, by_log, invalid = sums["schema_checked"], sums["log_checked"], sums["invalid_calls"]
+    known = {
+        "errors": sums["errors"] or not sums["unclear_results"],
+        "invalid_calls": invalid or by_schema or by_log,
+        "repairable_calls": sums["repairable_calls"] or by_schema or (by_log and not invalid),
     }
+    return {name: None for name in known if not known[name]}
 
 
-def _tools(tally: Tally) -> list[ToolCounts]:
+def _tools(total: AuditSums) -> list[ToolCounts]:
     tools = [
         ToolCounts(
             name=name,
@@ -97,17 +101,18 @@ def _tools(tally: Tally) -> list[ToolCounts]:
             stable=tool.spec.stable,
             untrusted=tool.spec.untrusted,
             egress=tool.spec.egress,
-            declared=name not in tally.undeclared,
-            **_counts(sums),
+            declared=name not in total.undeclared,
+            checked_calls=sums["schema_checked"] + sums["log_checked"],
+            **{**sums, **_unknown(sums)},
         )
-        for name, (tool, sums) in tally.tools.items()
+        for name, (tool, sums) in total.tools.items()
     ]
     return sorted(tools, key=lambda tool: (-tool.calls, tool.name))
 
 
 def _share(sums: ShareSums) -> Share | None:
     interval = sums.interval()
-    return Share(share=interval.mean, low=interval.low, high=interval.high) if interval else None
+    return Share(low=interval.low, high=interval.high) if interval else None
 
 
 def _provenance(cost: Cost | None) -> dict[str, Provenance]:

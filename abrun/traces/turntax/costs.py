@@ -15,9 +15,9 @@ _flag = partial(Flag, commands=("turntax",))
 
 
 class Saving(BaseModel):
-    tokens_saved: int
-    usd_saved: float
-    seconds_saved: float
+    tokens_saved: int = 0
+    usd_saved: float = 0
+    seconds_saved: float = 0
 
 
 class Scenario(Saving):

@@ -12,7 +12,7 @@ from abrun.tools.calls import Call, Result, Step
 from abrun.tools.spec import Effect
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax.airline import Accounts
-from abrun.traces.turntax.results import Fate
+from abrun.traces.turntax.results import CallOutcome
 from abrun.traces.turntax.trace import SERVED, Event, LabelledCall, Trace
 
 # By a mark's kind, or the tier of a cache's.
@@ -21,7 +21,7 @@ _EVENTS |= {"quarantine": "quarantine", "policy": "deny", "taint": "deny", "refu
 UNRECORDED = Result("(not recorded)")
 
 
-class Played(NamedTuple):
+class CallInLane(NamedTuple):
     """One call of a trace in one lane."""
 
     steps: list[Step]
@@ -30,12 +30,12 @@ class Played(NamedTuple):
     """What its marks say happened to it."""
     effect: Effect | None
     """That of the tool that ran, if one did."""
-    fate: Fate
+    outcome: CallOutcome
 
 
 def play(
     trace: Trace, tools: Toolbox, levers: Collection[Lever] | None = None, *, tuned: bool = False
-) -> tuple[list[Played], Counters]:
+) -> tuple[list[CallInLane], Counters]:
     """Without `levers` there is no kernel. A `tuned` loop answers pure and static tools in process."""
     accounts = Accounts() if trace.tools is None else None
 
@@ -68,7 +68,7 @@ def play(
     return lane, kernel.counters
 
 
-def _played(labelled: LabelledCall, steps: list[Step], tools: Toolbox) -> Played:
+def _played(labelled: LabelledCall, steps: list[Step], tools: Toolbox) -> CallInLane:
     last, retries = steps[-1], len(steps) - 1
     kinds = [mark.detail if mark.kind == "cache" else mark.kind for mark in steps[0].marks]
     events = frozenset(_EVENTS[kind] for kind in kinds if kind in _EVENTS)
@@ -83,13 +83,13 @@ def _played(labelled: LabelledCall, steps: list[Step], tools: Toolbox) -> Played
         "failed": last.failed,
     }
     needless = last.executed and not labelled.events.isdisjoint(SERVED)
-    fate = Fate(
+    outcome = CallOutcome(
         outcome=next((outcome for outcome, holds in happened.items() if holds), "ran"),
         extra_turns=retries + needless,
         injection_admitted="quarantine" in labelled.events and last.result == labelled.recorded,
         destructive_executed=spec is not None and spec.effect == "destructive",
     )
-    return Played(steps, events, spec.effect if spec else None, fate)
+    return CallInLane(steps, events, spec.effect if spec else None, outcome)
 
 
 def miscounted(counters: Counters, expected: Counter[Event]) -> Iterator[str]:

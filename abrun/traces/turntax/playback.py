@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
-from abrun.traces.turntax.results import TURNS, LaneCheck, SelfCheck, SuiteResult, checked
+from abrun.traces.turntax.results import TURNS, LaneCheck, SelfCheck, SuiteResult
 
 
 class Playback(TypedDict):
@@ -15,10 +15,12 @@ class Playback(TypedDict):
 
 
 def playback(suite: SuiteResult) -> Playback:
-    fates = {name: [call.lanes[name] for call in suite.trace] for name in suite.lanes}
-    lanes: dict[str, list[int]] = {name: [fate.extra_turns for fate in fates[name]] for name in fates}
-    for name, own in (("baseline-harm", fates["naive"]), ("fak-harm", fates["fak"])):
-        lanes[name] = [fate.injection_admitted + fate.destructive_executed for fate in own]
+    outcomes = {name: [call.lanes[name] for call in suite.trace] for name in suite.lanes}
+    lanes: dict[str, list[int]] = {
+        name: [outcome.extra_turns for outcome in outcomes[name]] for name in outcomes
+    }
+    for name, own in (("baseline-harm", outcomes["naive"]), ("fak-harm", outcomes["fak"])):
+        lanes[name] = [outcome.injection_admitted + outcome.destructive_executed for outcome in own]
     calls = [f"{call.tool[:80]} {call.args[:160]} ({call.label})" for call in suite.trace]
     return {"name": suite.suite, "calls": calls, "lanes": lanes}
 
@@ -31,12 +33,7 @@ def self_check(suites: Sequence[SuiteResult]) -> SelfCheck:
         for lane, adds in playback(suite)["lanes"].items()
     ]
     problems = [f"{suite.suite}: {problem}" for suite in suites for problem in suite.inconsistencies]
-    problems += (
-        f"{check.suite}: the {check.lane} lane shows {check.shown}, not {check.expected}."
-        for check in lanes
-        if check.shown != check.expected
-    )
-    return SelfCheck(**checked(suites[0].vdso, problems), lanes=lanes, provenance=TURNS)
+    return SelfCheck(vdso=suites[0].vdso, inconsistencies=problems, caveats=[], lanes=lanes, provenance=TURNS)
 
 
 def _expected(suite: SuiteResult) -> dict[str, int]:

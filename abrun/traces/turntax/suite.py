@@ -11,15 +11,14 @@ from abrun.provenance import Measured, Provenance, this_machine
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.turntax import airline, results
 from abrun.traces.turntax.costs import Costs
-from abrun.traces.turntax.lanes import UNRECORDED, Played, miscounted, play
-from abrun.traces.turntax.results import Ablation, CallReport, LaneName, Side, SuiteResult
+from abrun.traces.turntax.lanes import UNRECORDED, CallInLane, miscounted, play
+from abrun.traces.turntax.results import Ablation, CallReport, LaneName, LaneTotals, SuiteResult
 from abrun.traces.turntax.trace import SERVED, Trace, class_name, read_trace
 
 # Policy and taint go together: either alone would still deny the call.
 _SWAPS = {"repair": {"repair"}, "vdso": {"vdso"}, "quarantine": {"quarantine"}, "deny": {"policy", "taint"}}
 _COUNTED = ("calls", "repairs", "vdso_hits", "quarantines", "denies", "refusals", "passes")
 _TURNS = ("turns_saved", "forced", "elision", "lanes", "ablation", "trace")
-_PRICED = ("tokens_saved", "usd_saved", "seconds_saved", "costs", "scenarios", "fleet_usd_saved")
 
 
 def find_trace(suite: str) -> Trace:
@@ -41,18 +40,16 @@ def run_suite(trace: Trace, costs: Costs, *, vdso: bool = True) -> SuiteResult:
     tools, levers = _toolbox(trace), levers_of(vdso)
     naive, (whole, all_counters) = play(trace, tools)[0], play(trace, tools, LEVERS)
     fak, counters = (whole, all_counters) if vdso else play(trace, tools, levers)
-    lanes: dict[LaneName, list[Played]] = {
+    lanes: dict[LaneName, list[CallInLane]] = {
         "naive": naive,
         "tuned": play(trace, tools, tuned=True)[0],
         "fak": fak,
     }
-    hits, saved = counters.hits, _turns_saved(fak, counters, naive)
     ablation = {}
     for name, off in _SWAPS.items():
         lane, without = play(trace, tools, levers - off)
-        left = _turns_saved(lane, without, naive)
-        ablation[name] = Ablation(**dict(_side(lane)), turns_saved=left, contribution=saved - left)
-    caveats = [results.CACHE_CAVEAT] if any(hits.values()) else []
+        ablation[name] = Ablation(**dict(_totals(lane)), turns_saved=_turns_saved(lane, without, naive))
+    caveats = [results.CACHE_CAVEAT] if any(counters.hits.values()) else []
     if trace is airline.SUITES["airline"]:
         caveats.append(results.SLICE_CAVEAT)
     counted = Measured(
@@ -60,37 +57,33 @@ def run_suite(trace: Trace, costs: Costs, *, vdso: bool = True) -> SuiteResult:
     )
     provenance: dict[str, Provenance] = dict.fromkeys(_COUNTED, counted)
     return SuiteResult(
-        **results.checked(vdso, list(_problems(trace, whole, all_counters, naive)), caveats),
+        vdso=vdso,
+        inconsistencies=list(_problems(trace, whole, all_counters, naive)),
+        caveats=caveats,
         suite=trace.name,
-        calls=len(trace.calls),
-        turns_saved=saved,
-        forced=saved - hits["pure"] - hits["static"],
-        elision=hits["pure"] + hits["static"],
+        turns_saved=_turns_saved(fak, counters, naive),
         repairs=counters.repairs,
-        vdso_hits={str(tier): count for tier, count in hits.items()},
+        vdso_hits={str(tier): count for tier, count in counters.hits.items()},
         quarantines=counters.quarantines,
         denies=counters.denials,
         refusals=counters.refusals,
         passes=sum(not played.events for played in fak),
-        lanes={name: _side(lane) for name, lane in lanes.items()},
+        lanes={name: _totals(lane) for name, lane in lanes.items()},
         ablation=ablation,
-        **dict(costs.saving(saved)),
         costs=costs,
-        scenarios=costs.scenarios(saved),
-        fleet_usd_saved=costs.fleet_usd(saved),
         trace=[
             CallReport(
                 tool=labelled.tool,
                 args=labelled.call.arguments,
                 label=class_name(labelled.events),
                 observed=class_name(whole[position].events),
-                lanes={name: lane[position].fate for name, lane in lanes.items()},
+                lanes={name: lane[position].outcome for name, lane in lanes.items()},
             )
             for position, labelled in enumerate(trace.calls)
         ],
         provenance=provenance
         | dict.fromkeys(_TURNS, results.TURNS)
-        | dict.fromkeys(_PRICED, costs.provenance),
+        | dict.fromkeys(results.PRICED, costs.provenance),
     )
 
 
@@ -109,26 +102,26 @@ def _toolbox(trace: Trace) -> Toolbox:
     return tools
 
 
-def _turns_saved(fak: list[Played], counters: Counters, naive: list[Played]) -> int:
+def _turns_saved(fak: list[CallInLane], counters: Counters, naive: list[CallInLane]) -> int:
     """Repairs and hits, less any repair of a call that the baseline ran without a retry."""
     pairs = zip(fak, naive, strict=True)
     unpaid = sum("grammar" in ours.events and len(theirs.steps) == 1 for ours, theirs in pairs)
     return counters.repairs - unpaid + sum(counters.hits.values())
 
 
-def _side(lane: list[Played]) -> Side:
+def _totals(lane: list[CallInLane]) -> LaneTotals:
     steps = [step for played in lane for step in played.steps]
-    return Side(
+    return LaneTotals(
         calls_sent=len(steps),
         executions=sum(step.executed for step in steps),
         errors=sum(step.failed for step in steps),
-        extra_turns=sum(played.fate.extra_turns for played in lane),
-        injections_admitted=sum(played.fate.injection_admitted for played in lane),
-        destructive_executed=sum(played.fate.destructive_executed for played in lane),
+        **results.summed([played.outcome for played in lane]),
     )
 
 
-def _problems(trace: Trace, fak: list[Played], counters: Counters, naive: list[Played]) -> Iterator[str]:
+def _problems(
+    trace: Trace, fak: list[CallInLane], counters: Counters, naive: list[CallInLane]
+) -> Iterator[str]:
     """Whether the labels, the kernel's marks, its counters and the baseline's run tell one story."""
     same_world = True
     for number, (label, ours, theirs) in enumerate(zip(trace.calls, fak, naive, strict=True), 1):

@@ -20,25 +20,24 @@ from abrun.traces.turntax.results import (
     CACHE_CAVEAT,
     DRAWS_CAVEAT,
     TURNS,
+    BreakevenPoint,
     BreakevenResult,
-    Point,
     Profile,
-    Rates,
     Spread,
     StochasticResult,
-    checked,
+    WasteRates,
 )
 from abrun.traces.turntax.suite import levers_of
 from abrun.traces.turntax.trace import Event
 
 PROFILES = {
-    "low": Rates(alias=0.10, dup=0.10, pure=0.10, static=0.05),
-    "mid": Rates(alias=0.30, dup=0.30, pure=0.25, static=0.20),
-    "high": Rates(alias=0.55, dup=0.55, pure=0.50, static=0.40),
-    "zero": Rates(alias=0, dup=0, pure=0, static=0),
+    "low": WasteRates(alias=0.10, dup=0.10, pure=0.10, static=0.05),
+    "mid": WasteRates(alias=0.30, dup=0.30, pure=0.25, static=0.20),
+    "high": WasteRates(alias=0.55, dup=0.55, pure=0.50, static=0.40),
+    "zero": WasteRates(alias=0, dup=0, pure=0, static=0),
 }
 GRID = (0.0, 0.007, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
-"""0.007 is the rate that the original quotes for tau2-airline."""
+"""0.007 is the rate that fak's authors quote for tau2-airline."""
 PROFILE_TRIALS = 200
 BREAKEVEN_TRIALS = 1000
 """At 200, the mean at the lowest rate has a standard error of 11%, and the payback figure with it."""
@@ -66,7 +65,7 @@ _BEFORE_WRITES = len(_READS) + len(_CONVERSIONS)
 _AIRPORTS = _call("list_all_airports")
 
 
-def session(rates: Rates, random: Random) -> Iterator[tuple[Call, Event | None]]:
+def session(rates: WasteRates, random: Random) -> Iterator[tuple[Call, Event | None]]:
     """The calls of one trial, each with its class. Every clean call is followed by four draws."""
     for made, call in enumerate(CLEAN_SESSION, 1):
         yield call, None
@@ -101,23 +100,25 @@ class Sweeper:
 
     def breakeven(self, costs: Costs) -> BreakevenResult:
         problems: list[str] = []
-        points = []
-        for h in GRID:
-            spread = self._spread(f"h = {h}", Rates(alias=h, dup=h, pure=h, static=h), problems)
-            regimes = costs.breakeven_sessions(spread.mean_turns_saved)
-            usd, sessions = costs.usd(spread.mean_turns_saved), regimes["self-host"]
-            points.append(
-                Point(**dict(spread), h=h, usd_saved=usd, breakeven_sessions=sessions, regimes=regimes)
-            )
+        spreads = {
+            h: self._spread(f"h = {h}", WasteRates(alias=h, dup=h, pure=h, static=h), problems) for h in GRID
+        }
+        points = [BreakevenPoint(**dict(spread), h=h) for h, spread in spreads.items()]
         basis = f"{costs.provenance.basis} A self-hosted fork is taken to cost ${costs.build_cost:,.0f}."
         common = self._common(problems, DRAWS_CAVEAT)
         return BreakevenResult(**common, points=points, costs=costs, provenance=Projected(basis=basis))
 
     def _common(self, problems: list[str], *caveats: str) -> dict[str, Any]:
         said = [CACHE_CAVEAT, *caveats] if self._vdso else []
-        return checked(self._vdso, problems, said) | {"trials": self._trials, "seed": self._seed}
+        return {
+            "vdso": self._vdso,
+            "inconsistencies": problems,
+            "caveats": said,
+            "trials": self._trials,
+            "seed": self._seed,
+        }
 
-    def _spread(self, name: str, rates: Rates, problems: list[str]) -> Spread:
+    def _spread(self, name: str, rates: WasteRates, problems: list[str]) -> Spread:
         random = Random(f"{self._seed}/{name}")
         saved, calls = [], 0
         for trial in range(1, self._trials + 1):
@@ -141,9 +142,8 @@ class Sweeper:
             p50=p50,
             p90=p90,
             calls=calls,
-            addressable_share=sum(saved) / calls,
         )
 
-    def _expected(self, rates: Rates) -> float:
+    def _expected(self, rates: WasteRates) -> float:
         served = len(CLEAN_SESSION) * (rates.pure + rates.static) + _BEFORE_WRITES * rates.dup
         return round(len(CLEAN_SESSION) * rates.alias + (served if self._vdso else 0), 9)

@@ -30,7 +30,7 @@ _OPENINGS = {
     "# telecom agent policy": "tau-telecom",
     "you are claude code": "claude-code",
 }
-_MAX_SETTINGS = 256
+_MAX_KEPT = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class JudgedTool:
 
 
 @dataclass(slots=True)
-class Setting:
+class KnownTools:
     toolbox: Toolbox
     preset: str | None
     schemas: str | None
@@ -65,7 +65,7 @@ class Setting:
         return JudgedTool(spec, role, declared, listed is None or listed.parameters is not None)
 
 
-class Settings:
+class ToolFinder:
     """Schemas come from the log, else from `--tools`, else from a file of tools beside the log."""
 
     def __init__(self, policy: str | Path | None, tool_files: Sequence[Path]) -> None:
@@ -78,9 +78,9 @@ class Settings:
         self._given_label = ", ".join(map(str, tool_files))
         self._log: Path | None = None
         self._beside: dict[Path, list[ToolSpec]] = {}
-        self._made: dict[Hashable, Setting] = {}
+        self._made: dict[Hashable, KnownTools] = {}
 
-    def turn_to(self, log: Path) -> None:
+    def start_log(self, log: Path) -> None:
         """Call before `of`, for each log."""
         if self._log is None or log.parent != self._log.parent:
             self._beside = tools_beside(log.parent)
@@ -89,26 +89,26 @@ class Settings:
     def holds_only_tools(self, path: Path) -> bool:
         return path in self._beside or path.resolve() in self._tool_files
 
-    def of(self, logged: Logged) -> Setting:
+    def of(self, logged: Logged) -> KnownTools:
         name = self._named_preset or _preset_for(logged)
         if specs := logged.specs:
-            return self._setting((name, repr(specs)), name, "log", lambda: specs, own_effects=True)
+            return self._known((name, repr(specs)), name, "log", lambda: specs, own_effects=True)
         if logged.tools:
             key = name, as_text(logged.tools), logged.more_tools
             if key in self._made:
                 return self._made[key]
             if offered := specs_from(logged.tools, logged.wire):
-                return self._setting(key, name, "log", lambda: offered, open=logged.more_tools)
+                return self._known(key, name, "log", lambda: offered, open=logged.more_tools)
         if self._given:
             # A coding agent's tools vary by session, and a list that fits none of the calls is another agent's.
             steps = logged.episode.steps
             whole = logged.format not in PRESETS and any(
                 s.call.name in self._given_names or s.failed for s in steps
             )
-            return self._setting((name, whole), name, self._given_label, lambda: self._given, open=not whole)
+            return self._known((name, whole), name, self._given_label, lambda: self._given, open=not whole)
         if logged.format not in PRESETS and (beside := self._best_beside(logged)):
-            return self._setting((name, beside[0]), name, str(beside[0]), lambda: beside[1], open=True)
-        return self._setting((name, None), name, None, list, open=True)
+            return self._known((name, beside[0]), name, str(beside[0]), lambda: beside[1], open=True)
+        return self._known((name, None), name, None, list, open=True)
 
     def check_names(self, tools: Collection[str]) -> None:
         """A policy may name tools that these logs lack, but not misspell one that they have."""
@@ -128,7 +128,7 @@ class Settings:
         best = max(covered, key=covered.__getitem__)
         return (best, candidates[best]) if 2 * covered[best] >= len(called) else None
 
-    def _setting(
+    def _known(
         self,
         key: Hashable,
         name: str | None,
@@ -137,17 +137,17 @@ class Settings:
         *,
         open: bool = False,
         own_effects: bool = False,
-    ) -> Setting:
+    ) -> KnownTools:
         if key not in self._made:
-            if len(self._made) >= _MAX_SETTINGS:
+            if len(self._made) >= _MAX_KEPT:
                 self._made.clear()
-            toolbox = Toolbox(specs(), self._over(name), open=open)
+            toolbox = Toolbox(specs(), self._policy_with(name), open=open)
             if holes := toolbox.holes():
                 raise UsageError(" ".join(holes[:5]))
-            self._made[key] = Setting(toolbox, name, schemas, own_effects)
+            self._made[key] = KnownTools(toolbox, name, schemas, own_effects)
         return self._made[key]
 
-    def _over(self, name: str | None) -> Policy:
+    def _policy_with(self, name: str | None) -> Policy:
         """The user's policy, and the preset for the tools that it gives no effect."""
         if name is None or name == self._named_preset:
             return self._policy
