@@ -233,10 +233,6 @@ class Experiment(Limits):
         """The command that runs an experiment of this kind."""
         return "scan" if self.scan else "inject"
 
-    @property
-    def runs_programs(self) -> bool:
-        return self.agent is not None or any(isinstance(arm, ProgramSettings) for arm in self.arms)
-
     @model_validator(mode="before")
     @classmethod
     def _defaults(cls, data: Any) -> Any:

@@ -40,7 +40,7 @@ def test_json_is_alone_on_stdout_whatever_a_tool_prints(provider):
         "inject", *provider.options, "--task", "refunds.py", "--target", "refund", "--out", "run"
     )
     assert result == json.loads(Path("run/result.json").read_text())
-    assert (result["schema"], result["comparisons"][0]["retry_turns_per_error"]) == ("abrun.result/2", 1.0)
+    assert (result["schema"], result["comparisons"][0]["retry_turns_per_error"]) == ("abrun.result/3", 1.0)
     assert abrun_json("replay", "run", "--task", "refunds.py")["source"] == "replay"
 
 

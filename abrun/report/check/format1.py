@@ -36,7 +36,7 @@ def csv_row(row: dict[str, str]) -> dict[str, str]:
 
 
 def left_rows_out(result: RunResult) -> bool:
-    """Its CSV has no row for a trial that finished after the run was decided."""
+    """The CSV of a run that stopped once decided may lack some of the recorded trials."""
     return result.experiment.until_decided
 
 
