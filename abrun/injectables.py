@@ -93,7 +93,7 @@ def _holds(cell: Any, value: object) -> bool:
 
 
 def _is_generator(function: Any) -> bool:
-    """Its work happens after the call, where no fault could stand in for it."""
+    """A generator does its work after the call, where no fault could stand in for it."""
     import inspect
 
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

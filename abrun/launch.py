@@ -58,7 +58,7 @@ class Source:
             )
 
     async def worker(self) -> Worker:
-        """On a worker, whose copy of the user's files lies at the same path or in its own working folder."""
+        """Run on a cluster's worker, whose copy of the user's files lies at the same path or in its working folder."""
         plan = await (self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())).plan()
         models = _models(plan)
         return Worker(plan, models, self.workdir, _redactor(plan), _concurrency(plan, models))

@@ -37,7 +37,7 @@ def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str
 
 
 def of_design(run: RunResult) -> Iterator[str]:
-    """Where a task has too few instances for any finding, "could be chance" alone would read as no effect."""
+    """Say when a task has too few instances for any finding. "Could be chance" alone would read as no effect."""
     if run.experiment.scan or run.experiment.margin is not None:
         return
     for task, instances in run.design.instances.items():

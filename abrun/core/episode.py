@@ -93,7 +93,7 @@ class Episode:
     scores: dict[str, float]
     completed: bool = False
     reason: str = ""
-    """These three are what the check said."""
+    """`scores`, `completed` and `reason` are the check's verdict."""
     seconds: float | None = None
     """A program's wall time, with each reply taking as long as it did when it was recorded."""
     observed: bool = True
@@ -198,7 +198,7 @@ class TranscriptDigest:
         _feed(self._sha, new)
 
     def hex(self, user: str | None = None) -> str:
-        """Of the messages so far, and of a user's message that follows them."""
+        """The SHA of the messages so far, and of a user's message that follows them."""
         return (self._sha if user is None else _feed(self._sha.copy(), [("user", user)])).hexdigest()
 
 
@@ -227,7 +227,7 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 @lru_cache(maxsize=512)  # A trial asks about each call several times.
 def canonical_arguments(arguments: str) -> str:
-    """Equal for arguments that differ only in key order and spacing."""
+    """The arguments in a form that doesn't depend on key order or spacing."""
     try:
         return _canonical(json.loads(arguments))
     except (ValueError, RecursionError):

@@ -32,7 +32,7 @@ class Grade:
         object.__setattr__(self, "scores", {name: _score(name, value) for name, value in self.scores.items()})
 
     def __bool__(self) -> bool:
-        """Or a check that returns `first and second`, or `all(grades)`, would pass on a failed Grade."""
+        """Without this, a check that returns `first and second` or `all(grades)` would pass on a failed Grade."""
         return self.passed
 
 

@@ -22,7 +22,7 @@ class Request:
     transcript: str
     """The SHA of the messages so far."""
     seed: int
-    """For a route that samples by itself. It differs by trial and turn."""
+    """The seed for a model that samples on this machine. It differs by trial and turn."""
     encoded: list[Any] = field(default_factory=list)
     """The same list all episode long, in which `each_turn` keeps its work."""
     user: str | None = None
@@ -30,7 +30,7 @@ class Request:
     max_tokens: int | None = None
     """The longest reply that the budget can pay for, where that is below the model's own setting."""
     forms: Mapping[str, str] = field(default_factory=dict)
-    """For each of `Model.forms`' questions, the form in which to write the history."""
+    """How to write each part of the history that a provider may refuse. See `Model.forms`."""
 
     def each_turn(self, job: Hashable, work: Callable[[Turn, Any], Piece]) -> list[Piece]:
         """`work` of each turn and its echo. Under one `job`, it is done once for a turn in all the episode."""

@@ -105,14 +105,14 @@ class Task(Generic[State]):
         return self.system, self.prompt, *(self.user if isinstance(self.user, Sequence) else ())
 
     def turn_cap(self, usual: int) -> int:
-        """For a clean episode, where `usual` is the cap of a task with one message."""
+        """The turn cap of a clean episode. `usual` is the cap of a task with one message."""
         if self.max_turns:
             return self.max_turns
         return usual * self.messages if isinstance(self.user, Sequence) else max(usual, _OPEN_ENDED_TURNS)
 
     @cached_property
     def check_takes_episode(self) -> bool:
-        """Not for a third argument with a default, as in `lambda shop, answer, order=order`."""
+        """Whether the check wants the episode. A third argument with a default, such as `order=order`, doesn't."""
         if not accepts(self.completed, "world", "answer", "episode"):
             return False
         return not accepts(self.completed, "world", "answer") or _names(self.completed)[2:3] == ["episode"]

@@ -40,7 +40,7 @@ _batches: WeakValueDictionary[object, _Batch] = WeakValueDictionary()
 
 
 def _batch(schedule: Callable[[Callable[[], None]], object]) -> _Batch:
-    """Shared by a loop's worlds, since changing threads costs far more than most tools do."""
+    """One batch for all of an event loop's worlds, since changing threads costs far more than most tools do."""
     return _batches.setdefault(schedule, _Batch(schedule))
 
 

@@ -71,7 +71,7 @@ class RecordedReply:
 
 
 Ask = Callable[[Request, int], Awaitable[RecordedReply]]
-"""Given a request and about how many bytes its messages hold."""
+"""Gets the model's reply to a request. It is also given about how many bytes the messages hold."""
 
 
 def _size(text: str) -> int:

@@ -107,7 +107,7 @@ def simulated(user: SimulatedUser, prompt: str, ask: Ask, seed: int) -> User:
 
 
 def discrepancy(episode: Episode) -> str | None:
-    """Where the messages that the agent heard are not those that a simulated user's model wrote."""
+    """What is wrong, if the messages that the agent heard are not those that the simulated user's model wrote."""
     heard = [turn.user for turn in episode.turns if turn.user is not None]
     said = [_message(turn.text) for turn in episode.user_turns]
     if episode.outcome in ("answered", "empty"):

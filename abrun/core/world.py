@@ -24,7 +24,7 @@ _semaphores: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.
 
 
 def semaphore(name: str, width: int) -> asyncio.Semaphore:
-    """Shared by this run's episodes, whichever task they belong to."""
+    """A semaphore that all of this run's episodes share, whichever task they belong to."""
     return _semaphores.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(width))
 
 

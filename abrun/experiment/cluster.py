@@ -155,37 +155,17 @@ class _Link:
 
 
 @dataclass
-class _RemoteLedger:
+class _RemoteRecorder:
+    """Passes each call to the run's own recorder."""
+
     link: _Link
     trial: str
     offline: bool = False
     _writing: asyncio.Lock = field(default_factory=asyncio.Lock)
     _told: list[asyncio.Task[Any]] = field(default_factory=list)
 
-    async def recorded(self, trial: str) -> Recorded:
-        return cast(Recorded, await self.link.call(trial, "recorded", trial))
-
-    async def admit(self, trial: str, pending: PendingRequest) -> Reservation:
-        return cast(Reservation, await self.link.call(trial, "admit", trial, pending))
-
-    async def answered(
-        self, reservation: Reservation, usage: Usage | None, *, refused: bool, cut: bool
-    ) -> None:
-        await self.link.call(self.trial, "answered", reservation, usage, refused=refused, cut=cut)
-
-    async def failed(
-        self, reservation: Reservation, error: ProviderError, *, billed: bool, final: bool
-    ) -> None:
-        await self.link.call(self.trial, "failed", reservation, error, billed=billed, final=final)
-
-    async def limit_refused(self, reservation: Reservation) -> None:
-        await self.link.call(self.trial, "limit_refused", reservation)
-
-    async def settle(self, model: str, forms: Mapping[str, str]) -> None:
-        await self.link.call(self.trial, "settle", model, forms)
-
-    async def gave_up(self, first: Reservation, error: ProviderError) -> None:
-        await self.link.call(self.trial, "gave_up", first, error)
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        return partial(self.link.call, self.trial, method)
 
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
         async with self._writing:  # Forks that run side by side must not change the order of the lines.
@@ -202,7 +182,7 @@ async def _play(job: _Job, unit: PlannedTrial) -> FinishedTrial:
     if job.name not in _links:
         _links[job.name] = asyncio.create_task(_join(job))
     link = await asyncio.shield(_links[job.name])
-    return await link.worker.play(unit, _RemoteLedger(link, unit.id))
+    return await link.worker.play(unit, _RemoteRecorder(link, unit.id))
 
 
 async def _join(job: _Job) -> _Link:

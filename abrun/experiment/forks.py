@@ -85,7 +85,7 @@ def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, tools: Toolbox) 
 def _spread(
     plan: Plan, unit: PlannedTrial, fault: Fault, clean: Sequence[Episode], tools: Toolbox
 ) -> int | None:
-    """With no target, a fault would always strike an episode's first call. So one is drawn, alike for all arms."""
+    """Draw the call that a fault with no target strikes, alike for all arms. It would otherwise be the first."""
     settings = fault.settings
     if settings.target or settings.at or settings.rate is not None or settings.probability < 1:
         return None

@@ -87,7 +87,7 @@ class Plan:
         return instances[max(trial - 1, 0) % len(instances)]
 
     def has_controls(self, task: str, trial: int) -> bool:
-        """On an early, the middle and the last instance that is sure to be played."""
+        """Whether this trial plays the controls: an early, the middle and the last instance that is sure to be played."""
         experiment = self.experiment
         sure = 2 if experiment.scan or experiment.until_decided else experiment.trials
         count = len(self.tasks[task])
@@ -323,7 +323,7 @@ def _check_against_tools(
 
 
 def _model_label(model: ModelSettings) -> str:
-    """Without the folders of a user's own model file, which are no one else's business."""
+    """A model's name in results. A user's own model file goes without its folders, which are private."""
     if model.name.startswith("local/"):
         return f"local/{model.name.rpartition('/')[2]}"
     return model.name.removeprefix(FROM_PYTHON)

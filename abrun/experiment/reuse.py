@@ -22,7 +22,7 @@ _SHAPES_NO_REPLY = {"base_url", "api_key_env", "price", "headers"}
 
 
 def _sampling(settings: ModelSettings) -> str:
-    """Of the settings that shape a model's replies."""
+    """A digest of the settings that shape a model's replies."""
     return digest(settings.model_dump(mode="json", exclude=_SHAPES_NO_REPLY, exclude_defaults=True))[:16]
 
 

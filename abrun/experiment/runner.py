@@ -49,7 +49,7 @@ class Progress:
     finished: TrialSummary | None = None
     """The trial that has just finished, if that is the news."""
     played: tuple[PlannedTrial, list[Play]] | None = None
-    """Or one fault's episodes in every arm. A cluster does not report these."""
+    """One fault's episodes in every arm, if they are the news. A cluster does not report these."""
 
 
 OnProgress = Callable[[Progress], None]
@@ -74,7 +74,7 @@ class Runner:
         self._trials: list[TrialSummary] = []
         self._playing: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
-        """A trial has."""
+        """Set when a trial ends."""
         self._failure: Exception | None = None
         self._failed_in_a_row = 0
         self._requests_counted = 0
@@ -181,7 +181,7 @@ class Runner:
             )
 
     def _redact_header(self) -> None:
-        """Again and again, since a program's requests can show that a word in its command is a key."""
+        """Done more than once, since a program's requests can show that a word in its command is a key."""
         self._header = self._redact.model(self._header).model_copy(update={"path": self._header.path})
 
     def _count(self, record: TrialRecord) -> TrialSummary:

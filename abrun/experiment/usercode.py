@@ -14,7 +14,7 @@ from types import ModuleType
 from abrun.errors import UsageError, describe, nearest
 
 _imported_neighbours: set[str] = set()
-"""Of any earlier experiment in this process. The next one reads them afresh, as it does its own files."""
+"""Modules that an earlier experiment in this process imported. The next one must read them afresh."""
 
 
 class UserCode:

@@ -53,7 +53,7 @@ class Worker:
     ) -> None:
         self.plan = plan
         self.on_played: OnPlayed | None = None
-        """Told of a trial's clean episodes, and then of each fork's, as soon as every arm has played."""
+        """Called with a trial's clean episodes, and then with each fault's, as soon as every arm has played."""
         self._redact = redact
         self._models = models
         self._slots = asyncio.Semaphore(concurrency)

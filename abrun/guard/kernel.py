@@ -24,7 +24,7 @@ class Unenforceable(Refusal):
 
 
 class WireKernel(Kernel):
-    """A client may run tools that it did not list, and call them from a script. Rules hold there too."""
+    """A kernel whose rules also hold for tools that the client did not list, and for calls inside a script."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class WireKernel(Kernel):
 
 
 class EpisodeKernel(WireKernel):
-    """For an experiment, where one kernel serves all of a program's requests. It knows what the gateway would."""
+    """The kernel in an experiment on a program. It reads each request as the gateway would."""
 
     def __init__(self, tools: Toolbox, levers: Collection[Lever]) -> None:
         super().__init__(tools, levers)
@@ -132,7 +132,7 @@ class EpisodeKernel(WireKernel):
             self._threads.add(body.get("id"), offer, self.tainted, wire.replies(body)[0].calls)
 
     def _read(self, wire: Wire, history: History) -> tuple[OfferedTools, Screening, bool]:
-        """With a kernel of its own, since this one has met the results already."""
+        """Screen a request with a fresh kernel, since this one has met the results already."""
         offer, stored = self._threads.find(wire, history)
         reader = Kernel(offer.tools, ())
         screening = Screening(wire, offer, reader, self._harmless)

@@ -62,7 +62,7 @@ class RequestKernel(Middleware):
         return True
 
     def rule(self, body: Json, replies: list[Reply], *, may_serve: bool) -> list[list[list[WireStep]]]:
-        """For each choice, the steps of each call."""
+        """Judge the reply's calls. Gives, for each choice, the steps that each call becomes."""
         if self._wire.used_own_tools(body):
             self.screening.meet_unknown()
         if len(replies) > 1 or not may_serve:

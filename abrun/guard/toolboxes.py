@@ -39,7 +39,7 @@ class OfferedTools:
 
     @cached_property
     def unlisted(self) -> Toolbox:
-        """Any other name, with what `exec` says of the tools that its scripts can call."""
+        """A toolbox for the names that the request doesn't list, such as the tools that `exec`'s scripts can call."""
         return Toolbox(
             scripts.declared_in(self._exec.description) if self._exec else (), self.policy, open=True
         )

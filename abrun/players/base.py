@@ -54,7 +54,7 @@ class EpisodeContext:
     model: str
     """The label of the model that answers."""
     settings: ModelSettings
-    """That model's."""
+    """The settings of the model that answers."""
     user_model: str | None = None
     """The label of a simulated user's model."""
     scope: str
@@ -79,7 +79,7 @@ class EpisodeContext:
 
     @property
     def offline(self) -> bool:
-        """In a replay, which sends nothing and needs no key."""
+        """True in a replay, which sends nothing and needs no key."""
         return self.tape.offline
 
     def layers(self, tools: Toolbox) -> list[Middleware]:
@@ -92,7 +92,7 @@ class EpisodeContext:
     async def ask(
         self, models: Mapping[str, Model], request: Request, shown: str, size: int, user: bool = False
     ) -> RecordedReply:
-        """For the loop. `shown` is a digest of the request's tools, and `size` its length in bytes."""
+        """Get a reply for abrun's loop. `shown` is a digest of the request's tools, and `size` its length in bytes."""
         speaker = self._speaker(user)
         model = models.get(speaker.model)  # A replay has none.
 
@@ -116,7 +116,7 @@ class EpisodeContext:
         max_tokens: int | None = None,
         forms: Mapping[str, Sequence[str]] | None = None,
     ) -> tuple[RecordedReply, Exchange]:
-        """For a program. `content` is what its request says, as JSON, and `max_tokens` the limit in it."""
+        """Get a reply for a program. `content` is what its request says, as JSON, and `max_tokens` the limit in it."""
         speaker = self._speaker(user=False)
         query = speaker.queries.of_program(content, size)
         return await self._fetch(
@@ -154,7 +154,7 @@ class Player(ABC):
 
 
 def shown_digest(specs: Iterable[ToolSpec]) -> str:
-    """Of what the model is told about its tools."""
+    """A digest of what the model is told about its tools."""
     return digest([(spec.name, spec.description, spec.parameters) for spec in specs])
 
 

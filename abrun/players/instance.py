@@ -25,7 +25,7 @@ class Case:
 
     name: str
     row: dict[str, Any] | None = None
-    """Of the cases file."""
+    """Its row of the cases file."""
 
 
 Instance = TaskInstance | Case

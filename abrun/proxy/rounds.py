@@ -86,7 +86,7 @@ class Round:
 
     @property
     def answered(self) -> bool:
-        """It made calls, and middleware answered them all, so the model must be asked again."""
+        """Whether middleware answered all of its calls, so that the model must be asked again."""
         return bool(self.steps) and not self.sent
 
     @property

@@ -27,7 +27,7 @@ class StreamedReply:
 
     @staticmethod
     def whole(wire: Wire, raw: bytes) -> "StreamedReply":
-        """Of a stream that has all arrived, and of which the client has had nothing."""
+        """Read a stream that has all arrived, and of which the client has had nothing."""
         stream = StreamedReply(wire)
         stream._passing = [stream.feed(raw)]
         stream.finish()

@@ -37,14 +37,14 @@ class Interaction:
     received: float
     """When the reply first came, in Unix time. 0 where that is unknown."""
     exchange: Exchange
-    """Without the request's body, which is `request`."""
+    """The response. The request's body is in `request`."""
     request: DeltaText = field(default_factory=lambda: DeltaText(None, []))
     like: str = ""
-    """Equal for requests that differ only in `values`."""
+    """A key that is the same for requests which differ only in `values`."""
     values: DeltaText | None = None
     """The request's clocks and ids."""
     asker: str = ""
-    """With `like`, the condition of the episode that asked, which gets this reply again if others are alike too."""
+    """The fault and arm of the episode that asked. If several recorded requests are alike, it gets its own reply."""
     copy_of: str = ""
     """The key of the request that was sent, if this is its reply with another episode's values put in."""
     form: str = ""
@@ -62,7 +62,7 @@ class Interaction:
 
     @property
     def is_signed(self) -> bool:
-        """A provider may then refuse a history in which the reply, or what came before it, has changed."""
+        """Whether the provider signed the reply. It may then refuse a history in which anything has changed."""
         return _SIGNATURE.search(self.exchange.response_body) is not None
 
 
@@ -145,7 +145,7 @@ class Cassette:
 
 
 class Appender:
-    """Of a cassette that is absent or has been recovered. It holds no file open, since trials may be thousands."""
+    """Adds lines to a new or recovered cassette. It holds no file open, since trials may be thousands."""
 
     def __init__(self, path: Path) -> None:
         self._path = str(path)
@@ -180,7 +180,7 @@ def load(path: Path) -> bytes:
 
 
 def recover(path: Path) -> bytes:
-    """As `load`, and the file is left fit for an Appender."""
+    """Load a cassette, and mend its file so that an Appender can add to it."""
     if not path.exists():
         return b""
     content = load(path)

@@ -13,7 +13,7 @@ _LINE_CUT = re.compile(r"\n")
 
 
 class DeltaText:
-    """Its pieces are listed only for the newest text of a chain, so memory grows in step with the transcript."""
+    """A text stored as changes to a base. Only a chain's newest text is kept whole, so that memory stays linear."""
 
     __slots__ = ("_base", "_parts", "_pieces")
 

@@ -34,7 +34,7 @@ def request_key(model: str, scope: str, content: str) -> str:
 
 
 class Queries:
-    """Of one model in one episode."""
+    """Makes the keys for the requests to one model in one episode."""
 
     def __init__(self, model: str, scope: str, episode: Episode, redact: Redactor, started: float) -> None:
         self.fixer = ""
@@ -52,7 +52,7 @@ class Queries:
         self._last: Counter[str] = Counter()
 
     def of_loop(self, request: Request, shown: str, size: int) -> Query:
-        """Each turn is read once, and until a value turns up the exact key stands for all that came before."""
+        """The keys of a request by abrun's loop. Each turn is read only once."""
         texts = [text for turn in request.turns[self._turns :] for text in _texts(turn)]
         if self._turns is None:
             self._extend([request.system], pinned=True)
@@ -68,7 +68,7 @@ class Queries:
         return self._query(content, like, values, size, size - self._billed_size)
 
     def of_program(self, content: str, size: int) -> Query:
-        """A program may rewrite its history, so each message is looked at, and read only if it is new."""
+        """The keys of a program's request. It may rewrite its history, so each message is looked up, and read if new."""
         pieces = _BETWEEN_MESSAGES.split(content)
         # Until a tool has been called, an id can only have come with the task.
         pinned = not any(self._episode.calls)

@@ -47,13 +47,13 @@ class Design(BaseModel):
     tasks: list[str]
     injectors: list[str]
     arms: list[str]
-    """These four are the labels that the records use, in the experiment's order."""
+    """`models`, `tasks`, `injectors` and `arms` are the labels that the records use, in the experiment's order."""
     instances: dict[str, int]
     """How many instances each task has. Trials take them in turn."""
     routes: dict[str, Route]
     """By model label, arms' and simulated users' own models included."""
     toolsets: dict[str, list[ToolSpec]]
-    """By the digest that a trial's record names."""
+    """The tools of each trial, by the digest that its record names."""
     sources: dict[str, str]
     """SHA-256 of each file of code or policy, and of the prompts. `resume` refuses if one has changed."""
     about_faults: dict[str, FaultDesign]
@@ -107,7 +107,7 @@ class RunResult(BaseModel):
     """The part of `spent_usd` that stands for requests with no reply, at the most that they can have cost."""
     reused: Reused | None = None
     forms: dict[str, dict[str, str]] = {}
-    """By model, the form settled for each thing in a history that its provider might refuse."""
+    """For each model, how we write each part of a history that its provider might refuse."""
     trials_planned: int
     trials_done: int = 0
     trials_played_again: int = 0

@@ -81,7 +81,7 @@ class RunFolder:
         return data
 
     def result(self) -> RunResult:
-        """As stored. `summary.recompute` counts the figures again, which a killed or an older run needs."""
+        """The result as stored. `summary.recompute` counts the figures again, which a killed or an older run needs."""
         data, file = self.stored(), self.path / RESULT
         try:
             result = RunResult.model_validate(migrations.header(data))
@@ -101,7 +101,7 @@ class RunFolder:
         write_whole(self.path / RESULT, to_json(data, indent=1) + b"\n")
 
     def trials(self) -> Iterator[TrialRecord]:
-        """In the order they finished."""
+        """The finished trials, in the order that they finished."""
         return (self._record(number, line) for number, line in self._lines())
 
     def trial(self, trial_id: str) -> TrialRecord:
@@ -174,7 +174,7 @@ class RunFolder:
 
 
 def without_contrasts(result: RunResult) -> RunResult:
-    """For a run that is to be counted again. They list every episode, and so take nearly all of its memory."""
+    """The result without its contrasts, which list every episode and so take nearly all of its memory."""
     return result.model_copy(update={"harms": [], "comparisons": [], "clean": []})
 
 

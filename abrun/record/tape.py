@@ -52,7 +52,7 @@ class Recorder(Ledger, Protocol):
 
 @dataclass
 class OfflineRecorder:
-    """For a replay. It admits no request, so no model can be reached, and it writes nothing."""
+    """A recorder for a replay. It admits no request, so no model can be reached, and it writes nothing."""
 
     content: bytes
     offline: bool = True

@@ -88,7 +88,7 @@ class TrialSummary:
     episodes: dict[Condition, EpisodeSummary]
     controls: list[Control] = field(default_factory=list)
     behaviours: dict[Condition, int] = field(default_factory=dict)
-    """Equal for episodes that a check has no ground to judge differently."""
+    """A hash of what each episode did. A check has no ground to judge two episodes with one hash differently."""
     called: tuple[str, ...] = ()
     """The tools that its clean episodes called, in order."""
     notes: tuple[str, ...] = ()

@@ -65,18 +65,18 @@ def substitute(text: str, replacements: dict[str, str]) -> str:
 
 
 def line(values: Sequence[str], since: float, pinned: bool) -> str:
-    """One text's values, with the span in which a clock among them was read. Pinned ids are never fresh."""
+    """One text's values, with when its clocks were read. `pinned` ids came with the task, and so are not fresh."""
     when = f"{since:.1f} {time.time():.1f} {time.localtime().tm_gmtoff} {int(pinned)}"
     return "\t".join(("\n" + when, *values))
 
 
 @dataclass
 class Renaming:
-    """From the values of a recorded request to those of a live one."""
+    """Pairs each clock and id of a recorded request with that of a live one."""
 
     ids: set[tuple[str, str]] = field(default_factory=set)
     clocks: set[tuple[str, str]] = field(default_factory=set)
-    """Both hold the pairs that are equal too."""
+    """`ids` and `clocks` also hold the pairs that are equal."""
     listed: bool = False
     """Some result lists several fresh ids of one kind."""
 
@@ -146,7 +146,7 @@ def _compare_lines(recorded: str, live: str) -> Renaming | None:
 
 
 def _alternatives(ids: Iterable[tuple[str, str]]) -> list[str]:
-    """Of the ids that have changed, the random parts of those that share length and prefix with another."""
+    """The random parts of the changed ids that have the same length and prefix as another."""
     kinds: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
     for old, new in ids:
         if old != new:
@@ -172,7 +172,7 @@ def _fresh(old: str, new: str) -> bool:
 
 
 def _cores(old: str, new: str) -> tuple[str, str]:
-    """Without a prefix or suffix that both have, such as `order_`."""
+    """The two ids without a prefix or suffix that both have, such as `order_`."""
     ends = [at for at in range(len(old)) if old[at] in "_-" and old[at] == new[at]]
     start = max((at + 1 for at in ends if old[:at] == new[:at]), default=0)
     stop = min((at for at in ends if old[at:] == new[at:]), default=len(old))

@@ -158,5 +158,5 @@ def _texts(turn: Turn) -> Iterator[str]:
 
 
 def _distinct(calls: Iterable[Call]) -> str:
-    """A fault may have doubled a call."""
+    """The calls as text, each once, since a fault may have doubled one."""
     return "; ".join(call for call, _ in groupby(f"{call.name} {call.arguments}" for call in calls))

@@ -34,7 +34,7 @@ _REJECTED = Result.error("The program did not pass this call to its tool.")
 
 
 class _FixesOnly(Pipeline):
-    """For the model's calls, where the fault waits inside the tool. A fault in the call itself still strikes."""
+    """The pipeline for the model's calls when the fault waits inside the tool. A fault in the call still strikes."""
 
     def __init__(self, whole: Pipeline) -> None:
         super().__init__(*(layer for layer in whole.layers if not isinstance(layer, Injector)))
@@ -65,7 +65,7 @@ class ProgramCalls:
 
     @cached_property
     def _whole(self) -> Pipeline:
-        """Made at the first call, when the most is known about the tools."""
+        """The fixes and the fault. They are made at the first call, when the most is known about the tools."""
         if not self.tools.offered:
             for name in list(self.tools.announced):
                 self.tools.models_name(name)
@@ -210,7 +210,7 @@ class ProgramCalls:
         return name if self.tools.get(name) else sent.own.name
 
     def _declared(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Without what the framework adds, such as its state."""
+        """The arguments that the tool's schema names, without what the framework adds, such as its state."""
         spec = self.tools.get(name)
         known = (spec.parameters or {}).get("properties") if spec else None
         return {key: value for key, value in arguments.items() if not known or key in known}

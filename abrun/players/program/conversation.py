@@ -152,9 +152,9 @@ class ProgramRequest(GuardedRequest):
         said = conversation.portless(what_it_says(wire, self._path, self.body))
         rounds = (*(each.round for each in self.found), *self.hidden)
         forms = {part: FORMS[part] for part in sorted({part for each in rounds for part in each.refusable})}
-        limit = wire.option(self.body, "max_tokens")
+        limit = own if isinstance(own := wire.option(self.body, "max_tokens"), int) else None
         recorded, self._exchange = await context.fetch(
-            said, send, len(raw), limit if isinstance(limit, int) else None, forms
+            said, send, len(raw), limit, forms
         )
         self._turn = recorded.as_turn(self._calls.holds_poison(recorded.request_body))
         context.episode.add(self._turn)

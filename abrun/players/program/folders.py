@@ -67,7 +67,7 @@ class Folder:
         (root / "tmp").mkdir()
 
     def shown(self, text: str) -> str:
-        """With one name for the folder in every episode, so that the model's replies can be shared."""
+        """The text with one name for the folder in every episode, so that the model's replies can be shared."""
         return text.replace(self._root.name, _SHOWN_NAME)
 
     def real(self, text: str) -> str:

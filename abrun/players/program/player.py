@@ -182,14 +182,14 @@ class ProgramPlayer(Player):
 
 
 def _last_words(context: EpisodeContext, folder: Folder) -> str:
-    """Blanked before it is cut, since half a key would no longer be known."""
+    """The end of the command's log. It is redacted before it is cut, since half a key would not be recognised."""
     log = context.secrets(folder.log_tail())
     text = " ".join(_FRAMES.sub("", log.rpartition(_TRACEBACK)[2]).split())
     return text if len(text) <= _LAST_WORDS else f"… {text[-_LAST_WORDS:].split(' ', 1)[-1]}"
 
 
 async def _either(process: asyncio.subprocess.Process, gateway: EpisodeGateway, limit: float) -> None:
-    """Until the program ends, the gateway ends the episode, or the program's own time is up."""
+    """Wait until the program ends, the gateway ends the episode, or the program's own time is up."""
     waits = [asyncio.create_task(process.wait()), asyncio.create_task(gateway.over.wait())]
     try:
         while not any(wait.done() for wait in waits) and (left := limit - gateway.own_seconds) > 0:

@@ -30,7 +30,7 @@ class Reach:
         self._is_scan = experiment.scan
 
     async def check_start(self, calls: ProgramCalls) -> None:
-        """Before a request that offers tools is paid for."""
+        """Refuse a program whose tools no fault can reach, before its first request with tools is paid for."""
         if self._faults and calls.tools.offered and not calls.reachable.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(calls.reachable.wait(), _PATIENCE_SECONDS)

@@ -17,7 +17,7 @@ _TIMING = re.compile(r"Chunk ID: \w+|Wall time:? [\d.]+ seconds")
 
 
 def what_it_says(wire: Wire, path: str, request: Json) -> str:
-    """Equal for requests that differ only in what the model doesn't read, or in their calls' ids."""
+    """A request as text, without its calls' ids and whatever else the model doesn't read."""
     said = {key: value for key, value in request.items() if key not in _LABELS}
     if isinstance(items := said.get(wire.history_key), list):
         said[wire.history_key] = [_unlabelled(item) for item in items]

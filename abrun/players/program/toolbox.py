@@ -14,14 +14,14 @@ _SEPARATORS = "_-.:/"
 
 
 class ProgramToolbox(Toolbox):
-    """It grows as the program goes, as when one of its agents hands over to another."""
+    """A toolbox that grows as the program runs, as when one of its agents hands over to another."""
 
     def __init__(self, policy: Policy | None) -> None:
         super().__init__((), policy)
         self.offered: dict[str, ToolSpec] = {}
-        """As the requests to the model list them."""
+        """The tools that the requests to the model list."""
         self.announced: dict[str, Mapping[str, Any]] = {}
-        """By `@abrun.injectable` and `abrun mcp-relay`, under the program's own names."""
+        """The tools that `@abrun.injectable` and `abrun mcp-relay` have reported, by the program's own names."""
 
     def offer(self, specs: Iterable[ToolSpec]) -> None:
         changed = [spec for spec in specs if self.offered.get(spec.name) != spec]

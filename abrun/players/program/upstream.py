@@ -40,7 +40,7 @@ class Upstream:
         return self._keys[_issuer(request)].advice
 
     def placeholders(self) -> dict[str, str]:
-        """For the program's environment. The SDKs want a key even where no server reads it."""
+        """Stand-in keys for the program's environment. The SDKs want a key even where no server reads it."""
         return {
             next(name for name in issuer.variables[::-1] if name.endswith("_API_KEY")): PLACEHOLDER
             for name, issuer in ISSUERS.items()
