@@ -8,25 +8,22 @@ import asyncio
 import pickle
 import uuid
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from inspect import isawaitable
 from itertools import count
-from typing import Any, cast
+from typing import Any
 
 from distributed import Client, KilledWorker, Queue, get_client
 from distributed.client import FutureCancelledError
 
-from abrun.core.episode import Usage
 from abrun.errors import UsageError
 from abrun.experiment.plan import PlannedTrial
 from abrun.experiment.recorder import RunRecorder
 from abrun.experiment.worker import FinishedTrial, OnPlayed, Worker
-from abrun.models.failures import ProviderError
-from abrun.record.tape import Recorded
-from abrun.spending.reservations import PendingRequest, Reservation, Stopped
+from abrun.spending.reservations import Reservation, Stopped
 
 _CONNECT_SECONDS = 10
 _HEARTBEAT_SECONDS = 2
@@ -164,7 +161,7 @@ class _RemoteRecorder:
     _writing: asyncio.Lock = field(default_factory=asyncio.Lock)
     _told: list[asyncio.Task[Any]] = field(default_factory=list)
 
-    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+    def __getattr__(self, method: str) -> Any:
         return partial(self.link.call, self.trial, method)
 
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:

@@ -87,7 +87,7 @@ class Plan:
         return instances[max(trial - 1, 0) % len(instances)]
 
     def has_controls(self, task: str, trial: int) -> bool:
-        """Whether this trial plays the controls: an early, the middle and the last instance that is sure to be played."""
+        """Whether this trial plays the controls. An early, a middle and a last instance do."""
         experiment = self.experiment
         sure = 2 if experiment.scan or experiment.until_decided else experiment.trials
         count = len(self.tasks[task])

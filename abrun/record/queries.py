@@ -68,7 +68,7 @@ class Queries:
         return self._query(content, like, values, size, size - self._billed_size)
 
     def of_program(self, content: str, size: int) -> Query:
-        """The keys of a program's request. It may rewrite its history, so each message is looked up, and read if new."""
+        """The keys of a program's request. It may rewrite its history, so each message is looked up."""
         pieces = _BETWEEN_MESSAGES.split(content)
         # Until a tool has been called, an id can only have come with the task.
         pinned = not any(self._episode.calls)

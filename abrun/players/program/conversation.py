@@ -153,9 +153,7 @@ class ProgramRequest(GuardedRequest):
         rounds = (*(each.round for each in self.found), *self.hidden)
         forms = {part: FORMS[part] for part in sorted({part for each in rounds for part in each.refusable})}
         limit = own if isinstance(own := wire.option(self.body, "max_tokens"), int) else None
-        recorded, self._exchange = await context.fetch(
-            said, send, len(raw), limit, forms
-        )
+        recorded, self._exchange = await context.fetch(said, send, len(raw), limit, forms)
         self._turn = recorded.as_turn(self._calls.holds_poison(recorded.request_body))
         context.episode.add(self._turn)
         conversation.last_reply = recorded.reply
