@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import abrun
-from abrun.core.episode import Episode, Turn
+from abrun.core.episode import Answer, Episode, Turn
 from abrun.core.world import execute, grade
 from abrun.errors import UsageError
 from abrun.mcp import McpServer, McpToolError
@@ -73,7 +73,7 @@ async def call(world, name, timeout=30, **arguments):
 
 async def check(world, completed, answer):
     task = abrun.Task(prompt="Go.", world=object, completed=completed)
-    return await grade(world, task, Episode(turns=[Turn(answer)]), 30)
+    return await grade(world, task, Episode(events=[Turn(answer), Answer(answer)]), 30)
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from abrun.core.messages import Request
 from abrun.tools.toolbox import Toolbox
 
-ReplyFormat = Literal["openai", "gemini", "local", "translated"]
+ReplyFormat = Literal["openai", "gemini", "translated"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from abrun.core.middleware import MAX_ATTEMPTS, MiddlewareFailure
 from abrun.fixes import Advice, LoopBreaker, Once, Pipeline, Retry, RetryAll
 from abrun.fixes.arms import ARMS
 from abrun.injectors import INJECTORS
-from abrun.tools.calls import Step
+from abrun.tools.calls import Execution, Step
 
 
 def schema(**properties):
@@ -26,7 +26,7 @@ TOOLS = Toolbox(
     Policy(tools={"pay": {"idempotency_key": "key"}}),
 )
 BALANCE, CHARGE, PAY = Call("balance", "{}"), Call("charge", '{"amount": 5}'), Call("pay", '{"amount": 5}')
-STEP = TypeAdapter(Step)
+EXECUTIONS = TypeAdapter(list[Execution])
 
 
 class Bank:
@@ -76,9 +76,9 @@ def play(arm, fault, *calls, **options):
 def test_what_each_retry_does_to_a_write(arm, fault, charges, failed):
     bank, (step,) = play(arm, fault, CHARGE)
     assert (bank.charges, step.failed) == (charges, failed)
-    stored = STEP.validate_json(STEP.dump_json(step))
-    assert [run.result.content for run in stored.executions] == [str(n + 1) for n in range(charges)]
-    assert stored.executed == bool(charges)
+    stored = EXECUTIONS.validate_json(EXECUTIONS.dump_json(step.executions))
+    assert [run.result.content for run in stored] == [str(n + 1) for n in range(charges)]
+    assert step.executed == bool(charges)
     assert step.has("fault")
 
 

@@ -8,7 +8,8 @@ from abrun.tools.calls import Call
 from abrun.wires.base import listed, make_call
 from abrun.wires.document import Json
 
-_FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked"}
+# "malformed" is abrun's own reason, so that a reply written by `completion` reads back the same.
+_FINISHES: dict[str, Finish] = {"length": "cut_off", "content_filter": "blocked", "malformed": "malformed"}
 _SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
 CALL_SIGNATURES = ("extra_content", "provider_specific_fields")
 SIGNATURES = ("thinking_blocks", "reasoning_details", "reasoning_items")

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun import Call
-from abrun.models.base import Exchange
 from abrun.models.local.prompt import prompt_for
 from abrun.models.replies import read_reply
+from abrun.record.migrations import format1
 
 TOOLS = [{"type": "function", "function": {"name": "refund", "parameters": {"type": "object"}}}]
 USER = {"role": "user", "content": "Refund A7."}
@@ -97,5 +97,10 @@ def test_a_programs_own_way_to_finish_is_kept():
 )
 def test_old_recordings_are_still_read(content, text, calls, finish):
     body = {"choices": [{"message": {"content": content}, "finish_reason": "stop"}]}
-    reply = read_reply(Exchange("local", "", "", 200, json.dumps(body)))
+    entry = {
+        "request": {"uri": "", "body": "{}"},
+        "response": {"status": {"code": 200}, "headers": {}, "body": {"string": json.dumps(body)}},
+        "abrun": {"wire": "local", "key": "", "seconds": 0, "seal": ""},
+    }
+    reply = read_reply(format1.cassette_entry(entry)[2])
     assert (reply.text, reply.calls, reply.finish) == (text, calls, finish)

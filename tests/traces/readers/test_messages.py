@@ -153,4 +153,4 @@ def test_anthropic_server_tools_flags_images_and_usage():
     ]
     assert "QUJD" in results(episode)[2][1]
     assert episode.turns[0].usage == Usage(321, 4, 20, 300)
-    assert (episode.system, episode.answer, episode.turns[1].user) == ("Be brief.", "Done.", None)
+    assert (episode.system, episode.turns[-1].text, episode.turns[1].user) == ("Be brief.", "Done.", None)
