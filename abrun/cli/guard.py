@@ -77,7 +77,7 @@ def guard_hop(
     import asyncio
     from pathlib import Path
 
-    from abrun.guard.bench.row import measure_row
+    from abrun.guard.bench.measure import measure_row
     from abrun.report.guard_hop import print_row
     from abrun.traces.kernel_bench import measure_kernel
 

@@ -8,7 +8,7 @@ from support.cli import ROOT, abrun
 
 from abrun import Experiment
 from abrun.api import estimate
-from abrun.guard.bench.cache import CacheComparison, CacheReads
+from abrun.guard.bench.row import CacheComparison, CacheReads
 from abrun.report.check.files import MODELS, check_all
 from abrun.traces.kernel_bench import measure_kernel
 from abrun.traces.turntax.costs import Costs
@@ -39,6 +39,7 @@ PROJECTION = {
 }
 CACHED = CacheComparison(
     disclosure="A test's made-up row",
+    turns=3,
     direct=CacheReads(prompt_tokens=1000, cache_read_tokens=900),
     guarded=CacheReads(prompt_tokens=1000, cache_read_tokens=0),
     rewritten=CacheReads(prompt_tokens=1000, cache_read_tokens=0),

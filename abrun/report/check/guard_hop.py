@@ -6,10 +6,11 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from abrun.files import describe_invalid
+from abrun.guard.bench.row import CacheComparison, GuardHopRow, HopOverhead, SessionOverhead
 from abrun.report.check.derived import differences
 from abrun.report.check.status import status_faults, unlabelled_figures
 
-SCHEMA = "guard-hop-bench/1"
+SCHEMA = GuardHopRow.model_fields["format"].default
 HOP, CACHE = "guard_hop_overhead", "prompt_cache_preservation"
 _ROUNDING = 0.0016
 """Rows hold milliseconds to three places, so what follows from them may be off in the last."""
@@ -34,9 +35,6 @@ def row_faults(row: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _loaded(row: Mapping[str, Any], name: str) -> BaseModel:
-    from abrun.guard.bench.cache import CacheComparison
-    from abrun.guard.bench.row import HopOverhead, SessionOverhead
-
     if row[name]["status"] == "MEASURED":
         model = CacheComparison if name.endswith(CACHE) else HopOverhead
         return model.model_validate(row[name], strict=True)
