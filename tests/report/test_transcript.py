@@ -3,16 +3,34 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abrun.core.episode import Episode, Turn
+from abrun.core.episode import Answer, Episode, Turn
 from abrun.record.trials import Play, TrialRecord
 from abrun.report.run.transcript import PARTING, EpisodeColumn, Room, side_by_side
-from abrun.tools.calls import Call, Mark, Result, Step
+from abrun.tools.calls import Call, Execution, Mark, Result, Step
+
+REFUND, DONE = Call("refund", "{}"), Result("done")
 
 
 def episode(tools, prompt="go", content="ok"):
     """A capital letter is a call that carries a mark."""
-    calls = [(Call(t.lower(), "{}"), (Mark("cache"),) if t.isupper() else ()) for t in tools]
-    return Episode(prompt, turns=[Turn(steps=[Step(c, Result(content), marks, ran=c)]) for c, marks in calls])
+    events = []
+    for tool in tools:
+        ran = Execution.of(Call(tool.lower(), "{}"), Result(content))
+        marks = (Mark("cache"),) if tool.isupper() else ()
+        events += [Turn(steps=[Step(ran.call, ran.result, marks, executions=[ran])]), ran]
+    return Episode(prompt, events=events)
+
+
+def program(*executions, printed="Refunded.\n", first=()):
+    """The model asks for one refund, and the program's own code makes the calls."""
+    asked = Turn(steps=[Step(REFUND, Result("ok"))])
+    played = Episode("go", events=[*first, asked, *executions, Turn("Refunded."), Answer(printed)])
+    played.seconds = 1.0
+    return played
+
+
+def refund(took_effect="yes", returned=DONE, marks=()):
+    return Execution(REFUND, DONE, took_effect, returned=returned, marks=marks)
 
 
 def sides(clean, faulted, repeated=(), **room):
@@ -81,3 +99,36 @@ def test_only_the_write_beyond_the_clean_twin_s_is_marked():
     found = sides(episode("wwx"), episode("wwwx"), repeated=["w"])
     marked = [row[1] for row in found.rows if any(line.label == "REPEATED WRITE" for line in row[1])]
     assert titles(marked) == ["Turn 3"]
+
+
+def test_a_program_s_own_calls_stand_between_the_model_s_call_and_its_result():
+    lost = refund(returned=Result("timed out", is_error=True), marks=(Mark("fault", "lost-reply", "it ran"),))
+    found = sides(program(refund()), program(lost, refund(), printed="Sorry.\n"), repeated=["refund"])
+    (_, calls), (clean_answer, answer), _ = found.rows
+    assert PARTING in calls[0].text
+    assert [(line.label, line.text) for line in calls[1:]] == [
+        ("", "refund {}"),
+        ("The program calls", "refund {}"),
+        ("FAULT", "lost-reply: it ran"),
+        ("-> error", "timed out"),
+        ("The program calls", "refund {}"),
+        ("REPEATED WRITE", "refund took effect again"),
+        ("->", "done"),
+        ("-> to the model:", "ok"),
+    ]
+    assert [(cell[-1].label, cell[-1].text) for cell in (clean_answer, answer)] == [
+        ("The program printed:", "Refunded."),
+        ("The program printed:", "Sorry."),
+    ]
+
+
+def test_an_unknown_effect_is_said_and_never_folded_into_the_other_episode():
+    row = sides(program(refund()), program(refund("unknown"))).rows[0]
+    assert [sum(line.text.startswith("Effect unknown") for line in cell) for cell in row] == [0, 1]
+
+
+def test_a_fault_before_the_first_turn_is_not_folded_away():
+    struck = program(first=[refund(marks=(Mark("fault", "error"),))])
+    found = sides(struck, struck)
+    assert not found.shared
+    assert [[line.label for line in cell].count("FAULT") for cell in found.rows[0]] == [1, 1]

@@ -1,19 +1,19 @@
 """Two episodes side by side: what they share, where they part, and what the fault and the fix did."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby, pairwise, zip_longest
 from typing import NamedTuple
 
-from abrun.core.episode import Episode, Turn, canonical_arguments
+from abrun.core.episode import Answer, Episode, Turn, canonical_arguments
 from abrun.record.figures import EpisodeSummary
 from abrun.record.trials import TrialRecord
 from abrun.report.document import Block, Fold, Table, Text, Tone
 from abrun.report.numbers import fixed, plural
 from abrun.report.text import clipped
 from abrun.settings import NO_FAULT
-from abrun.tools.calls import Mark, MarkKind, Step
+from abrun.tools.calls import Execution, Mark, MarkKind, Result, Step
 
 TurnLines = tuple[Text, ...]
 """One turn, under its heading."""
@@ -63,36 +63,39 @@ class Room(NamedTuple):
 class SideBySide(NamedTuple):
     shared_turns: int
     shared: tuple[TurnLines, ...]
-    """The prompt and those turns. Empty where the prompts differ."""
+    """The prompt and those turns. Empty where the episodes begin differently."""
     rows: tuple[tuple[TurnLines, ...], ...]
     """A turn of each episode, or nothing. The last row is how they ended."""
 
 
 class EpisodeColumn:
+    """One episode as lines of text, turn by turn."""
+
     def __init__(self, record: TrialRecord, summary: EpisodeSummary, room: Room) -> None:
         self.episode = episode = record.play(summary.fault, summary.arm).episode
         self.room = room
-        self.said = [_said(turn) for turn in episode.turns]
         self._repeats = _repeats(record, summary, episode)
         self._shown: dict[int, TurnLines] = {}
+        before, *self._after = _programs_events(episode)
+        self.said = [_said(turn, after) for turn, after in zip(episode.turns, self._after, strict=True)]
+        """What makes each turn equal to the other episode's."""
         system = [Text(episode.system, "muted", "System:")] if episode.system else []
-        self.opening = self._fitted("Prompt", [*system, Text(episode.prompt, "accent", "User:")])
+        self.start = [*system, Text(episode.prompt, "accent", "User:"), *self._program(before)]
+        self.opening = self._fitted("Prompt", list(self.start))
         self.ending = self._fitted("The end", list(_ending(episode, summary)))
 
     def turn(self, number: int | None) -> TurnLines:
         if number is None or number >= len(self.said):
             return ()
         if number not in self._shown:
-            self._shown[number] = self._fitted(
-                f"Turn {number + 1}", list(self._lines(self.episode.turns[number]))
-            )
+            lines = self._lines(self.episode.turns[number], self._after[number])
+            self._shown[number] = self._fitted(f"Turn {number + 1}", list(lines))
         return self._shown[number]
 
     def is_marked(self, number: int | None) -> bool:
-        steps = self.episode.turns[number].steps if number is not None and number < len(self.said) else ()
-        return any(step.marks or id(step) in self._repeats for step in steps)
+        return any(map(_is_mark, self.turn(number)))
 
-    def _lines(self, turn: Turn) -> Iterator[Text]:
+    def _lines(self, turn: Turn, after: list[Execution | Answer]) -> Iterator[Text]:
         if turn.user is not None:
             yield Text(turn.user, "accent", "User:")
         if turn.text or not turn.steps:
@@ -102,17 +105,35 @@ class EpisodeColumn:
             if not step.shown:
                 yield Text("The model never saw this call.", "muted")
             yield from (_mark(mark, step) for mark in step.marks)
-            if id(step) in self._repeats:
-                yield Text(f"{step.call.name} took effect again", "bad", "REPEATED WRITE")
-            if step.result is not None:
-                label = "-> error" if step.failed else "->"
-                yield Text(step.result.content, "bad" if step.failed else "muted", label, code=True)
+            yield from self._effects(step.executions)
+            yield from () if after else _result(step.result)
+        if after:  # A program acts between the model's calls and the results that it gives the model.
+            yield from self._program(event for event in after if type(event) is Execution)
+            yield from (line for step in turn.steps for line in _result(step.result, " to the model:"))
+            yield from self._program(event for event in after if type(event) is Answer)
+
+    def _program(self, events: Iterable[Execution | Answer]) -> Iterator[Text]:
+        for event in events:
+            if isinstance(event, Answer):
+                yield Text(event.text.strip() or "(nothing)", "accent", "The program printed:")
+                continue
+            yield Text(f"{event.call.name} {event.call.arguments}", label="The program calls", code=True)
+            yield from map(_mark, event.marks)
+            yield from self._effects([event])
+            yield from _result(event.returned or event.result)
+
+    def _effects(self, executions: list[Execution]) -> Iterator[Text]:
+        for each in executions:
+            if id(each) in self._repeats:
+                yield Text(f"{each.call.name} took effect again", "bad", "REPEATED WRITE")
+            elif each.took_effect == "unknown":
+                yield Text(f"Effect unknown: {each.call.name} may or may not have gone through.", "warn")
 
     def _fitted(self, title: str, lines: list[Text]) -> TurnLines:
         room = self.room
         if room.lines is not None and len(lines) > room.lines + 1:
             cut = lines[room.lines - 2 : -2]
-            marks = [line for line in cut if line.label.isupper()][: room.lines]
+            marks = [line for line in cut if _is_mark(line)][: room.lines]
             gap = Text(f"[{plural(len(cut) - len(marks), 'more line')} left out]", "muted")
             lines[room.lines - 2 : -2] = [gap, *marks]
         most = room.characters
@@ -123,18 +144,34 @@ class EpisodeColumn:
         return Text(title, "muted"), *short
 
 
+def _programs_events(episode: Episode) -> list[list[Execution | Answer]]:
+    """A program's own calls and what it printed: one list for before the first turn, and one for after each."""
+    of_steps = {id(each) for step in episode.steps for each in step.executions}
+    printed = episode.seconds is not None  # In abrun's own loop, an answer only repeats its turn's text.
+    lists: list[list[Execution | Answer]] = [[]]
+    for event in episode.events:
+        if type(event) is Turn:
+            lists.append([])
+        elif (type(event) is Answer and printed) or (type(event) is Execution and id(event) not in of_steps):
+            lists[-1].append(event)
+    return lists
+
+
+def _result(result: Result | None, to: str = "") -> Iterator[Text]:
+    if result is not None:
+        label = "-> error" if result.is_error else "->"
+        yield Text(result.content, "bad" if result.is_error else "muted", f"{label}{to}", code=True)
+
+
 def _mark(mark: Mark, step: Step | None = None) -> Text:
     label, tone = _MARKS.get(mark.kind, (mark.kind.upper(), "plain"))
-    detail = mark.detail
-    if mark.truth:
-        detail += f": {mark.truth}"
-    elif mark.kind == "fault" and step and step.meant and step.meant != step.call:  # Format 1 has no truth.
-        detail += f": the model sent {step.meant.name} {step.meant.arguments}"
-    elif mark.kind == "fault" and step and step.raw:
-        detail += f": the tool ran, and really returned {step.raw.content}"
-    elif mark.kind == "quarantine" and step and step.withheld is not None:
-        detail = f"it {detail}; withheld: {step.withheld}"
-    return Text(detail, tone, label)
+    if mark.kind == "quarantine" and step and step.withheld is not None:
+        return Text(f"it {mark.detail}; withheld: {step.withheld}", tone, label)
+    return Text(f"{mark.detail}: {mark.truth}" if mark.truth else mark.detail, tone, label)
+
+
+def _is_mark(line: Text) -> bool:
+    return line.label.isupper()
 
 
 def _ending(episode: Episode, summary: EpisodeSummary) -> Iterator[Text]:
@@ -161,40 +198,43 @@ def _ending(episode: Episode, summary: EpisodeSummary) -> Iterator[Text]:
 
 
 def _repeats(record: TrialRecord, summary: EpisodeSummary, episode: Episode) -> set[int]:
-    """The ids of the steps that repeated a write. The summary says which tools did."""
+    """The ids of the executions that repeated a write. The summary says only which tools did."""
     found: set[int] = set()
     for tool in summary.repeated_writes or ():
         twins = (play.episode for play in record.plays if play.condition == (NO_FAULT, summary.arm))
-        allowed = Counter(arguments for twin in twins for _, arguments in _effects(twin, tool))
-        effects, seen, again = _effects(episode, tool), Counter[str](), []
-        for step, arguments in effects:
+        allowed = Counter(arguments for twin in twins for _, arguments in _writes(twin, tool))
+        writes, seen, again = _writes(episode, tool), Counter[str](), []
+        for write, arguments in writes:
             seen[arguments] += 1
             if seen[arguments] > max(allowed[arguments], 1):
-                again.append(step)
-        # Sent again in other words, it is the one after the call that the fault struck.
-        after_fault = (b for (a, _), (b, _) in pairwise(effects) if a.has("fault"))
-        found.update(map(id, again or [next(after_fault, effects[-1][0])]))
+                again.append(write)
+        # If it was sent again with other arguments, it is the write after the one that the fault struck.
+        struck = {id(each) for step in episode.calls if step.has("fault") for each in step.executions}
+        after_fault = (later for (write, _), (later, _) in pairwise(writes) if id(write) in struck)
+        found.update(map(id, again or [next(after_fault, writes[-1][0])]))
     return found
 
 
-def _effects(episode: Episode, tool: str) -> list[tuple[Step, str]]:
-    return [
-        (step, canonical_arguments(run.call.arguments))
-        for step in episode.steps
-        for run in step.executions
-        if run.call.name == tool and run.result and not run.result.is_error
+def _writes(episode: Episode, tool: str) -> list[tuple[Execution, str]]:
+    took_effect = (
+        each for each in episode.executions if each.call.name == tool and each.took_effect == "yes"
+    )
+    return [(each, canonical_arguments(each.call.arguments)) for each in took_effect]
+
+
+def _said(turn: Turn, after: list[Execution | Answer]) -> object:
+    own = [
+        e if isinstance(e, Answer) else (e.call.name, e.call.arguments, e.returned, e.took_effect)
+        for e in after
     ]
-
-
-def _said(turn: Turn) -> object:
-    return turn.user, turn.text, [(s.call.name, s.call.arguments, s.result) for s in turn.steps]
+    return turn.user, turn.text, [(s.call.name, s.call.arguments, s.result) for s in turn.steps], own
 
 
 def side_by_side(transcripts: Sequence[EpisodeColumn]) -> SideBySide:
     """Of one or two episodes."""
     left, right = transcripts[0], transcripts[-1]
     room, shortest = left.room, min(len(left.said), len(right.said))
-    same_start = (left.episode.system, left.episode.prompt) == (right.episode.system, right.episode.prompt)
+    same_start = left.start == right.start and not any(map(_is_mark, left.start))
     differing = (n for n, (a, b) in enumerate(zip_longest(left.said, right.said)) if a != b)
     parting = next(differing, None) if same_start else -1
     agreed = shortest if parting is None else parting
