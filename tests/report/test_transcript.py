@@ -122,6 +122,13 @@ def test_a_program_s_own_calls_stand_between_the_model_s_call_and_its_result():
     ]
 
 
+def test_a_program_s_call_keeps_its_fault_though_it_belongs_to_a_call_of_the_model_s():
+    struck = program(refund(marks=(Mark("fault", "error"),)), refund(returned=None))
+    struck.turns[0].steps[0].executions = struck.executions
+    cell = sides(program(refund()), struck, repeated=["refund"]).rows[0][1]
+    assert [line.label for line in cell if line.label.isupper()] == ["FAULT", "REPEATED WRITE"]
+
+
 def test_an_unknown_effect_is_said_and_never_folded_into_the_other_episode():
     row = sides(program(refund()), program(refund("unknown"))).rows[0]
     assert [sum(line.text.startswith("Effect unknown") for line in cell) for cell in row] == [0, 1]

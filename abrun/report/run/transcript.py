@@ -105,8 +105,9 @@ class EpisodeColumn:
             if not step.shown:
                 yield Text("The model never saw this call.", "muted")
             yield from (_mark(mark, step) for mark in step.marks)
-            yield from self._effects(step.executions)
-            yield from () if after else _result(step.result)
+            if not after:
+                yield from self._effects(step.executions)
+                yield from _result(step.result)
         if after:  # A program acts between the model's calls and the results that it gives the model.
             yield from self._program(event for event in after if type(event) is Execution)
             yield from (line for step in turn.steps for line in _result(step.result, " to the model:"))
@@ -146,15 +147,16 @@ class EpisodeColumn:
 
 def _programs_events(episode: Episode) -> list[list[Execution | Answer]]:
     """A program's own calls and what it printed: one list for before the first turn, and one for after each."""
-    of_steps = {id(each) for step in episode.steps for each in step.executions}
     printed = episode.seconds is not None  # In abrun's own loop, an answer only repeats its turn's text.
     lists: list[list[Execution | Answer]] = [[]]
     for event in episode.events:
         if type(event) is Turn:
             lists.append([])
-        elif (type(event) is Answer and printed) or (type(event) is Execution and id(event) not in of_steps):
+        elif type(event) is Execution or (type(event) is Answer and printed):
             lists[-1].append(event)
-    return lists
+    # A step tells of its own executions. If a turn has any other, all are listed, so that their order shows.
+    told = {id(each) for step in episode.steps for each in step.executions if each.returned is None}
+    return [[] if told.issuperset(map(id, events)) else events for events in lists]
 
 
 def _result(result: Result | None, to: str = "") -> Iterator[Text]:
