@@ -18,9 +18,8 @@ from abrun.experiment.runner import OnProgress
 from abrun.fixes.arms import Arm
 from abrun.models.base import Model
 from abrun.models.settings import ModelSettings
-from abrun.record.bundled import bundled_run
 from abrun.record.results import RunResult
-from abrun.record.store import RunFolder, relative
+from abrun.record.store import RunFolder, bundled_run, relative
 from abrun.references import FROM_PYTHON
 from abrun.replaying import verify
 from abrun.settings import FLAGS, Experiment, Limits, from_options

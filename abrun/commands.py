@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from abrun.errors import UsageError
-from abrun.models.flags import Switch
+from abrun.flags import Switch
 from abrun.references import FROM_PYTHON
 from abrun.settings import FLAGS, PROGRAMS_MODEL, Experiment, from_options
 

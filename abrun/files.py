@@ -43,7 +43,7 @@ def cache_folder() -> Path:
     ).expanduser()
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Write atomically, so that a reader or a crash never meets half a file."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -19,7 +19,7 @@ from abrun.experiment.runner import Executor, OnProgress, Runner
 from abrun.experiment.usercode import UserCode
 from abrun.experiment.worker import Worker
 from abrun.models.base import Model
-from abrun.models.keys import ISSUERS
+from abrun.models.keys import PROVIDERS
 from abrun.models.routes import route
 from abrun.models.settings import is_local
 from abrun.record.results import RunResult
@@ -175,7 +175,7 @@ def _models(plan: Plan) -> dict[str, Model]:
 
 
 def _routes(plan: Plan, models: Mapping[str, Model]) -> dict[str, Route]:
-    stand_ins = dict.fromkeys(filter(None, (issuer.stand_in for issuer in ISSUERS.values())))
+    stand_ins = dict.fromkeys(filter(None, (issuer.stand_in for issuer in PROVIDERS.values())))
     programs = " or ".join(("the agent's provider", *stand_ins))  # Which API it speaks is not known yet.
     return {
         name: Route(

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from abrun.errors import UsageError
 from abrun.files import read_toml, validated
-from abrun.models.flags import EXPERIMENT_COMMANDS, CommaFlag, Flag, RepeatedFlag, Switch, flags_of
+from abrun.flags import EXPERIMENT_COMMANDS, CommaFlag, Flag, RepeatedFlag, Switch, flags_of
 from abrun.models.settings import ModelSettings
 from abrun.references import label
 

@@ -12,7 +12,7 @@ from abrun.cli.options import AsJson, Cassettes, Cluster, DryRun, Out, with_flag
 from abrun.cli.output import reserved_stdout, unless_the_reader_left
 
 if TYPE_CHECKING:
-    from abrun.models.flags import Flag
+    from abrun.flags import Flag
     from abrun.record.results import RunResult
     from abrun.settings import Experiment, Limits
 

@@ -10,7 +10,7 @@ from typer import Option
 from typer.core import TyperCommand
 
 if TYPE_CHECKING:
-    from abrun.models.flags import Flag
+    from abrun.flags import Flag
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run's folder. [default: a new one in runs/]")]
@@ -40,7 +40,7 @@ def with_flags(load: Callable[[], Mapping[str, "Flag"]]) -> type[TyperCommand]:
 
 def _as_parameters(flags: Mapping[str, "Flag"]) -> list[Any]:
     """Typer makes parameters from a function's signature. They collect text, which the settings validate."""
-    from abrun.models.flags import Switch
+    from abrun.flags import Switch
 
     def command() -> None: ...
 

@@ -41,12 +41,12 @@ def unless_the_reader_left() -> Iterator[None]:
 
 def write_outputs(texts: Mapping[Path, str]) -> None:
     """Call this before printing anything, since a closed pipe ends the command."""
-    from abrun.files import write_whole
+    from abrun.files import write_atomically
     from abrun.report.text import printable
 
     for path, text in texts.items():
         try:
-            write_whole(path, text.encode())
+            write_atomically(path, text.encode())
         except OSError as error:
             raise UsageError(f"Can't write {path}: {error.strerror}.") from None
     for path in texts:

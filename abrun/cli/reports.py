@@ -55,8 +55,7 @@ def show(
     ] = False,
 ) -> None:
     """Show one pair's transcripts side by side."""
-    from abrun.record.bundled import bundled_run
-    from abrun.record.store import RunFolder
+    from abrun.record.store import RunFolder, bundled_run
     from abrun.report.run.choice import Wanted
     from abrun.report.run.show import print_pair
 

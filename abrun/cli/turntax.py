@@ -10,14 +10,14 @@ from abrun.cli.output import write_outputs
 from abrun.errors import UsageError
 
 if TYPE_CHECKING:
-    from abrun.models.flags import Flag
+    from abrun.flags import Flag
     from abrun.traces.turntax.results import TurnTax
 
 app = typer.Typer()
 
 
 def _cost_flags() -> dict[str, "Flag"]:
-    from abrun.models.flags import flags_of
+    from abrun.flags import flags_of
     from abrun.traces.turntax.costs import Costs
 
     return flags_of(Costs)

@@ -65,7 +65,7 @@ class WireKernel(Kernel):
         beyond = [(name, "the provider runs it. Take it out of the request") for name in offer.hosted]
         if not offer.names and offer.restricts_any(tainted=True):
             system = "\n".join(e.text for e in history.entries if isinstance(e, Message) and e.system)
-            why = "the agent calls it from code. OfferedTools it as a tool"
+            why = "the agent calls it from code. Offer it as a tool"
             beyond += [(name, why) for name in offer.called_from_code(system) if name not in reached]
         for name, why in beyond:
             if "policy" in self.levers and offer.restricts(name, tainted=True):

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from pydantic_core import from_json, to_json
 
 from abrun.guard import scripts
-from abrun.kernel.names import entry_meant
+from abrun.kernel.names import intended_tool
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
@@ -47,12 +47,12 @@ class OfferedTools:
     @cached_property
     def problems(self) -> list[str]:
         """Why the policy can't be enforced on some of these tools, whose calls are therefore denied."""
-        return [*self.tools.holes(), *self.unlisted.holes()]
+        return [*self.tools.policy_mistakes(), *self.unlisted.policy_mistakes()]
 
     def is_untrusted(self, name: str) -> bool:
         found = self._untrusted.get(name)
         if found is None:
-            meant = None if name in self.names else entry_meant(self.tools, name)
+            meant = None if name in self.names else intended_tool(self.tools, name)
             found = self.policy.declare(_wary(ToolSpec(name), self.policy)).untrusted
             found |= bool(meant and meant.spec.untrusted)
             if len(self._untrusted) < _MAX_NAMES:
@@ -73,7 +73,7 @@ class OfferedTools:
     def called_from_code(self, system: str) -> list[str]:
         """The tools that a prompt defines as Python functions, for code that the client runs: see smolagents."""
         code_agent = "final_answer" in system
-        return [name for name in _DEFINITION.findall(system) if code_agent or self.policy.spells_out(name)]
+        return [name for name in _DEFINITION.findall(system) if code_agent or self.policy.names_exactly(name)]
 
 
 class Toolboxes:

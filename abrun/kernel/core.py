@@ -6,7 +6,7 @@ from typing import Any, Literal, cast, get_args
 
 from abrun.core.middleware import Execute, Middleware, Pipeline
 from abrun.errors import unknown
-from abrun.kernel.names import entry_meant
+from abrun.kernel.names import intended_tool
 from abrun.kernel.quarantine import quarantined
 from abrun.kernel.refusal import refusal_message
 from abrun.kernel.repair import try_repair
@@ -71,7 +71,7 @@ class Kernel(Middleware):
 
     def after(self, call: Call, result: Result) -> Result:
         entry = self.tools.entry(call.name)
-        meant = entry or entry_meant(self.tools, call.name)
+        meant = entry or intended_tool(self.tools, call.name)
         if meant and meant.spec.untrusted:
             self.tainted = True
         withheld = self._quarantined(entry, result)
@@ -126,7 +126,7 @@ class Kernel(Middleware):
 
     def _handle_invalid(self, call: Call) -> Call | Result:
         """Refuse an invalid call. With repair off it goes on to its tool, unless a lenient tool could dodge a rule."""
-        entry = entry_meant(self.tools, call.name)
+        entry = intended_tool(self.tools, call.name)
         if entry and (denial := self._denial(call, entry, None)):
             return denial
         restricted = bool(entry.rules) if entry else not self.tools.policy.permits(call.name)
@@ -140,8 +140,8 @@ class Kernel(Middleware):
         if "policy" in self.levers:
             if not entry.permitted:
                 return self._deny(call, "policy", f"{name} is not allowed. Do not call it again.")
-            if entry.holes:
-                why = f"{name} can't run until the policy is corrected. {entry.holes[0]}"
+            if entry.policy_mistakes:
+                why = f"{name} can't run until the policy is corrected. {entry.policy_mistakes[0]}"
                 return self._deny(call, "policy", why)
             for rule in entry.rules:
                 if arguments is not None and (objection := entry.objection(rule, arguments)):

@@ -21,7 +21,7 @@ _LEADING_MARKUP = (
 _NAME = re.compile(_LEADING_MARKUP + r"((?:[\w./= -]|:(?!\d))++)(.*)", re.DOTALL)
 
 
-def entry_meant(tools: Toolbox, name: str) -> CompiledTool | None:
+def intended_tool(tools: Toolbox, name: str) -> CompiledTool | None:
     """The tool that `name` spells in another case, with or without a namespace, or inside a template's markup."""
     if entry := tools.entry(name):
         return entry

@@ -10,7 +10,7 @@ import orjson
 from abrun.errors import InvalidCall
 from abrun.kernel.coercion import Coercer
 from abrun.kernel.keys import CannotRepair
-from abrun.kernel.names import entry_meant
+from abrun.kernel.names import intended_tool
 from abrun.kernel.refusal import has_leaked_argument, refusal_message
 from abrun.kernel.syntax import read_arguments
 from abrun.schema.arguments import FRESH, MAX_DEPTH, json_equal, with_floats, write
@@ -62,7 +62,7 @@ def _compiled(tools: bytes) -> Toolbox:
 
 def try_repair(tools: Toolbox, call: Call, valid: dict[str, Any] | None) -> Repaired | None:
     """None if the call needs no repair, or has none. `valid` is its arguments if they match the schema already."""
-    entry = entry_meant(tools, call.name)
+    entry = intended_tool(tools, call.name)
     # A schema that allows extra keys accepts an alias, but the tool would ignore it.
     if entry is None or (valid is not None and entry.aliases.keys().isdisjoint(valid)):
         return None

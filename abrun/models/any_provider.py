@@ -29,7 +29,7 @@ from abrun.errors import UsageError, nearest
 from abrun.models.base import Exchange, Model
 from abrun.models.compatible import chat_parameters
 from abrun.models.failures import ProviderError
-from abrun.models.keys import ISSUERS, PLACEHOLDER, Issuer, Key, key_for
+from abrun.models.keys import PLACEHOLDER, PROVIDERS, Key, Provider, key_for
 from abrun.models.prices import listing
 from abrun.models.replies import read_body, unreadable, with_own_names
 from abrun.models.settings import ModelSettings
@@ -59,7 +59,7 @@ class AnyProviderModel(Model):
                 "PROVIDER/NAME, or as openai/NAME with --base-url for your own server."
             ) from None
         prefix = self._provider.upper()
-        issuer = ISSUERS.get(self._provider) or Issuer(
+        issuer = PROVIDERS.get(self._provider) or Provider(
             (f"{prefix}_API_KEY",), usual_url, (f"{prefix}_API_BASE",)
         )
         self._settings = settings
@@ -82,7 +82,7 @@ class AnyProviderModel(Model):
         }
         self._http: Any = None  # OpenAI's SDK takes httpx's client, though its types name only httpx2's.
 
-    def _find_key(self, issuer: Issuer, found: str | None) -> Key:
+    def _find_key(self, issuer: Provider, found: str | None) -> Key:
         """A Key with no value leaves it to litellm to find the provider's credentials."""
         settings = self._settings
         if settings.api_key_env:

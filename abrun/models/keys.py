@@ -14,7 +14,7 @@ PLACEHOLDER = "EMPTY"
 
 
 @dataclass(frozen=True)
-class Issuer:
+class Provider:
     """A provider: the variables that hold its key, its usual URL, and the variables that override that URL."""
 
     variables: tuple[str, ...]
@@ -37,16 +37,16 @@ class Issuer:
         return _origin(url) in {_origin(home) for home in servers if home}
 
 
-ISSUERS = {
-    "openai": Issuer(
+PROVIDERS = {
+    "openai": Provider(
         ("OPENAI_API_KEY",), "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")
     ),
-    "anthropic": Issuer(
+    "anthropic": Provider(
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "https://api.anthropic.com",
         ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
     ),
-    "gemini": Issuer(
+    "gemini": Provider(
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "https://generativelanguage.googleapis.com",
         ("GOOGLE_GEMINI_BASE_URL",),
@@ -71,7 +71,7 @@ class Key:
         return exchange
 
 
-def key_for(settings: ModelSettings, issuer: Issuer) -> Key:
+def key_for(settings: ModelSettings, issuer: Provider) -> Key:
     """The key that the user named, or else the issuer's usual one, which goes only to the issuer's server."""
     if settings.api_key_env:
         if key := _read(settings.api_key_env):

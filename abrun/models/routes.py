@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from abrun.errors import UsageError
 from abrun.models.base import Model
-from abrun.models.keys import ISSUERS, key_for
+from abrun.models.keys import PROVIDERS, key_for
 from abrun.models.settings import ModelSettings, is_local
 
 
@@ -18,19 +18,19 @@ def route(settings: ModelSettings) -> Model:
 
         return LocalModel(settings)
     if name.startswith(("gemini-", "gemini/")):
-        key = key_for(settings, ISSUERS["gemini"])
+        key = key_for(settings, PROVIDERS["gemini"])
         if not (key.value or key.advice):
             raise UsageError(
                 f"{name} needs a key. Set GEMINI_API_KEY, or use --model local, which needs none."
             )
         from abrun.models.gemini import GeminiModel
 
-        url = base_url or checked_url(ISSUERS["gemini"].server or "")
+        url = base_url or checked_url(PROVIDERS["gemini"].server or "")
         return GeminiModel(settings, url.rstrip("/").removesuffix("/v1beta"), key)
     if name.startswith("openai/") and base_url:
         from abrun.models.compatible import CompatibleModel
 
-        return CompatibleModel(settings, base_url, key_for(settings, ISSUERS["openai"]))
+        return CompatibleModel(settings, base_url, key_for(settings, PROVIDERS["openai"]))
     from abrun.models.any_provider import AnyProviderModel
 
     return AnyProviderModel(settings)

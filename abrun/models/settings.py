@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 
 from abrun.errors import UsageError
-from abrun.models.flags import CommaFlag, Flag
+from abrun.flags import CommaFlag, Flag
 from abrun.models.prices import Price, listed_price, listing
 
 _WITHHELD = "ABRUN_HEADER_"

@@ -11,7 +11,7 @@ from abrun.proxy.rounds import AS_IT_STANDS, Forms, Round, WireStep, client_call
 from abrun.tools.calls import Call
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
-from abrun.wires.history import Entry, History, Message, ModelTurn, ToolResult
+from abrun.wires.history import History, HistoryEntry, Message, ModelTurn, ToolResult
 
 MAX_BYTES = 64 * 2**20
 _ROUND_BYTES = 2000
@@ -143,13 +143,13 @@ def restore_history(wire: Wire, request: Json, found: list[FoundRound], forms: F
     return True
 
 
-def place_after(entries: list[Entry]) -> int:
+def place_after(entries: list[HistoryEntry]) -> int:
     """A hash of all that the model has read. It holds within this process only."""
     *_, last = _places(entries)
     return last
 
 
-def _places(entries: list[Entry]) -> Iterator[int]:
+def _places(entries: list[HistoryEntry]) -> Iterator[int]:
     """The place before each entry, and after the last."""
     place = 0
     for entry in entries:

@@ -127,7 +127,7 @@ class Round:
             elif given:
                 if step.result and each.opened.changed:
                     self.wire.set_result(given.holder, step.result)
-                holders.append(self.wire.answering(given.holder, call))
+                holders.append(self.wire.result_for(given.holder, call))
         return holders
 
     def as_stored(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from abrun.wires import sse
-from abrun.wires.base import Part, Wire
+from abrun.wires.base import EventKind, Wire
 from abrun.wires.document import Json
 
 
@@ -78,12 +78,12 @@ class StreamedReply:
     def _add(self, raw: bytes) -> None:
         event = sse.parse(raw)
         part = self._stream.add(event)
-        if part is Part.CALL:
+        if part is EventKind.CALL:
             self._worth_asking = True
-        elif part is Part.TEXT and self._held and self._may_release():
+        elif part is EventKind.TEXT and self._held and self._may_release():
             self._passing += [held.raw for held in self._held]
             self._held.clear()
-        if self._held or part is Part.CALL:
+        if self._held or part is EventKind.CALL:
             self._held.append(event)
         else:
             self._passing.append(raw)

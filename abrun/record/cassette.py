@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from abrun.errors import UsageError
-from abrun.files import write_whole
+from abrun.files import write_atomically
 from abrun.models.base import Exchange
 from abrun.record.deltas import DeltaCodec, DeltaText, Part
 from abrun.record.migrations.format1 import cassette_entry
@@ -188,7 +188,7 @@ def recover(path: Path) -> bytes:
         path.unlink()
     else:
         entries = orjson.loads(content)["interactions"]
-        write_whole(path, _HEAD + b",\n".join(map(orjson.dumps, entries)) + _TAIL)
+        write_atomically(path, _HEAD + b",\n".join(map(orjson.dumps, entries)) + _TAIL)
     return content
 
 

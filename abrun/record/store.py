@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from abrun.errors import UsageError, describe
-from abrun.files import describe_invalid, read_text, write_whole
+from abrun.files import describe_invalid, read_text, write_atomically
 from abrun.record import lines, migrations
 from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.record.trials import TrialRecord
@@ -98,7 +99,7 @@ class RunFolder:
         """Seals it too."""
         data = result.model_dump(mode="json")
         result.seal = data["seal"] = seal(data)
-        write_whole(self.path / RESULT, to_json(data, indent=1) + b"\n")
+        write_atomically(self.path / RESULT, to_json(data, indent=1) + b"\n")
 
     def trials(self) -> Iterator[TrialRecord]:
         """The finished trials, in the order that they finished."""
@@ -171,6 +172,14 @@ class RunFolder:
                 describe_invalid(RunResult, error) if isinstance(error, ValidationError) else describe(error)
             )
             raise UsageError(f"{self.path / TRIALS} is damaged at line {number}: {cause}") from None
+
+
+def bundled_run() -> Path:
+    """The recording that ships with abrun."""
+    # `experiments` and `cassettes` lie beside `tasks`, in a checkout and in the wheel alike.
+    tasks = find_spec("abrun.tasks")
+    assert tasks and tasks.origin
+    return Path(tasks.origin).parents[1] / "experiments" / "agent-live" / "local-alias"
 
 
 def without_contrasts(result: RunResult) -> RunResult:

@@ -22,7 +22,7 @@ from abrun.report.document import (
 )
 from abrun.report.numbers import UNKNOWN, count, fixed, listed, percent, plural, usd
 from abrun.report.text import clipped, sentences
-from abrun.traces.audit.result import AuditResult, Cost, Counts, Share, Source, Tokens, WorstEpisode
+from abrun.traces.audit.result import AuditResult, Cost, Counts, EpisodeSource, Share, Tokens, WorstEpisode
 from abrun.traces.readers.logged import NO_CALL_FOUND
 
 _TOOL_COLUMNS = {
@@ -266,7 +266,7 @@ def _sources(result: AuditResult) -> list[Block]:
     return [shortened(table, _ROWS_SHOWN, "--json and --html"), Detail([note])]
 
 
-def _source(source: Source, policy: str | None) -> list[TableCell]:
+def _source(source: EpisodeSource, policy: str | None) -> list[TableCell]:
     named = policy if policy and policy.lower() != source.preset else None
     preset = source.preset and f"the {source.preset} preset"
     effects = " and ".join(filter(None, (named, preset, "the run" if source.format == "abrun" else None)))

@@ -1,7 +1,6 @@
 """The guard-hop row in the terminal."""
 
-from abrun.guard.bench.cache import CacheReads
-from abrun.guard.bench.row import GuardHopRow
+from abrun.guard.bench.row import CacheReads, GuardHopRow
 from abrun.provenance import Pending
 from abrun.report.numbers import count, fixed
 from abrun.report.render.terminal import print_lines, styled

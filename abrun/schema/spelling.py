@@ -44,7 +44,7 @@ def misspelling_of(name: str, known: Collection[str]) -> str | None:
     return by_spelling[close[0]] if close else None
 
 
-def one_slip_apart(one: str, other: str) -> bool:
+def one_typo_apart(one: str, other: str) -> bool:
     """Whether one letter is added, dropped, changed or swapped. With two, `delete_user` would match `select_user`."""
     one, other = fold_name(one), fold_name(other)
     if one[:1] != other[:1]:  # As in get_user and set_user.

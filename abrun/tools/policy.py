@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from abrun.files import read_toml, validated
 from abrun.schema.arguments import fold_name
-from abrun.schema.spelling import one_slip_apart
+from abrun.schema.spelling import one_typo_apart
 from abrun.tools.rules import Names, Rule, as_list
 from abrun.tools.spec import WRITES, Effect, ToolSpec
 
@@ -34,15 +34,15 @@ def _nearly_matches(pattern: str, tool: str) -> bool:
         return True
     prefix = fold_name(pattern.removesuffix("*"))
     if pattern.endswith("*") and len(prefix) >= _MIN_GLOB_PREFIX:
-        return any(one_slip_apart(prefix, fold_name(tool)[: len(prefix) + more]) for more in (-1, 0, 1))
-    return one_slip_apart(pattern, tool) or one_slip_apart(pattern, bare)
+        return any(one_typo_apart(prefix, fold_name(tool)[: len(prefix) + more]) for more in (-1, 0, 1))
+    return one_typo_apart(pattern, tool) or one_typo_apart(pattern, bare)
 
 
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-class Declared(BaseModel):
+class ToolOverrides(BaseModel):
     """A `[tools.NAME]` table of a policy file. A field that it leaves out keeps the tool's own value."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -57,12 +57,12 @@ class Declared(BaseModel):
     """False exempts the tool's results from quarantine."""
 
     @model_validator(mode="after")
-    def _only_reads_are_stable(self) -> "Declared":
+    def _only_reads_are_stable(self) -> "ToolOverrides":
         if self.stable and self.effect in WRITES:
             raise ValueError(f'stable = true is for reads, and this tool has effect = "{self.effect}"')
         return self
 
-    def _changes_to(self, earlier: "Declared | ToolSpec") -> dict[str, Any]:
+    def _changes_to(self, earlier: "ToolOverrides | ToolSpec") -> dict[str, Any]:
         """The fields that this table changes in `earlier`."""
         fields = self.model_dump(exclude_none=True) | {"aliases": earlier.aliases | self.aliases}
         if isinstance(earlier, ToolSpec):
@@ -79,7 +79,7 @@ class Policy(BaseModel):
     allow_tainted: Names = ()
     """The destructive and egress tools that may still run after an untrusted result."""
     rules: Annotated[tuple[Rule, ...], BeforeValidator(as_list)] = ()
-    tools: dict[str, Declared] = {}
+    tools: dict[str, ToolOverrides] = {}
     allow_also: tuple[Names, ...] = ()
     """Further allow lists, which come from joining policies with `|`. A tool must be on each."""
 
@@ -132,7 +132,7 @@ class Policy(BaseModel):
     def rules_for(self, tool: str) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if names(rule.tool, tool))
 
-    def spells_out(self, tool: str) -> bool:
+    def names_exactly(self, tool: str) -> bool:
         """Whether the policy has the tool's own name anywhere, and not just a glob for it."""
         ruled = (name for rule in self.rules for name in rule.tool)
         named = (*self.deny, *(self.allow or ()), *self.tools, *ruled)
@@ -148,10 +148,10 @@ class Policy(BaseModel):
         )
         for name in (*self.deny, *marked, *(name for rule in self.rules for name in rule.tool)):
             if _nearly_matches(name, tool) and not any(names((name,), one) for one in listed):
-                return None if self.spells_out(tool) else name
+                return None if self.names_exactly(tool) else name
         return None
 
-    def _tables(self, tool: str) -> list[Declared]:
+    def _tables(self, tool: str) -> list[ToolOverrides]:
         """The `[tools]` tables that apply to `tool`. Later ones win: globs come in their order, then exact names."""
         found = [pattern for pattern in self.tools if names((pattern,), tool)]
         found.sort(key=lambda pattern: (pattern.casefold() == tool.casefold(), pattern == tool))

@@ -9,7 +9,7 @@ from abrun.errors import InvalidCall, UsageError, nearest
 from abrun.schema.arguments import Ambiguous, fold_name, parse, with_floats
 from abrun.schema.problems import expected, explain
 from abrun.schema.schema import Schema
-from abrun.schema.spelling import misspelling_of, one_slip_apart, words
+from abrun.schema.spelling import misspelling_of, one_typo_apart, words
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy, names
 from abrun.tools.rules import Rule
@@ -34,14 +34,16 @@ class CompiledTool:
         self.screened = not policy.tools or policy.screens(spec.name)
         self.permitted = policy is _NO_POLICY or policy.permits(spec.name)
         self.rules = policy.rules_for(spec.name) if policy.rules else ()
-        self.holes = [hole for rule in self.rules if (hole := self._rule_mistake(rule, listed.values()))]
+        self.policy_mistakes = [
+            hole for rule in self.rules if (hole := self._rule_mistake(rule, listed.values()))
+        ]
         """A message for each mistake in the policy that keeps it from being enforced on this tool."""
         if (
             policy is not _NO_POLICY
             and spec.name in listed
             and (wrong := policy.misspelt_name(spec.name, listed))
         ):
-            self.holes.append(
+            self.policy_mistakes.append(
                 f"The policy names '{wrong}', which is no tool here. Correct it, or give {spec.name} a [tools] table."
             )
         risky = spec.effect == "destructive" or spec.egress
@@ -113,7 +115,7 @@ class CompiledTool:
 
 
 def _is_similar(key: str, argument: str) -> bool:
-    return set(words(argument)) <= set(words(key)) or one_slip_apart(key, argument)
+    return set(words(argument)) <= set(words(key)) or one_typo_apart(key, argument)
 
 
 def _keys(value: object) -> Iterator[str]:
@@ -177,13 +179,13 @@ class Toolbox:
 
     def check_policy(self) -> None:
         """Raise UsageError if the policy names a tool or argument that isn't here, and so guards nothing."""
-        if not self.open and (holes := list(dict.fromkeys(self._policy_mistakes()))):
-            raise UsageError(" ".join(holes[:5]))
+        if not self.open and (mistakes := list(dict.fromkeys(self._policy_mistakes()))):
+            raise UsageError(" ".join(mistakes[:5]))
 
-    def holes(self) -> list[str]:
+    def policy_mistakes(self) -> list[str]:
         """A message for each mistake in the policy that affects a listed tool. The kernel denies that tool's calls."""
         entries = map(self.entry, self._specs) if self.policy is not _NO_POLICY else ()
-        return [hole for entry in entries if entry for hole in entry.holes]
+        return [hole for entry in entries if entry for hole in entry.policy_mistakes]
 
     def _policy_mistakes(self) -> Iterator[str]:
         policy = self.policy
@@ -192,7 +194,7 @@ class Toolbox:
             for pattern in patterns:
                 if not any(names((pattern,), name) for name in self._specs):
                     yield f"The policy names '{pattern}', which is no tool. {nearest(pattern, self._specs)}"
-        yield from self.holes()
+        yield from self.policy_mistakes()
         for pattern, table in policy.tools.items():
             schemas = [Schema.of(spec.parameters) for spec in self if names((pattern,), spec.name)]
             named = [("An alias points to", right) for right in table.aliases.values()]

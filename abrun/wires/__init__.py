@@ -1,6 +1,6 @@
 """The providers' HTTP formats ("wires"), with one codec each. Model routes, the proxy and log readers all use them."""
 
-from abrun.wires.anthropic.codec import Anthropic
+from abrun.wires.anthropic import Anthropic
 from abrun.wires.base import Wire
 from abrun.wires.chat.codec import Chat
 from abrun.wires.gemini.codec import Gemini

@@ -30,7 +30,7 @@ class Edit:
     """Text to add to the reply."""
 
 
-class Part(Enum):
+class EventKind(Enum):
     """What one event of a stream carries."""
 
     CALL = auto()
@@ -48,7 +48,7 @@ class Stream(ABC):
     """True while no tool call is partly received."""
 
     @abstractmethod
-    def add(self, event: Event) -> Part: ...
+    def add(self, event: Event) -> EventKind: ...
 
     @abstractmethod
     def body(self) -> Json:
@@ -153,7 +153,7 @@ class Wire(ABC):
         """The holders of one turn's results as items for the next request."""
         return holders
 
-    def answering(self, holder: Json, call: Call) -> Json:
+    def result_for(self, holder: Json, call: Call) -> Json:
         """`holder`, changed where necessary so that it answers `call`."""
         return holder
 

@@ -38,7 +38,7 @@ class ToolResult:
     @property
     def text(self) -> str:
         content = self.content
-        return content if type(content) is str else prose(content)
+        return content if type(content) is str else all_text(content)
 
     @property
     def failed(self) -> bool | None:
@@ -72,7 +72,7 @@ class Continued(Opaque):
     """Marks the earlier conversation that the provider stores, up to the reply in `History.continues`."""
 
 
-Entry = Message | ModelTurn | ToolResult | Opaque
+HistoryEntry = Message | ModelTurn | ToolResult | Opaque
 
 
 @dataclass(slots=True)
@@ -80,7 +80,7 @@ class History:
     """A request's tools and conversation. Creating one pairs each result with its call."""
 
     tools: list[Json]
-    entries: list[Entry]
+    entries: list[HistoryEntry]
     stored_tools: bool = False
     """The provider may hold tools that the request doesn't list."""
     continues: str = ""
@@ -110,7 +110,7 @@ def _pair(turn: ModelTurn, result: ToolResult) -> None:
             return
 
 
-def extend_turn(entries: list[Entry], item: Json, calls: list[Call], text: str) -> None:
+def extend_turn(entries: list[HistoryEntry], item: Json, calls: list[Call], text: str) -> None:
     """Add an item to the last model turn, or start a new one. On some wires one turn is several items in a row."""
     turn = entries[-1]
     if not isinstance(turn, ModelTurn):
@@ -120,7 +120,7 @@ def extend_turn(entries: list[Entry], item: Json, calls: list[Call], text: str) 
     turn.text += text
 
 
-def prose(content: object) -> str:
+def all_text(content: object) -> str:
     """All the text in a string, a list of parts or any other value, without pictures and files."""
     if isinstance(content, str):
         return content

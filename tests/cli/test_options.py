@@ -16,7 +16,7 @@ from abrun import Experiment, ModelSettings, UsageError
 from abrun.cli import experiments, make_app
 from abrun.commands import command_for
 from abrun.experiment.plan import SETTINGS, settings_digest
-from abrun.models.flags import flags_of
+from abrun.flags import flags_of
 from abrun.settings import FLAGS, InjectorSettings
 
 TEXTS = ["x", "a b", "it's", '"$HOME"', "-x", "--json", "a,b", " x ", "é\n", "", "0", "docker run python:3"]

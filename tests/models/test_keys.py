@@ -12,7 +12,7 @@ from support.runs import all_text, inject
 
 from abrun import Limits, ModelSettings, UsageError, resume
 from abrun.models.failures import ProviderError
-from abrun.models.keys import ISSUERS, key_for
+from abrun.models.keys import PROVIDERS, key_for
 from abrun.models.routes import route as route_for
 
 HOMES = {
@@ -135,7 +135,7 @@ def test_anthropics_token_stays_home(provider, monkeypatch):
 )
 def test_which_urls_are_openais(monkeypatch, url, sent):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert bool(key_for(ModelSettings(name="openai/x", base_url=url), ISSUERS["openai"]).value) is sent
+    assert bool(key_for(ModelSettings(name="openai/x", base_url=url), PROVIDERS["openai"]).value) is sent
 
 
 @pytest.mark.parametrize("variable", ["AZURE_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_AD_TOKEN"])

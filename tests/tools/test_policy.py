@@ -198,7 +198,7 @@ def test_a_rule_on_an_argument_that_the_tool_lacks_denies(tool, argument, denied
     steps = [Kernel(tools).run(Call(spec.name, "{}"), lambda _: "ok") for spec in TILL]
     assert [step.call.name for step in steps if step.has("policy")] == denied
     assert all(f"'{argument}', which is no argument" in step.result.message for step in steps if step.failed)
-    assert len(tools.holes()) == len(denied)
+    assert len(tools.policy_mistakes()) == len(denied)
 
 
 @pytest.mark.parametrize(("arguments", "is_denied"), [('{"amount": 5000}', True), ('{"order": 7}', False)])

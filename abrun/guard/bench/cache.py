@@ -8,9 +8,8 @@ import aiohttp
 
 from abrun.errors import UsageError
 from abrun.guard.bench import rig, timing
-from abrun.guard.bench.row import CacheComparison
-from abrun.guard.bench.row import CacheReads as CacheReads
-from abrun.models.keys import ISSUERS
+from abrun.guard.bench.row import CacheComparison, CacheReads
+from abrun.models.keys import PROVIDERS
 from abrun.models.local.server import serve
 from abrun.provenance import this_machine
 from abrun.proxy.routes import Address
@@ -26,7 +25,7 @@ _SYSTEM_CHARACTERS = {"local": 400, "hosted": 8000}
 
 async def measure_cache(model: str, url: str | None) -> CacheComparison:
     """Without a `url`, on the local model's server."""
-    key = os.environ.get("OPENAI_API_KEY") if url and ISSUERS["openai"].owns(url) else None
+    key = os.environ.get("OPENAI_API_KEY") if url and PROVIDERS["openai"].owns(url) else None
     size = _SYSTEM_CHARACTERS["hosted" if url else "local"]
     async with AsyncExitStack() as stack:
         direct = Address(url or await stack.enter_async_context(serve()))
@@ -56,8 +55,8 @@ async def _conversation(
     session: aiohttp.ClientSession, address: Address, model: str, size: int, first_result: str = ""
 ) -> tuple[CacheReads, str]:
     # Each conversation opens with its own number, so that none is read from another's cache.
-    system = f"{secrets.randbelow(9 * 10**8) + 10**8} {rig.prose(size, 'system')}"
-    results = [first_result or rig.prose(120, 0), *(rig.prose(120, turn) for turn in range(1, TURNS))]
+    system = f"{secrets.randbelow(9 * 10**8) + 10**8} {rig.all_text(size, 'system')}"
+    results = [first_result or rig.all_text(120, 0), *(rig.all_text(120, turn) for turn in range(1, TURNS))]
     reads, served = CacheReads(prompt_tokens=0, cache_read_tokens=0), model
     for turn in range(TURNS):
         body = dump(rig.chat_request(results[: turn + 1], model, system) | {"max_completion_tokens": 16})

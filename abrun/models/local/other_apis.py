@@ -13,7 +13,7 @@ from abrun.wires import CHAT
 from abrun.wires.base import Wire
 from abrun.wires.chat.reply import completion
 from abrun.wires.document import Json
-from abrun.wires.history import Entry, Message, ModelTurn, ToolResult
+from abrun.wires.history import HistoryEntry, Message, ModelTurn, ToolResult
 
 
 async def answer(model: LocalModel, wire: Wire, request: bytes, seed: int, *, stream: bool) -> Exchange:
@@ -50,7 +50,7 @@ def _as_chat(wire: Wire, request: Json) -> Json:
     }
 
 
-def _chat_message(entry: Entry) -> Json | None:
+def _chat_message(entry: HistoryEntry) -> Json | None:
     if isinstance(entry, ModelTurn):
         message: Json = completion(Reply(entry.text, entry.calls))["choices"][0]["message"]
         return {key: value for key, value in message.items() if value} | {"content": entry.text}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from aiohttp import web
 from multidict import CIMultiDict
 
-from abrun.models.keys import ISSUERS, PLACEHOLDER, key_for
+from abrun.models.keys import PLACEHOLDER, PROVIDERS, key_for
 from abrun.models.settings import ModelSettings, is_local
 from abrun.proxy.routes import Address, model_in, with_model
 from abrun.settings import PROGRAMS_MODEL
@@ -27,9 +27,9 @@ class Upstream:
         self._name = re.sub(r"^(openai|anthropic|gemini)/", "", settings.name)
         self._names_model = settings.name != PROGRAMS_MODEL and not is_local(settings.name)
         self._addresses = {
-            name: Address(settings.base_url or each.server or "") for name, each in ISSUERS.items()
+            name: Address(settings.base_url or each.server or "") for name, each in PROVIDERS.items()
         }
-        self._keys = {name: key_for(settings, each) for name, each in ISSUERS.items() if self.is_reachable}
+        self._keys = {name: key_for(settings, each) for name, each in PROVIDERS.items() if self.is_reachable}
         self._headers = settings.header_values() if self.is_reachable else {}
 
     def address(self, request: web.BaseRequest) -> Address:
@@ -43,7 +43,7 @@ class Upstream:
         """Stand-in keys for the program's environment. The SDKs want a key even where no server reads it."""
         return {
             next(name for name in issuer.variables[::-1] if name.endswith("_API_KEY")): PLACEHOLDER
-            for name, issuer in ISSUERS.items()
+            for name, issuer in PROVIDERS.items()
             if not any(map(os.environ.get, issuer.variables))
             and (not self.is_reachable or self._keys[name].value or self._keys[name].advice)
         }
@@ -54,7 +54,7 @@ class Upstream:
             return request
         key = self._keys[_issuer(request)]
         # The program keeps its variables as they are, since its tools may need them.
-        usual = {os.environ.get(name, "").strip() for each in ISSUERS.values() for name in each.variables}
+        usual = {os.environ.get(name, "").strip() for each in PROVIDERS.values() for name in each.variables}
         swapped = (usual | {PLACEHOLDER}) - {""} if key.advice or self.settings.api_key_env else set()
 
         def with_key(name: str, value: str) -> str:
@@ -95,8 +95,8 @@ def pointed_at(url: str) -> dict[str, str]:
     """The variables from which the SDKs take their base URL."""
     direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
     return {
-        **{name: url for issuer in ISSUERS.values() for name in issuer.url_variables},
-        **dict.fromkeys(ISSUERS["openai"].url_variables, f"{url}/v1"),
+        **{name: url for issuer in PROVIDERS.values() for name in issuer.url_variables},
+        **dict.fromkeys(PROVIDERS["openai"].url_variables, f"{url}/v1"),
         "ABRUN_GATEWAY_URL": url,
         **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
     }

@@ -66,7 +66,10 @@ def _events(episode: Json) -> Iterator[Json]:
         for step in steps:
             executions = list(_executions(step, episode.get("observed", True)))
             if step not in of_model:  # The program's own code made this call.
-                executions = executions or [{"call": step["call"], "took_effect": "no", "ran": False}]
+                executions = [each | {"call": each["call"] | {"id": ""}} for each in executions]
+                executions = executions or [
+                    {"call": step["call"] | {"id": ""}, "took_effect": "no", "ran": False}
+                ]
                 executions[-1] |= {"returned": step.get("result"), "marks": step.get("marks", ())}
             yield from ({"execution": each} for each in executions)
         if not (steps or is_program) and (turn is not turns[-1] or outcome == "answered"):

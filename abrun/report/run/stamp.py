@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.files import write_whole
+from abrun.files import write_atomically
 from abrun.record.store import TRIALS, RunFolder
 
 FIGURES = {"harms.svg", "effects.svg", "clean.svg", "completion.svg", "curve.svg"}
@@ -33,7 +33,7 @@ def write_stamped(folder: RunFolder, out: Path, files: Mapping[str, str]) -> lis
             content = text.encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
             if not name.endswith(".csv"):
                 content += f"\n<!-- abrun: record {record}, file {_digest(record, content)} -->\n".encode()
-            write_whole(out / name, content)
+            write_atomically(out / name, content)
     except OSError as error:
         raise UsageError(f"Can't write in {out}: {error.strerror}. Give another folder with --out.") from None
     return [out / name for name in files]

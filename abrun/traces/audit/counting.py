@@ -9,7 +9,7 @@ from abrun.tools.calls import Call, Mark, Result, Step
 from abrun.traces.audit.known_tools import JudgedTool, KnownTools
 from abrun.traces.audit.result import Finding, WorstEpisode
 from abrun.traces.audit.sums import AuditSums, ToolSums
-from abrun.traces.readers.logged import Logged, UnclearResult
+from abrun.traces.readers.logged import LoggedEpisode
 
 _NO_RESULT = Result("", is_error=True)
 # How Claude Code records its own check of a call, and its own answer to a second read of a file.
@@ -26,7 +26,7 @@ _EXCERPT = 200
 class EpisodeCount:
     """Adds an episode to the audit's sums, a few turns at a time."""
 
-    def __init__(self, logged: Logged, known: KnownTools, total: AuditSums) -> None:
+    def __init__(self, logged: LoggedEpisode, known: KnownTools, total: AuditSums) -> None:
         self.known, self._total = known, total
         self._logs_its_checks = logged.format == "claude-code"
         self._kernel = Kernel(known.toolbox)
@@ -67,7 +67,7 @@ class EpisodeCount:
                 if turn.usage is not None and self.addressable - before == len(turn.steps):
                     total.addressable_usage.add(turn.served_model, turn.usage)
 
-    def as_worst(self, logged: Logged) -> WorstEpisode:
+    def as_worst(self, logged: LoggedEpisode) -> WorstEpisode:
         findings = [
             Finding(
                 turn=turn,
@@ -127,7 +127,7 @@ class EpisodeCount:
 
         if result is None:
             sums["unanswered_calls"] += 1
-        elif type(result) is UnclearResult:
+        elif result.unclear:
             sums["unclear_results"] += 1
         elif result.is_error:
             sums["errors"] += 1

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from abrun.errors import UsageError
-from abrun.schema.spelling import misspelling_of, one_slip_apart
+from abrun.schema.spelling import misspelling_of, one_typo_apart
 from abrun.tools.policy import Policy, names
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 from abrun.traces.audit.schemas import load_tools, specs_from, tools_beside
 from abrun.traces.presets import PRESETS, load_policy, preset
-from abrun.traces.readers.logged import Logged
+from abrun.traces.readers.logged import LoggedEpisode
 from abrun.traces.readers.transcript import as_text
 
 Role = Literal["read", "pure", "write", "aside"]
@@ -89,7 +89,7 @@ class ToolFinder:
     def holds_only_tools(self, path: Path) -> bool:
         return path in self._beside or path.resolve() in self._tool_files
 
-    def of(self, logged: Logged) -> KnownTools:
+    def of(self, logged: LoggedEpisode) -> KnownTools:
         name = self._named_preset or _preset_for(logged)
         if specs := logged.specs:
             return self._known((name, repr(specs)), name, "log", lambda: specs, own_effects=True)
@@ -115,11 +115,11 @@ class ToolFinder:
         policy = self._policy
         for pattern in (*policy.deny, *(tool for rule in policy.rules for tool in rule.tool)):
             named = any(names((pattern,), tool) for tool in tools)
-            slip = next((tool for tool in sorted(tools) if one_slip_apart(pattern, tool)), None)
+            slip = next((tool for tool in sorted(tools) if one_typo_apart(pattern, tool)), None)
             if not named and (near := slip or misspelling_of(pattern, sorted(tools))):
                 raise UsageError(f"The policy names '{pattern}', which is no tool. Did you mean '{near}'?")
 
-    def _best_beside(self, logged: Logged) -> tuple[Path, list[ToolSpec]] | None:
+    def _best_beside(self, logged: LoggedEpisode) -> tuple[Path, list[ToolSpec]] | None:
         candidates = self._beside
         if not candidates:
             return None
@@ -142,8 +142,8 @@ class ToolFinder:
             if len(self._made) >= _MAX_KEPT:
                 self._made.clear()
             toolbox = Toolbox(specs(), self._policy_with(name), open=open)
-            if holes := toolbox.holes():
-                raise UsageError(" ".join(holes[:5]))
+            if mistakes := toolbox.policy_mistakes():
+                raise UsageError(" ".join(mistakes[:5]))
             self._made[key] = KnownTools(toolbox, name, schemas, own_effects)
         return self._made[key]
 
@@ -157,7 +157,7 @@ class ToolFinder:
         return Policy(tools=tables) | self._policy
 
 
-def _preset_for(logged: Logged) -> str | None:
+def _preset_for(logged: LoggedEpisode) -> str | None:
     if logged.format in (*PRESETS, "abrun"):
         return logged.format if logged.format in PRESETS else None
     if logged.domain:

@@ -122,9 +122,6 @@ class EpisodeSource(BaseModel):
     episodes: int
 
 
-Source = EpisodeSource  # As report/audit.py imports it.
-
-
 class Skipped(BaseModel):
     reason: Text
     count: int

@@ -14,13 +14,13 @@ from abrun.traces.audit.known_tools import ToolFinder
 from abrun.traces.audit.result import AuditResult
 from abrun.traces.audit.summary import summarise
 from abrun.traces.audit.sums import AuditSums
-from abrun.traces.readers.copies import Copies
+from abrun.traces.readers.copies import DuplicateTurns
 from abrun.traces.readers.foreign import UNREAD
 from abrun.traces.readers.formats import LogFile
-from abrun.traces.readers.logged import NO_CALL_FOUND, Logged, Seen, Skips
+from abrun.traces.readers.logged import NO_CALL_FOUND, LoggedEpisode, SeenTurns, Skips
 from abrun.traces.readers.paths import find_logs
-from abrun.traces.readers.records import Span
-from abrun.traces.readers.requests import Requests
+from abrun.traces.readers.records import LineRange
+from abrun.traces.readers.requests import RequestMerger
 from abrun.traces.readers.runs import read_run
 
 
@@ -45,7 +45,7 @@ def audit(
 
 
 def _in_processes(
-    work: Callable[[list[Span]], AuditSums], jobs: Iterator[list[Span]], processes: int
+    work: Callable[[list[LineRange]], AuditSums], jobs: Iterator[list[LineRange]], processes: int
 ) -> Iterator[AuditSums]:
     first = list(islice(jobs, processes))
     if len(first) == 1:
@@ -65,10 +65,10 @@ def _in_processes(
         pool.shutdown(cancel_futures=True)
 
 
-def _count_job(finder: ToolFinder, spans: list[Span]) -> AuditSums:
-    total, seen, copies = AuditSums(), Seen(), Copies()
+def _count_job(finder: ToolFinder, spans: list[LineRange]) -> AuditSums:
+    total, seen, copies = AuditSums(), SeenTurns(), DuplicateTurns()
     for _, neighbours in groupby(spans, key=lambda span: span.path.parent):
-        requests = Requests(total.skips)
+        requests = RequestMerger(total.skips)
         for span in neighbours:
             finder.start_log(span.path)
             if finder.holds_only_tools(span.path):
@@ -82,7 +82,7 @@ def _count_job(finder: ToolFinder, spans: list[Span]) -> AuditSums:
     return total
 
 
-def _add_episodes(total: AuditSums, log: Iterable[Logged], finder: ToolFinder) -> None:
+def _add_episodes(total: AuditSums, log: Iterable[LoggedEpisode], finder: ToolFinder) -> None:
     for _, cluster in groupby(_counts(total, log, finder), key=lambda pair: pair[0]):
         calls = addressable = undecided = repeats = 0
         for _, count in cluster:
@@ -96,7 +96,7 @@ def _add_episodes(total: AuditSums, log: Iterable[Logged], finder: ToolFinder) -
 
 
 def _counts(
-    total: AuditSums, log: Iterable[Logged], finder: ToolFinder
+    total: AuditSums, log: Iterable[LoggedEpisode], finder: ToolFinder
 ) -> Iterator[tuple[object, EpisodeCount]]:
     """Each finished episode, with a key that it shares with the episodes of its cluster."""
     unfinished: dict[str, EpisodeCount] = {}

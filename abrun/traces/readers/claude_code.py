@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from abrun.traces.readers.foreign import UNREAD
-from abrun.traces.readers.logged import COPIED, MALFORMED, Logged, Seen, Skips, is_unique, malformed
+from abrun.traces.readers.logged import (
+    COPIED,
+    MALFORMED,
+    LoggedEpisode,
+    SeenTurns,
+    Skips,
+    is_unique,
+    malformed,
+)
 from abrun.traces.readers.records import Record
 from abrun.traces.readers.transcript import Session, as_text
 from abrun.wires import ANTHROPIC
@@ -31,7 +39,9 @@ def is_claude_code(record: Json) -> bool:
     return any(key in record for key in _OWN_KEYS)
 
 
-def read_claude_code(records: Iterable[Record], path: Path, skips: Skips, seen: Seen) -> Iterator[Logged]:
+def read_claude_code(
+    records: Iterable[Record], path: Path, skips: Skips, seen: SeenTurns
+) -> Iterator[LoggedEpisode]:
     """One file is one episode, and the lines that share a `message.id` are one turn."""
     session = Session(path, skips, "claude-code", ANTHROPIC)
     turns: dict[object, Json] = {}

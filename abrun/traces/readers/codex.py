@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from abrun.traces.readers.logged import COPIED, MALFORMED, Logged, Seen, Skips, malformed
+from abrun.traces.readers.logged import COPIED, MALFORMED, LoggedEpisode, SeenTurns, Skips, malformed
 from abrun.traces.readers.records import Record
 from abrun.traces.readers.transcript import Session, as_text, is_responses_item
 from abrun.wires import RESPONSES
@@ -19,7 +19,9 @@ def is_codex(record: Json) -> bool:
     return record.get("record_type") == "state" or {"id", "timestamp"} <= record.keys() <= _HEADER
 
 
-def read_codex(records: Iterable[Record], path: Path, skips: Skips, seen: Seen) -> Iterator[Logged]:
+def read_codex(
+    records: Iterable[Record], path: Path, skips: Skips, seen: SeenTurns
+) -> Iterator[LoggedEpisode]:
     """One file is one episode. Its events and compactions repeat the items, so only token counts come from them."""
     session = Session(path, skips, "codex", RESPONSES)
     model = total = None

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from abrun.traces.readers.logged import COPIED, Logged, Skips, is_unique
+from abrun.traces.readers.logged import COPIED, LoggedEpisode, Skips, is_unique
 
 _REMEMBERED = 50_000
 _SESSIONS = ("atif", "claude-code", "codex", "gemini-cli")
 _TRIALS = ("tau-bench", "tau2")
 
 
-class Copies:
+class DuplicateTurns:
     """Recognises a turn by the id that the provider gave its first call. Only recent turns are remembered."""
 
     def __init__(self) -> None:
         self._recent: dict[int, object] = {}
         self._older: dict[int, object] = {}
 
-    def marked(self, log: Iterable[Logged], skips: Skips) -> Iterator[Logged]:
+    def marked(self, log: Iterable[LoggedEpisode], skips: Skips) -> Iterator[LoggedEpisode]:
         """The episodes that hold any new turn, each with its `shared_turns` set."""
         begun = False
         for logged in log:
@@ -27,7 +27,7 @@ class Copies:
                 begun = logged.unfinished
                 yield logged
 
-    def _shared_turns(self, logged: Logged) -> int:
+    def _shared_turns(self, logged: LoggedEpisode) -> int:
         """How many of the episode's first turns were already read elsewhere."""
         if logged.format in _TRIALS:
             return 0
@@ -49,7 +49,7 @@ class Copies:
         return shared
 
 
-def _turn_keys(logged: Logged) -> Iterator[tuple[int, int]]:
+def _turn_keys(logged: LoggedEpisode) -> Iterator[tuple[int, int]]:
     """Each turn's number and a hash that identifies it, from the first call on."""
     key, is_session = 0, logged.format in _SESSIONS
     for number, turn in enumerate(logged.episode.turns, 1):

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from abrun.core.episode import Episode
-from abrun.traces.readers.logged import Logged
+from abrun.traces.readers.logged import LoggedEpisode
 from abrun.wires.history import History, ToolResult
 
 UNREAD = "format that audit doesn't read: "
@@ -100,7 +100,7 @@ def refuse_unread_calls(episode: Episode, history: History, items: Any, *, in_te
         raise ForeignFormat(name_of(items) or "calls in an unknown form, or results without their calls")
 
 
-def may_hide_calls(logged: Logged, record: Any) -> bool:
+def may_hide_calls(logged: LoggedEpisode, record: Any) -> bool:
     """Whether an episode in which no call was found may still hold some, written in the agent's own way."""
     if logged.tools or logged.format == "tau2":
         return False

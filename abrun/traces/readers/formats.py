@@ -8,14 +8,23 @@ from abrun.traces.readers.claude_code import is_claude_code, read_claude_code
 from abrun.traces.readers.codex import is_codex, read_codex
 from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, may_hide_calls, name_of
 from abrun.traces.readers.gemini_cli import is_gemini_cli, read_gemini_cli
-from abrun.traces.readers.logged import COPIED, MALFORMED, NO_CALL_FOUND, Logged, Note, Seen, Skips, malformed
-from abrun.traces.readers.records import Span, parse, read_records, suffix_of
-from abrun.traces.readers.requests import Requests
+from abrun.traces.readers.logged import (
+    COPIED,
+    MALFORMED,
+    NO_CALL_FOUND,
+    LoggedEpisode,
+    Note,
+    SeenTurns,
+    Skips,
+    malformed,
+)
+from abrun.traces.readers.records import LineRange, parse, read_records, suffix_of
+from abrun.traces.readers.requests import RequestMerger
 from abrun.traces.readers.transcript import (
     FORMATS,
     ROLES,
+    EpisodeBuilder,
     Session,
-    Transcript,
     as_text,
     is_responses_item,
     wire_of,
@@ -34,14 +43,14 @@ _UNKNOWN = "record in no known format"
 class LogFile:
     """The episodes of one file. Whatever is not part of one goes to `skips`."""
 
-    def __init__(self, span: Span, skips: Skips, seen: Seen, requests: Requests) -> None:
+    def __init__(self, span: LineRange, skips: Skips, seen: SeenTurns, requests: RequestMerger) -> None:
         self._span, self._path, self._seen, self._requests = span, span.path, seen, requests
         self._all_skips, self._skips = skips, Skips()
         self._position, self._foreign = "", ""
         self._recognised = self._found = self._has_call = self._may_hide = False
         self._line_session: Session | None = None
 
-    def read(self) -> Iterator[Logged]:
+    def read(self) -> Iterator[LoggedEpisode]:
         if name := BY_SUFFIX.get(suffix_of(self._path)):
             return self._all_skips.add_file(UNREAD + name, self._path)
         for logged in self._episodes():
@@ -62,7 +71,7 @@ class LogFile:
             self._skips.files[str(self._path)] = min(reasons, key=lambda why: not why.startswith(UNREAD))
         self._all_skips.merge(self._skips)
 
-    def _episodes(self) -> Iterator[Logged]:
+    def _episodes(self) -> Iterator[LoggedEpisode]:
         records = read_records(self._span, self._skips)
         for line, record in records:
             first = record[0] if type(record) is list and record else record
@@ -77,7 +86,7 @@ class LogFile:
         if self._line_session:
             yield from self._line_session.finish()
 
-    def _record(self, record: Any, position: str) -> Iterator[Logged]:
+    def _record(self, record: Any, position: str) -> Iterator[LoggedEpisode]:
         self._position = position or "whole file"
         try:
             if type(record) is dict:
@@ -92,7 +101,7 @@ class LogFile:
         except (ForeignFormat, *MALFORMED) as error:
             self._skip_record(error, record)
 
-    def _object(self, record: Json, position: str) -> Iterator[Logged]:
+    def _object(self, record: Json, position: str) -> Iterator[LoggedEpisode]:
         if _is_tau2(record):
             return (yield from self._tau2(record, position))
         if _is_atif(record):
@@ -116,7 +125,7 @@ class LogFile:
                 f"unknown record type {as_text(record['type'])[:40]!r}" if "type" in record else _UNKNOWN
             )
 
-    def _tau2(self, record: Json, position: str) -> Iterator[Logged]:
+    def _tau2(self, record: Json, position: str) -> Iterator[LoggedEpisode]:
         self._recognised = True
         info, simulations = record.get("info") or {}, record.get("simulations", [record])
         if not simulations:
@@ -130,7 +139,7 @@ class LogFile:
             except (ForeignFormat, *MALFORMED) as error:
                 self._skip_record(error, simulation)
 
-    def _conversation(self, record: Json, items: list[Json], key: str) -> Iterator[Logged]:
+    def _conversation(self, record: Json, items: list[Json], key: str) -> Iterator[LoggedEpisode]:
         response = _response(record)
         reply = _reply(response)
         if type(record.get("response")) is str and record["response"].startswith(("data:", "event:")):
@@ -160,7 +169,7 @@ class LogFile:
             and (counts := response.get("usage") or response.get("usageMetadata"))
         ):
             last = logged.episode.turns[-1]
-            last.usage = Transcript(self._note).usage(CHAT if "choices" in response else wire, counts)
+            last.usage = EpisodeBuilder(self._note).usage(CHAT if "choices" in response else wire, counts)
             last.served_model = as_text(response.get("model") or response.get("modelVersion"))
         self._found = True
         if _REQUEST_KEYS.isdisjoint(record):
@@ -168,21 +177,21 @@ class LogFile:
         else:
             yield from self._requests.add(logged)
 
-    def _episode(self, wire: Wire, request: Json, name: str) -> Logged:
+    def _episode(self, wire: Wire, request: Json, name: str) -> LoggedEpisode:
         self._recognised = True
-        transcript = Transcript(self._note)
+        transcript = EpisodeBuilder(self._note)
         history = transcript.read(wire, request)
         place = self._path, self._position
-        logged = Logged(transcript.episode, name, *place, history.tools, wire, history.stored_tools)
+        logged = LoggedEpisode(transcript.episode, name, *place, history.tools, wire, history.stored_tools)
         self._look_for_calls(logged, request)
         return logged
 
-    def _look_for_calls(self, logged: Logged, record: Any) -> None:
+    def _look_for_calls(self, logged: LoggedEpisode, record: Any) -> None:
         self._has_call = self._has_call or any(logged.episode.steps)
         if not (self._has_call or self._may_hide):
             self._may_hide = may_hide_calls(logged, record)
 
-    def _single_message(self, item: Json) -> Iterator[Logged]:
+    def _single_message(self, item: Json) -> Iterator[LoggedEpisode]:
         """Read a file with one message a line. A system message after a turn starts the next episode."""
         self._recognised, session = True, self._line_session
         role, last = item.get("role"), session.items[-1] if session and session.items else {}

@@ -5,12 +5,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from abrun.traces.readers.logged import COPIED, MALFORMED, Logged, Seen, Skips, is_unique, malformed
+from abrun.traces.readers.logged import (
+    COPIED,
+    MALFORMED,
+    LoggedEpisode,
+    SeenTurns,
+    Skips,
+    is_unique,
+    malformed,
+)
 from abrun.traces.readers.records import Record
-from abrun.traces.readers.transcript import Transcript, as_text
+from abrun.traces.readers.transcript import EpisodeBuilder, as_text
 from abrun.wires import GEMINI
 from abrun.wires.document import Json
-from abrun.wires.history import prose
+from abrun.wires.history import all_text
 
 _COUNTS = {
     "input": "promptTokenCount",
@@ -34,9 +42,11 @@ def _has_turn(record: Json) -> bool:
     return type(messages) is list and any(type(m) is dict and m.get("type") == "gemini" for m in messages)
 
 
-def read_gemini_cli(records: Iterable[Record], path: Path, skips: Skips, seen: Seen) -> Iterator[Logged]:
+def read_gemini_cli(
+    records: Iterable[Record], path: Path, skips: Skips, seen: SeenTurns
+) -> Iterator[LoggedEpisode]:
     """One file is one episode. Turns that the user rewound did happen, so they count."""
-    transcript = Transcript(lambda reason: skips.add(reason, path))
+    transcript = EpisodeBuilder(lambda reason: skips.add(reason, path))
     messages: dict[object, Json] = {}
     answers: dict[object, Json] = {}
     for _, record in records:
@@ -57,7 +67,7 @@ def read_gemini_cli(records: Iterable[Record], path: Path, skips: Skips, seen: S
         except MALFORMED as error:
             transcript.note(malformed(error))
     if transcript.episode.turns:
-        yield Logged(transcript.episode, "gemini-cli", path, "whole file")
+        yield LoggedEpisode(transcript.episode, "gemini-cli", path, "whole file")
 
 
 def _contents(message: Json, answers: dict[object, Json]) -> list[Json]:
@@ -80,7 +90,7 @@ def _result(call: Json, answers: dict[object, Json]) -> Json | None:
         return None
     response = answer.get("response") if answer else as_text(call.get("result") or call.get("resultDisplay"))
     part = {"functionResponse": {"id": call.get("id"), "name": call["name"], "response": response}}
-    if call["name"] == "run_shell_command" and _EXIT_CODE.search(prose(response)[-500:]):
+    if call["name"] == "run_shell_command" and _EXIT_CODE.search(all_text(response)[-500:]):
         status = "error"
     return part | {"is_error": status == "error" if status in ("success", "error") else None}
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from abrun.core.episode import Episode, Usage
-from abrun.tools.calls import Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires.base import Wire
 from abrun.wires.document import UNREADABLE, Json
@@ -17,12 +16,6 @@ NO_CALL_FOUND = "file with no call that audit can see, though it may hold some a
 _REMEMBERED = 50_000
 Note = Callable[[str], None]
 """Called with the reason for each part of a log that is skipped."""
-
-
-class UnclearResult(Result):
-    """A result with no error flag, whose text doesn't show whether the call failed."""
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +32,7 @@ def billed(usage: Usage, cost_usd: float | None, hour_cache_tokens: int = 0) -> 
 
 
 @dataclass(slots=True)
-class Logged:
+class LoggedEpisode:
     """An episode, and what its log says about it."""
 
     episode: Episode
@@ -61,7 +54,7 @@ class Logged:
     is_request: bool = False
     """True if the episode was read from a logged request, whose history other requests may repeat."""
     unfinished: bool = False
-    """True if this is only the start of a long episode, which the next `Logged` continues."""
+    """True if this is only the start of a long episode, which the next `LoggedEpisode` continues."""
 
 
 @dataclass(slots=True)
@@ -94,7 +87,7 @@ class Skips:
             known += places[: MAX_PLACES - len(known)]
 
 
-class Seen:
+class SeenTurns:
     """The turns that were read recently. Resuming, forking and compacting a session write old turns again."""
 
     def __init__(self) -> None:

@@ -20,7 +20,7 @@ Record = tuple[int, Any]
 """A value and its line number, which is 0 for a document over several lines."""
 
 
-class Span(NamedTuple):
+class LineRange(NamedTuple):
     """A log file, or a range of its lines."""
 
     path: Path
@@ -42,7 +42,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_lines(span: Span) -> Iterator[tuple[int, bytes]]:
+def read_lines(span: LineRange) -> Iterator[tuple[int, bytes]]:
     path = span.path
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=1 << 18) as file:
         if span.offset:
@@ -51,7 +51,7 @@ def read_lines(span: Span) -> Iterator[tuple[int, bytes]]:
         yield from enumerate(islice(lines, span.lines), span.first_line)
 
 
-def read_records(span: Span, skips: Skips) -> Iterator[Record]:
+def read_records(span: LineRange, skips: Skips) -> Iterator[Record]:
     try:
         yield from _records(span, skips)
     except (gzip.BadGzipFile, EOFError, zlib.error):
@@ -60,7 +60,7 @@ def read_records(span: Span, skips: Skips) -> Iterator[Record]:
         skips.add(f"file can't be read: {error.strerror}", span.path)
 
 
-def _records(span: Span, skips: Skips) -> Iterator[Record]:
+def _records(span: LineRange, skips: Skips) -> Iterator[Record]:
     path, lines = span.path, read_lines(span)
     number, first = next(((number, line) for number, line in lines if line.strip(_BLANK)), (0, b""))
     if not first:

@@ -5,27 +5,27 @@ from pathlib import Path
 
 from abrun.core.episode import Episode, canonical_arguments
 from abrun.tools.calls import Result
-from abrun.traces.readers.logged import Logged, Skips, is_unique
+from abrun.traces.readers.logged import LoggedEpisode, Skips, is_unique
 from abrun.wires.document import Json
 
 REPEATED = "request whose history another one holds"
 _MAX_HELD = 128
 
 
-class Requests:
+class RequestMerger:
     """Keeps the longest request of each conversation, though conversations interleave or span files."""
 
     def __init__(self, skips: Skips) -> None:
         self._skips = skips
-        self._held: dict[int, tuple[Logged, list[int]]] = {}
+        self._held: dict[int, tuple[LoggedEpisode, list[int]]] = {}
         """Each waiting request by the hash of its whole episode, with the hash of each of its prefixes."""
         self._stored: dict[str, list[Json]] = {}
-        self._growing: dict[tuple[str, str], tuple[list[Json], Logged]] = {}
+        self._growing: dict[tuple[str, str], tuple[list[Json], LoggedEpisode]] = {}
         """Transcripts that a later record may extend, by their prompt and the id of their first call."""
         self._path: Path | None = None
         self._since_growth = 0
 
-    def add(self, logged: Logged) -> Iterator[Logged]:
+    def add(self, logged: LoggedEpisode) -> Iterator[LoggedEpisode]:
         """Take a request, and yield the episodes that no later request is expected to extend."""
         keys, logged.is_request = _prefix_keys(logged.episode), True
         if any(is_unique(step.call.id) for step in logged.episode.steps):
@@ -41,7 +41,7 @@ class Requests:
         if len(self._held) > _MAX_HELD:
             yield self._held.pop(next(iter(self._held)))[0]
 
-    def add_transcript(self, logged: Logged, items: list[Json]) -> Iterator[Logged]:
+    def add_transcript(self, logged: LoggedEpisode, items: list[Json]) -> Iterator[LoggedEpisode]:
         """As `add`, for a record that is not a request. Some agents log all their messages after each step."""
         prompt, first = logged.episode.prompt, next(iter(logged.episode.steps), None)
         if first and not is_unique(first.call.id):
@@ -62,7 +62,7 @@ class Requests:
         while len(self._growing) > (_MAX_HELD if self._since_growth <= _MAX_HELD else 1):
             yield self._growing.pop(next(iter(self._growing)))[1]
 
-    def rest(self) -> Iterator[Logged]:
+    def rest(self) -> Iterator[LoggedEpisode]:
         """The episodes that are still held when the logs end."""
         yield from (logged for _, logged in self._growing.values())
         yield from (logged for logged, _ in self._held.values())
@@ -76,7 +76,7 @@ class Requests:
             del self._stored[next(iter(self._stored))]
         return items
 
-    def _merge_into(self, longer: Logged, shorter: Logged) -> None:
+    def _merge_into(self, longer: LoggedEpisode, shorter: LoggedEpisode) -> None:
         """Skip `shorter`, but keep the token counts and results that only it has."""
         self._skips.add(REPEATED, shorter.path, shorter.position)
         for ours, theirs in zip(longer.episode.turns, shorter.episode.turns, strict=False):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abrun.core.episode import Usage
 from abrun.errors import UsageError
-from abrun.traces.readers.logged import Logged, Seen, Skips, billed
+from abrun.traces.readers.logged import LoggedEpisode, SeenTurns, Skips, billed
 
 RUN_FILES = ("result.json", "trials.jsonl")
 
@@ -19,7 +19,7 @@ def is_run(folder: Path) -> bool:
     return False
 
 
-def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
+def read_run(folder: Path, skips: Skips) -> Iterator[LoggedEpisode]:
     """A trial's episodes fork from one another. Each turn is counted, and each reply paid for, once."""
     from abrun.record.store import RunFolder
     from abrun.record.trials import CONTROL_FAULTS, scope
@@ -32,7 +32,7 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
             lines = sum(not line.isspace() for line in file)
         for record in run.trials():
             lines -= 1
-            seen, specs = Seen(), design.toolsets.get(record.toolset)
+            seen, specs = SeenTurns(), design.toolsets.get(record.toolset)
             for play in record.plays:
                 position = f"{record.id}, {play.fault}, {play.arm}"
                 if record.only_controls or play.fault in CONTROL_FAULTS:
@@ -56,7 +56,9 @@ def read_run(folder: Path, skips: Skips) -> Iterator[Logged]:
                 if shared and shared == len(play.episode.turns):
                     skips.add("episode of a run that is the same as another in its trial", folder, position)
                     continue
-                logged = Logged(play.episode, "abrun", folder, position, specs=specs, cluster=record.id)
+                logged = LoggedEpisode(
+                    play.episode, "abrun", folder, position, specs=specs, cluster=record.id
+                )
                 logged.shared_turns = shared
                 yield logged
         if lines > 0:

@@ -9,11 +9,16 @@ import orjson
 
 from abrun.core.episode import Episode, Turn, Usage, UserMessage
 from abrun.tools.calls import Result, Step
-from abrun.tools.failure import is_failure
 from abrun.traces.readers.foreign import ForeignFormat, refuse_unread_calls
-from abrun.traces.readers.logged import MALFORMED, Logged, Note, Skips, UnclearResult, billed, malformed
+from abrun.traces.readers.logged import (
+    MALFORMED,
+    LoggedEpisode,
+    Note,
+    Skips,
+    billed,
+    malformed,
+)
 from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from abrun.wires.anthropic.usage import usage_of
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
 from abrun.wires.history import History, Message, ModelTurn, Opaque, ToolResult
@@ -67,7 +72,7 @@ def wire_of(items: list[Json], default: Wire = CHAT) -> Wire:
     return default
 
 
-class Transcript:
+class EpisodeBuilder:
     """Adds what logs hold beyond a request: a turn's `usage` and `model`, and a result's `is_error`."""
 
     def __init__(self, note: Note, *, flags_errors: bool = False) -> None:
@@ -129,12 +134,8 @@ class Transcript:
         if not counts or isinstance(counts, Usage):
             return counts or None
         try:
-            hour = 0
-            if wire is ANTHROPIC:
-                usage = usage_of(counts)
-                hour = int((counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
-            else:
-                usage = wire.replies({"choices": [{}], wire.usage_key: counts})[0].usage
+            usage = wire.usage(counts)
+            hour = int((counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
             # Logs give a cost of 0 for a model whose price they don't know.
             usd = float(cost) if cost and 0 < float(cost) < 1e9 else None
             return (
@@ -151,8 +152,7 @@ class Transcript:
         text = given.content
         if type(text) is not str:  # Pictures and objects are kept as JSON, so that unlike results differ.
             text = given.text if given.only_text else as_text(text)
-        failed = is_failure(text, flag)
-        return UnclearResult(text) if failed is None else Result(text, failed)
+        return Result.read(text, flag)
 
     def _readable(self, wire: Wire, item: Json, lenient: bool) -> Json | None:
         role = as_text(item.get("role")).strip().lower()
@@ -170,7 +170,7 @@ class Transcript:
         return item
 
 
-class Session(Transcript):
+class Session(EpisodeBuilder):
     """An episode that comes an item at a time. It is handed on in parts, so that it need not stay in memory."""
 
     def __init__(self, path: Path, skips: Skips, name: str = "", wire: Wire | None = None) -> None:
@@ -181,7 +181,7 @@ class Session(Transcript):
         self._path, self._skips, self._name, self._wire = path, skips, name, wire
         self._limit, self._begun = _PART_ITEMS, False
 
-    def settled(self) -> Logged | None:
+    def settled(self) -> LoggedEpisode | None:
         """The items so far, if they are many and no call waits for its result. Ask before a turn begins."""
         if len(self.items) < self._limit:
             return None
@@ -192,7 +192,7 @@ class Session(Transcript):
             return None
         return self._part(wire, history, unfinished=True)
 
-    def finish(self) -> Iterator[Logged]:
+    def finish(self) -> Iterator[LoggedEpisode]:
         self.line = 0
         if last := self._part(*self._history(), unfinished=False):
             yield last
@@ -204,7 +204,7 @@ class Session(Transcript):
         self.items = request[wire.history_key]
         return wire, history
 
-    def _part(self, wire: Wire, history: History, *, unfinished: bool) -> Logged | None:
+    def _part(self, wire: Wire, history: History, *, unfinished: bool) -> LoggedEpisode | None:
         self.add(wire, history)
         part, items = self.episode, self.items
         self.episode, self.items, self._limit = Episode(part.prompt, part.system), [], _PART_ITEMS
@@ -219,7 +219,9 @@ class Session(Transcript):
                 return None
         self._begun = True
         name = self._name or FORMATS[wire]
-        return Logged(part, name, self._path, self.position, self.tools, wire, True, unfinished=unfinished)
+        return LoggedEpisode(
+            part, name, self._path, self.position, self.tools, wire, True, unfinished=unfinished
+        )
 
     def _note_line(self, reason: str) -> None:
         self._skips.add(reason, self._path, f"line {self.line}" if self.line else "")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from abrun.models.flags import Flag
+from abrun.flags import Flag
 from abrun.provenance import Projected
 
 Amount = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]

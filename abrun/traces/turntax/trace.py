@@ -12,7 +12,7 @@ from abrun.errors import UsageError, nearest
 from abrun.files import read_text, validated
 from abrun.schema.arguments import parse, write
 from abrun.tools.calls import Call, Result
-from abrun.tools.policy import Declared, Policy
+from abrun.tools.policy import Policy, ToolOverrides
 from abrun.tools.spec import ToolSpec
 
 Event = Literal["grammar", "dedup", "pure", "static", "quarantine", "deny", "invalid"]
@@ -65,7 +65,7 @@ class LabelledCall(BaseModel):
         return None if self.result is None else Result(self.result, self.error)
 
 
-class TraceTool(Declared):
+class TraceTool(ToolOverrides):
     name: str
     description: str = ""
     parameters: dict[str, Any] | None = None

@@ -12,7 +12,7 @@ from abrun.wires.base import Edit, Stream, Wire, listed, with_dummy_signatures
 from abrun.wires.chat.reply import CALL_SIGNATURES, SIGNATURES, call_in, calls_in, completion, parse, usage_of
 from abrun.wires.chat.stream import CALL_KEYS, ChatStream
 from abrun.wires.document import Json
-from abrun.wires.history import Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
+from abrun.wires.history import History, HistoryEntry, Message, ModelTurn, Opaque, ToolResult, all_text
 
 NEWER_LIMIT = "max_completion_tokens"
 """OpenAI's reasoning models refuse `max_tokens` and take this, which servers such as Ollama ignore."""
@@ -30,7 +30,7 @@ class Chat(Wire):
 
     def history(self, request: Json) -> History:
         tools = listed(request.get("tools")) + listed(request.get("functions"))
-        entries: list[Entry] = []
+        entries: list[HistoryEntry] = []
         if request.get("web_search_options") is not None:
             tools.append(_WEB_SEARCH)
             entries.append(Opaque())
@@ -38,11 +38,11 @@ class Chat(Wire):
         for message in messages:
             role, content = message["role"], message.get("content")
             if role == "assistant":
-                entries.append(ModelTurn([message], calls_in(message), prose(content)))
+                entries.append(ModelTurn([message], calls_in(message), all_text(content)))
             elif role in ("tool", "function"):
                 entries.append(ToolResult(str(message.get("tool_call_id") or ""), message, messages, content))
             elif role in ("user", "system", "developer"):
-                entries.append(Message(prose(content), role != "user", message))
+                entries.append(Message(all_text(content), role != "user", message))
             else:
                 raise ValueError(f"a message has the unknown role {str(role)[:40]!r}")
         return History(tools, entries)
@@ -94,7 +94,7 @@ class Chat(Wire):
 
     def prepend(self, body: Json, earlier: Json) -> None:
         message = body["choices"][0]["message"]
-        texts = [prose(each.get("content")) for each in (earlier["choices"][0]["message"], message)]
+        texts = [all_text(each.get("content")) for each in (earlier["choices"][0]["message"], message)]
         message["content"] = "\n\n".join(filter(None, texts)) or None
 
     def unsign(self, body: Json) -> None:

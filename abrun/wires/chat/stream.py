@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from abrun.wires import sse
-from abrun.wires.base import Part, Stream, listed
+from abrun.wires.base import EventKind, Stream, listed
 from abrun.wires.chat.reply import calls_in
 from abrun.wires.document import Json
-from abrun.wires.history import prose
+from abrun.wires.history import all_text
 from abrun.wires.sse import Event
 
 CALL_KEYS = ("tool_calls", "function_call")
@@ -70,8 +70,8 @@ class ChatStream(Stream):
         self._envelope: Json = {}
         self._usage: Json | None = None
 
-    def add(self, event: Event) -> Part:
-        chunk, part = event.data, Part.OTHER
+    def add(self, event: Event) -> EventKind:
+        chunk, part = event.data, EventKind.OTHER
         self._usage = chunk.get("usage") or self._usage
         choices = listed(chunk.get("choices"))
         for raw in choices:
@@ -84,9 +84,9 @@ class ChatStream(Stream):
                 choice.add_call(fragment)
             choice.message.add({key: value for key, value in delta.items() if key != "tool_calls"})
             if any(map(delta.get, CALL_KEYS)):
-                part = Part.CALL
-            elif part is Part.OTHER and any(value for key, value in delta.items() if key != "role"):
-                part = Part.TEXT
+                part = EventKind.CALL
+            elif part is EventKind.OTHER and any(value for key, value in delta.items() if key != "role"):
+                part = EventKind.TEXT
         if choices or event.kind == "[DONE]":
             self.ended = event.kind == "[DONE]" or all(choice.finish for choice in self._choices.values())
         return part
@@ -126,8 +126,8 @@ class ChatStream(Stream):
     def _closing_events(self, choice: Json, last: Json) -> Iterator[bytes]:
         """Events with the rest of a choice: its last text, any text that an edit added, and its calls."""
         message = choice["message"]
-        sent = prose(self._choices[choice["index"]].message.whole().get("content"))
-        deltas = [last, {"content": prose(message.get("content"))[len(sent) :]}]
+        sent = all_text(self._choices[choice["index"]].message.whole().get("content"))
+        deltas = [last, {"content": all_text(message.get("content"))[len(sent) :]}]
         deltas += [
             {"tool_calls": [{**raw, "index": n}]} for n, raw in enumerate(message.get("tool_calls", ()))
         ]

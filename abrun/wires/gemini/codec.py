@@ -12,10 +12,10 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import DUMMY_SIGNATURE, Edit, Part, Stream, Wire, as_object, listed
+from abrun.wires.base import DUMMY_SIGNATURE, Edit, EventKind, Stream, Wire, as_object, listed
 from abrun.wires.document import Json, dump
 from abrun.wires.gemini.reply import SIGNATURE, call_in, calls_in, parse, text_of, usage_of
-from abrun.wires.history import Entry, History, Message, Opaque, ToolResult, extend_turn
+from abrun.wires.history import History, HistoryEntry, Message, Opaque, ToolResult, extend_turn
 from abrun.wires.sse import Event
 
 _snake = cache(to_snake)
@@ -51,7 +51,9 @@ class Gemini(Wire):
     def history(self, request: Json) -> History:
         stored = bool(_get(request, "cachedContent"))
         system = _get(request, "systemInstruction") or {}
-        entries: list[Entry] = [Message(system if isinstance(system, str) else text_of(_parts(system)), True)]
+        entries: list[HistoryEntry] = [
+            Message(system if isinstance(system, str) else text_of(_parts(system)), True)
+        ]
         tools = _as_list(request.get("tools"))
         # The results of an earlier turn's web search leave no trace in the history.
         contents = _as_list(request["contents"])
@@ -158,7 +160,7 @@ class Gemini(Wire):
             response["response"] = {key or "output": result.content}
         response.pop("parts", None)
 
-    def answering(self, holder: Json, call: Call) -> Json:
+    def result_for(self, holder: Json, call: Call) -> Json:
         _get(holder, "functionResponse")["name"] = call.name
         return holder
 
@@ -263,7 +265,7 @@ class _GeminiStream(Stream):
         self._candidates: dict[int, Json] = {}
         self._parts: dict[int, list[Json]] = {}
 
-    def add(self, event: Event) -> Part:
+    def add(self, event: Event) -> EventKind:
         self._envelope |= event.data
         new: list[Json] = []
         for candidate in listed(event.data.get("candidates")):
@@ -276,8 +278,8 @@ class _GeminiStream(Stream):
         self.ended = bool(blocked or (finishes and all(finishes)))
         self.between_calls = len(finishes) == 1
         if calls_in(new):
-            return Part.CALL
-        return Part.TEXT if any(part.get("text") for part in new) else Part.OTHER
+            return EventKind.CALL
+        return EventKind.TEXT if any(part.get("text") for part in new) else EventKind.OTHER
 
     def body(self) -> Json:
         candidates = [

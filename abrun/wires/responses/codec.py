@@ -10,9 +10,18 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.base import Edit, Part, Stream, Wire, listed, make_call
+from abrun.wires.base import Edit, EventKind, Stream, Wire, listed, make_call
 from abrun.wires.document import Json
-from abrun.wires.history import Continued, Entry, History, Message, Opaque, ToolResult, extend_turn, prose
+from abrun.wires.history import (
+    Continued,
+    History,
+    HistoryEntry,
+    Message,
+    Opaque,
+    ToolResult,
+    all_text,
+    extend_turn,
+)
 from abrun.wires.sse import Event
 
 _IDENTITY = ("type", "id", "call_id", "status", "caller", "namespace")
@@ -45,8 +54,8 @@ class Responses(Wire):
         continues = str(request.get("previous_response_id") or "")
         is_stored = bool(request.get("conversation") or request.get("prompt"))
         tools = list(listed(request.get("tools")))
-        entries: list[Entry] = [
-            Message(prose(request.get("instructions")), True),
+        entries: list[HistoryEntry] = [
+            Message(all_text(request.get("instructions")), True),
             *([Opaque()] if is_stored else [Continued()] if continues else []),
         ]
         items = self.items(request)
@@ -55,7 +64,7 @@ class Responses(Wire):
             if kind in _TOOL_LISTS:
                 tools += listed(item.get("tools"))
             elif kind == "message" and item["role"] != "assistant":
-                entries.append(Message(prose(item.get("content")), item["role"] != "user", item))
+                entries.append(Message(all_text(item.get("content")), item["role"] != "user", item))
             elif kind in ("message", "reasoning") or _is_call(item):
                 extend_turn(entries, item, _calls([item]), _text(item))
             elif kind.endswith("_call_output") and kind not in _BOOKKEEPING:
@@ -278,7 +287,7 @@ class _ResponseStream(Stream):
         self._claims: list[tuple[int, str, object]] = []
         self._open_calls: set[int] = set()
 
-    def add(self, event: Event) -> Part:
+    def add(self, event: Event) -> EventKind:
         data = event.data
         if "response" in data:
             self._response = data["response"]
@@ -286,7 +295,7 @@ class _ResponseStream(Stream):
             calls = _calls(listed(self._response.get("output")))
             if calls and not self.ended:
                 raise ValueError("an early snapshot holds a tool call")
-            return Part.CALL if calls else Part.OTHER
+            return EventKind.CALL if calls else EventKind.OTHER
         index = data.get("output_index")
         if item := data.get("item"):
             earlier = self._items.get(data["output_index"])
@@ -295,9 +304,9 @@ class _ResponseStream(Stream):
             self._items[data["output_index"]] = item
         about_call = "function_call_arguments" in event.kind or "custom_tool_call_input" in event.kind
         if not about_call and not (index in self._items and _is_call(self._items[index])):
-            return Part.OTHER if index is None else Part.TEXT
+            return EventKind.OTHER if index is None else EventKind.TEXT
         self._add_to_call(event.kind, data, about_call)
-        return Part.CALL
+        return EventKind.CALL
 
     def _add_to_call(self, kind: str, data: Json, about_arguments: bool) -> None:
         index = data["output_index"]

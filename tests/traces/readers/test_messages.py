@@ -3,12 +3,12 @@ from support.logs import turn
 
 from abrun.core.episode import Usage
 from abrun.tools.failure import is_failure
-from abrun.traces.readers.transcript import Transcript
+from abrun.traces.readers.transcript import EpisodeBuilder
 from abrun.wires import ANTHROPIC, CHAT
 
 
 def episode_of(messages, note=print, wire=CHAT, **request):
-    transcript = Transcript(note)
+    transcript = EpisodeBuilder(note)
     transcript.read(wire, {"messages": messages, **request})
     return transcript.episode
 

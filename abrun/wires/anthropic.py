@@ -10,10 +10,18 @@ from abrun.core.messages import Reply
 from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.wires import sse
-from abrun.wires.anthropic.usage import usage_of
-from abrun.wires.base import Edit, Part, Stream, Wire, as_object, listed, make_call
+from abrun.wires.base import Edit, EventKind, Stream, Wire, as_object, listed, make_call
 from abrun.wires.document import Json, dump, read
-from abrun.wires.history import Continued, Entry, History, Message, ModelTurn, Opaque, ToolResult, prose
+from abrun.wires.history import (
+    Continued,
+    History,
+    HistoryEntry,
+    Message,
+    ModelTurn,
+    Opaque,
+    ToolResult,
+    all_text,
+)
 from abrun.wires.sse import Event
 
 _FINISHES: dict[str, Finish] = {
@@ -39,7 +47,7 @@ class Anthropic(Wire):
     def history(self, request: Json) -> History:
         continues, resumes = _previous_id(request), bool((request.get("resumption") or {}).get("token"))
         tools = list(listed(request.get("tools")))
-        entries: list[Entry] = [Message(_BILLING.sub("", prose(request.get("system"))), True)]
+        entries: list[HistoryEntry] = [Message(_BILLING.sub("", all_text(request.get("system"))), True)]
         if continues or resumes:
             entries.append(Opaque() if resumes else Continued())
         for message in listed(request["messages"]):
@@ -236,21 +244,21 @@ class _MessageStream(Stream):
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         self._open_calls: set[int] = set()
 
-    def add(self, event: Event) -> Part:
+    def add(self, event: Event) -> EventKind:
         data = event.data
         if event.kind == "message_start":
             self._message = dict(data["message"])
             self._blocks += listed(self._message.get("content"))
-            return Part.CALL if any(map(_is_call, self._blocks)) else Part.OTHER
+            return EventKind.CALL if any(map(_is_call, self._blocks)) else EventKind.OTHER
         if event.kind.startswith("content_block_"):
             return self._add_to_block(event.kind, data)
         if event.kind == "message_delta":
             counts = {key: count for key, count in (data.get("usage") or {}).items() if count is not None}
             self._message |= data["delta"] | {"usage": (self._message.get("usage") or {}) | counts}
         self.ended |= event.kind == "message_stop"
-        return Part.OTHER
+        return EventKind.OTHER
 
-    def _add_to_block(self, kind: str, data: Json) -> Part:
+    def _add_to_block(self, kind: str, data: Json) -> EventKind:
         index = data["index"]
         if kind == "content_block_start":
             self._blocks.append(data["content_block"])
@@ -268,10 +276,10 @@ class _MessageStream(Stream):
                 block = self._blocks[index]
                 block["citations"] = [*listed(block.get("citations")), delta["citation"]]
         if not _is_call(self._blocks[index]):
-            return Part.TEXT
+            return EventKind.TEXT
         (self._open_calls.discard if kind == "content_block_stop" else self._open_calls.add)(index)
         self.between_calls = not self._open_calls
-        return Part.CALL
+        return EventKind.CALL
 
     def body(self) -> Json:
         content = [dict(block) for block in self._blocks]
@@ -313,3 +321,14 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
     yield {"type": "content_block_start", "index": index, "content_block": opening}
     yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
     yield {"type": "content_block_stop", "index": index}
+
+
+def usage_of(usage: Json) -> Usage | None:
+    """Anthropic's `input_tokens` leaves out the tokens read from or written to the cache, so they are added."""
+    cached = int(usage.get("cache_read_input_tokens") or 0)
+    written = int(usage.get("cache_creation_input_tokens") or 0)
+    prompt, output = (
+        int(usage.get("input_tokens") or 0) + cached + written,
+        int(usage.get("output_tokens") or 0),
+    )
+    return Usage(prompt, output, cached, written) if prompt or output else None

@@ -1,1 +1,0 @@
-SCHEMA = "abrun.result/1"
