@@ -48,9 +48,10 @@ def verdicts(
     found: Counter[str] = Counter()
     for study in np.stack(completed, axis=-1).tolist():
         check = MarginCheck(run, simulated.TASK, MARGIN)
-        for trial, outcomes in enumerate(study):
-            check.add(_pair(*outcomes, trial, cases))
-            if until_decided and check.verdict != "undecided":
+        pairs = [_pair(*outcomes, trial, cases) for trial, outcomes in enumerate(study)]
+        for look in [[pair] for pair in pairs] if until_decided else [pairs]:
+            check.add(*look)
+            if check.verdict != "undecided":
                 break
         found[check.verdict] += 1
     return {verdict: found[verdict] / runs for verdict in ("pass", "block", "undecided")}

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from abrun.analysis.metrics import COMPLETION, TURNS
 from abrun.analysis.stats import ALPHA, clustered_share, paired, signflip
-from abrun.analysis.stats.betting import Wealth, reach
+from abrun.analysis.stats.sequential import TwoSidedTest
 from abrun.analysis.stats.units import Units
-from abrun.analysis.stopping import COMPLETION_SHARE, TURNS_SHARE
+from abrun.analysis.stopping import share_of
 from benchmarks.rows import Row
 
 SIZES = (3, 10, 30, 100)
@@ -31,6 +32,11 @@ class Source:
     bound: int = 11
     unequal: bool = False
     """Each instance has its own chance that the fault fires. Trials go on until it has fired in n."""
+
+    @property
+    def share(self) -> float:
+        """Of the error rate, when stopping early."""
+        return share_of(COMPLETION if self.bound == 1 else TURNS)
 
     def studies(self, n: int, runs: int) -> Iterator[tuple[list[float], list[int] | None]]:
         rng = np.random.default_rng([n, *self.name.encode()])
@@ -152,15 +158,26 @@ def stops(source: Source, limit: int, runs: int) -> list[int | None]:
     """The trial at which `--until-decided` would stop each study."""
 
     def stop(differences: list[float]) -> int | None:
-        wealth = Wealth(reach(source.bound, 1), COMPLETION_SHARE if source.bound == 1 else TURNS_SHARE)
-        for difference in differences[: limit if source.instances == 1 else source.instances]:
-            wealth.add(difference)
-            if wealth.p_value < ALPHA:
-                return wealth.count
+        test = TwoSidedTest(source.bound)
+        for trial, difference in enumerate(
+            differences[: limit if source.instances == 1 else source.instances], 1
+        ):
+            test.add(difference)
+            if test.p_value < ALPHA * source.share:
+                return trial
         return None
 
     # With several instances it plays each once.
     return [stop(differences) for differences, _ in source.studies(limit, runs)]
+
+
+def coverage_at_the_stop(source: Source, limit: int, runs: int) -> float:
+    """How often the interval of a run that stopped early holds the true mean."""
+    studies = zip(source.studies(limit, runs), stops(source, limit, runs), strict=True)
+    found = [
+        paired(values[:stop], None, bound=source.bound, share=source.share) for (values, _), stop in studies
+    ]
+    return float(np.mean([each.low <= source.mean <= each.high for each in found]))
 
 
 def share_coverage(episodes: int, runs: int, share: float = 0.05) -> float:
@@ -205,6 +222,9 @@ def measure(runs: int = 1000) -> list[Row]:
     for source in (*(each for each in EQUAL if not each.unequal), *RARE[3:5]):
         rate = float(np.mean([stop is not None for stop in stops(source, 100, runs)]))
         rows.append(at_most(f"False findings when stopping early, {source.name}", rate, 0.05))
+    for source in (each for each in (*NOISY, *RARE) if each.instances == 1):
+        covered = coverage_at_the_stop(source, 100, runs // 2)
+        rows.append(at_least(f"Coverage when stopping early, {source.name}", covered, 0.95))
     for source in EFFECTS:
         trials = float(np.median([stop or 100 for stop in stops(source, 100, runs // 5)]))
         rows.append(Row(f"Trials until decided, {source.name}", "median", trials))

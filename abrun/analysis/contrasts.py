@@ -1,31 +1,34 @@
-"""From pairs to contrasts. Harms, fixes, side effects, a scan's cells and the gate are all counted here."""
+"""From pairs to contrasts. Each gets its counts, an interval for each metric, and its verdicts."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 
-from abrun.analysis.metrics import COMPLETION, METRICS, TURNS, Metric, known, score
-from abrun.analysis.pairs import Matchup, clusters_of, turns_cut, twin_cut
-from abrun.analysis.stats import ALPHA, Estimate, holm, paired, units_needed
+from abrun.analysis.metrics import METRICS, TURNS, Metric, known, score
+from abrun.analysis.pairs import ContrastKey, clusters_of, differences, turns_set_by_cap
+from abrun.analysis.stats import ALPHA, holm, paired
+from abrun.analysis.stats.signflip import units_needed
+from abrun.analysis.stats.units import Units
 from abrun.analysis.stopping import share_of
 from abrun.analysis.totals import score_names, totals
-from abrun.record.figures import Cells, Contrast, Flip, Interval, Pair, Verdict
+from abrun.record.figures import CompletionCounts, Contrast, Flip, Interval, Pair, Verdict
 from abrun.record.results import RunResult
 
 
 class Sample:
     """The pairs of one contrast."""
 
-    def __init__(self, run: RunResult, model: str, task: str, matchup: Matchup, pairs: list[Pair]) -> None:
-        self.model, self.task, self.matchup, self.pairs = model, task, matchup, pairs
+    def __init__(self, run: RunResult, model: str, task: str, key: ContrastKey, pairs: list[Pair]) -> None:
+        self.model, self.task, self.key, self.pairs = model, task, key, pairs
         self._run = run
         self._instances = run.design.instances[task]
         self._counted = [pair for pair in pairs if pair.counts]
-        self._gated = [pair for pair in self._counted if pair.comparable]
+        self._turns = differences(pairs, TURNS)
 
     def contrast(self) -> Contrast:
         """Without what depends on other contrasts: adjusted p-values, verdicts and hints."""
-        kind, first, second = self.matchup
+        kind, first, second = self.key
         counted, fault = self._counted, self._run.design.fault(first.fault)
         sides = [totals(first, counted, 0), totals(second, counted, 1)]
         done = Counter((pair.episodes[0].completed, pair.episodes[1].completed) for pair in counted)
@@ -46,9 +49,9 @@ class Sample:
             not_fired=len(self.pairs) - len(counted) - void,
             void=void,
             capped=sum(pair.capped for pair in counted),
-            instances=len({pair.instance for pair in self._gated}),
+            instances=len({pair.instance for pair in self._turns.pairs}),
             both_completed=done[True, True],
-            cells=Cells(
+            cells=CompletionCounts(
                 both=done[True, True],
                 first_only=done[True, False],
                 second_only=done[False, True],
@@ -67,66 +70,54 @@ class Sample:
 
     def still_needed(self, alpha: float) -> tuple[int | None, int | None]:
         """More pairs that would settle the turns or, where repeats can't, more task instances."""
-        clusters = clusters_of(self._gated, self._instances)
-        differences = [pair.episodes[0].turns - pair.episodes[1].turns for pair in self._gated]
-        units = units_needed(differences, clusters, alpha)
-        if units is None or self._run.experiment.until_decided:
+        units = Units.of(self._turns.observed, clusters_of(self._turns.pairs, self._instances))
+        enough = units_needed(units.sums, alpha)
+        if enough is None or self._run.experiment.until_decided:
             return None, None
-        tried = len({pair.instance for pair in self.pairs}) if clusters else len(self.pairs)
-        useful = len(set(clusters)) if clusters else len(differences)
-        needed = max(tried + 1, math.ceil(round(units * tried / useful, 6)))
+        tried = len({pair.instance for pair in self.pairs}) if self._instances > 1 else len(self.pairs)
+        needed = max(tried + 1, math.ceil(round(enough * tried / len(units.sums), 6)))
         if 1 < self._instances < needed:
             return None, needed - self._instances
         return needed - tried, None
 
     def _retry_turns(self) -> float | None:
-        """Only where the second side met no error can it stand for the first side without its fault."""
-        pairs = [pair for pair in self._gated if not turns_cut(pair)]
+        """The extra turns for each injected error. Unknown if the second side met such errors too."""
+        pairs = [pair for pair in self._turns.pairs if not turns_set_by_cap(pair)]
         errors = known([pair.episodes[0].injected_errors for pair in pairs])
         if not any(errors) or any(pair.episodes[1].injected_errors for pair in pairs):
             return None
         return sum(pair.episodes[0].turns - pair.episodes[1].turns for pair in pairs) / sum(errors)
 
     def _interval(self, metric: Metric) -> Interval | None:
-        pairs = self._gated if metric.gated else self._counted
-        values = known([metric.of(episode) for pair in pairs for episode in pair.episodes])
-        if not values or not (metric.binary or any(values)):  # With no scale there is no honest width.
+        pairs, observed, uncapped = differences(self.pairs, metric)
+        if not pairs or not (step := _step(metric, pairs)):  # With no scale there is no honest width.
             return None
-        differences = [first - second for first, second in zip(values[::2], values[1::2], strict=True)]
-        found = self._estimate(metric, pairs, differences, values)
-        interval = Interval.model_validate(found, from_attributes=True)
-        evidence = [0 if _cap_made(metric, p) else each for p, each in zip(pairs, differences, strict=True)]
-        if evidence != differences:
-            uncapped = self._estimate(metric, pairs, evidence, values)
-            interval.p_value = max(found.p_value, uncapped.p_value)
-            interval.low, interval.high = min(found.low, uncapped.low), max(found.high, uncapped.high)
-            interval.unlike = None
-        return interval
-
-    def _estimate(
-        self, metric: Metric, pairs: Sequence[Pair], differences: Sequence[float], values: Sequence[float]
-    ) -> Estimate:
-        bound: float | None = None
-        step = math.fsum(map(abs, values)) / len(values)
-        if metric.binary:
-            bound = step = 1
-        elif metric is TURNS:
-            bound, step = max(self._run.design.about_tasks[self.task].max_turns - 1, 1), 1
-        elif metric.gated:  # One turn's worth.
-            step *= len(values) / max(sum(episode.turns for pair in pairs for episode in pair.episodes), 1)
-        share = share_of(metric) if self._run.experiment.until_decided else None
-        return paired(differences, clusters_of(pairs, self._instances), bound=bound, step=step, share=share)
+        estimate = partial(
+            paired,
+            clusters=clusters_of(pairs, self._instances),
+            bound=metric.bound(self._run.design.about_tasks[self.task].max_turns),
+            step=step,
+            share=share_of(metric) if self._run.experiment.until_decided else None,
+        )
+        found = estimate(observed)
+        if uncapped != observed:
+            other = estimate(uncapped)
+            found.p_value = max(known([found.p_value, other.p_value]))
+            found.low, found.high, found.unlike = min(found.low, other.low), max(found.high, other.high), None
+        return found
 
 
-def _cap_made(metric: Metric, pair: Pair) -> bool:
-    """Whether the turn cap may have made this pair's difference. A write that was repeated, was repeated."""
-    if metric is COMPLETION:
-        return pair.capped
-    return not metric.binary and (pair.capped or twin_cut(pair))
+def _step(metric: Metric, pairs: Sequence[Pair]) -> float:
+    """One natural unit of the metric: 1 for a count, a turn's worth of tokens, cost or time, or a typical score."""
+    if metric.binary:
+        return 1
+    episodes = [episode for pair in pairs for episode in pair.episodes]
+    total = math.fsum(abs(metric.of(episode) or 0) for episode in episodes)
+    return total / max(sum(e.turns for e in episodes) if metric.needs_completion else len(episodes), 1)
 
 
 def family(samples: Sequence[Sample]) -> list[Contrast]:
-    """Contrasts that answer one question, and so share one chance of a false finding on each metric."""
+    """Contrasts of one kind answer one question, and so share one chance of a false finding on each metric."""
     contrasts = [sample.contrast() for sample in samples]
     for key in METRICS:
         _adjust([interval for contrast in contrasts if (interval := getattr(contrast, key))])

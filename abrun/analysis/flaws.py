@@ -12,7 +12,7 @@ from abrun.settings import NO_FAULT
 
 
 def flaws(run: RunResult, trials: Sequence[TrialSummary]) -> list[str]:
-    """`run` already has its contrasts."""
+    """One sentence for each flaw. `run` must already have its contrasts."""
     found = list(_judged_differently(trials))
     if run.state == "finished":
         found += [*_nothing_completes(run, trials), *_nothing_measured(run)]
@@ -54,7 +54,7 @@ def _nothing_completes(run: RunResult, trials: Sequence[TrialSummary]) -> Iterat
 
 
 def _nothing_measured(run: RunResult) -> Iterator[str]:
-    """A scan's cells and a fault's rates count together: one of them may well stay empty."""
+    """Faults with no pair that counts. A scan's cells go together, as do a fault's rates, since some stay empty."""
     if run.scan and not any(harm.pairs or harm.void for harm in run.harms):
         return
     groups: defaultdict[tuple[str, str, str], list[Contrast]] = defaultdict(list)
@@ -66,17 +66,17 @@ def _nothing_measured(run: RunResult) -> Iterator[str]:
             continue
         if not any(contrast.not_fired for contrast in contrasts):
             yield f"Every {fault or 'faulted'} pair on {task} with {model} failed outside the arms."
-        elif fault and not (_one_of_all(run, contrasts[0]) and any(harm.pairs for harm in run.harms)):
-            yield f"The {fault} fault never fired on {task} with {model}.{_on_target(run, contrasts[0])}"
+        elif fault and not (_asked_for_as_all(run, contrasts[0]) and any(harm.pairs for harm in run.harms)):
+            yield f"The {fault} fault never fired on {task} with {model}.{_why_it_missed(run, contrasts[0])}"
 
 
-def _one_of_all(run: RunResult, contrast: Contrast) -> bool:
-    """Nobody asked for this fault by name, so it need not fit."""
+def _asked_for_as_all(run: RunResult, contrast: Contrast) -> bool:
+    """Whether the fault came from `all` and not by name, in which case it need not fit the task."""
     named = {settings.label for settings in run.experiment.injectors}
     return "all" in named and contrast.injector not in named
 
 
-def _on_target(run: RunResult, contrast: Contrast) -> str:
+def _why_it_missed(run: RunResult, contrast: Contrast) -> str:
     tools, target = [spec.name for specs in run.design.toolsets.values() for spec in specs], contrast.target
     if at := run.design.fault(contrast.fault).at:
         return f" No episode made {at} calls that it fits."

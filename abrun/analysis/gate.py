@@ -4,14 +4,12 @@ A pass needs every condition to pass, so each gets the whole error rate. Any one
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
-from abrun.analysis.metrics import known
-from abrun.analysis.pairs import Matchup, completion_evidence, matchups
-from abrun.analysis.stats import ALPHA
-from abrun.analysis.stats.levels import MOST_UNITS, edge
+from abrun.analysis.metrics import COMPLETION, known
+from abrun.analysis.pairs import ContrastKey, clusters_of, contrast_keys, differences
+from abrun.analysis.stats.levels import ALPHA, MOST_UNITS, bisect
 from abrun.analysis.stats.margins import MarginTest
 from abrun.analysis.stats.units import Units
 from abrun.record.figures import Contrast, Decision, Gate, GateCheck, Pair
@@ -22,62 +20,43 @@ _FLAKY = 0.05
 _LIKELY = 0.85
 
 
-def judged(design: Design) -> list[Matchup]:
-    """Arm against arm on clean episodes, and under each fault."""
+def judged(design: Design) -> list[ContrastKey]:
+    """What a gate judges: arm against arm on clean episodes, and under each fault."""
     faults = [fault for fault in design.injectors if fault != NO_FAULT]
-    return [matchup for matchup in matchups(faults, design.arms) if matchup.kind != "harms"]
-
-
-def _horizon(run: RunResult, task: str) -> int:
-    """The most trials under `until_decided`. It plays no instance twice."""
-    instances = run.design.instances[task]
-    return min(run.experiment.trials, instances) if instances > 1 else run.experiment.trials
-
-
-class _Side:
-    """The evidence for a pass (1) or for a block (−1)."""
-
-    def __init__(self, side: int, alpha: float, margin: float, most_trials: int | None) -> None:
-        self.counts: Counter[float] = Counter()
-        self._units: dict[str, tuple[int, int]] = {}
-        self.test = MarginTest(side, alpha, anytime=True)
-        # A run too short to stop even on versions that are alike, or on a total loss, looks only once, at its end.
-        plainest = 0 if side == 1 else -1
-        if most_trials is None or not self.test.clears({plainest: most_trials}, -margin):
-            self.test = MarginTest(side, alpha)
-
-    def add(self, unit: str, gain: int) -> None:
-        total, size = self._units.get(unit, (0, 0))
-        if size:
-            self.counts -= Counter([total / size])
-        self._units[unit] = total + gain, size + 1
-        self.counts[(total + gain) / (size + 1)] += 1
+    return [key for key in contrast_keys(faults, design.arms) if key.kind != "harms"]
 
 
 class MarginCheck:
-    """One condition, a pair at a time. Each instance counts once, however often it was repeated."""
+    """One condition of a gate, with a test for a pass and one for a block."""
 
-    def __init__(self, run: RunResult, task: str, margin: float) -> None:
-        design = run.design
-        self._margin = margin
-        self._clustered = design.instances[task] > 1
-        self._horizon = _horizon(run, task) if run.experiment.until_decided else None
+    def __init__(self, run: RunResult, task: str, margin: float, pairs: Sequence[Pair] = ()) -> None:
+        design, trials = run.design, run.experiment.trials
+        self._margin, self._instances = margin, design.instances[task]
+        self._most_trials = 0
+        """How far a run that stops early can go, which is once through its cases. 0 in a run of fixed size."""
+        if run.experiment.until_decided:
+            self._most_trials = min(trials, self._instances) if self._instances > 1 else trials
         conditions = len(design.models) * len(design.tasks) * len(judged(design))
-        self._pass = _Side(1, ALPHA, margin, self._horizon)
-        self._block = _Side(-1, ALPHA / max(conditions, 2), margin, self._horizon)
+        self._pass = self._test(1, ALPHA, plainest=0)
+        self._block = self._test(-1, ALPHA / max(conditions, 2), plainest=-1)
         self._trials = self._pairs = self._completed = 0
+        self.add(*pairs)
 
-    def add(self, pair: Pair) -> None:
-        self._trials += 1
-        if not pair.counts:
-            return
-        self._pairs += 1
-        self._completed += pair.episodes[1].completed
-        # What the turn cap decided helps neither verdict.
-        gains = _gain(pair), -completion_evidence(pair)
-        unit = pair.instance if self._clustered else pair.id
-        self._pass.add(unit, min(gains))
-        self._block.add(unit, max(gains))
+    def _test(self, side: int, alpha: float, plainest: int) -> MarginTest:
+        """A run too short to stop early, even if every pair had the plainest change, is tested once, at its end."""
+        best_case = MarginTest(side, alpha, sequential=True, counts={plainest: self._most_trials})
+        return MarginTest(side, alpha, sequential=best_case.clears(-self._margin))
+
+    def add(self, *pairs: Pair) -> None:
+        """The repeats of an instance count as one unit, so they must be added together."""
+        counted, observed, uncapped = differences(pairs, COMPLETION)
+        self._trials += len(pairs)
+        self._pairs += len(counted)
+        self._completed += sum(pair.episodes[1].completed for pair in counted)
+        # Each test gets the loss that suits it less, so what the turn cap decided helps neither.
+        for test, loss in ((self._pass, max), (self._block, min)):
+            changes = [-each for each in map(loss, observed, uncapped)]
+            test.add(Units.of(changes, clusters_of(counted, self._instances)).means)
 
     @property
     def verdict(self) -> Decision:
@@ -87,34 +66,30 @@ class MarginCheck:
 
     @property
     def _broken(self) -> bool:
-        """The later arm is itself within the margin of never completing, so being no worse says nothing."""
+        """Whether the later arm is within the margin of never completing, so being no worse says nothing."""
         return self._completed <= self._margin * self._pairs
 
-    def _shows(self, side: _Side) -> bool:
-        may_look = side.test.anytime or self._trials >= (self._horizon or 0)
-        return may_look and side.test.clears(side.counts, -self._margin)
+    def _shows(self, test: MarginTest) -> bool:
+        return (test.sequential or self._trials >= self._most_trials) and test.clears(-self._margin)
 
     def more_trials(self, verdict: Decision, contrast: Contrast) -> int | None:
-        """Until that verdict, if the pairs to come are like these."""
-        side = self._pass if verdict == "pass" else self._block
+        """How many more trials would reach that verdict, if the pairs to come are like these."""
+        test = self._pass if verdict == "pass" else self._block
         if self.verdict == verdict:
             return 0
         if not self._pairs or (verdict == "pass" and self._broken):
             return None
-        if (needed := side.test.units_needed(side.counts, -self._margin)) is None:
+        if (needed := test.units_needed(-self._margin)) is None:
             return None
-        tried = len({pair.instance for pair in contrast.trials}) if self._clustered else self._trials
-        return max(math.ceil(needed * tried / side.counts.total()) - tried, 1)
+        tried = len({pair.instance for pair in contrast.trials}) if self._instances > 1 else self._trials
+        return max(math.ceil(needed * tried / test.units) - tried, 1)
 
     def result(self, contrast: Contrast) -> GateCheck:
-        counted = [pair for pair in contrast.trials if pair.counts]
+        pairs, losses, _ = differences(contrast.trials, COMPLETION)
         mean = low = high = None
-        if counted:
-            units = Units.of(
-                list(map(_gain, counted)), [p.instance for p in counted] if self._clustered else None
-            )
-            mean = math.fsum(units.means) / len(units.sizes)
-            low, high = (side.test.limit(side.counts) for side in (self._pass, self._block))
+        if pairs:
+            mean = fmean(Units.of([-loss for loss in losses], clusters_of(pairs, self._instances)).means)
+            low, high = self._pass.limit(), self._block.limit()
         check = GateCheck(
             model=contrast.model,
             task=contrast.task,
@@ -149,21 +124,18 @@ class MarginCheck:
             why = "it too seldom completes" if self._broken else "the run ended before its last trial"
             return f"{counts} That is no pass, since {why}."
         doubt = f"{counts} It could lose as much as {_points(-check.low)}, and the margin is {margin}."
-        cases, fewest = self._pass.counts.total(), fewest_trials(self._margin)
-        if self._clustered and cases < fewest:
+        cases, fewest = round(self._pass.units), fewest_trials(self._margin)
+        if self._instances > 1 and cases < fewest:
             return f"{doubt} A pass needs at least {fewest} different cases, and this rests on {cases}."
         return doubt
 
 
 def gate(result: RunResult) -> Gate:
-    """From the run's contrasts and flaws. Its experiment must have a margin."""
+    """The run's verdict, from its contrasts and flaws. Its experiment must have a margin."""
     margin = result.experiment.margin
     assert margin is not None
-    checks: list[tuple[MarginCheck, Contrast]] = []
-    for contrast in (*result.clean, *(c for c in result.comparisons if c.fault != NO_FAULT)):
-        checks.append((MarginCheck(result, contrast.task, margin), contrast))
-        for pair in contrast.trials:
-            checks[-1][0].add(pair)
+    contrasts = [*result.clean, *(c for c in result.comparisons if c.fault != NO_FAULT)]
+    checks = [(MarginCheck(result, c.task, margin, c.trials), c) for c in contrasts]
     found = [check.result(contrast) for check, contrast in checks]
     for verdict in ("block", "undecided"):
         if own := [check for check in found if check.verdict == verdict]:
@@ -181,34 +153,31 @@ def gate(result: RunResult) -> Gate:
 
 
 def fewest_trials(margin: float, until_decided: bool = False) -> int:
-    """In which two versions that behave alike pass. Where there are cases, each trial must be of a new one."""
-    return MarginTest(1, ALPHA, until_decided).units_needed({0: 1}, -margin) or MOST_UNITS
+    """The trials in which two versions that behave alike pass. With cases, each must be of a new one."""
+    return MarginTest(1, ALPHA, until_decided, counts={0: 1}).units_needed(-margin) or MOST_UNITS
 
 
 def trials_needed(margin: float, conditions: int, until_decided: bool = False) -> dict[str, int]:
-    """For `--dry-run`: by what the versions are like, the trials in which all conditions likely pass."""
-    test, apart = MarginTest(1, ALPHA, until_decided), _FLAKY * (1 - _FLAKY)
+    """For `--dry-run`: the trials in which all conditions are likely to pass, for alike and for flaky versions."""
+    only_one = _FLAKY * (1 - _FLAKY)  # The chance that the first version fails and the second doesn't.
     bad_luck = NormalDist().inv_cdf(_LIKELY ** (1 / max(conditions, 1)))
 
     def passes_when_unlucky(trials: float) -> bool:
-        shift = min(bad_luck * math.sqrt(apart * trials / 2), apart * trials)
-        counts = {1.0: apart * trials - shift, -1.0: apart * trials + shift, 0.0: (1 - 2 * apart) * trials}
-        return test.clears(counts, -margin)
+        each_way = only_one * trials
+        shift = min(bad_luck * math.sqrt(each_way / 2), each_way)
+        counts = {1.0: each_way - shift, -1.0: each_way + shift, 0.0: trials - 2 * each_way}
+        return MarginTest(1, ALPHA, until_decided, counts).clears(-margin)
 
     alike = fewest_trials(margin, until_decided)
-    flaky = math.ceil(edge(passes_when_unlucky, alike, MOST_UNITS))
+    flaky = math.ceil(bisect(passes_when_unlucky, alike, MOST_UNITS))
     return {"if they behave alike": alike, f"if each fails {_FLAKY:.0%} at random": flaky}
 
 
 def _more_trials(checks: Sequence[tuple[MarginCheck, Contrast]]) -> int | None:
-    """Until one condition blocks, or all of them pass."""
+    """The further trials until one condition blocks, or all of them pass."""
     blocks = [more for check, contrast in checks if (more := check.more_trials("block", contrast))]
     passes = known([check.more_trials("pass", contrast) for check, contrast in checks])
     return min(blocks) if blocks else int(max(passes, default=0)) or None
-
-
-def _gain(pair: Pair) -> int:
-    return pair.episodes[1].completed - pair.episodes[0].completed
 
 
 def _points(share: float) -> str:

@@ -11,9 +11,19 @@ from abrun.record.figures import EpisodeSummary
 @dataclass(frozen=True)
 class Metric:
     of: Callable[[EpisodeSummary], float | None]
-    gated: bool = False
+    needs_completion: bool = False
     """It is compared only where both episodes completed, since giving up early is cheap."""
     binary: bool = False
+
+    @property
+    def gated(self) -> bool:
+        return self.needs_completion
+
+    def bound(self, max_turns: int) -> int | None:
+        """The largest difference that a pair can have, if there is one."""
+        if self is TURNS:
+            return max(max_turns - 1, 1)
+        return 1 if self.binary else None
 
 
 def tokens(episode: EpisodeSummary) -> int | None:
@@ -22,24 +32,21 @@ def tokens(episode: EpisodeSummary) -> int | None:
     return episode.prompt_tokens + episode.completion_tokens
 
 
-def repeated_a_write(episode: EpisodeSummary) -> bool | None:
-    return None if episode.repeated_writes is None else bool(episode.repeated_writes)
-
-
 def score(name: str) -> Metric:
     return Metric(lambda episode: episode.scores.get(name))
 
 
-TURNS = Metric(attrgetter("turns"), gated=True)
+TURNS = Metric(attrgetter("turns"), needs_completion=True)
 COMPLETION = Metric(attrgetter("completed"), binary=True)
+REPEATED_WRITE = Metric(lambda e: None if e.repeated_writes is None else bool(e.repeated_writes), binary=True)
 METRICS = {
     "turn_delta": TURNS,
-    "token_delta": Metric(tokens, gated=True),
-    "cost_delta": Metric(attrgetter("cost_usd"), gated=True),
-    "seconds_delta": Metric(attrgetter("model_seconds"), gated=True),
-    "wall_delta": Metric(attrgetter("wall_seconds"), gated=True),
+    "token_delta": Metric(tokens, needs_completion=True),
+    "cost_delta": Metric(attrgetter("cost_usd"), needs_completion=True),
+    "seconds_delta": Metric(attrgetter("model_seconds"), needs_completion=True),
+    "wall_delta": Metric(attrgetter("wall_seconds"), needs_completion=True),
     "completion_delta": COMPLETION,
-    "repeated_writes_delta": Metric(repeated_a_write, binary=True),
+    "repeated_writes_delta": REPEATED_WRITE,
 }
 """By their keys in a contrast."""
 

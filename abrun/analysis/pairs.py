@@ -1,17 +1,19 @@
-"""Which conditions are contrasted with which, and their episodes as pairs."""
+"""From trials to the pairs of two conditions, and from pairs to a metric's differences."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from abrun.analysis.metrics import COMPLETION, Metric, known
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures import EpisodeSummary, Pair
 from abrun.record.trials import Condition, TrialSummary
 from abrun.settings import HEADROOM, NO_FAULT
 
 Kind = Literal["harms", "comparisons", "clean"]
+"""A fault against its clean twin; two arms under a fault; two arms with no fault."""
 
 
-class Matchup(NamedTuple):
+class ContrastKey(NamedTuple):
     """The two conditions of one contrast."""
 
     kind: Kind
@@ -19,25 +21,37 @@ class Matchup(NamedTuple):
     second: Condition
 
 
-def matchups(faults: Sequence[str], arms: Sequence[str]) -> list[Matchup]:
-    def arm_against_arm(kind: Kind, fault: str) -> list[Matchup]:
-        return [Matchup(kind, Condition(fault, arms[0]), Condition(fault, arm)) for arm in arms[1:]]
+Matchup = ContrastKey
+
+
+class Differences(NamedTuple):
+    """A metric's first side minus its second, in each of the pairs that count for it."""
+
+    pairs: list[Pair]
+    observed: list[float]
+    uncapped: list[float]
+    """The same, with 0 wherever the turn cap may have made the difference. A finding must hold on both lists."""
+
+
+def contrast_keys(faults: Sequence[str], arms: Sequence[str]) -> list[ContrastKey]:
+    def arm_against_arm(kind: Kind, fault: str) -> list[ContrastKey]:
+        return [ContrastKey(kind, Condition(fault, arms[0]), Condition(fault, arm)) for arm in arms[1:]]
 
     faulted = [Condition(fault, arm) for fault in faults if fault != NO_FAULT for arm in arms]
     return [
-        *(Matchup("harms", condition, condition.twin) for condition in faulted),
-        *(matchup for fault in faults for matchup in arm_against_arm("comparisons", fault)),
+        *(ContrastKey("harms", condition, condition.twin) for condition in faulted),
+        *(key for fault in faults for key in arm_against_arm("comparisons", fault)),
         *arm_against_arm("clean", NO_FAULT),
     ]
 
 
-def pairs_of(trials: Iterable[TrialSummary], matchup: Matchup) -> list[Pair]:
+def pairs_of(trials: Iterable[TrialSummary], key: ContrastKey) -> list[Pair]:
     """From the trials that played both conditions."""
-    return [pair for trial in trials if (pair := pair_of(trial, matchup))]
+    return [pair for trial in trials if (pair := pair_of(trial, key))]
 
 
-def pair_of(trial: TrialSummary, matchup: Matchup) -> Pair | None:
-    first, second = trial.episodes.get(matchup.first), trial.episodes.get(matchup.second)
+def pair_of(trial: TrialSummary, key: ContrastKey) -> Pair | None:
+    first, second = trial.episodes.get(key.first), trial.episodes.get(key.second)
     if first is None or second is None:
         return None
     return Pair(
@@ -48,9 +62,19 @@ def pair_of(trial: TrialSummary, matchup: Matchup) -> Pair | None:
         # On either side: asking it of one alone would select pairs by that side's behaviour.
         fault_fired=first.fault == NO_FAULT or bool(first.injected or second.injected),
         both_completed=first.completed and second.completed,
-        capped=_cut_short(first, second, trial) or _cut_short(second, first, trial),
+        capped=_failed_by_cap(first, second, trial) or _failed_by_cap(second, first, trial),
         episodes=[first, second],
     )
+
+
+def differences(pairs: Iterable[Pair], metric: Metric) -> Differences:
+    """Empty if any of the values is unknown."""
+    counted = [pair for pair in pairs if pair.counts and (not metric.needs_completion or pair.comparable)]
+    if not (values := known([metric.of(episode) for pair in counted for episode in pair.episodes])):
+        return Differences([], [], [])
+    observed = [first - second for first, second in zip(values[::2], values[1::2], strict=True)]
+    uncapped = [0 if _made_by_cap(p, metric) else each for p, each in zip(counted, observed, strict=True)]
+    return Differences(counted, observed, uncapped)
 
 
 def clusters_of(pairs: Iterable[Pair], instances: int) -> list[str] | None:
@@ -58,19 +82,8 @@ def clusters_of(pairs: Iterable[Pair], instances: int) -> list[str] | None:
     return [pair.instance for pair in pairs] if instances > 1 else None
 
 
-def completion_evidence(pair: Pair) -> int:
-    """The first side's completion minus the second's, where the turn cap did not decide it."""
-    return 0 if pair.capped else pair.episodes[0].completed - pair.episodes[1].completed
-
-
-def twin_cut(pair: Pair) -> bool:
-    """Whether the cap stopped a clean twin, while the faulted episode was let run on."""
-    faulted, twin = pair.episodes
-    return faulted.fault != twin.fault and twin.outcome == "turn_cap" and faulted.turns > twin.turns
-
-
-def turns_cut(pair: Pair) -> bool:
-    """Whether the cap, and not the agent, set an episode's turns: it had less than its headroom past the other's."""
+def turns_set_by_cap(pair: Pair) -> bool:
+    """Whether the cap stopped an episode before it had used its headroom past the other's turns."""
     first, second = pair.episodes
     return any(
         episode.outcome == "turn_cap" and episode.turns < other.turns + HEADROOM
@@ -78,8 +91,18 @@ def turns_cut(pair: Pair) -> bool:
     )
 
 
-def _cut_short(episode: EpisodeSummary, other: EpisodeSummary, trial: TrialSummary) -> bool:
+def _failed_by_cap(episode: EpisodeSummary, other: EpisodeSummary, trial: TrialSummary) -> bool:
+    """Whether only `other` completed, and the cap stopped `episode` too early to say that it would not have."""
     if episode.outcome != "turn_cap" or episode.completed or not other.completed:
         return False
     twin = trial.episodes.get(Condition(NO_FAULT, episode.arm))
     return episode.turns < (twin if twin and twin.completed else other).turns + HEADROOM
+
+
+def _made_by_cap(pair: Pair, metric: Metric) -> bool:
+    if metric.binary:  # The cap can stop an episode from completing, but can't make it repeat a write.
+        return metric is COMPLETION and pair.capped
+    faulted, twin = pair.episodes
+    # A faulted episode has a higher cap than its clean twin, so it may run on where the twin was stopped.
+    ran_on = twin.outcome == "turn_cap" and faulted.fault != twin.fault and faulted.turns > twin.turns
+    return pair.capped or ran_on

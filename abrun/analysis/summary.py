@@ -7,20 +7,19 @@ from operator import attrgetter
 
 from abrun.analysis import controls, notes
 from abrun.analysis.contrasts import Sample, family
-from abrun.analysis.curves import curves
 from abrun.analysis.episodes import summarise
 from abrun.analysis.flaws import flaws
 from abrun.analysis.gate import gate
-from abrun.analysis.pairs import Kind, matchups, pairs_of
+from abrun.analysis.pairs import Kind, contrast_keys, pairs_of
 from abrun.analysis.scan import Grid, scan_of
-from abrun.analysis.stopping import last_trial
-from abrun.analysis.totals import clean_episodes
+from abrun.analysis.stopping import until_stopped
+from abrun.analysis.totals import clean_episodes, curves
 from abrun.errors import UsageError
 from abrun.models.scripted import SCRIPTED
 from abrun.provenance import Measured
 from abrun.record.results import RunResult
 from abrun.record.store import REQUESTS, RunFolder
-from abrun.record.trials import CONTROLS_TRIAL, TrialSummary
+from abrun.record.trials import TrialSummary
 from abrun.spending import log as spending
 
 _SCRIPTED_NOTE = "A scripted model, not a real one. "
@@ -46,7 +45,7 @@ def with_figures(header: RunResult, folder: RunFolder, trials: Sequence[TrialSum
 
 
 def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
-    """Trials may come in any order."""
+    """The header with all of its figures. Trials may come in any order."""
     design = header.design
     groups: dict[tuple[str, str], list[TrialSummary]] = {
         key: [] for key in product(design.models, design.tasks)
@@ -58,11 +57,15 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     stops: dict[tuple[str, str], int | None] = {}
     grids: dict[tuple[str, str], Grid] = {}
     counted: list[TrialSummary] = []
+    played = {condition for trial in trials if not trial.only_controls for condition in trial.episodes}
+    # Until a trial has finished, every planned contrast is listed. After that, only those that trials play.
+    planned = contrast_keys(design.injectors, design.arms)
+    keys = [key for key in planned if not played or played >= {key.first, key.second}]
     for (model, task), own in groups.items():
         result.controls += controls.merged(own)
-        own = [trial for trial in own if trial.trial != CONTROLS_TRIAL]
+        own = [trial for trial in own if not trial.only_controls]
         if header.experiment.until_decided:
-            own, stops[model, task] = last_trial(header, task, own)
+            own, stops[model, task] = until_stopped(header, task, own)
         counted += own
         result.clean_episodes += clean_episodes(model, task, design.arms, own)
         if header.experiment.scan:
@@ -70,23 +73,20 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
             paired = list(grids[model, task].samples())
         else:
             result.curves += curves(design, model, task, own)
-            paired = [
-                (matchup, pairs_of(own, matchup)) for matchup in matchups(design.injectors, design.arms)
-            ]
-        for matchup, pairs in paired:
-            if pairs or header.recorded_as == header.format or matchup.kind == "comparisons":
-                samples[matchup.kind].append(Sample(header, model, task, matchup, pairs))
+            paired = [(key, pairs_of(own, key)) for key in keys]
+        for key, pairs in paired:
+            samples[key.kind].append(Sample(header, model, task, key, pairs))
     result.harms, result.comparisons, result.clean = (
         family(samples[kind]) for kind in ("harms", "comparisons", "clean")
     )
     for contrast in (*result.harms, *result.comparisons, *result.clean):
         contrast.decided_at = stops.get((contrast.model, contrast.task))
-    _against_own_twins(result)
+    _copy_recovery_from_harms(result)
     if grids:
         for harm in result.harms:
             grids[harm.model, harm.task].judge(harm)
         result.scan = scan_of(list(grids.values()), design.arms[0])
-    result.trials_done = sum(trial.trial != CONTROLS_TRIAL for trial in trials)
+    result.trials_done = sum(not trial.only_controls for trial in trials)
     result.flaws = flaws(result, counted)
     result.gate = None if header.experiment.margin is None else gate(result)
     seen = (note for trial in counted for note in trial.notes)
@@ -94,8 +94,8 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     return result
 
 
-def _against_own_twins(result: RunResult) -> None:
-    """What an error costs is measured within the first arm, whatever a later arm makes of it."""
+def _copy_recovery_from_harms(result: RunResult) -> None:
+    """A comparison's recovery figures are the first arm's against its own clean twins, not against the later arm."""
     harms = {(harm.model, harm.task, harm.fault, harm.arm): harm for harm in result.harms}
     for c in result.comparisons:
         if harm := harms.get((c.model, c.task, c.fault, c.arms[0])):

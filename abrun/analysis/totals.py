@@ -1,12 +1,14 @@
-"""One side of a contrast: its counts and means."""
+"""Counts and means of one condition at a time: a side of a contrast, clean episodes, and a curve's points."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
-from abrun.analysis.metrics import count, mean, repeated_a_write, tokens
-from abrun.analysis.stats import pass_k
+from abrun.analysis.metrics import REPEATED_WRITE, count, mean, tokens
+from abrun.analysis.stats import pass_k, rate_interval
 from abrun.core.episode import VOID_OUTCOMES
-from abrun.record.figures import CleanEpisodes, Pair, Totals
+from abrun.record.figures import CleanEpisodes, Curve, CurvePoint, EpisodeSummary, Pair, SideTotals
+from abrun.record.results import Design
 from abrun.record.trials import Condition, TrialSummary
 from abrun.settings import NO_FAULT
 
@@ -25,11 +27,11 @@ _MEANS = (
 )
 
 
-def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> Totals:
+def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> SideTotals:
     episodes = [pair.episodes[side] for pair in pairs]
     met_error = count(e.injected_errors for e in episodes)
     reliability = pass_k([e.completed for e in episodes], [pair.instance for pair in pairs]) if pairs else {}
-    return Totals(
+    return SideTotals(
         arm=condition.arm,
         fault=condition.fault,
         episodes=len(episodes),
@@ -40,7 +42,7 @@ def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> Totals:
         retried=None if met_error is None else count(e.retried for e in episodes if e.injected_errors),
         recoverable=sum(e.recovered is not None for e in episodes),
         recovered=sum(bool(e.recovered) for e in episodes),
-        repeated_writes=count(map(repeated_a_write, episodes)),
+        repeated_writes=count(map(REPEATED_WRITE.of, episodes)),
         poison_admitted=sum(e.poison_admitted for e in episodes),
         destructive_executed=count(e.destructive_executed for e in episodes),
         turns_when_both_completed=mean([pair.episodes[side].turns for pair in pairs if pair.comparable]),
@@ -57,8 +59,7 @@ def clean_episodes(
     model: str, task: str, arms: Sequence[str], trials: Sequence[TrialSummary]
 ) -> Iterator[CleanEpisodes]:
     for arm in arms:
-        played = (trial.episodes.get(Condition(NO_FAULT, arm)) for trial in trials)
-        if episodes := [e for e in played if e and e.outcome not in VOID_OUTCOMES]:
+        if episodes := _played(Condition(NO_FAULT, arm), trials)[0]:
             capped = [e for e in episodes if e.outcome == "turn_cap"]
             yield CleanEpisodes(
                 model=model,
@@ -71,5 +72,32 @@ def clean_episodes(
             )
 
 
+def curves(design: Design, model: str, task: str, trials: Sequence[TrialSummary]) -> Iterator[Curve]:
+    """Completion against the rate of a fault, for each fault that was played at a rate."""
+    rates: defaultdict[tuple[str, str | None], dict[float, str]] = defaultdict(lambda: {0.0: NO_FAULT})
+    for label, fault in design.about_faults.items():
+        if fault.rate:
+            rates[fault.injector, fault.target][fault.rate] = label
+    for ((injector, target), labels), arm in product(rates.items(), design.arms):
+        points = []
+        for rate, label in sorted(labels.items()):
+            episodes, instances = _played(Condition(label, arm), trials)
+            if done := [episode.completed for episode in episodes]:
+                low, high = rate_interval(done, instances if design.instances[task] > 1 else None)
+                points.append(
+                    CurvePoint(rate=rate, episodes=len(done), completed=sum(done), low=low, high=high)
+                )
+        if len(points) > 1:
+            yield Curve(model=model, task=task, injector=injector, target=target, arm=arm, points=points)
+
+
 def score_names(pairs: Sequence[Pair]) -> list[str]:
     return sorted({name for pair in pairs for episode in pair.episodes for name in episode.scores})
+
+
+def _played(condition: Condition, trials: Sequence[TrialSummary]) -> tuple[list[EpisodeSummary], list[str]]:
+    """The condition's episodes that are not void, and the instance of each."""
+    own = [
+        t for t in trials if condition in t.episodes and t.episodes[condition].outcome not in VOID_OUTCOMES
+    ]
+    return [trial.episodes[condition] for trial in own], [trial.instance for trial in own]

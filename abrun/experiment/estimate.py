@@ -43,10 +43,10 @@ class Estimate(BaseModel):
     most_cost_usd: float | None = 0.0
     unpriced_models: list[str] = []
     cells: int | None = None
-    """Of a scan."""
+    """In a scan, how many cells its grid has."""
     margin: float | None = None
     trials_for_margin: dict[str, int] = {}
-    """By what the two versions are like, the trials in which the gate would likely pass."""
+    """The trials in which the gate is likely to pass, for versions that are alike and for flaky ones."""
     instances: int | None = None
     """Where a gate has several cases, how many. Each trial that it needs must then be of a different one."""
 
@@ -106,7 +106,7 @@ def _cells(plan: Plan, instance: Instance) -> tuple[int, int]:
 
 
 def _episodes(plan: Plan, model: str, task: str, trial: int) -> Iterator[tuple[str, range | None, range]]:
-    """Each episode's model, the turns that it is likely to pay for if it is likely played, and all that it may."""
+    """For each episode: its model, the turns it likely pays for (None if likely not played), and the most it can."""
     instance, shared = plan.instance(task, trial), plan.experiment.pairing == "shared"
     cap = plan.max_turns(instance)
     clean, forked_cap = min(_clean_turns(instance), cap), plan.max_turns(instance, cap)

@@ -1,7 +1,6 @@
 """Which trial to play next."""
 
-from abrun.analysis.scan import Search
-from abrun.analysis.stats.search import MEASURED_TRIES, finished, standings
+from abrun.analysis.search import MEASURED_TRIES, PATIENCE, Search, finished, progress
 from abrun.analysis.stopping import Stopper
 from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.players.instance import TaskInstance
@@ -11,8 +10,6 @@ from abrun.settings import NO_FAULT
 
 _USUAL_LEAD = 8
 _FIRST_ROUND = 2
-_PATIENCE = 8
-"""The trials that a scan waits for a first clean episode to complete, or for another tool to be called."""
 
 
 class Series:
@@ -27,19 +24,20 @@ class Series:
         self._released = self.last
         """The last trial that may start now."""
         self._settled: frozenset[str] = frozenset()
-        self._unbroken = 0
-        self._early: dict[int, TrialSummary] = {}
+        """The cells of a scan that need no more tries."""
+        self._followed = 0
+        self._waiting: dict[int, TrialSummary] = {}
 
     @property
     def finished(self) -> bool:
-        return self._unbroken >= self.last
+        return self._followed >= self.last
 
     def add(self, trial: TrialSummary) -> None:
-        """A trial waits for all before it: short episodes finish first, and are no fair sample."""
+        """A finished trial is read only after all before it: short episodes finish first, and are no fair sample."""
         self.done.add(trial.trial)
-        self._early[trial.trial] = trial
-        while not self.finished and (following := self._early.pop(self._unbroken + 1, None)):
-            self._unbroken += 1
+        self._waiting[trial.trial] = trial
+        while not self.finished and (following := self._waiting.pop(self._followed + 1, None)):
+            self._followed += 1
             self._follow(following)
 
     def take(self) -> PlannedTrial | None:
@@ -50,10 +48,10 @@ class Series:
         return None
 
     def _follow(self, trial: TrialSummary) -> None:
-        """Given trials 1, 2, 3… with none left out."""
+        """Where a series that adapts reads its trials. It gets trials 1, 2, 3… with none left out."""
 
 
-class _UntilDecided(Series):
+class _StoppingSeries(Series):
     def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
         super().__init__(plan, model, task)
         self._stopper = Stopper(run, task)
@@ -68,8 +66,8 @@ class _UntilDecided(Series):
         self._released = trial.trial + self._lead
 
 
-class _Scan(Series):
-    """It goes in rounds, each planned from all trials before it, so that timing decides nothing."""
+class _ScanSeries(Series):
+    """A scan goes in rounds, each planned from all trials before it, so that timing decides nothing."""
 
     def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
         super().__init__(plan, model, task)
@@ -84,7 +82,7 @@ class _Scan(Series):
             if isinstance(each, TaskInstance)
         }
         self._explore_until = max(toolsets.values(), default=0)
-        """Other instances may call other tools."""
+        """The scan goes on until at least this trial, since other instances may call other tools."""
 
     def _follow(self, trial: TrialSummary) -> None:
         self._search.add(trial)
@@ -92,17 +90,16 @@ class _Scan(Series):
         instances = len(self._plan.tasks[self._task])
         if not self._called.issuperset(trial.called):
             self._called.update(trial.called)
-            self._explore_until = max(self._explore_until, min(instances, trial.trial + _PATIENCE - 1))
+            self._explore_until = max(self._explore_until, min(instances, trial.trial + PATIENCE - 1))
         if trial.trial == self._released:
             self._plan_round(trial.trial, instances)
 
     def _plan_round(self, played: int, instances: int) -> None:
-        tries, cells = self._search.tries, {cell.fault for cell in self._search.pairs}
-        grids = self._search.grids
-        active = {cell: standing for cell, standing in standings(tries, grids).items() if standing.active}
+        tries, grids = self._search.tries, self._search.grids
+        active = {cell: each for cell, each in progress(tries, grids).items() if each.active}
         broken = {cell: own for cell, own in tries.items() if any(each.broke for each in own)}
         if not self._completes:  # There may be nothing to break, so only clean episodes are paid for.
-            over, active = played >= _PATIENCE, {}
+            over, active = played >= PATIENCE, {}
         else:
             # A cell that has broken is worth waiting a whole round of the instances for.
             over = (
@@ -112,7 +109,7 @@ class _Scan(Series):
             )
         if over:
             self.last = played
-        self._settled = frozenset(cells - {cell.fault for cell in active})
+        self._settled = frozenset(self._search.faults) - {cell.fault for cell in active}
         # As many trials as every active cell is sure to need can run side by side.
         needs = [1 if s.fresh is None else MEASURED_TRIES - len(s.fresh) for s in active.values()]
         self._released = played + max(1, min(needs, default=1))
@@ -145,7 +142,7 @@ class Schedule:
 
 def _series(plan: Plan, model: str, task: str, run: RunResult) -> Series:
     if plan.experiment.scan:
-        return _Scan(plan, model, task, run)
-    return (
-        _UntilDecided(plan, model, task, run) if plan.experiment.until_decided else Series(plan, model, task)
-    )
+        return _ScanSeries(plan, model, task, run)
+    if plan.experiment.until_decided:
+        return _StoppingSeries(plan, model, task, run)
+    return Series(plan, model, task)

@@ -16,7 +16,7 @@ ControlStatus = Literal["passed", "failed", "inconclusive"]
 class EpisodeSummary(BaseModel):
     arm: str
     fault: str
-    """Its label, `none` in a clean episode. With `arm`, this is the episode's condition."""
+    """The fault's label, or `none` in a clean episode. With `arm`, this is the episode's condition."""
     outcome: Outcome
     error: str | None = None
     """Why it ended, where the outcome alone doesn't say."""
@@ -41,7 +41,7 @@ class EpisodeSummary(BaseModel):
     repeated_writes: list[str] | None = None
     """The writes that took effect more often than in the clean twin."""
     spared_a_write: bool = False
-    """The clean twin repeated a write and this episode did not, as chance alone would have it as often."""
+    """The clean twin repeated a write and this episode did not. It shows how often that differs by chance."""
     repairs: int
     cache_hits: int
     denials: int
@@ -72,7 +72,7 @@ class EpisodeSummary(BaseModel):
 class Pair(BaseModel):
     trial: int
     id: str
-    """Of its line in `trials.jsonl`, and of its cassette."""
+    """The trial's id, which names its line in `trials.jsonl` and its cassette."""
     instance: str
     void: bool
     """The provider failed or the world could not be set up, so the pair counts for neither side."""
@@ -88,7 +88,7 @@ class Pair(BaseModel):
 
     @property
     def comparable(self) -> bool:
-        """In turns, tokens, cost and time. An episode that broke off after doing the work has saved nothing."""
+        """Whether its turns, tokens, cost and time are compared. Crashing after the work is done is no saving."""
         return self.both_completed and all(
             e.outcome not in ("crashed", "context_full") for e in self.episodes
         )
@@ -110,7 +110,7 @@ class Interval(BaseModel):
     """Where all pairs agree, the share of pairs that could still be unlike them."""
 
 
-class Cells(BaseModel):
+class CompletionCounts(BaseModel):
     """Pairs in which the fault fired, by the sides that completed."""
 
     both: int = 0
@@ -119,7 +119,7 @@ class Cells(BaseModel):
     neither: int = 0
 
 
-class Totals(BaseModel):
+class SideTotals(BaseModel):
     """One side of a contrast, over the pairs in which the fault fired. Floats are means per episode."""
 
     arm: str
@@ -179,10 +179,10 @@ class Contrast(BaseModel):
     """None where the fault struck several tools, or none."""
     rate: float | None = None
     arm: str | None
-    """Of a harm."""
+    """In a harm, the arm that both sides played."""
     arms: list[str]
     verdict: Verdict = "inconclusive"
-    """On turns."""
+    """The verdict on turns."""
     completion_verdict: Verdict = "inconclusive"
     repeated_writes_verdict: Verdict = "inconclusive"
     score_verdicts: dict[str, Verdict] = {}
@@ -195,7 +195,7 @@ class Contrast(BaseModel):
     instances: int
     """Task instances among the pairs that both sides completed. Intervals are clustered by instance."""
     both_completed: int
-    cells: Cells
+    cells: CompletionCounts
     recovery_rate: float | None
     retry_turns_per_error: float | None
     repeated_writes: int | None
@@ -219,7 +219,7 @@ class Contrast(BaseModel):
     """With `until_decided`, the trial after which the rule stopped. Later trials are left out."""
     anytime_valid: bool = False
     """The intervals and p-values hold wherever the run stopped."""
-    totals: list[Totals]
+    totals: list[SideTotals]
     trials: list[Pair]
 
     @cached_property
@@ -237,15 +237,15 @@ class Control(BaseModel):
     trials: int = 1
     """How many trials it read."""
     id: str
-    """Of the trial that decided its status."""
+    """The id of the trial that decided its status."""
     episodes: list[EpisodeSummary]
-    """That trial's, one for each arm."""
+    """That trial's episodes, one for each arm."""
 
 
-class Point(BaseModel):
+class CurvePoint(BaseModel):
     rate: float
     episodes: int
-    """All of them, struck or not."""
+    """All that were played at this rate, whether or not the fault fired."""
     completed: int
     low: float
     high: float
@@ -259,7 +259,7 @@ class Curve(BaseModel):
     injector: str
     target: str | None
     arm: str
-    points: list[Point]
+    points: list[CurvePoint]
 
 
 class CleanEpisodes(BaseModel):
@@ -273,7 +273,7 @@ class CleanEpisodes(BaseModel):
     capped: int
     """Those that reached the turn cap."""
     capped_error: str | None = None
-    """Why one did, where a higher cap is not the cure."""
+    """Why one of them reached it, where a higher cap would not help."""
 
 
 class Remedy(BaseModel):
@@ -296,10 +296,11 @@ class Cell(BaseModel):
     fault: str
     arm: str
     status: Literal["weak", "unconfirmed", "not_seen", "untested", "blank", "not_called"]
-    """Confirmed; broke, but chance could explain it; never broke in `tries`, which is not safe; it never struck where
-    a clean twin completed; the fault does not fit this tool; no clean episode called the tool."""
+    """`weak`: confirmed. `unconfirmed`: it broke, but that could be chance. `not_seen`: it never broke, which doesn't
+    show that it is safe. `untested`: the fault never fired where a clean twin completed. `blank`: the fault doesn't
+    fit this tool. `not_called`: no clean episode called the tool."""
     tries: int = 0
-    """Those whose clean twin completed."""
+    """Faulted episodes whose clean twin completed."""
     broke: int = 0
     """Episodes that failed, or repeated a write, where their clean twin completed."""
     failed: int = 0
@@ -316,7 +317,7 @@ class Cell(BaseModel):
     remedies: list[Remedy] = []
     """On the first arm's cell, where that or a later arm's is a weak spot."""
     fix_command: str | None = None
-    """Tries the ready-made fixes on a weak spot. None where no command can, or the run has them all."""
+    """A command that tries the ready-made fixes on a weak spot. None if there is none, or the run has them all."""
 
 
 class Scan(BaseModel):

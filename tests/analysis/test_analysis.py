@@ -34,7 +34,7 @@ def test_the_hint_allows_for_pairs_that_did_not_both_complete():
     assert compare([(episode(6), episode(6))] * 3).more_pairs is None
 
 
-def test_the_gate_and_the_cells():
+def test_which_pairs_count_and_their_cells():
     neither = (episode(12, completed=False, retried=False, recovered=False), episode(3, completed=False))
     found = compare([REPAIRED, (episode(9, injected_errors=3), REPAIRED[1]), LOST, neither, UNFIRED, VOID])
     assert (found.pairs, found.both_completed, found.not_fired, found.void) == (4, 2, 1, 1)
@@ -60,7 +60,7 @@ def test_the_gate_and_the_cells():
         ([LOST] * 12, ("not_comparable", "difference")),
     ],
 )
-def test_verdicts_without_a_gated_pair(pairs, verdicts, until_decided):
+def test_verdicts_without_a_pair_that_both_completed(pairs, verdicts, until_decided):
     found = compare(pairs, until_decided=until_decided)
     assert (found.verdict, found.completion_verdict) == verdicts
     assert found.turn_delta is found.more_pairs is None
@@ -104,7 +104,7 @@ def test_repeats_of_two_instances_are_not_a_hundred_pairs():
     assert compare([REPAIRED] * 3, instances=50).more_pairs == 3
 
 
-def test_one_gated_instance_does_not_speak_for_the_others():
+def test_one_completed_instance_does_not_speak_for_the_others():
     assert compare([REPAIRED, LOST] * 50, instances=2).verdict == "inconclusive"
 
 
@@ -114,6 +114,13 @@ def test_a_simulated_user_costs_nothing_where_there_is_none():
 
     assert cost(episode(6, user_turns=2, user_cost_usd=0.5), episode(6)) == 0.25
     assert cost(episode(6, user_turns=2), episode(6)) is None
+
+
+def test_a_contrast_of_a_condition_that_no_finished_trial_played_is_left_out():
+    (trial,) = trials([REPAIRED])
+    trial.episodes = {condition: e for condition, e in trial.episodes.items() if condition.fault != "none"}
+    runs = analysed(header(), []), analysed(header(), [trial])
+    assert [(len(run.harms), len(run.comparisons), len(run.clean)) for run in runs] == [(2, 1, 1), (0, 1, 0)]
 
 
 def test_the_order_of_trials_changes_nothing():

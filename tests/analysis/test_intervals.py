@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import stats
 
 from abrun.analysis.stats import (
     ShareSums,
@@ -18,10 +18,8 @@ from abrun.analysis.stats import (
     pass_k,
     rate_interval,
     signflip,
-    units_needed,
 )
-from abrun.analysis.stats.betting import Wealth
-from abrun.analysis.stats.special import beta_cdf, beta_quantile, t_critical
+from abrun.analysis.stats.levels import ALPHA, t_critical
 
 
 def turns(differences, clusters=None, bound=39, **more):
@@ -36,15 +34,9 @@ def limits(found):
     return pytest.approx((found.low, found.high))
 
 
-@given(st.floats(0.05, 5000), st.floats(0.05, 5000), st.floats(0, 1))
-def test_the_beta_distribution_is_scipys(a, b, x):
-    assert beta_cdf(a, b, x) == pytest.approx(special.betainc(a, b, x), rel=1e-7)
-
-
-@pytest.mark.parametrize("degrees", [1, 2, 3.7, 29, 10_000])
-def test_the_quantiles_are_scipys(degrees):
-    assert t_critical(degrees, 0.05) == pytest.approx(stats.t.ppf(0.975, degrees))
-    assert beta_quantile(degrees, 7, 0.025) == pytest.approx(special.betaincinv(degrees, 7, 0.025))
+def test_students_t_is_scipys():
+    degrees = 1 / np.linspace(1e-6, 1, 500)
+    assert [t_critical(each + 1) for each in degrees] == pytest.approx(stats.t.isf(ALPHA / 2, degrees))
 
 
 @given(st.lists(st.integers(-40, 40), min_size=1, max_size=10), st.sampled_from([1, 0.1, 1 / 3, 2.5e-6, 977]))
@@ -67,9 +59,19 @@ def test_a_large_samples_p_value_is_close_to_the_exact_one(shift, monkeypatch):
     values = [round(rng.gauss(shift * 9, 9)) for _ in range(400)]
     approximate = signflip.p_value(values)
     monkeypatch.setattr(signflip, "_MOST_WORK", 10**12)
+    monkeypatch.setattr(signflip, "_MOST_COUNTED", 400)
     exact = signflip.p_value(values)
     assert approximate != exact
     assert approximate == pytest.approx(exact, rel=0.02)
+
+
+def test_four_large_differences_among_many_small_ones_are_no_finding():
+    assert signflip.p_value([5000] * 4 + [3, -3] * 150) == pytest.approx(2 / 2**5, abs=0.005)
+
+
+def test_a_large_loss_that_cancels_many_wins_leaves_no_finding():
+    found = turns([1] * 200 + [-200], bound=300, share=0.8)
+    assert (found.mean, found.p_value) == (0, 1)
 
 
 def test_noisy_data_get_students_interval():
@@ -128,9 +130,9 @@ def test_a_metric_without_a_bound_has_no_worst_case_and_no_unit_of_its_own(share
 
 @pytest.mark.parametrize("values", [[1, 1, 1], [1, 0, 0, 0], [2, -1, 1, 0, 3, -2]])
 def test_the_units_needed_are_about_enough(values):
-    times = units_needed(values, None, 0.05) / len(values)
+    times = signflip.units_needed(values, 0.05) / len(values)
     assert turns(values * int(times * 1.15 + 1)).p_value < 0.05 < turns(values * int(times * 0.8)).p_value
-    assert units_needed([1, -1], None, 0.05) is None
+    assert signflip.units_needed([1, -1], 0.05) is None
 
 
 @given(st.lists(st.tuples(st.integers(-13, 13), st.integers(1, 40)), min_size=1, max_size=5))
@@ -138,19 +140,6 @@ def test_a_bets_p_value_agrees_with_its_interval_even_when_data_drift(runs):
     found = turns([value for value, repeats in runs for _ in range(repeats)], share=0.8)
     assume(abs(found.p_value - 0.05) > 1e-9)
     assert (found.p_value < 0.05) == (not found.low <= 0 <= found.high)
-
-
-@pytest.mark.parametrize("chances", [{1: 0.9, -9: 0.1}, {30: 0.5, -30: 0.5}, {-1: 11 / 12, 11: 1 / 12}])
-def test_the_bet_is_fair_when_the_mean_is_zero(chances):
-    def expected_wealth(history):
-        if len(history) < 7:
-            return sum(chance * expected_wealth([*history, value]) for value, chance in chances.items())
-        wealth = Wealth(11, 1)
-        for value in history:
-            wealth.add(value)
-        return np.exp(wealth.log)
-
-    assert expected_wealth([]) == pytest.approx(1)
 
 
 def test_holm():
@@ -164,6 +153,12 @@ def test_a_rate_gets_clopper_pearsons_interval_and_repeats_widen_it():
     low, high = rate_interval(successes, None)
     assert (low, high) == pytest.approx(stats.binomtest(30, 40).proportion_ci())
     assert rate_interval(successes, [n // 10 for n in range(40)])[0] < low - 0.2
+
+
+@pytest.mark.parametrize("successes", [0, 8])
+def test_all_or_none_get_clopper_pearsons_interval_too(successes):
+    found = rate_interval([n < successes for n in range(8)], None)
+    assert found == pytest.approx(stats.binomtest(successes, 8).proportion_ci())
 
 
 def test_pass_k_is_unbiased():
@@ -197,11 +192,14 @@ def test_a_share_never_has_zero_width(episodes):
         assert found is None
 
 
-def test_a_run_of_fixed_size_loads_neither_numpy_nor_scipy():
+def test_contrasts_and_shares_of_all_or_none_load_neither_numpy_nor_scipy():
     code = """
 import sys
 from benchmarks.simulated import compare, episode
-compare([(episode(7), episode(6)), (episode(9), episode(6))], margin=0.1)
+noisy = [(episode(6 + n % 4, completed=n > 2), episode(7)) for n in range(300)]
+compare(noisy, margin=0.1), compare(noisy, until_decided=True)
+from abrun.analysis.stats import rate_interval
+rate_interval([True] * 8, None), rate_interval([False] * 2, None)
 print({"numpy", "scipy"} & set(sys.modules))
 """
     root = Path(__file__).parents[2]

@@ -108,7 +108,7 @@ def test_the_limits_agree_with_the_verdict(pairs, cases):
 
 @pytest.mark.parametrize(("wins", "losses", "n"), [(4, 6, 100), (0, 3, 90), (10, 9, 60)])
 def test_on_wins_and_losses_it_is_tangos_test(wins, losses, n):
-    limit = MarginTest(1, 0.05).limit({1: wins, -1: losses, 0: n - wins - losses})
+    limit = MarginTest(1, 0.05, counts={1: wins, -1: losses, 0: n - wins - losses}).limit()
     b, c = -wins - losses + (2 * n - wins + losses) * limit, -losses * limit * (1 - limit)
     lost = (math.sqrt(b * b - 8 * n * c) - b) / (4 * n)
     score = (wins - losses - n * limit - 0.25) / math.sqrt(n * (2 * lost + limit * (1 - limit)))

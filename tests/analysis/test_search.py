@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 
-from abrun.analysis.stats.search import Try, finished, standings
+from abrun.analysis.search import TryOutcome, finished, progress
 from abrun.settings import DEFAULT_TRIALS_OF_A_SCAN
 
 
@@ -12,12 +12,12 @@ def scan(chances, noise, seed=0):
     rng, tries = random.Random(seed), {cell: [] for cell in range(len(chances))}
     for trial in range(1, DEFAULT_TRIALS_OF_A_SCAN + 1):
         clean_broke = rng.random() < noise
-        for cell, standing in standings(tries).items():
-            if standing.active:
-                tries[cell].append(Try(trial, clean_broke, rng.random() < chances[cell]))
+        for cell, each in progress(tries).items():
+            if each.active:
+                tries[cell].append(TryOutcome(trial, clean_broke, rng.random() < chances[cell]))
         if finished(tries, trial, 1):
             break
-    return standings(tries), tries
+    return progress(tries), tries
 
 
 def test_an_agent_without_noise_is_settled_in_few_tries():
@@ -51,5 +51,5 @@ def test_a_tool_that_is_never_called_is_waited_for_until_each_instance_has_playe
 
 
 def test_the_grids_of_a_matrix_share_the_error_rate():
-    tries = {"cell": [Try(trial, clean_broke=False, broke=True) for trial in range(1, 11)]}
-    assert [standings(tries, grids)["cell"].state for grids in (1, 12)] == ["confirmed", "confirming"]
+    tries = {"cell": [TryOutcome(trial, clean_broke=False, broke=True) for trial in range(1, 11)]}
+    assert [progress(tries, grids)["cell"].state for grids in (1, 12)] == ["confirmed", "confirming"]

@@ -39,7 +39,7 @@ def test_a_rule_that_never_stopped_gives_no_finding():
 def test_it_waits_for_the_harm_that_the_fix_undoes():
     result = until([SAVED] * 100)
     assert [harm.verdict for harm in result.harms] == ["difference", "inconclusive"]
-    assert result.comparisons[0].decided_at == 49
+    assert result.comparisons[0].decided_at == 48
 
 
 def test_it_does_not_wait_for_a_harm_that_is_not_there():
@@ -53,7 +53,7 @@ def test_it_does_not_wait_for_a_harm_that_is_not_there():
 )
 def test_one_arm_stops_on_its_harm(faulted, verdict):
     (harm,) = until([(faulted, faulted)] * 100, arms=["baseline"]).harms
-    assert (harm.decided_at, getattr(harm, verdict)) == (10, "difference")
+    assert (harm.decided_at, getattr(harm, verdict)) == (9, "difference")
 
 
 def test_the_turn_cap_decides_nothing():

@@ -1,12 +1,10 @@
-"""Shares of things that bunch: the calls of one episode, or the episodes of one task instance."""
+"""Shares of things that come in clusters: the calls of one episode, or the episodes of one task instance."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
-from abrun.analysis.stats.levels import ALPHA, unseen_share
-from abrun.analysis.stats.special import beta_quantile, t_critical
+from abrun.analysis.stats.levels import ALPHA, t_critical, unseen_share
 from abrun.analysis.stats.units import Clusters, Units
 from abrun.record.figures import Interval
 
@@ -15,7 +13,7 @@ _MOST_K = 8
 
 @dataclass(slots=True)
 class ShareSums:
-    """All that the interval needs of any number of episodes."""
+    """Running sums over clusters, which are all that the interval of a share needs."""
 
     clusters: int = 0
     hits: int = 0
@@ -25,7 +23,7 @@ class ShareSums:
     products: int = 0
 
     def add(self, hits: int, total: int) -> None:
-        """Count one episode, in which `hits` of `total` were of the kind in question."""
+        """Count one cluster, in which `hits` of `total` were of the kind in question."""
         self.clusters += total > 0
         self.hits += hits
         self.total += total
@@ -37,37 +35,39 @@ class ShareSums:
         """The 95% Clopper-Pearson interval at the effective sample size (Korn and Graubard)."""
         if not self.total:
             return None
-        share, size = self.hits / self.total, self._effective_size()
-        hits, misses = share * size, (1 - share) * size
-        low = beta_quantile(hits, misses + 1, ALPHA / 2) if hits else 0.0
-        high = beta_quantile(hits + 1, misses, 1 - ALPHA / 2) if misses else 1.0
-        # A few episodes often hold most of the hits, and a sample may have none of that kind.
-        unseen = unseen_share(self._equal_episodes, ALPHA / 2)
-        return Interval(
-            mean=share, low=min(low, share * (1 - unseen)), high=max(high, share + (1 - share) * unseen)
-        )
+        # A few clusters often hold most of the hits, and a sample may have none of that kind.
+        share, unseen = self.hits / self.total, unseen_share(self._effective_clusters, ALPHA / 2)
+        low, high = share * (1 - unseen), share + (1 - share) * unseen
+        if 0 < share < 1:  # Otherwise that already is Clopper and Pearson's interval.
+            from scipy.special import betaincinv
+
+            size = self._effective_size()
+            hits, misses = share * size, (1 - share) * size
+            low = min(low, float(betaincinv(hits, misses + 1, ALPHA / 2)))
+            high = max(high, float(betaincinv(hits + 1, misses, 1 - ALPHA / 2)))
+        return Interval(mean=share, low=low, high=high)
 
     @property
-    def _equal_episodes(self) -> float:
-        """Kish's count: the sample size if each episode were all hits or none."""
+    def _effective_clusters(self) -> float:
+        """Kish's count: the sample size if each cluster were all hits or none."""
         return self.total**2 / self.total_squared
 
     def _effective_size(self) -> float:
-        hits, total = self.hits, self.total
-        if self.clusters in (1, total) or hits in (0, total):
-            return self._equal_episodes  # Nothing shows how hits bunch, so assume the worst.
-        # In integers, so that nothing cancels: total² × Σ(an episode's hits − share × its total)².
+        hits, total, clusters = self.hits, self.total, self._effective_clusters
+        if self.clusters in (1, total):
+            return clusters  # Nothing shows how alike a cluster's members are, so assume the worst.
+        # In integers, so that nothing cancels: total² × Σ(a cluster's hits − share × its total)².
         scatter = (
             self.hits_squared * total**2 - 2 * hits * total * self.products + hits**2 * self.total_squared
         )
         variance = scatter / total**4 * self.clusters / (self.clusters - 1)
         size = min(total, hits * (total - hits) / total**2 / variance) if variance else total
-        doubt = (NormalDist().inv_cdf(ALPHA / 2) / t_critical(max(self._equal_episodes - 1, 1), ALPHA)) ** 2
-        return max(size * doubt, min(size, self._equal_episodes))
+        # That variance is itself an estimate, and few clusters make it a rough one.
+        return max(size * (t_critical(math.inf) / t_critical(clusters)) ** 2, min(size, clusters))
 
 
 def clustered_share(hits: Iterable[int], totals: Iterable[int]) -> Interval | None:
-    """The share `sum(hits) / sum(totals)`, from one entry for each episode. None if the totals are all 0."""
+    """The share `sum(hits) / sum(totals)`, from one entry for each cluster. None if the totals are all 0."""
     sums = ShareSums()
     for hit, total in zip(hits, totals, strict=True):
         sums.add(hit, total)

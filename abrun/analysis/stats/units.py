@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 Clusters = Sequence[Hashable] | None
+"""The task instance of each value, or None where each value is a unit."""
 
 
 @dataclass(frozen=True)
