@@ -85,7 +85,7 @@ def _sequential_interval(
         kept, rejected = centre, side * zero.bound
         if side * centre < 0:  # Start from zero, so that the interval and the p-value can't disagree.
             kept, rejected = (kept, 0.0) if zero.p_value < ALPHA * share else (0.0, rejected)
-        return step * bisect(lambda mean: test_of(mean).p_value < ALPHA * share, kept, rejected, 20)
+        return step * bisect(lambda mean: test_of(mean).p_value < ALPHA * share, kept, rejected, 16)
 
     return limit(-1), limit(1), min(1.0, zero.p_value / share)
 

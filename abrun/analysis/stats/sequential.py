@@ -53,21 +53,23 @@ class TwoSidedTest:
 
     def __init__(self, bound: float | None, mean: float = 0.0) -> None:
         self.bound = min(bound or math.inf, _USUAL_BOUND)
-        self._mean, self._lead = mean, 0.0
+        self._mean, self._total, self._scale = mean, 0.0, 1.0
         self._worst_loss = self.bound + abs(mean)
         self._gains: defaultdict[float, int] = defaultdict(int)
 
     def add(self, *differences: float) -> None:
         for difference in differences:
-            # A larger difference shrinks its own stake and all later ones. That is blind to its sign, and so fair.
-            self.bound = max(self.bound, abs(difference))
-            shrink = self._worst_loss / (self.bound + abs(self._mean))
-            side = (self._lead > 0) - (self._lead < 0)
-            self._gains[side * shrink * (difference - self._mean)] += 1
-            self._lead += difference - self._mean
+            if abs(difference) > self.bound:
+                # It lowers its own stake and all later ones. That is blind to its sign, so the bet stays fair.
+                self.bound = abs(difference)
+                self._scale = self._worst_loss / (self.bound + abs(self._mean))
+            gain = difference - self._mean
+            if self._total:
+                self._gains[self._scale * (gain if self._total > 0 else -gain)] += 1
+            self._total += gain
 
     @property
     def p_value(self) -> float:
         # Early wins at a high stake are no finding if a large difference has since cancelled their sum.
-        least = math.exp(-abs(self._lead) / (self.bound + abs(self._mean)))
+        least = math.exp(-abs(self._total) / (self.bound + abs(self._mean)))
         return max(least, p_value(self._gains.items(), self._worst_loss))
