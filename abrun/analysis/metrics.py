@@ -15,10 +15,6 @@ class Metric:
     """It is compared only where both episodes completed, since giving up early is cheap."""
     binary: bool = False
 
-    @property
-    def gated(self) -> bool:
-        return self.needs_completion
-
     def bound(self, max_turns: int) -> int | None:
         """The largest difference that a pair can have, if there is one."""
         if self is TURNS:

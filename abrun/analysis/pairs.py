@@ -21,9 +21,6 @@ class ContrastKey(NamedTuple):
     second: Condition
 
 
-Matchup = ContrastKey
-
-
 class Differences(NamedTuple):
     """A metric's first side minus its second, in each of the pairs that count for it."""
 

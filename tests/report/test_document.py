@@ -58,7 +58,7 @@ def test_one_arm_has_only_the_cost(make_run):
 def test_every_change_is_the_right_side_minus_the_left(request, run):
     for view in views(request.getfixturevalue(run)):
         for change in (view.completion, view.writes, view.turns, view.tokens):
-            pairs = [pair for pair in view.counted if pair.comparable or not change.metric.gated]
+            pairs = [pair for pair in view.counted if pair.comparable or not change.metric.needs_completion]
             sides = [
                 [
                     change.metric.of(e)

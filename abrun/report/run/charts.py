@@ -48,7 +48,11 @@ def _row(change: Change) -> IntervalRow:
     view = change.view
     if not (ends := change.ends()):
         why = (
-            "no pairs" if not view.contrast.pairs else "not comparable" if change.metric.gated else "unknown"
+            "no pairs"
+            if not view.contrast.pairs
+            else "not comparable"
+            if change.metric.needs_completion
+            else "unknown"
         )
         return IntervalRow(view.label, None, "", why, link=view.link())
     low, high, mean = (100 * each if change.metric.binary else each for each in (*ends, change.mean))

@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterator
 
-from abrun.analysis.pairs import Matchup, pair_of
+from abrun.analysis.pairs import ContrastKey, pair_of
 from abrun.record.figures import EpisodeSummary
 from abrun.record.trials import CONTROL_FAULTS, Condition, TrialSummary
 from abrun.report.run import origin
@@ -35,11 +35,14 @@ def rows(run: Recount) -> Iterator[list[str]]:
             is_control = trial.only_controls or fault in CONTROL_FAULTS
             twin = between = ""
             if not is_control and fault != NO_FAULT:
-                twin = _outcome(trial, Matchup("harms", condition, condition.twin), "faulted", "clean")
+                twin = _outcome(trial, ContrastKey("harms", condition, condition.twin), "faulted", "clean")
             if not is_control and len(arms) > 1:
                 later = Condition(fault, arms[1] if arm == arms[0] else arm)
                 between = _outcome(
-                    trial, Matchup("comparisons", Condition(fault, arms[0]), later), "first_arm", "later_arm"
+                    trial,
+                    ContrastKey("comparisons", Condition(fault, arms[0]), later),
+                    "first_arm",
+                    "later_arm",
                 )
             place = (source, "control" if is_control else "trial", trial.model, trial.task, fault)
             number = None if trial.only_controls else trial.trial
@@ -47,7 +50,7 @@ def rows(run: Recount) -> Iterator[list[str]]:
             yield list(map(_cell, (*values, twin or between, between, (trial.id, fault, arm) in in_figures)))
 
 
-def _outcome(trial: TrialSummary, matchup: Matchup, first: str, second: str) -> str:
+def _outcome(trial: TrialSummary, matchup: ContrastKey, first: str, second: str) -> str:
     if (pair := pair_of(trial, matchup)) is None:
         return ""
     if not pair.counts:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from urllib.parse import urlencode
 
 from abrun.analysis.metrics import METRICS, Metric, mean, score
-from abrun.analysis.pairs import Kind, Matchup, pairs_of
+from abrun.analysis.pairs import ContrastKey, Kind, pairs_of
 from abrun.analysis.stats import ALPHA
 from abrun.record.figures import Cell, Contrast, Control, Curve, EpisodeSummary, GateCheck, Interval, Pair
 from abrun.record.results import RunResult
@@ -97,7 +97,7 @@ class View:
             held = {pair.trial for pair in c.trials}
             rest = (t for t in trials if (t.model, t.task) == (c.model, c.task) and t.trial not in held)
             first, second = (Condition(side.fault, side.arm) for side in c.totals)
-            found += [(pair, "aside") for pair in pairs_of(rest, Matchup(self.kind, first, second))]
+            found += [(pair, "aside") for pair in pairs_of(rest, ContrastKey(self.kind, first, second))]
         return sorted(found, key=lambda entry: entry[0].trial)
 
     @property
@@ -155,12 +155,12 @@ class Change:
 
     @property
     def pairs(self) -> int:
-        return self.view.contrast.compared if self.metric.gated else self.view.contrast.pairs
+        return self.view.contrast.compared if self.metric.needs_completion else self.view.contrast.pairs
 
     def sides(self) -> list[str]:
         """Each side's mean over the pairs behind the change, so that a row adds up."""
         view = self.view
-        pairs = [pair for pair in view.counted if pair.comparable or not self.metric.gated]
+        pairs = [pair for pair in view.counted if pair.comparable or not self.metric.needs_completion]
         if not pairs:
             return ["-", "-"]
         means = view.left_and_right([mean([self.metric.of(p.episodes[n]) for p in pairs]) for n in (0, 1)])
