@@ -55,8 +55,8 @@ async def _conversation(
     session: aiohttp.ClientSession, address: Address, model: str, size: int, first_result: str = ""
 ) -> tuple[CacheReads, str]:
     # Each conversation opens with its own number, so that none is read from another's cache.
-    system = f"{secrets.randbelow(9 * 10**8) + 10**8} {rig.all_text(size, 'system')}"
-    results = [first_result or rig.all_text(120, 0), *(rig.all_text(120, turn) for turn in range(1, TURNS))]
+    system = f"{secrets.randbelow(9 * 10**8) + 10**8} {rig.prose(size, 'system')}"
+    results = [first_result or rig.prose(120, 0), *(rig.prose(120, turn) for turn in range(1, TURNS))]
     reads, served = CacheReads(prompt_tokens=0, cache_read_tokens=0), model
     for turn in range(TURNS):
         body = dump(rig.chat_request(results[: turn + 1], model, system) | {"max_completion_tokens": 16})

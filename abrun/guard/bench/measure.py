@@ -101,7 +101,7 @@ async def _overhead(reps: int, urls: tuple[str, str] | None) -> HopOverhead:
 
 async def _request_for(session: aiohttp.ClientSession, upstream: Address) -> tuple[str, bytes]:
     """A path that the upstream answers, and a request for it with tools and a result to screen."""
-    result = rig.all_text(_RESULT_CHARACTERS, 0)
+    result = rig.prose(_RESULT_CHARACTERS, 0)
     chat = "/v1/chat/completions", dump(rig.chat_request([result])).encode()
     with suppress(UsageError):
         await timing.post(session, upstream.of(chat[0], ""), chat[1])

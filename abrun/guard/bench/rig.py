@@ -74,7 +74,7 @@ async def spawned_gateway(upstream: str) -> AsyncIterator[GatewayProcess]:
         await process.communicate()
 
 
-def all_text(characters: int, seed: object) -> str:
+def prose(characters: int, seed: object) -> str:
     words = Random(str(seed)).choices(_SAMPLE.split(" "), k=characters // 3 + 1)
     return " ".join(words)[:characters]
 

@@ -263,7 +263,7 @@ class EpisodeCount:
 
 
 def _succeeded(step: Step) -> bool:
-    return type(step.result) is Result and not step.result.is_error
+    return step.result is not None and not (step.result.is_error or step.result.unclear)
 
 
 def _rejected(result: Result | None) -> bool:
