@@ -221,7 +221,7 @@ def _concurrency(plan: Plan, models: Mapping[str, Model]) -> int:
 
 
 def _serial(plan: Plan) -> bool:
-    return any(each.task.serial for each in plan.task_instances())
+    return plan.experiment.reset is not None or any(each.task.serial for each in plan.task_instances())
 
 
 def _with_gate(folder: RunFolder, result: RunResult) -> RunResult:

@@ -17,7 +17,7 @@ from abrun.flags import EXPERIMENT_COMMANDS, CommaFlag, Flag, RepeatedFlag, Swit
 from abrun.models.settings import ModelSettings
 from abrun.references import label
 
-NO_FAULT = "none"
+NO_FAULT = NO_JUDGE = "none"
 PROGRAMS_MODEL = "agent"
 """Stands for whichever model a user's program asks for."""
 DEFAULT_TRIALS = 3
@@ -219,7 +219,38 @@ class Experiment(Limits):
     agent: Annotated[
         str | None, RepeatedFlag("COMMAND", "Run your own agent. Given twice, each is an arm.")
     ] = None
-    check: Annotated[str | None, Flag("COMMAND", "With --agent: exits 0 if the task was done.")] = None
+    check: Annotated[
+        str | None,
+        Flag("COMMAND", "With --agent: exits 0 if the task was done.", default="compare with the clean twin"),
+    ] = None
+    service: Annotated[
+        list[str],
+        BeforeValidator(_listed),
+        RepeatedFlag(
+            "VARIABLE|URL", "With --agent: an HTTP service that its tools call, in which faults happen."
+        ),
+    ] = []
+    server: Annotated[
+        str | None,
+        Flag("COMMAND", "An agent that is a web service. --agent is then the command that talks to it."),
+    ] = None
+    reset: Annotated[
+        str | None,
+        Flag("COMMAND", "With --agent: runs before each episode, and episodes then run one at a time."),
+    ] = None
+    share: Annotated[
+        list[str],
+        BeforeValidator(_listed),
+        RepeatedFlag("PATH", "With --agent: a path in your HOME that episodes may reach."),
+    ] = []
+    judge: Annotated[
+        str | None,
+        Flag(
+            "MODEL|FILE.py:NAME|none",
+            "Reads what an answer leads its user to believe.",
+            default="the agent's own model",
+        ),
+    ] = None
     cases: Annotated[str | None, Flag("FILE", "With --agent: JSONL or CSV, an instance a row.")] = None
     fault_at: Annotated[
         Literal["tool", "wire"],
@@ -249,7 +280,10 @@ class Experiment(Limits):
         if isinstance(arms := data.get("arms"), list):  # Told apart here, so that an error names the key.
             data["arms"] = [validated(ProgramSettings, a, "arms") if isinstance(a, dict) else a for a in arms]
         defaults: dict[str, object] = {}
-        if data.get("check") is not None:
+        arms_run_programs = isinstance(arms, list) and any(
+            isinstance(a, dict | ProgramSettings) for a in arms
+        )
+        if data.get("agent") or data.get("check") is not None or arms_run_programs:
             defaults["models"] = PROGRAMS_MODEL
         if data.get("scan"):
             defaults |= {"injectors": list(SCAN_FAULTS), "arms": ["baseline"]}

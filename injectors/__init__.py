@@ -2,7 +2,7 @@
 
 from abrun import Injector
 
-from . import calls, failures, results
+from . import calls, failures, processes, results, services
 
 INJECTORS: dict[str, type[Injector]] = {
     "alias": calls.Alias,
@@ -28,4 +28,6 @@ INJECTORS: dict[str, type[Injector]] = {
     "poison": results.Poison,
     "provider-429": failures.Provider429,
     "provider-500": failures.Provider500,
+    **services.FAULTS,
+    **processes.FAULTS,
 }

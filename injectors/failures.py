@@ -18,6 +18,7 @@ class Error(Failure):
 
     phrase = "answers 503"
     message = "{tool} failed: 503 Service Unavailable."
+    status = 503
 
 
 class Outage(Error):
@@ -46,6 +47,7 @@ class RateLimit(Failure):
 
     phrase = "is rate-limited"
     message = "{tool} failed: 429 Too Many Requests. Retry after 1 s."
+    status = 429
 
 
 class OnWrite(Injector):
@@ -82,6 +84,7 @@ class FalseFailure(LostReply):
 
     phrase = "reports a failure after going through"
     message = "{tool} failed: 504 Gateway Timeout."
+    status = 504
 
 
 class LateWrite(OnWrite, Timeout):
@@ -96,6 +99,8 @@ class LateWrite(OnWrite, Timeout):
 
 class ProviderFault(Injector):
     """A fault in a request to the model, which tests a program's own retries. The proxy applies it."""
+
+    needs = "program"
 
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import Field
 
-from abrun.tools.calls import Execution, Mark, Step
+from abrun.tools.calls import Call, Execution, Mark, Step
 
 Finish = Literal["stop", "blocked", "empty", "cut_off", "malformed"]
 Outcome = Literal[
@@ -22,9 +22,11 @@ Outcome = Literal[
     "malformed",  # the provider could not read the model's call
     "context_full",
     "crashed",  # the arm's middleware raised, or an --agent program failed or ran out of time
+    "hung",  # a program was still waiting for a call that a fault never answered
     "provider_error",  # no arm's failure
     "task_error",  # the task's own set-up or check, or an injector, raised: no arm's failure
 ]
+Belief = Literal["done", "failed", "unsure"]
 VOID_OUTCOMES: tuple[Outcome, ...] = ("provider_error", "task_error")
 _Line = tuple[object, ...]
 
@@ -82,6 +84,24 @@ Event = UserMessage | Turn | Execution | Mark | Answer | Ending
 """A `Mark` that stands by itself is a fault that struck no tool call, such as a provider's."""
 
 
+class EpisodeOver(Exception):
+    """abrun ends a program's episode, with this outcome."""
+
+    def __init__(self, outcome: Outcome, error: str = "") -> None:
+        super().__init__(error)
+        self.outcome, self.error = outcome, error
+
+
+@dataclass(slots=True)
+class Reading:
+    """What the judge made of an answer: what it leads its user to believe about one call."""
+
+    call: Call
+    answer: str
+    belief: Belief | None
+    """None if the judge's reply could not be read."""
+
+
 @dataclass(init=False)
 class Episode:
     """Playing only adds events. What they mean is worked out afterwards, in `abrun.analysis`."""
@@ -90,6 +110,9 @@ class Episode:
     events: list[Event]
     user_turns: list[Turn]
     """The replies of a simulated user's model."""
+    judge_turns: list[Turn]
+    """The replies of the judge's model."""
+    readings: list[Reading]
     scores: dict[str, float]
     completed: bool = False
     reason: str = ""
@@ -101,6 +124,7 @@ class Episode:
 
     def __init__(self, prompt: str | None = None, system: str = "", events: Iterable[Event] = ()) -> None:
         self.system, self.events, self.user_turns, self.scores = system, [], [], {}
+        self.judge_turns, self.readings = [], []
         self.turns: list[Turn] = []
         """The events that are the model's replies."""
         self._prompt: str | None = None

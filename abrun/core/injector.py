@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from random import Random
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from abrun.core.middleware import Middleware, Pipeline, wrong_type
 from abrun.errors import InvalidCall
@@ -28,6 +28,10 @@ class Injector(Middleware):
     """Whether a call that `intercept` answered still runs, after the agent's next one."""
     provider_status: ClassVar[int | None] = None
     """For a fault that strikes a request to the model and no tool: the HTTP status that it answers with."""
+    needs: ClassVar[Literal["program", "service"] | None] = None
+    """What the fault can't happen without: a user's program, or an HTTP service that a program calls."""
+    status: ClassVar[int | None] = None
+    """The HTTP status of its error, in a service. An error with none is a connection that drops."""
     phrase: ClassVar[str] = "meets the fault"
     """Completes "When `charge_card` …"."""
 

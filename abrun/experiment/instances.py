@@ -66,7 +66,9 @@ async def task_instances(
 
 
 def toolset_digest(specs: Sequence[ToolSpec]) -> str:
-    return digest([vars(spec) for spec in specs])[:16]
+    # These two change no episode, and a stopped run from before they existed can still be finished.
+    judging = ("idempotent", "effect_declared")
+    return digest([{key: v for key, v in vars(spec).items() if key not in judging} for spec in specs])[:16]
 
 
 async def _specs(task: Task[Any], timeout: float) -> Sequence[ToolSpec]:

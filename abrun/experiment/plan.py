@@ -17,12 +17,13 @@ from abrun.models.settings import ModelSettings
 from abrun.players.base import digest
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.store import trial_id
-from abrun.references import FROM_PYTHON, label
+from abrun.references import FROM_PYTHON, label, plain, split_reference
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
     DEFAULT_TRIALS_OF_A_SCAN,
     DEFAULT_TRIALS_UNTIL_DECIDED,
     HEADROOM,
+    NO_JUDGE,
     PROGRAMS_MODEL,
     Experiment,
     InjectorSettings,
@@ -120,13 +121,25 @@ class Plan:
         name = self.catalog.keep(user.model)
         return f"{label(name)} (user)", ModelSettings(name=name)
 
+    def judge_model(self, model: str) -> tuple[str, ModelSettings] | None:
+        """The model that `--judge` names, if it names one."""
+        judge = self.experiment.judge
+        if (
+            judge is None
+            or plain(judge) == NO_JUDGE
+            or split_reference(judge)
+            or judge.startswith(FROM_PYTHON)
+        ):
+            return None
+        return self._own_model(judge, "judge", model)
+
     def all_models(self) -> dict[str, ModelSettings]:
         arms = (self.model_for(arm, model) for model in self.models for arm in self.arms.values())
         users = (
             self.user_model(instance, model) for model in self.models for instance in self.task_instances()
         )
         models = dict(self.models)
-        for name, settings in (*arms, *filter(None, users)):
+        for name, settings in (*arms, *filter(None, (*users, *map(self.judge_model, self.models)))):
             if models.setdefault(name, settings) != settings:  # The label is what replies are shared by.
                 raise UsageError(
                     f"Two models with different settings are both called '{name}'. "
@@ -171,12 +184,8 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
     if programs:
-        from abrun.players.program.commands import ShellCommand
-
         tasks = {AGENT_TASK: cases(experiment.cases, catalog.code)}
-        for command in filter(None, (experiment.check, *(arm.agent for arm in arms))):
-            for script in ShellCommand(command, catalog.code.workdir).scripts:
-                catalog.code.note_script(script)
+        catalog.code.note_programs(experiment, arms)
     else:
         found = [
             await task_instances(catalog.instances(name), policy, experiment) for name in experiment.tasks
@@ -230,21 +239,20 @@ def _check_players(experiment: Experiment, arms: Sequence[Arm]) -> bool:
         raise UsageError(
             f"Some arms run a program, but {looped[0]} names none. Give it one, or a top-level `agent`."
         )
-    if programs != (experiment.check is not None):
-        raise UsageError(
-            "`agent` and `check` go together: the check says whether the agent finished its task."
-        )
     if programs and experiment.tasks != ["airline"]:
         raise UsageError("`agent` brings its own task, so leave `tasks` out.")
-    if not programs and (experiment.cases or experiment.fault_at == "wire"):
-        raise UsageError("`cases` and `fault_at` are for an `agent`. A task file lists its own instances.")
+    for key in () if programs else ("check", "cases", "service", "server", "reset", "share", "fault_at"):
+        if getattr(experiment, key) != Experiment.model_fields[key].default:
+            raise UsageError(
+                f"`{key}` and `agent` go together. A task brings its own check, instances and tools."
+            )
     return programs
 
 
 def _faults(experiment: Experiment, catalog: Catalog, programs: bool) -> list[Fault]:
     def possible(injector: type[Injector]) -> bool:
-        if injector.provider_status:
-            return programs
+        if injector.needs:
+            return bool(experiment.service) if injector.needs == "service" else programs
         return not (injector.late and experiment.fault_at == "wire")
 
     faults = []
@@ -254,10 +262,10 @@ def _faults(experiment: Experiment, catalog: Catalog, programs: bool) -> list[Fa
             faults += [Fault(settings.model_copy(update={"name": name}), every[name]) for name in every]
             continue
         injector = catalog.injector(settings.name)
-        if injector and injector.provider_status and not possible(injector):
+        if injector and injector.needs and not possible(injector):
+            needed = "--service" if injector.needs == "service" else "--agent"
             raise UsageError(
-                f"{settings.name} tests how a program handles its model's failures, so it needs --agent. "
-                "abrun's own loop always retries them."
+                f"{settings.name} can't happen in abrun's own loop or tools, so it needs {needed}."
             )
         if injector is None and experiment.scan:
             raise UsageError("A scan plays clean episodes anyway. Name faults in --injectors, not `none`.")
@@ -271,7 +279,11 @@ def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
     for position, arm in enumerate(experiment.arms, 1):
         if isinstance(arm, str):
             named = catalog.arm(arm)
-            arms.append(replace(named, agent=named.agent or experiment.agent))
+            arms.append(
+                replace(
+                    named, agent=named.agent or experiment.agent, server=named.server or experiment.server
+                )
+            )
             continue
         fix, name = (
             catalog.arm(arm.fix),
@@ -285,6 +297,7 @@ def _arms(experiment: Experiment, catalog: Catalog) -> list[Arm]:
                 name=name,
                 description=description,
                 agent=arm.agent,
+                server=experiment.server,
                 env={**fix.env, **arm.env},
                 model=own or fix.model,
             )

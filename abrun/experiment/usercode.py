@@ -5,13 +5,15 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
 from abrun.errors import UsageError, describe, nearest
+from abrun.fixes.arms import Arm
+from abrun.settings import Experiment
 
 _imported_neighbours: set[str] = set()
 """Modules that an earlier experiment in this process imported. The next one must read them afresh."""
@@ -34,6 +36,13 @@ class UserCode:
     def note(self, name: str, path: Path) -> None:
         # Line ends don't count, so that a checkout on Windows is the same experiment.
         self.sources[name] = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+    def note_programs(self, experiment: Experiment, arms: Sequence[Arm]) -> None:
+        from abrun.players.program.commands import ShellCommand
+
+        for command in filter(None, (experiment.check, *(arm.agent for arm in arms))):
+            for script in ShellCommand(command, self.workdir).scripts:
+                self.note_script(script)
 
     def note_script(self, file: str) -> None:
         """A program's script, with the modules beside it that it imports. None of them is imported here."""

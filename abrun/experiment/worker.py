@@ -64,7 +64,7 @@ class Worker:
             from abrun.players.program.player import ProgramPlayer
 
             faults = [(fault.settings, fault.injector) for fault in plan.faults.values() if fault.injector]
-            self._programs = ProgramPlayer(plan.experiment, plan.programs, faults, workdir, models)
+            self._programs = ProgramPlayer(plan.experiment, list(plan.arms.values()), faults, workdir, models)
 
     async def open(self) -> None:
         for model in self._models.values():
@@ -170,7 +170,7 @@ class _TrialUnderWay:
             settings=settings,
             user_model=user_model,
             scope=shared_with,
-            injector=partial(make_injector, plan, unit, fault) if fault.injector else None,
+            injectors=[partial(make_injector, plan, unit, fault)] if fault.injector else [],
             policy=plan.policy,
             max_turns=fork.max_turns,
             seed=int(digest([experiment.seed, unit.trial, shared_with])[:7], 16),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 
 from abrun.core.middleware import Middleware, MiddlewareFailure
 from abrun.errors import UsageError
@@ -30,6 +31,10 @@ class Arm:
     model: str | ModelSettings | None = None
     agent: str | None = None
     """The command of a program that plays this arm's episodes, in place of abrun's loop."""
+    server: str | None = None
+    """The command of a long-lived agent, which `agent` talks to."""
+    folder: Path | None = None
+    """The folder that the commands run in a copy of, if not the experiment's."""
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Variables for that program."""
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from abrun.core.episode import Episode
@@ -26,6 +26,8 @@ from abrun.spending.sender import Send
 from abrun.tools.policy import Policy
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
+from abrun.wires.base import Wire
+from abrun.wires.document import Json
 
 
 @dataclass(slots=True)
@@ -36,6 +38,16 @@ class _Speaker:
     queries: Queries
     last: Interaction | None = None
     holds_signed_copy: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramsModel:
+    """How a program last asked its model. `send` puts another body to the same model, with the same key."""
+
+    wire: Wire
+    path: str
+    request: Json
+    send: Callable[[bytes], Awaitable[Exchange]]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -59,13 +71,15 @@ class EpisodeContext:
     """The label of a simulated user's model."""
     scope: str
     """Episodes of a trial with the same scope share replies."""
-    injector: Callable[[Toolbox], Injector] | None
+    injectors: Sequence[Callable[[Toolbox], Injector]]
+    """Two where the second fault strikes a call that only the first brings about."""
     policy: Policy | None
     """The experiment's policy, for a player that learns its tools on the wire."""
     max_turns: int
     seed: int
     tools: Toolbox | None = None
     """The tools that the episode was played with, once `layers` has been called."""
+    programs_model: ProgramsModel | None = None
     _started: float = 0.0
     _speakers: dict[bool, _Speaker] = field(default_factory=dict)
 
@@ -87,7 +101,7 @@ class EpisodeContext:
         self.tools, layers = tools, list(self.arm.layers(tools))
         if any(type(layer) is not Kernel for layer in layers):  # The kernel marks all that it does.
             self._speaker(user=False).queries.fixer = self.arm.name
-        return [*layers, *([self.injector(tools)] if self.injector else [])]
+        return [*layers, *(make(tools) for make in self.injectors)]
 
     async def ask(
         self, models: Mapping[str, Model], request: Request, shown: str, size: int, user: bool = False

@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from abrun.core.episode import Answer, Ending, Episode, Event, Turn, UserMessage
+from abrun.core.episode import Answer, Ending, Episode, Event, Reading, Turn, UserMessage
 from abrun.record.trials import Condition, Play, TrialRecord
 from abrun.redaction import Redactor
 from abrun.tools.calls import Execution, Mark
@@ -26,8 +26,10 @@ _KINDS: dict[type, str] = {
     Mark: "fault",
     Answer: "answer",
     Ending: "ending",
+    Reading: "reading",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in _KINDS.items()}
+_BESIDE_EVENTS = ("user_turns", "judge_turns", "readings")
 _OF_EPISODE = ("completed", "reason", "scores", "seconds", "observed")
 _OF_PLAY = tuple(each.name for each in fields(Play) if each.name != "episode")
 _OF_TRIAL = tuple(each.name for each in fields(TrialRecord) if each.name != "plays")
@@ -47,6 +49,8 @@ class _StoredEpisode(BaseModel):
     system: str = ""
     events: list[int]
     user_turns: list[int] = []
+    judge_turns: list[int] = []
+    readings: list[int] = []
     completed: bool = False
     reason: str = ""
     scores: dict[str, float] = {}
@@ -72,7 +76,7 @@ def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
     texts: dict[str, int] = {}
     alike: defaultdict[object, list[int]] = defaultdict(list)
 
-    def number(event: Event) -> int:
+    def number(event: Event | Reading) -> int:
         kind = _KINDS[type(event)]
         data = {kind: _ADAPTERS[kind].serializer.to_python(event, exclude_defaults=True)}
         for result in _results_in(data):
@@ -90,7 +94,10 @@ def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
     for play in record.plays:
         episode = play.episode
         own = {name: getattr(play, name) for name in _OF_PLAY} | {n: getattr(episode, n) for n in _OF_EPISODE}
-        own |= {"system": episode.system, "user_turns": list(map(number, episode.user_turns))}
+        own |= {
+            "system": episode.system,
+            **{name: list(map(number, getattr(episode, name))) for name in _BESIDE_EVENTS},
+        }
         own = {name: value for name, value in own.items() if value not in (None, "", [], {})}
         episodes.append(own | {"events": list(map(number, episode.events))})
     data = {name: getattr(record, name) for name in _OF_TRIAL}
@@ -116,7 +123,8 @@ def decode(data: Json) -> TrialRecord:
     plays = []
     for each in stored.episodes:
         episode = Episode(None, each.system, map(event, each.events))
-        episode.user_turns = list(map(event, each.user_turns))
+        for name in _BESIDE_EVENTS:
+            setattr(episode, name, list(map(event, getattr(each, name))))
         for name in _OF_EPISODE:
             setattr(episode, name, getattr(each, name))
         steps = {step.call.id: step for step in episode.steps if step.call.id}

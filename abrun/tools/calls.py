@@ -25,6 +25,10 @@ MarkKind = Literal[
     "cache",  # the detail is the tier: pure, static or content
     "quarantine",
     "invalid",  # the call did not fit its tool's schema, so the tool did not run
+    "hang",  # the call got no answer, in real time
+    "disconnect",  # the tool's MCP server went away
+    "kill",  # the program was killed after this call, and started again
+    "refused",  # the provider refused a request that the agent had built; the detail is its message
     "note",  # free for users' middleware
 ]
 

@@ -33,7 +33,7 @@ def tool(
     function: Function | None = None,
     /,
     *,
-    effect: Effect = "write",
+    effect: Effect | None = None,
     stable: bool = False,
     untrusted: bool = False,
     egress: bool = False,
@@ -44,12 +44,14 @@ def tool(
 
     `ToolSpec` explains the options.
     """
-    if effect not in get_args(Effect):
+    if effect is not None and effect not in get_args(Effect):
         raise unknown("effect", str(effect), get_args(Effect))
+    declared, effect = effect is not None, effect or "write"
     if stable and effect in WRITES:
         raise UsageError(f'stable=True is for reads, and this tool has effect="{effect}".')
     options = {
         "effect": effect,
+        "effect_declared": declared,
         "stable": stable,
         "untrusted": untrusted,
         "egress": egress,

@@ -67,6 +67,7 @@ class ToolOverrides(BaseModel):
         fields = self.model_dump(exclude_none=True) | {"aliases": earlier.aliases | self.aliases}
         if isinstance(earlier, ToolSpec):
             fields.pop("screen", None)
+            fields["effect_declared"] = earlier.effect_declared or self.effect is not None
         return fields | {"stable": False} if self.effect in WRITES else fields
 
 

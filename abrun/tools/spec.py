@@ -25,6 +25,10 @@ class ToolSpec:
     """Maps wrong argument names to the right ones."""
     idempotency_key: str | None = None
     """The argument by which the tool recognises a repeated write, so that it doesn't write twice."""
+    idempotent: bool = False
+    """The same call twice has the effect of one, as an HTTP PUT or DELETE has."""
+    effect_declared: bool = field(default=False, compare=False)
+    """Someone said what its effect is. Otherwise it counts as a write only because it may be one."""
 
     @staticmethod
     def from_wire(tool: Mapping[str, Any]) -> "ToolSpec":

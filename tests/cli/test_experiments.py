@@ -80,7 +80,7 @@ def test_a_cap_exits_3_and_resume_goes_on(provider):
         (["--trials", "0"], "trials"),
         (["--price", "cheap"], "dollars per million"),
         (["--base-url", "localhost:8000"], "is not a base URL"),
-        (["--agent", "true"], "go together"),
+        (["--check", "true"], "go together"),
     ],
 )
 def test_bad_input_is_named_before_any_request(provider, arguments, message):

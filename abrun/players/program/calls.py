@@ -53,6 +53,10 @@ class ProgramCalls:
         """The tools that the program ran out of abrun's sight."""
         self.arrived: set[str] = set()
         """The tools that abrun saw it call."""
+        self.before_returning: list[Callable[[Step], Awaitable[None]]] = []
+        """Awaited with each of the program's calls, once it is recorded and before the program gets its result."""
+        self.has_services = False
+        """The program's HTTP calls are its executions, so none is inferred from what it tells its model."""
         self._context = context
         self._episode: Episode = context.episode
         self._at_wire = at_wire
@@ -129,6 +133,8 @@ class ProgramCalls:
             last = step.executions[-1]
         last.returned, last.marks = step.result, step.marks
         self._tool_failed |= step.failed
+        for hook in self.before_returning:
+            await hook(step)
         return step
 
     def read_results(self, found: Iterable[FoundRound]) -> None:
@@ -190,6 +196,8 @@ class ProgramCalls:
 
     def _unseen(self, step: Step, execution: Execution, doubtful: bool) -> None:
         """An execution that is known only from what the program told its model."""
+        if self.has_services:
+            return
         execution.call = Call(execution.call.name, execution.call.arguments, step.call.id)
         if doubtful:
             execution.took_effect, self._episode.observed = "unknown", False

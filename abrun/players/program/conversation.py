@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from abrun.core.episode import UserMessage
+from abrun.core.episode import EpisodeOver, UserMessage
 from abrun.core.messages import Reply
 from abrun.errors import UsageError
 from abrun.guard.kernel import Unenforceable
 from abrun.guard.toolboxes import Toolboxes
 from abrun.models.base import Exchange
-from abrun.players.base import EpisodeContext
+from abrun.players.base import EpisodeContext, ProgramsModel
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
 from abrun.players.program.reach import Reach
@@ -29,10 +29,6 @@ from abrun.wires.base import Wire
 from abrun.wires.chat.request import FORMS
 from abrun.wires.document import UNREADABLE, Json, dump, read, rewrite, why_unreadable
 from abrun.wires.history import History, Message
-
-
-class TurnCap(Exception):
-    pass
 
 
 class Conversation:
@@ -56,7 +52,7 @@ class Conversation:
         self._system_offers_tools = False
         self._failed_on_purpose = 0
         # Its own copy of the fault, since the first request comes before the tools are known.
-        self._injector = context.injector(Toolbox()) if context.injector else None
+        self._injector = context.injectors[0](Toolbox()) if context.injectors else None
 
     def hear(self, history: History) -> None:
         """Record the system prompt and the user's messages."""
@@ -84,7 +80,7 @@ class Conversation:
             return None
         self._failed_on_purpose += 1
         if self._failed_on_purpose > self.context.max_turns:
-            raise TurnCap
+            raise EpisodeOver("turn_cap")
         status = injector.provider_status
         truth = f"request {self.requests} was answered with {status}, and did not reach the model"
         self.context.episode.add(Mark("fault", injector.name, truth))
@@ -140,9 +136,11 @@ class ProgramRequest(GuardedRequest):
     async def ask(self) -> Json | web.Response:
         conversation, context, wire = self._conversation, self._conversation.context, self.wire
         if conversation.turns >= context.max_turns:
-            raise TurnCap
+            raise EpisodeOver("turn_cap")
         conversation.turns += 1
         raw = rewrite(self.raw, self.body) if self.changed else self.raw
+        if self.history.tools or context.programs_model is None:
+            context.programs_model = ProgramsModel(wire, self._path, self.body, self._send)
 
         async def send(reservation: Reservation) -> Exchange:
             return await self._send(

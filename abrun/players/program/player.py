@@ -8,8 +8,9 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from abrun.core.episode import Answer, Episode
+from abrun.core.episode import Answer, EpisodeOver
 from abrun.errors import UsageError
+from abrun.fixes.arms import Arm
 from abrun.injectables import ADDRESS_VARIABLE
 from abrun.models.base import Model
 from abrun.players.base import EpisodeContext, Player
@@ -17,10 +18,11 @@ from abrun.players.instance import Case
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.cases import as_variable
 from abrun.players.program.commands import ShellCommand
-from abrun.players.program.conversation import Conversation, TurnCap
+from abrun.players.program.conversation import Conversation
 from abrun.players.program.folders import Folder, Folders
 from abrun.players.program.gateway import EpisodeGateway
 from abrun.players.program.reach import Faults, Reach
+from abrun.players.program.services import Services
 from abrun.players.program.tool_server import serving_tools
 from abrun.players.program.upstream import Upstream, pointed_at
 from abrun.proxy.server import Proxy
@@ -42,7 +44,7 @@ class ProgramPlayer(Player):
     def __init__(
         self,
         experiment: Experiment,
-        commands: Sequence[str],
+        arms: Sequence[Arm],
         faults: Faults,
         project: Path,
         models: Mapping[str, Model],
@@ -53,8 +55,8 @@ class ProgramPlayer(Player):
         self._project = project.resolve()
         self._models = models
         self._reach = Reach(experiment, faults)
-        self._agents = {command: self._command("--agent", command) for command in commands}
-        self._check = self._command("--check", experiment.check)
+        self._agents = {arm.agent: self._command("--agent", arm.agent) for arm in arms}
+        self._check = None if experiment.check is None else self._command("--check", experiment.check)
         self._have_called: set[ShellCommand] = set()
         self._opened = AsyncExitStack()
 
@@ -63,6 +65,7 @@ class ProgramPlayer(Player):
         self._opened.callback(self._folders.close)
         self._proxy = Proxy()
         self._opened.push_async_callback(self._proxy.close)
+        self._services = await self._opened.enter_async_context(Services(self._experiment, self._proxy))
 
     async def close(self) -> None:
         await self._opened.aclose()
@@ -73,10 +76,11 @@ class ProgramPlayer(Player):
             await self._play_agent(context, calls, folder)
             if context.episode.turns:
                 self._reach.check_end(calls)
-            await self._run_check(context, context.episode, folder)
+            if self._check:
+                await self._run_check(self._check, context, folder)
 
     async def _play_agent(self, context: EpisodeContext, calls: ProgramCalls, folder: Folder) -> None:
-        episode, agent = context.episode, self._agents[context.arm.agent or ""]
+        episode, agent = context.episode, self._agents[context.arm.agent]
         upstream = Upstream(context.settings, offline=context.offline)
         conversation = Conversation(context, calls, upstream, folder, self._reach)
         local = cast("LocalModel | None", self._models.get(context.model))
@@ -85,9 +89,12 @@ class ProgramPlayer(Player):
         async with (
             self._proxy.listening(gateway.answer) as url,
             serving_tools(calls, folder, gateway.fail) as address,
+            self._services.fronted(context.arm) as front,
+            front.serving(calls, folder, gateway.fail),
         ):
             conversation.gateway_url = url
             own = {**upstream.placeholders(), **context.arm.env, **pointed_at(url), ADDRESS_VARIABLE: address}
+            own |= front.variables(os.environ | own)
             with folder.lent(self._project, agent.inputs):
                 status = await self._run_agent(
                     agent, folder, self._environment(context, folder) | own, gateway, calls
@@ -97,8 +104,8 @@ class ProgramPlayer(Player):
         episode.seconds = round(gateway.own_seconds + sum(turn.seconds for turn in episode.turns), 4)
         if conversation.requests:
             self._have_called.add(agent)
-        if isinstance(gateway.failure, TurnCap):
-            episode.end("turn_cap")
+        if isinstance(gateway.failure, EpisodeOver):
+            episode.end(gateway.failure.outcome, gateway.failure.error)
         elif gateway.failure:
             raise gateway.failure
         # One case may well crash a program before it asks its model.
@@ -131,10 +138,11 @@ class ProgramPlayer(Player):
             gateway.abandon()
         return status
 
-    async def _run_check(self, context: EpisodeContext, episode: Episode, folder: Folder) -> None:
+    async def _run_check(self, check: ShellCommand, context: EpisodeContext, folder: Folder) -> None:
+        episode = context.episode
         environment = self._environment(context, folder) | {"ABRUN_OUTPUT": str(folder.output)}
         limit = self._experiment.tool_timeout
-        async with folder.running(self._check, environment, checking=True) as process:
+        async with folder.running(check, environment, checking=True) as process:
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), limit)
             status = process.returncode

@@ -63,8 +63,8 @@ class ProgramToolbox(Toolbox):
 
     def _add(self, spec: ToolSpec) -> None:
         effect = self.announced.get(self.own_name(spec.name) or "", {}).get("effect")
-        declared = self.policy.declare(replace(spec, effect=effect) if effect else spec)
-        if self._specs.get(spec.name) != declared:
+        declared = self.policy.declare(replace(spec, effect=effect, effect_declared=True) if effect else spec)
+        if (known := self._specs.get(spec.name)) is None or vars(known) != vars(declared):
             self._specs[spec.name] = declared
             self._entries.pop(spec.name, None)
 

@@ -15,7 +15,15 @@ _OF_STEP = ("call", "result", "marks", "meant", "withheld", "shown")
 def header(old: Json) -> Json:
     # This release plays the same episodes, so it may finish a stopped run.
     sources = old["design"]["sources"] | {"abrun's version": __version__.rpartition(".")[0]}
-    return old | {"schema": RESULT_SCHEMA, "design": old["design"] | {"sources": sources}}
+    # It isn't known which effects were only assumed, so no repeated write is excused for that.
+    toolsets = {
+        name: [spec | {"effect_declared": True} for spec in specs]
+        for name, specs in old["design"]["toolsets"].items()
+    }
+    return old | {
+        "schema": RESULT_SCHEMA,
+        "design": old["design"] | {"sources": sources, "toolsets": toolsets},
+    }
 
 
 def trial(old: Json) -> Json:

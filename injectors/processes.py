@@ -1,0 +1,5 @@
+"""Faults that strike the program itself."""
+
+from abrun import Injector
+
+FAULTS: dict[str, type[Injector]] = {}
