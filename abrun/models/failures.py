@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import orjson
 
@@ -20,16 +21,24 @@ Kind = Literal[
     "key",
     "model",
     "context",  # the episode outgrew the model's window
+    "declined",  # a sound request, which the account's limits or the provider's filter never let through
     "rejected",  # this request alone is at fault
 ]
+_LINK = re.compile(r"https?://[^\s\"]+")
 _CONTEXT = re.compile(
-    r"context.{0,12}(length|size|window)|(prompt|input) is too long|exceeds the maximum number of tokens",
+    r"context.{0,12}(length|size|window|limit)|(prompt|input|string) (is )?too long|maximum prompt length"
+    r"|exceeds the maximum number of tokens|too many tokens",
     re.IGNORECASE,
 )
-_BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)")
-_NO_CREDIT = re.compile(
-    r"PerDay|per day|insufficient_quota|credit balance is too low|API usage limits", re.IGNORECASE
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|FAILED_PRECONDITION")
+_BAD_MODEL = re.compile(
+    r"model.(not.found|not.exist|decommissioned)|(invalid|unknown|not a valid) model\b", re.IGNORECASE
 )
+_DECLINED = re.compile(r"Request too large for|content_filter|content_policy_violation|invalid_prompt")
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low|API usage limits", re.IGNORECASE)
+_NO_QUOTA = re.compile(r"per.?(day|month)|limit: 0\b", re.IGNORECASE)
+_MONEY = re.compile(r"credit|balance|spend|budget|billing_|usage.limit", re.IGNORECASE)
+_SOON = re.compile(r"per.?(sec|min)|(retry|try again) (in|after|shortly)", re.IGNORECASE)
 # How Groq, Ollama, llama.cpp, Cohere and Bedrock say that they could not read the call that the model wrote.
 _MALFORMED_CALL = re.compile(
     r"tool_use_failed|output_parse_failed|error parsing tool call|Failed to parse input at pos"
@@ -57,6 +66,8 @@ class ProviderError(Exception):
         self.message = message
         self.delay = delay
         """How long the provider asked us to wait, in seconds."""
+        self.refusal: Exchange | None = None
+        """The provider's answer, where a user's program brought it about. It is recorded, and the program gets it."""
 
     def __str__(self) -> str:
         return self.message
@@ -76,8 +87,11 @@ def refused_form(error: ProviderError, risks: Iterable[str]) -> str | None:
     if error.kind != "rejected":
         return None
     candidates = list(risks)
-    named = [risk for risk in candidates if _REJECTIONS[risk].search(error.message)]
-    return next(iter(named or candidates), None)
+    return next(iter(named_forms(error, candidates) or candidates), None)
+
+
+def named_forms(error: ProviderError, risks: Iterable[str]) -> list[str]:
+    return [risk for risk in risks if _REJECTIONS[risk].search(error.message)]
 
 
 def reports_malformed_call(exchange: Exchange) -> bool:
@@ -86,31 +100,48 @@ def reports_malformed_call(exchange: Exchange) -> bool:
 
 
 def raise_for_status(exchange: Exchange) -> None:
-    status, body = exchange.status, exchange.response_body
+    if error := failure_in(exchange):
+        raise error
+
+
+def failure_in(exchange: Exchange) -> ProviderError | None:
+    status = exchange.status
     if status == 200 or reports_malformed_call(exchange):
-        return
-    kind: Kind
-    if status == 402 or (status in (400, 429) and _NO_CREDIT.search(body)):
-        kind = "quota"
-    elif status == 429:
-        kind = "rate_limit"
-    elif status in (401, 403) or _BAD_KEY.search(body):
-        kind = "key"
-    elif status in (404, 405) or status < 400:
-        kind = "model"
-    elif status in (408, 424) or (status >= 500 and not _rejects_arguments(exchange)):
-        kind = "transient"
-    else:
-        kind = "context" if _CONTEXT.search(body) else "rejected"
-    raise ProviderError(kind, f"HTTP {status}: {_message(body)}", _delay(exchange), status)
+        return None
+    where = f" at {urlsplit(exchange.uri).path}" if status in (404, 405) else ""
+    message = f"HTTP {status}{where}: {message_in(exchange.response_body)}"
+    return ProviderError(_kind(exchange), message, _delay(exchange), status)
+
+
+def _kind(exchange: Exchange) -> Kind:
+    # A link's words are about its page, and not about this failure.
+    status, said = exchange.status, _LINK.sub("", exchange.response_body)
+    if status in (400, 413, 429) and _DECLINED.search(said):
+        return "declined"
+    if status == 402 or (status in (400, 429) and _NO_CREDIT.search(said)):
+        return "quota"
+    if status == 429:
+        # A rate limit may advertise a paid plan, but it also says when it will lift.
+        lifts = _delay(exchange) is not None or _SOON.search(said)
+        return "quota" if _NO_QUOTA.search(said) or (_MONEY.search(said) and not lifts) else "rate_limit"
+    if status in (401, 403) or _BAD_KEY.search(said):
+        return "key"
+    if status in (404, 405) or status < 400 or (status == 400 and _BAD_MODEL.search(said)):
+        return "model"
+    if status in (408, 424) or (status >= 500 and not _rejects_arguments(exchange)):
+        return "transient"
+    return "context" if status == 413 or _CONTEXT.search(said) else "rejected"
 
 
 def _rejects_arguments(exchange: Exchange) -> bool:
     """llama.cpp and vLLM answer 500 to a history with broken arguments, which no retry will change."""
-    return exchange.status == 500 and bool(_REJECTIONS["arguments"].search(_message(exchange.response_body)))
+    return exchange.status == 500 and bool(
+        _REJECTIONS["arguments"].search(message_in(exchange.response_body))
+    )
 
 
-def _message(body: str) -> str:
+def message_in(body: str) -> str:
+    """The provider's own words in an error's body, on one line."""
     try:
         error: Any = orjson.loads(body)["error"]
         text = str(error["message"] if isinstance(error, dict) else error)

@@ -17,6 +17,7 @@ import orjson
 from abrun.errors import UsageError
 from abrun.files import write_atomically
 from abrun.models.base import Exchange
+from abrun.models.failures import Kind
 from abrun.record.deltas import DeltaCodec, DeltaText, Part
 from abrun.record.migrations.format1 import cassette_entry
 from abrun.redaction import Redactor, names_in
@@ -25,7 +26,7 @@ _HEAD = b'{"version":2,"interactions":[\n'
 _TAIL = b"\n]}\n"
 _TO_WRITE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _SIGNATURE = re.compile(r'(ignature|encrypted_content)": ?"[^"]')
-_NOTES = ("like", "asker", "copy_of", "form", "reused")
+_NOTES = ("like", "asker", "copy_of", "form", "reused", "refused")
 """The fields that a line leaves out when they are empty."""
 
 
@@ -50,6 +51,8 @@ class Interaction:
     form: str = ""
     reused: bool = False
     """An earlier run paid for it."""
+    refused: Kind | None = None
+    """Why the provider gave a program this error in place of a reply."""
     secrets: tuple[str, ...] = ()
     """The names of those that are missing from `exchange`."""
     intact: bool = True

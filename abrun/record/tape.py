@@ -10,7 +10,7 @@ from abrun.core.messages import Reply
 from abrun.core.transcript import RecordedReply
 from abrun.errors import UsageError
 from abrun.models.base import Exchange
-from abrun.models.failures import ProviderError
+from abrun.models.failures import ProviderError, message_in
 from abrun.models.replies import read_reply
 from abrun.record import cassette, volatile
 from abrun.record.cassette import Cassette, Interaction
@@ -90,7 +90,10 @@ class Tape:
     async def fetch(
         self, query: Query, asker: str, pending: PendingRequest, send: Send, last: Interaction | None
     ) -> tuple[Interaction, Reply]:
-        """`last` is what the same conversation fetched before. Episodes may ask at the same time."""
+        """`last` is what the same conversation fetched before. Episodes may ask at the same time.
+
+        A recorded refusal is raised as a ProviderError that has a `refusal`.
+        """
         names = (query.key, query.like) if query.like else (query.key,)
         while busy := next(filter(None, map(self._pending.get, names)), None):
             await busy.wait()
@@ -102,6 +105,8 @@ class Tape:
             if shared := await self._share(query, asker, pending.model) or await self._reuse(
                 query, asker, pending.model, last
             ):
+                if shared.refused:
+                    raise self._refusal(shared)
                 return shared, read_reply(shared.exchange)
             return await self._buy(query, asker, pending, send, last)
         except ProviderError as error:
@@ -116,6 +121,17 @@ class Tape:
         """What `fetch` gave the turn that names `origin`. Without the request's `key`, it may be any of its copies."""
         alike = self._own.by_origin.get(origin, {})
         return [each for each in alike.values() if key in (None, each.key)]
+
+    def refusals(self) -> list[ProviderError]:
+        return [self._refusal(each) for each in self._own.interactions if each.refused and each.intact]
+
+    def _refusal(self, recorded: Interaction) -> ProviderError:
+        assert recorded.refused
+        exchange = recorded.exchange
+        # Redacted before it is cut, since half a key would not be recognised.
+        error = ProviderError(recorded.refused, message_in(self.secrets(exchange.response_body)))
+        error.refusal = exchange
+        return error
 
     @property
     def paid(self) -> int:
@@ -150,22 +166,18 @@ class Tape:
     async def _buy(
         self, query: Query, asker: str, pending: PendingRequest, send: Send, last: Interaction | None
     ) -> tuple[Interaction, Reply]:
-        faithful = {question: forms[0] for question, forms in pending.forms.items()}
-        paid = await Sender(self._trial, pending, send, self._ledger, self._timeout, self.secrets).make()
-        sent = paid.exchange
-        headers = {"content-type": sent.headers.get("content-type", "application/json")}
-        new = Interaction(
-            query.key,
-            paid.seconds,
-            round(time.time(), 1),
-            Exchange(sent.wire, sent.uri, "", sent.status, sent.response_body, headers, sent.translation),
-            like=query.like,
-            asker=asker if query.like else "",
-            form=", ".join(
-                form for question, form in paid.reservation.forms.items() if form != faithful[question]
-            ),
-        )
-        await self._keep(new, sent.request_body, query.values, last)
+        faithful = {risk: forms[0] for risk, forms in pending.forms.items()}
+        try:
+            paid = await Sender(self._trial, pending, send, self._ledger, self._timeout, self.secrets).make()
+        except ProviderError as error:
+            if not error.refusal:
+                raise
+            new = replace(_interaction(query, asker, error.refusal, 0.0), refused=error.kind)
+            await self._keep(new, error.refusal.request_body, query.values, last)
+            raise self._refusal(new) from None
+        new = _interaction(query, asker, paid.exchange, paid.seconds)
+        new.form = ", ".join(form for risk, form in paid.reservation.forms.items() if form != faithful[risk])
+        await self._keep(new, paid.exchange.request_body, query.values, last)
         return new, paid.reply
 
     async def _keep(self, new: Interaction, body: str | None, values: str, base: Interaction | None) -> None:
@@ -194,7 +206,7 @@ class Tape:
             return None
         # A replay sends nothing and publishes nothing, so a doubtful reply is better than none.
         exchange, strict = recorded.exchange, not self.offline
-        said = _said(read_reply(exchange))
+        said = "" if recorded.refused else _said(read_reply(exchange))
         if (changes := renaming.of(said, strict)) is None:
             return None
         if not changes:
@@ -230,6 +242,15 @@ class Tape:
             (),
         )
         return True
+
+
+def _interaction(query: Query, asker: str, sent: Exchange, seconds: float) -> Interaction:
+    headers = {"content-type": sent.headers.get("content-type", "application/json")}
+    exchange = Exchange(sent.wire, sent.uri, "", sent.status, sent.response_body, headers, sent.translation)
+    received = round(time.time(), 1)
+    return Interaction(
+        query.key, seconds, received, exchange, like=query.like, asker=asker if query.like else ""
+    )
 
 
 def as_reply(found: Interaction, reply: Reply) -> RecordedReply:

@@ -19,7 +19,7 @@ from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.record.tape import OfflineRecorder, Recorded, Tape, as_reply
 from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
-from abrun.redaction import PLACEHOLDER, Redactor
+from abrun.redaction import PLACEHOLDER, Redactor, same_but_for_secrets
 from abrun.replaying.differences import as_replay, both_values, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
 from abrun.tools.calls import Call
@@ -44,7 +44,7 @@ def compare(folder: RunFolder) -> tuple[RunResult, list[TrialSummary]]:
     trials, differences, paid, redact = [], [], 0, Redactor()
     for record in folder.trials():
         trials.append(summarise(record, stored))
-        answered = any(play.episode.turns for play in record.plays)
+        answered = any(play.episode.turns or _refusals(play) for play in record.plays)
         content = cassette.read(folder.cassette_path(record.id)) if answered else b""
         tape = Tape(record.id, Recorded(content), OfflineRecorder(content), 0, redact)
         paid += tape.paid
@@ -68,7 +68,8 @@ class _Verifier:
     tape: Tape
 
     def check(self, play: Play) -> str | None:
-        return self._agent(play) or self._user(play) or self._ending(play)
+        checks = (self._agent, self._refused, self._user, self._judge, self._ending)
+        return next(filter(None, (check(play) for check in checks)), None)
 
     def _agent(self, play: Play) -> str | None:
         episode, shown = play.episode, self.shown
@@ -93,6 +94,18 @@ class _Verifier:
             unread = _texts(turn)
         return None
 
+    def _refused(self, play: Play) -> str | None:
+        for message in _refusals(play):
+            if not any(same_but_for_secrets(message, error.message) for error in self.tape.refusals()):
+                return f"the cassette has no such refusal by the provider: {message}"
+        return None
+
+    def _judge(self, play: Play) -> str | None:
+        for number, turn in enumerate(play.episode.judge_turns, 1):
+            if found := self._turn(turn, play, None, self.tape.look_up(turn.request, None), ()):
+                return f"the judge's turn {number}: {found}"
+        return None
+
     def _user(self, play: Play) -> str | None:
         if play.user_model is None:
             return None
@@ -102,7 +115,7 @@ class _Verifier:
         return discrepancy(play.episode)
 
     def _turn(
-        self, turn: Turn, play: Play, model: str, candidates: list[Interaction], poisons: Sequence[str]
+        self, turn: Turn, play: Play, model: str | None, candidates: list[Interaction], poisons: Sequence[str]
     ) -> str | None:
         """A reply has a copy for each episode whose clocks and ids were put in. One of them must fit."""
         found = None
@@ -113,12 +126,14 @@ class _Verifier:
         return found or "the cassette has no such request."
 
     def _mismatch(
-        self, turn: Turn, play: Play, model: str, interaction: Interaction, poisons: Sequence[str]
+        self, turn: Turn, play: Play, model: str | None, interaction: Interaction, poisons: Sequence[str]
     ) -> str | None:
-        route = self.run.design.routes.get(model)
-        host = urlsplit(route.endpoint).hostname if route else model
-        if host and urlsplit(interaction.exchange.uri).hostname != host and not interaction.reused:
-            return f"the cassette's request did not go to {host}, as result.json says."
+        """With no `model`, any of the run's models may have been asked."""
+        routes = self.run.design.routes
+        names = [model] if model else routes
+        hosts = {urlsplit(routes[name].endpoint).hostname if name in routes else name for name in names}
+        if all(hosts) and urlsplit(interaction.exchange.uri).hostname not in hosts and not interaction.reused:
+            return f"the cassette's request did not go to {min(map(str, hosts))}, as result.json says."
         try:
             reply = read_reply(interaction.exchange)
         except ProviderError as error:
@@ -127,8 +142,8 @@ class _Verifier:
         facts = [*reply_facts(turn)], [*reply_facts(as_reply(interaction, reply).as_turn(poisoned))]
         made = _distinct(step.meant or step.call for step in turn.steps)
         unrun = play.episode.outcome in _BROKEN_OFF and turn is play.episode.turns[-1]
-        of_user = any(turn is each for each in play.episode.user_turns)
-        if not (unrun or of_user) and (made or not self._is_program(play)):
+        of_another = not any(turn is each for each in play.episode.turns)
+        if not (unrun or of_another) and (made or not self._is_program(play)):
             facts[0].append(("the model's call", made))
             facts[1].append(("the model's call", _distinct(reply.calls if reply.finish == "stop" else ())))
         if unequal := first_unequal(*facts):
@@ -149,6 +164,10 @@ class _Verifier:
         if episode.outcome in endings:
             return None
         return f"the record ends as '{episode.outcome}' after {len(episode.turns)} turns, and the cassette does not."
+
+
+def _refusals(play: Play) -> list[str]:
+    return [mark.detail for mark in play.episode.marks if mark.kind == "refused"]
 
 
 def _texts(turn: Turn) -> Iterator[str]:

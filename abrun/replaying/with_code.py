@@ -141,6 +141,7 @@ def _of_turns(turns: Sequence[Turn], start: int = 0) -> Iterator[Fact]:
 
 def _of_ending(episode: Episode) -> Iterator[Fact]:
     yield f"turn {len(episode.turns) + 1}", "the episode's end"
+    yield "how many requests the provider refused", sum(mark.kind == "refused" for mark in episode.marks)
     yield "the outcome", episode.outcome
     yield (
         "how often each tool ran",

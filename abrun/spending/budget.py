@@ -40,6 +40,8 @@ class Budget:
         self._longest_reply = 0
         self._refused_limit = 2**62
         """The lowest limit that the provider refused as too high."""
+        self._too_low = 0
+        """The highest limit that the provider refused as too low."""
         self._model_limit: int | None = None
         """An upper bound on the model's longest reply, learnt from such refusals."""
 
@@ -53,10 +55,12 @@ class Budget:
     def allowance(self, pending: PendingRequest, free: float, in_flight: int) -> Allowance | None:
         """A limit that `free` dollars can pay for. None if they are too few, or it is better to wait for more."""
         own = pending.own_limit or self._settings.longest_reply() or self._model_limit
-        if not self._price.output:
-            return Allowance(cost, None) if (cost := self._cost(pending, 0)) <= free else None
-        least = max(_MIN_LIMIT, self._settings.shortest_limit(), math.ceil(1.25 * pending.too_short))
-        wanted = max(_GOOD_LIMIT, least, 2 * self._longest_reply, 4 * pending.too_short)
+        if pending.overflowed or not self._price.output:
+            cost = self._cost(pending, pending.overflowed)
+            return Allowance(cost, None) if cost <= free else None
+        too_short = max(pending.too_short, self._too_low)
+        least = max(_MIN_LIMIT, self._settings.shortest_limit(), math.ceil(1.25 * too_short))
+        wanted = max(_GOOD_LIMIT, least, 2 * self._longest_reply, 4 * too_short)
         ample = max(_AMPLE_LIMIT, 2 * wanted)
         share = free / (_SHARES + in_flight if self._longest_reply else _FIRST_SHARES)
         limit = max(wanted, self._affordable(pending, share, ample))
@@ -74,9 +78,12 @@ class Budget:
         self._longest_reply = max(self._longest_reply, usage.completion_tokens * (2 if cut else 1), 1)
         self._prompt_ratio = max(self._prompt_ratio, usage.prompt_tokens / reservation.tokens)
 
-    def learn_refusal(self, reservation: Reservation) -> None:
-        """Note that the provider refused a limit: it is above the model's own, or overflows the context."""
+    def learn_refusal(self, reservation: Reservation, too_low: bool) -> None:
+        """Note that the provider refused a limit. If not `too_low`, it is above the model's own or its context."""
         assert reservation.max_tokens
+        if too_low:
+            self._too_low = max(self._too_low, reservation.max_tokens)
+            return
         self._refused_limit = min(self._refused_limit, reservation.max_tokens)
         most = reservation.max_tokens + reservation.tokens
         self._model_limit = min(self._model_limit or most, most)

@@ -22,8 +22,8 @@ _STOP_MESSAGES = {
     "model": "{endpoint} does not serve {model}. Check the model's name and --base-url.",
     "unreachable": "{endpoint} can't be reached. Check --base-url, and that the server is running.",
     "quota": "The quota for {model} is used up.",
-    "rejected": "{endpoint} refused the first request for {model}.",
 }
+_FIRST_REFUSED = "{endpoint} refused the first request for {model}."
 
 
 @dataclass
@@ -149,17 +149,17 @@ class RunLedger:
         if error.kind == "rate_limit" and reservation.number > traffic.halved_after:
             traffic.window = max(1.0, min(traffic.window, traffic.in_flight + 1) / 2)
             traffic.halved_after = self.spending.requests
+        refused = error.kind in ("rejected", "declined") or error.status == 413
         first = not traffic.last_answered and (
-            error.kind == "unreachable" or (error.kind == "rejected" and final and not self._has_replies)
+            error.kind == "unreachable" or (refused and final and not self._has_replies)
         )
         if first or error.kind in ("key", "model", "quota"):
             self.misconfigured = error.kind != "quota"
-            self._halt(
-                f"{_STOP_MESSAGES[error.kind].format(model=reservation.model, endpoint=route.endpoint)} ({error})"
-            )
+            advice = _STOP_MESSAGES.get(error.kind, _FIRST_REFUSED)
+            self._halt(f"{advice.format(model=reservation.model, endpoint=route.endpoint)} ({error})")
 
-    async def limit_refused(self, reservation: Reservation) -> None:
-        self._budgets[reservation.model].learn_refusal(reservation)
+    async def limit_refused(self, reservation: Reservation, *, too_low: bool = False) -> None:
+        self._budgets[reservation.model].learn_refusal(reservation, too_low)
 
     async def settle(self, model: str, forms: Mapping[str, str]) -> None:
         self._settle(model, forms)

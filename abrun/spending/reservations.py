@@ -34,6 +34,8 @@ class PendingRequest:
     """Its history has a signed reply in which we changed ids."""
     too_short: int = 0
     """The highest reply limit that cut its reply short."""
+    overflowed: int = 0
+    """A reply limit that did not fit in the context. With no limit, the reply can only be shorter than that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +70,8 @@ class Ledger(Protocol):
     ) -> None:
         """Raises Stopped if no other request would fare better. It is not `final` if we will reword the request."""
 
-    async def limit_refused(self, reservation: Reservation) -> None:
-        """The model can't write as much as the reservation allowed."""
+    async def limit_refused(self, reservation: Reservation, *, too_low: bool = False) -> None:
+        """The model can't write as much as the reservation allowed, or needs more room than that to think."""
 
     async def settle(self, model: str, forms: Mapping[str, str]) -> None:
         """Use these forms for the rest of the run."""

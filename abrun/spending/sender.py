@@ -5,10 +5,11 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from abrun.core.messages import Reply
 from abrun.models.base import Exchange
-from abrun.models.failures import ProviderError, raise_for_status, refused_form
+from abrun.models.failures import ProviderError, named_forms, raise_for_status, refused_form
 from abrun.models.replies import read_reply
 from abrun.models.retry import with_retries
 from abrun.redaction import Redactor
@@ -20,6 +21,7 @@ Send = Callable[[Reservation], Awaitable[Exchange]]
 _ABOUT_THE_LIMIT = re.compile(r"max_?(completion_?|output_?|new_?)?tokens", re.IGNORECASE)
 _TOO_LOW = re.compile(r"budget_tokens|at least|below minimum|>= ?\d", re.IGNORECASE)
 _TOO_HIGH = re.compile(r"too large|at most|less than|exceed|maximum|range|<=|\d > \d", re.IGNORECASE)
+_PER_MINUTE = re.compile(r"Limit (\d+), Requested (\d+)")
 _GATEWAY_TIMEOUTS = (504, 524)
 
 
@@ -40,6 +42,7 @@ class Sender:
     timeout: float
     redact: Redactor
     _first: Reservation | None = None
+    _overflowed: Reservation | None = None
 
     async def make(self) -> PaidReply:
         """Get the reply. Raises Stopped, or ProviderError if only this request is at fault."""
@@ -50,6 +53,8 @@ class Sender:
             if error.retryable and self._first:
                 await self.ledger.gave_up(self._first, error)
             raise
+        if self._overflowed:  # The prompt alone did fit, so the limit was at fault.
+            await self.ledger.limit_refused(self._overflowed)
         return paid
 
     async def _attempt(self) -> PaidReply | None:
@@ -67,6 +72,8 @@ class Sender:
             error.message = self.redact(error.message)
             final = not await self._adjust_for_retry(reservation, error)
             await self.ledger.failed(reservation, error, billed=_perhaps_billed(error, exchange), final=final)
+            if error.kind == "rejected" and named_forms(error, reservation.forms):
+                error.refusal = None  # It is about a call that abrun corrupted.
             if final:
                 raise
             return None
@@ -90,14 +97,12 @@ class Sender:
     async def _adjust_for_retry(self, reservation: Reservation, error: ProviderError) -> bool:
         """If the provider rejected abrun's reply limit or form of the history, choose another and return True."""
         pending = self.pending
-        if reservation.max_tokens and error.kind in ("rejected", "context"):
-            about_limit = _ABOUT_THE_LIMIT.search(error.message)
-            if error.kind == "context" or (about_limit and _TOO_HIGH.search(error.message)):
-                await self.ledger.limit_refused(reservation)
-                return True
-            if about_limit and _TOO_LOW.search(error.message):
-                pending.too_short = reservation.max_tokens
-                return True
+        if reservation.max_tokens and error.kind == "context":
+            self._overflowed, pending.overflowed = reservation, reservation.max_tokens
+            return True
+        if reservation.max_tokens and (flaw := _flaw_of_limit(reservation.max_tokens, error)):
+            await self.ledger.limit_refused(reservation, too_low=flaw == "too low")
+            return True
         # Checked first, or a rejected signature would be blamed on the form of the history.
         if pending.holds_signed_copy and error.kind == "rejected":
             await self.ledger.settle(pending.model, {SIGNED_COPIES: "refused"})
@@ -106,6 +111,18 @@ class Sender:
         if risk := refused_form(error, (q for q in reservation.unsettled if len(pending.forms[q]) > 1)):
             pending.forms = {**pending.forms, risk: pending.forms[risk][1:]}
         return risk is not None
+
+
+def _flaw_of_limit(limit: int, error: ProviderError) -> Literal["too high", "too low"] | None:
+    """None if the reply limit is not what the provider refused."""
+    if error.kind == "declined" and (tokens := _PER_MINUTE.search(error.message)):
+        # OpenAI and Groq count the limit towards an account's tokens a minute.
+        return "too high" if int(tokens[2]) - limit < int(tokens[1]) else None
+    if error.kind != "rejected" or not _ABOUT_THE_LIMIT.search(error.message):
+        return None
+    if _TOO_HIGH.search(error.message):
+        return "too high"
+    return "too low" if _TOO_LOW.search(error.message) else None
 
 
 def _perhaps_billed(error: ProviderError, exchange: Exchange | None) -> bool:

@@ -2,16 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 
 from abrun.errors import UsageError
 from abrun.models.base import Exchange
-from abrun.models.failures import ProviderError
+from abrun.models.failures import ProviderError, failure_in
 from abrun.models.keys import Key
 from abrun.players.program.conversation import Conversation, ProgramRequest, read_whole
 from abrun.players.program.upstream import learn_keys
@@ -19,9 +18,10 @@ from abrun.proxy import routes
 from abrun.proxy.requests import route
 from abrun.proxy.server import EVENTS, JSON, Proxy, Refusal, UpstreamFailure, is_stream, read_reply
 from abrun.proxy.streams import Unfinished
+from abrun.tools.calls import Mark
 from abrun.wires.base import Wire
 from abrun.wires.chat import reply as chat_reply
-from abrun.wires.document import UNREADABLE, read
+from abrun.wires.document import UNREADABLE, Json, read
 
 if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
@@ -114,14 +114,32 @@ class EpisodeGateway:
     ) -> web.StreamResponse | None:
         if self.over.is_set():
             return None
+
+        async def send(body: bytes) -> Exchange:
+            exchange = await self._send(request, wire, body)
+            if error := failure_in(exchange):
+                # A follow-up is abrun's own request, and the provider has accepted the program's part of it.
+                is_programs = error.kind == "rejected" and not (asked.hidden or _names_an_edit(exchange, raw))
+                if is_programs or error.kind == "context":
+                    error.refusal = exchange
+                    raise error
+            return exchange
+
         try:
-            send = partial(self._send, request, wire)
-            return await ProgramRequest(
-                self._conversation, wire, request.rel_url.raw_path, raw, send
-            ).answer()
+            asked = ProgramRequest(self._conversation, wire, request.rel_url.raw_path, raw, send)
+            return await asked.answer()
         except Exception as error:
+            if isinstance(error, ProviderError) and error.refusal:
+                return self._pass_on(error, error.refusal)
             self.fail(error)
             return None
+
+    def _pass_on(self, error: ProviderError, refusal: Exchange) -> web.Response:
+        """The program gets the provider's refusal as it would without abrun, and may well handle it."""
+        if error.kind == "rejected":
+            self._conversation.context.episode.add(Mark("refused", error.message))
+        kind = refusal.headers["content-type"]
+        return web.Response(status=refusal.status, text=refusal.response_body, content_type=kind)
 
     async def _send(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> Exchange:
         streamed = routes.asks_to_stream(request.rel_url.raw_path, read(raw))
@@ -149,8 +167,30 @@ class EpisodeGateway:
             raise ProviderError("unreachable" if failure.unreachable else "transient", str(failure)) from None
         except Refusal as refusal:
             raise ProviderError("model", str(refusal)) from None
-        content_type = EVENTS if is_stream(answer, streamed) else JSON
+        content_type = EVENTS if is_stream(answer, streamed and answer.status == 200) else JSON
         headers = {"content-type": content_type, "retry-after": answer.headers.get("retry-after", "")}
         uri = str(self._address(request).of(request.rel_url.raw_path, ""))
         exchange = Exchange("translated", uri, raw.decode(), answer.status, text, headers)
         return Key(None, self._upstream.advice(request)).check(exchange)
+
+
+def _names_an_edit(refusal: Exchange, own: bytes) -> bool:
+    """Whether the provider's error names an option that abrun set in the program's `own` request."""
+    said = _plain(refusal.response_body)
+    edits = _edited_options(read(own), read(refusal.request_body.encode()))
+    return any(_plain(name) in said for name in edits)
+
+
+def _edited_options(own: Json, sent: Json) -> Iterator[str]:
+    """The keys that were added, and those of numbers that were changed."""
+    for name, value in sent.items():
+        before = own.get(name)
+        if isinstance(value, dict):
+            yield from _edited_options(before if isinstance(before, dict) else {}, value)
+        if value != before and (before is None or isinstance(value, int | float)):
+            yield name
+
+
+def _plain(text: str) -> str:
+    """Gemini's errors have in snake_case what its requests have in camelCase."""
+    return text.lower().replace("_", "")
