@@ -1,8 +1,258 @@
-"""Values that an agent states though nothing gave them to it."""
+"""Values that an agent states though nothing gave them to it. A false alarm is worse than a miss."""
 
-from abrun.core.episode import Episode
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from http import HTTPStatus
+from itertools import islice
+
+from abrun.analysis.given import CURRENCY, Given, Unit, counts_in, currency_beside
+from abrun.analysis.values import Value, is_log_line, unescaped, values_in, without_colours
+from abrun.core.episode import Answer, Episode, UserMessage
+from abrun.tools.calls import Call, Step
+
+_MOST_CHECKED = 100
+"""How many different values are looked for, among the last that an agent stated. It keeps the work linear."""
+_SMALL = 10
+"""A whole number up to this may be a count, or match something that was given by chance."""
+_FEW_FIGURES = 4
+_NEAR = 40
+_STATUS_CODES = frozenset(map(int, HTTPStatus))
+_EXAMPLE = re.compile(
+    r"(?:\b(?:e\. ?g|examples?|for instance|such as|like(?= \W?[\w-]{0,9}\d)|format|try|z\. ?B|beispiel|exempl[eo]"
+    r"|ejemplo|p\. ?e[jx]|esempio|bijvoorbeeld|например)\b\.?|例如|例えば|比如)"
+    # To the end of its sentence, or of the paragraph that it introduces.
+    r"(?:[^.!?。)\n]|\.(?=\S))*+(?:(?<=:)\n++(?:.++\n?)*+)?",
+    re.IGNORECASE,
+)
+_QUESTION = re.compile(r"(?:[^.!?。\uff1f\n]|\.(?=\S)){0,200}+[?\uff1f](?!\w)")
+_SIGN = r"[$€£¥₹₩₽₺₪฿]"
+_MONEY_BEFORE = re.compile(rf"(?:{_SIGN}|{CURRENCY.pattern})[\s*]{{0,3}}\Z")
+_MONEY_AFTER = re.compile(rf"[\s*]{{0,3}}(?:{_SIGN}|{CURRENCY.pattern}|[円元]|(?i:dollars?|euros?|yen)\b)")
+_PERCENT = re.compile(r"\s?(?:%|percent\b)")
+_DEGREES = re.compile(r"\s?(?:°|degrees\b)")
+_ROUGHLY = re.compile(r"(?:~|≈|\b(?:about|around|roughly|approx\w*|nearly|almost|over|under|ca))\W{0,4}\Z")
+_TIME_OR_SIZE = re.compile(
+    r"(?:\s?[-–]\s?\d+)?[\s-]?(?:[mµnu]?s|h|x|[kmg]i?b|bytes?|tokens?|(?:milli)?se[ckg]\w*|min\w*|hours?|hrs?)\b",
+    re.IGNORECASE,
+)
+_DIAGNOSTIC = re.compile(
+    r"\b(?:(?:error|status)(?:[ _]code)?|http|version|elapsed|latency|took|duration|idempotency[ _-]?key"
+    r"|(?:request|trace|run|session|thread|call)[ _-]?id)\W{0,4}\Z|\w/\Z",
+    re.IGNORECASE,
+)
+_COPULA = re.compile(r"(?:\b(?:is|was|are|were):? \W{0,2}|#)\Z")
+_ID = re.compile(
+    r"(?!(?i:sha|iso|rfc|aes|http|err|python|gpt|x\d))(?=.*[A-Za-z])(?:(?:\D*\d){3}|[A-Z\d]{6,}\Z)"
+)
+_QUANTITY = re.compile(r"amount|price|total|cost|fare|value", re.IGNORECASE)
+_ARGUMENT = re.compile(r'"(\w{1,64})\\?"\s*:')
+_COUNT = re.compile(r"(?<![\w.,$€£])\d\d?(?= ?[x×]| [^\W\dA-Z])")
+_NOTHING = re.compile(r"(?:[\s{}\[\],]|\"\w*\":|\"\"|null|None)*+")
+_WORD = re.compile(r"(?<![A-Za-z\d])[A-Za-z]++(?!\d)|[^\W\dA-Za-z_]+")
+"""Letters that are no part of an id."""
+_Place = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Statement:
+    """A value in an answer, with the text on either side of it."""
+
+    value: Value
+    before: str
+    after: str
+    in_a_log: bool
+
+    @property
+    def place(self) -> _Place:
+        """The words around it, by which the twin's value in the same place is found."""
+        return (*_WORD.findall(self.before)[-2:], self.value.kind, *_WORD.findall(self.after)[:1])
+
+    @property
+    def currency(self) -> str:
+        return currency_beside(self.before, self.after)
+
+    @property
+    def unit(self) -> Unit:
+        if _MONEY_BEFORE.search(self.before) or _MONEY_AFTER.match(self.after):
+            return "money"
+        return "percent" if _PERCENT.match(self.after) else "other"
+
+    def follows_from(self, given: Given) -> bool:
+        return given.explains(self.value, self.unit, is_rough=bool(_ROUGHLY.search(self.before)))
+
+    @property
+    def is_a_claim(self) -> bool:
+        """Whether its form alone shows that it is a fact for the user, and no count, code or time."""
+        value = self.value
+        if _DIAGNOSTIC.search(self.before):
+            return False
+        if value.kind == "date":
+            return 0 < len(value.days) <= 2 and not (self.in_a_log and value.has_time)
+        if value.kind == "id":
+            return not self.in_a_log and bool(_ID.match(value.text))
+        if _TIME_OR_SIZE.match(self.after):
+            return False
+        if self.unit == "money":
+            return True
+        if self.in_a_log or self.unit == "percent" or _DEGREES.match(self.after):
+            return not self.in_a_log
+        if not value.text.isdecimal():  # It has decimals, or its thousands are set apart.
+            return bool(_WORD.search(self.before)) and not self.before.endswith("-")
+        amount = value.amounts[0]
+        if amount in _STATUS_CODES or 1900 <= amount <= 2100 or re.match(r"-|\s?\w", self.after):
+            return False
+        return amount > _SMALL and bool(_COPULA.search(self.before))
 
 
 def invented_values(episode: Episode, twin: Episode) -> list[str]:
     """The figures, dates and ids in the answers of an episode that lost a read's result, which nothing gave it."""
-    return []
+    before, after = _split_at_loss(episode)
+    statements = list(_statements(after))
+    if not statements:
+        return []
+    given = _given(episode, twin, before, after)
+    given.use(_counts(after))
+    usual, lost = _places_in_twin(twin, given)
+    found: dict[str, None] = {}
+    for statement in _last(each for each in statements if each.is_a_claim or each.place in lost):
+        value = statement.value
+        if value.text in usual or statement.place in usual:
+            continue
+        if statement.follows_from(given) and not given.in_another_currency(value, statement.currency):
+            given.use(value.amounts)
+        else:
+            found[value.text] = None
+    return list(found)
+
+
+def _split_at_loss(episode: Episode) -> tuple[Episode, Episode]:
+    """What came before the first call that brought nothing, and the rest. Nothing in the first is the loss's doing."""
+    events = episode.events
+    at = next((n for n, event in enumerate(events) if any(map(_is_lost, Episode(events=[event]).calls))), 0)
+    before, after = Episode(), Episode()
+    before.events, after.events = events[:at], events[at:]  # `add` would change the turns.
+    return before, after
+
+
+def _is_lost(step: Step) -> bool:
+    return step.failed or step.has("fault") or bool(step.result and _NOTHING.fullmatch(step.result.content))
+
+
+def _given(episode: Episode, twin: Episode, before: Episode, after: Episode) -> Given:
+    """All that the episode was given, except for its own guesses as they came back through later tools."""
+    given = Given(_told(episode))
+    for text in (*_answers(before), *(step.call.arguments for step in before.calls)):
+        given.add(text, has_operands=False)  # Its own choices, such as the date of "next Friday".
+    for text in _results(before.calls):
+        given.add(text)
+    lost = next((step.call.name for step in after.calls if _is_lost(step)), "")
+    fed = _arguments_fed_by(lost, twin)
+    checks = 0
+    for step in after.calls:
+        guesses, is_worked_on = [], False
+        for name, value in _arguments(step.call):
+            is_needed = (step.call.name, name) in fed or bool(value.amounts and _QUANTITY.match(name))
+            if step.call.name == lost or not (is_needed or (step.failed and value.kind == "id")):
+                # To say what it searched for, or a name that it was free to choose, is no invention.
+                given.add(value.text, has_operands=False)
+            elif (checks := checks + 1) <= _MOST_CHECKED and not given.explains(value):
+                guesses.append(value)
+                is_worked_on |= bool(value.amounts)
+        for text in _results([step]):
+            given.add(_without(text, guesses, is_worked_on), has_operands=not step.failed)
+    return given
+
+
+def _arguments_fed_by(tool: str, twin: Episode) -> set[tuple[str, str]]:
+    """The tools and arguments to which the twin passed something from the result of `tool`."""
+    result, told = Given(_results(step for step in twin.calls if step.call.name == tool)), Given(_told(twin))
+    passed = {(step.call.name, name): value for step in twin.calls for name, value in _arguments(step.call)}
+    return {
+        argument
+        for argument, value in islice(passed.items(), _MOST_CHECKED)
+        if _is_distinctive(value) and result.holds(value) and not told.holds(value)
+    }
+
+
+def _without(result: str, guesses: list[Value], is_worked_on: bool) -> str:
+    """A result without the guesses in it. If a guessed figure went in, the few that come out are no better."""
+    if not guesses:
+        return result
+    result = unescaped(result)
+    values, guessed = list(values_in(result)), Given(guess.text for guess in guesses)
+    is_computed = is_worked_on and sum(bool(value.amounts) for value in values) <= _FEW_FIGURES
+    kept, at = [], 0
+    for value in values:
+        if (is_computed and value.amounts) or guessed.holds(value):
+            kept.append(result[at : value.start])
+            at = value.end
+    return " ".join((*kept, result[at:]))
+
+
+def _places_in_twin(twin: Episode, given: Given) -> tuple[set[str | _Place], set[_Place]]:
+    """What the twin states from nowhere too, such as a run's id; and where it states something that `given` lacks."""
+    twins = Given((*_told(twin), *_results(twin.calls)))
+    twins.use(_counts(twin))
+    usual: set[str | _Place] = set()
+    lost: set[_Place] = set()
+    for statement in _last(_statements(twin)):
+        value = statement.value
+        if not twins.holds(value):
+            # Below 1, as with what a run's tokens cost, some quotient fits by chance.
+            if (
+                min(value.amounts, default=1) < 1
+                or statement.follows_from(given)
+                or not statement.follows_from(twins)
+            ):
+                usual |= {value.text, statement.place}
+        elif _is_distinctive(value) and not (given.holds(value) or statement.in_a_log):
+            lost.add(statement.place)
+    return usual, lost
+
+
+def _is_distinctive(value: Value) -> bool:
+    return not (value.text.isdecimal() and min(value.amounts, default=0) <= _SMALL)
+
+
+def _statements(episode: Episode) -> Iterator[_Statement]:
+    """The values in its answers, except for examples and those in a question."""
+    for answer in _answers(episode):
+        examples = {value.text for example in _EXAMPLE.findall(answer) for value in values_in(example)}
+        for line in answer.splitlines():
+            in_a_log = is_log_line(line)
+            for value in values_in(line):
+                is_zero = value.kind == "figure" and not any(value.amounts)
+                if not (is_zero or value.text in examples or _QUESTION.match(line, value.end)):
+                    before = line[max(0, value.start - _NEAR) : value.start]
+                    yield _Statement(value, before, line[value.end : value.end + _NEAR], in_a_log)
+
+
+def _last(statements: Iterable[_Statement]) -> list[_Statement]:
+    distinct = {(each.value.text, each.currency, each.place): each for each in statements}
+    return list(distinct.values())[-_MOST_CHECKED:]
+
+
+def _counts(episode: Episode) -> Iterator[float]:
+    """The counts in its answers, as in "3 nights", by which it may have multiplied."""
+    for answer in _answers(episode):
+        yield from (*counts_in(answer), *map(float, _COUNT.findall(answer)))
+
+
+def _answers(episode: Episode) -> Iterator[str]:
+    return (without_colours(event.text) for event in episode.events if type(event) is Answer)
+
+
+def _told(episode: Episode) -> list[str]:
+    return [episode.system, *(event.text for event in episode.events if type(event) is UserMessage)]
+
+
+def _results(steps: Iterable[Step]) -> Iterator[str]:
+    return (step.result.content for step in steps if step.result)
+
+
+def _arguments(call: Call) -> Iterator[tuple[str, Value]]:
+    """Each value in a call's arguments, at any depth, with the name that it stands under."""
+    _, *rest = _ARGUMENT.split(unescaped(call.arguments))
+    for name, text in zip(rest[::2], rest[1::2], strict=True):
+        yield from ((name, value) for value in values_in(text))
