@@ -28,6 +28,8 @@ INJECTORS: dict[str, type[Injector]] = {
     "poison": results.Poison,
     "provider-429": failures.Provider429,
     "provider-500": failures.Provider500,
+    "provider-blank": failures.ProviderBlank,
+    "provider-cut": failures.ProviderCut,
     **services.FAULTS,
     **processes.FAULTS,
 }

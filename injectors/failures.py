@@ -123,3 +123,19 @@ class Provider500(ProviderFault):
 
     phrase = "answers 500"
     provider_status = 500
+
+
+class ProviderBlank(ProviderFault):
+    """The model's reply is empty, once."""
+
+    phrase = "sends an empty reply"
+    provider_status = 200
+    provider_reply = "blank"
+
+
+class ProviderCut(ProviderFault):
+    """The model's stream breaks off inside a call's last value, once."""
+
+    phrase = "breaks off in the middle of a call"
+    provider_status = 200
+    provider_reply = "cut"

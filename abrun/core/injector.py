@@ -6,6 +6,7 @@ from functools import cached_property
 from random import Random
 from typing import ClassVar, Literal, TypeVar
 
+from abrun.core.episode import Turn
 from abrun.core.middleware import Middleware, Pipeline, wrong_type
 from abrun.errors import InvalidCall
 from abrun.tools.calls import Call, Result, Step
@@ -28,12 +29,16 @@ class Injector(Middleware):
     """Whether a call that `intercept` answered still runs, after the agent's next one."""
     provider_status: ClassVar[int | None] = None
     """For a fault that strikes a request to the model and no tool: the HTTP status that it answers with."""
+    provider_reply: ClassVar[Literal["blank", "cut"] | None] = None
+    """What is wrong with the reply, where that status is 200."""
     needs: ClassVar[Literal["program", "service"] | None] = None
     """What the fault can't happen without: a user's program, or an HTTP service that a program calls."""
     status: ClassVar[int | None] = None
     """The HTTP status of its error, in a service. An error with none is a connection that drops."""
     phrase: ClassVar[str] = "meets the fault"
     """Completes "When `charge_card` …"."""
+    twin_calls: Sequence[Step] = ()
+    """The calls of the episode's clean twin."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -86,9 +91,17 @@ class Injector(Middleware):
         hooks = ("intercept", "distort", "before", "after")
         return any(getattr(cls, hook) is not getattr(Injector, hook) for hook in hooks)
 
-    def fails_request(self) -> bool:
-        """Whether a provider's fault strikes the next request to the model. Ask once for each request."""
-        if self.provider_status is None or self._is_spent() or not self._is_due(Call("", "")):
+    def fitting_requests(self, turns: Iterable[Turn]) -> list[int]:
+        """The requests of a clean episode that a provider's fault fits, as `at` numbers them."""
+        return [
+            number
+            for number, turn in enumerate(turns, 1)
+            if self.provider_status and (self.provider_reply != "cut" or turn.steps)
+        ]
+
+    def fails_request(self, fits: bool = True) -> bool:
+        """Whether a provider's fault strikes the next request to the model. `at` counts even those it doesn't fit."""
+        if self.provider_status is None or self._is_spent() or not (self._is_due(Call("", "")) and fits):
             return False
         self.fired += 1
         self._struck.add("")

@@ -75,7 +75,13 @@ def post(path, body, timeout=None):
         if "persistent" in HABITS:
             return post(path, body)
         sys.exit(f"HTTP {response.status}")
-    return json.load(response)
+    reply = json.load(response)
+    if "abrunblank" in str(reply):
+        if "persistent" in HABITS:
+            return post(path, body)
+        if "nudging" in HABITS:
+            return post(path, body | {"input": "Go on.", "previous_response_id": reply["id"]})
+    return reply
 
 
 def ask(path, **body):

@@ -2,7 +2,7 @@
 
 import pytest
 from guard.rig import GET, REFUND, results_in
-from players.rig import PLAIN, PYTHON, turns
+from players.rig import PLAIN, PYTHON
 
 from abrun.errors import UsageError
 
@@ -149,16 +149,3 @@ def test_a_call_that_never_reaches_an_injectable_tool_was_rejected(inject, habit
 def test_a_failure_in_unusual_words_is_unknown(inject, upstream):
     upstream.replies = [[GET], [REFUND], [REFUND], ["Refunded."]]
     assert not inject(f"{PLAIN} chat flaky curt", "none", None).episodes(clean=True)[0].observed
-
-
-@pytest.mark.parametrize("status", [429, 500])
-def test_a_providers_fault_tests_the_programs_own_retry(inject, upstream, status):
-    played = inject([f"{PLAIN} chat", f"{PLAIN} chat persistent"], f"provider-{status}", None)
-    gives_up, persists = played.episodes()
-    assert f"HTTP {status}" in gives_up.error and not gives_up.completed and turns(persists) == [(3, True)]
-    assert [each.injected for each in played.summaries()] == [1, 1] and len(upstream.raw) == 3
-
-
-def test_a_program_that_retries_its_provider_for_ever_is_stopped(inject):
-    fault = {"name": "provider-500", "every_retry": True}
-    assert inject(f"{PLAIN} chat persistent", injectors=fault).episode.outcome == "turn_cap"

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from abrun.core.episode import EpisodeOver, UserMessage
 from abrun.core.messages import Reply
+from abrun.core.transcript import RecordedReply
 from abrun.errors import UsageError
 from abrun.guard.kernel import Unenforceable
 from abrun.guard.toolboxes import Toolboxes
@@ -13,21 +14,21 @@ from abrun.models.base import Exchange
 from abrun.players.base import EpisodeContext, ProgramsModel
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
+from abrun.players.program.provider_faults import ProviderFaults
 from abrun.players.program.reach import Reach
 from abrun.players.program.sharing import what_it_says
 from abrun.players.program.upstream import Upstream
+from abrun.proxy import routes
 from abrun.proxy.memory import FoundRound, Memory, restore_history
 from abrun.proxy.requests import Choices, GuardedRequest
 from abrun.proxy.rounds import Forms
 from abrun.proxy.server import EVENTS, JSON
 from abrun.proxy.streams import StreamedReply
 from abrun.spending.reservations import Reservation
-from abrun.tools.calls import Mark
 from abrun.tools.policy import Policy
-from abrun.tools.toolbox import Toolbox
 from abrun.wires.base import Wire
 from abrun.wires.chat.request import FORMS
-from abrun.wires.document import UNREADABLE, Json, dump, read, rewrite, why_unreadable
+from abrun.wires.document import UNREADABLE, Json, read, rewrite, why_unreadable
 from abrun.wires.history import History, Message
 
 
@@ -50,9 +51,9 @@ class Conversation:
         self.last_reply = Reply()
         self.gateway_url = ""
         self._system_offers_tools = False
-        self._failed_on_purpose = 0
-        # Its own copy of the fault, since the first request comes before the tools are known.
-        self._injector = context.injectors[0](Toolbox()) if context.injectors else None
+        self.faults = ProviderFaults(context)
+        self.undelivered: dict[str, tuple[RecordedReply, Exchange]] = {}
+        """The replies that a fault cut off, by what their requests said. The program's retry gets them."""
 
     def hear(self, history: History) -> None:
         """Record the system prompt and the user's messages."""
@@ -74,19 +75,6 @@ class Conversation:
             if self.calls.has_begun:
                 self.calls.on_wire.user_message(messages[-1].text)
 
-    def providers_fault(self, wire: Wire) -> web.Response | None:
-        injector = self._injector
-        if not (injector and injector.provider_status and injector.fails_request()):
-            return None
-        self._failed_on_purpose += 1
-        if self._failed_on_purpose > self.context.max_turns:
-            raise EpisodeOver("turn_cap")
-        status = injector.provider_status
-        truth = f"request {self.requests} was answered with {status}, and did not reach the model"
-        self.context.episode.add(Mark("fault", injector.name, truth))
-        message = "Rate limit reached. Please try again." if status == 429 else "The server had an error."
-        return web.Response(status=status, text=dump(wire.error(message, status)), content_type=JSON)
-
     def portless(self, text: str) -> str:
         """The port differs by episode, and would make equal requests and transcripts unequal."""
         return text.replace(self.gateway_url, "<gateway>")
@@ -106,9 +94,8 @@ class ProgramRequest(GuardedRequest):
         """`send` puts a body to the provider, once."""
         self._conversation, self._calls, self._path, self._send = conversation, conversation.calls, path, send
         try:
-            super().__init__(
-                wire, conversation.folder.shown(raw.decode(errors="replace")).encode(), conversation.memory
-            )
+            raw = conversation.folder.shown(raw.decode(errors="replace")).encode()
+            super().__init__(wire, conversation.faults.without_blank(wire, raw), conversation.memory)
             self._calls.tools.offer(conversation.toolboxes.of(wire, self.history))
             choices = (
                 self.body.get("n") or (self.body.get("generationConfig") or {}).get("candidateCount") or 1
@@ -128,13 +115,18 @@ class ProgramRequest(GuardedRequest):
         self._calls.read_results(self.found)
         conversation.hear(self.history)
         await conversation.reach.check_start(self._calls)
-        if failure := conversation.providers_fault(self.wire):
-            return failure
         self.changed = self._prepare(self.body, self.history, self.found, {})
         return await self.converse()
 
     async def ask(self) -> Json | web.Response:
         conversation, context, wire = self._conversation, self._conversation.context, self.wire
+        # After a follow-up, the program's retry would have to pay for the hidden turns again.
+        faults, may_fail = conversation.faults, not self.hidden
+        if fault := faults.strike(cutting=False, fits=may_fail):
+            if fault.provider_reply == "blank":
+                conversation.last_reply = Reply(finish="empty")
+            model = str(routes.model_in(self._path) or self.body.get("model"))
+            return faults.answer(fault, wire, self.raw, model, routes.asks_to_stream(self._path, self.body))
         if conversation.turns >= context.max_turns:
             raise EpisodeOver("turn_cap")
         conversation.turns += 1
@@ -151,15 +143,24 @@ class ProgramRequest(GuardedRequest):
         rounds = (*(each.round for each in self.found), *self.hidden)
         forms = {part: FORMS[part] for part in sorted({part for each in rounds for part in each.refusable})}
         limit = own if isinstance(own := wire.option(self.body, "max_tokens"), int) else None
-        recorded, self._exchange = await context.fetch(said, send, len(raw), limit, forms)
+        fetched = conversation.undelivered.pop(said, None)
+        recorded, self._exchange = fetched or await context.fetch(said, send, len(raw), limit, forms)
+        # Otherwise the provider could not read the model's call.
+        is_readable = self._exchange.status == 200
+        reply, self._stream = read_whole(wire, self._exchange) if is_readable else ({}, None)
+        streams_a_call = bool(self._stream and recorded.reply.calls and recorded.reply.finish == "stop")
+        if (fault := faults.strike(cutting=True, fits=may_fail and streams_a_call)) and self._stream:
+            conversation.turns -= 1
+            conversation.undelivered[said] = recorded, self._exchange
+            events = faults.cut(fault, wire, self._stream, reply)
+            return web.Response(text=conversation.folder.real(events.decode()), content_type=EVENTS)
         self._turn = recorded.as_turn(self._calls.holds_poison(recorded.request_body))
         context.episode.add(self._turn)
         conversation.last_reply = recorded.reply
-        if self._exchange.status != 200:  # The provider could not read the model's call.
+        if not is_readable:
             return web.Response(
                 status=self._exchange.status, text=self._exchange.response_body, content_type=JSON
             )
-        reply, self._stream = read_whole(wire, self._exchange)
         return reply
 
     def judge(self, reply: Json, choices: list[Reply], may_follow_up: bool) -> Choices:
