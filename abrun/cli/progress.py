@@ -25,7 +25,9 @@ def shown_progress() -> Iterator[OnProgress]:
         nonlocal shown
         tally = f"{progress.done}/{progress.planned} done, {progress.requests} requests"
         lines = []
-        if progress.played and progress.planned <= _MOST_TRIALS and shown < _MOST_LINES:
+        if progress.warning:
+            lines = [f"Warning: {progress.warning}"]
+        elif progress.played and progress.planned <= _MOST_TRIALS and shown < _MOST_LINES:
             lines = _describe(*progress.played)
             shown += 1
         elif progress.played:

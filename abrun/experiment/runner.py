@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
@@ -15,6 +15,7 @@ from abrun.experiment.recorder import RunRecorder
 from abrun.experiment.reuse import earlier_run
 from abrun.experiment.schedule import Schedule
 from abrun.experiment.worker import FinishedTrial, OnPlayed
+from abrun.models.prices import retirement_warning
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord, TrialSummary
@@ -50,6 +51,7 @@ class Progress:
     """The trial that has just finished, if that is the news."""
     played: tuple[PlannedTrial, list[Play]] | None = None
     """One fault's episodes in every arm, if they are the news. A cluster does not report these."""
+    warning: str | None = None
 
 
 OnProgress = Callable[[Progress], None]
@@ -94,8 +96,12 @@ class Runner:
             self._ledger.most_in_flight = concurrency
         if self._on_progress:
             executor.on_played = lambda unit, plays: self._report(played=(unit, plays))
+        self._ledger.on_warning = lambda warning: self._report(warning=warning)
         try:
             if not self._schedule.finished:
+                for settings in self._plan.all_models().values():
+                    if warning := retirement_warning(settings.name):
+                        await self._ledger.warn(warning)
                 await executor.open()
                 with on_interrupt(self._interrupt):
                     await self._play_all(executor, concurrency)
@@ -172,7 +178,7 @@ class Runner:
                 self._redact_header()
                 self._folder.save(self._header)
             self._folder.append(played.line)
-        self._report(self._count(record))
+        self._report(finished=self._count(record))
         self._failed_in_a_row = self._failed_in_a_row + 1 if record.void else 0
         if self._failed_in_a_row >= _FAILED_TRIALS_IN_A_ROW:
             cause = next(play.episode.error for play in record.plays if play.episode.error)
@@ -189,17 +195,19 @@ class Runner:
         self._trials.append(summary)
         self._schedule.add(summary)
         episodes = (play.episode for play in record.plays if play.fault not in CONTROL_FAULTS)
-        turns = (turn for episode in episodes for turn in (*episode.turns, *episode.user_turns))
+        turns = (
+            turn
+            for episode in episodes
+            for turn in (*episode.turns, *episode.user_turns, *episode.judge_turns)
+        )
         self._requests_counted += len({turn.request for turn in turns})
         return summary
 
-    def _report(
-        self, finished: TrialSummary | None = None, played: tuple[PlannedTrial, list[Play]] | None = None
-    ) -> None:
+    def _report(self, **news: Any) -> None:
         if self._on_progress:
             done, requests = len(self._trials), self._ledger.spending.requests
             with suppress(OSError):  # The terminal has been closed.
-                self._on_progress(Progress(done, self._schedule.planned, requests, finished, played))
+                self._on_progress(Progress(done, self._schedule.planned, requests, **news))
 
     async def _tick(self) -> None:
         try:

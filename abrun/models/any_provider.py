@@ -28,6 +28,7 @@ from abrun.core.messages import Request
 from abrun.errors import UsageError, nearest
 from abrun.models.base import Exchange, Model
 from abrun.models.compatible import chat_parameters
+from abrun.models.dialect import Dialect
 from abrun.models.failures import ProviderError
 from abrun.models.keys import PLACEHOLDER, PROVIDERS, Key, Provider, key_for
 from abrun.models.prices import listing
@@ -53,7 +54,7 @@ class AnyProviderModel(Model):
         try:
             self._name, self._provider, found_key, usual_url = litellm.get_llm_provider(settings.name)
         except Exception:
-            hint = nearest(settings.name, ["local", "gemini-2.5-flash", *litellm.model_cost])
+            hint = nearest(settings.name, ["local", "gemini-3.8-flash", *litellm.model_cost])
             raise UsageError(
                 f"Unknown model '{settings.name}'. {hint if hint.startswith('Did') else ''} Name it as "
                 "PROVIDER/NAME, or as openai/NAME with --base-url for your own server."
@@ -80,6 +81,7 @@ class AnyProviderModel(Model):
             "num_retries": 0,
             "timeout": _NO_TIME_LIMIT,
         }
+        self._dialect = Dialect()  # litellm goes by a model's name already.
         self._http: Any = None  # OpenAI's SDK takes httpx's client, though its types name only httpx2's.
 
     def _find_key(self, issuer: Provider, found: str | None) -> Key:
@@ -124,6 +126,7 @@ class AnyProviderModel(Model):
         return forms
 
     async def send(self, request: Request) -> Exchange:
+        added = [self._dialect.limit] if self._settings.reply_limit(request.max_tokens) else []
         try:
             exchange = await self._attempt(request)
         except ProviderError as error:
@@ -132,6 +135,7 @@ class AnyProviderModel(Model):
                 raise
             self._sdk = self._sdk or self._sdk_client()
             exchange = await self._attempt(request)
+        self._dialect.learn(exchange, added)
         return with_own_names(self._key.check(exchange), request.tools)
 
     async def _attempt(self, request: Request) -> Exchange:
@@ -160,6 +164,7 @@ class AnyProviderModel(Model):
         if needs.get("mode") == "responses":
             body = as_responses_request(body | {"model": f"{self._provider}/{name}"})
             return await litellm.aresponses(client=self._handler, **body)
+        body[self._dialect.limit] = body.pop("max_tokens")
         return await litellm.acompletion(
             client=self._sdk or self._handler, _skip_responses_api_bridge=True, **body
         )

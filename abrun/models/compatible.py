@@ -1,6 +1,5 @@
 """The route to any OpenAI-compatible server, straight over aiohttp."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,15 +8,11 @@ from yarl import URL
 from abrun.core.messages import Request
 from abrun.models import http
 from abrun.models.base import Exchange
-from abrun.models.failures import ProviderError
+from abrun.models.dialect import Dialect
 from abrun.models.keys import Key
 from abrun.models.replies import with_own_names
 from abrun.models.settings import ModelSettings
 from abrun.wires.chat import request as chat_request
-from abrun.wires.chat.codec import NEWER_LIMIT
-
-_TAKES_NEWER_LIMIT = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")
-_WANTS_NEWER_LIMIT = re.compile(f"use .?{NEWER_LIMIT}", re.IGNORECASE)
 
 
 class CompatibleModel(http.HttpModel):
@@ -32,7 +27,7 @@ class CompatibleModel(http.HttpModel):
         self._headers |= settings.header_values()
         name = settings.name.removeprefix("openai/")
         self._fixed = {"model": name, **chat_parameters(settings)}
-        self._limit = NEWER_LIMIT if _TAKES_NEWER_LIMIT.match(name) else "max_tokens"
+        self._dialect = Dialect(name)
 
     async def open(self) -> None:
         self._session = http.session(self._url, headers=self._headers)
@@ -42,16 +37,11 @@ class CompatibleModel(http.HttpModel):
 
     async def send(self, request: Request) -> Exchange:
         assert self._session
-        name, limit = self._limit, self._settings.reply_limit(request.max_tokens)
-        body = chat_request.encoded_pieces(request, self._fixed, {name: limit} if limit else {})
+        limit = self._settings.reply_limit(request.max_tokens)
+        added = {self._dialect.limit: limit} if limit else {}
+        body = chat_request.encoded_pieces(request, self._fixed, added)
         exchange = await http.post(self._session, self._url, *body)
-        if (
-            exchange.status == 400
-            and name != NEWER_LIMIT
-            and _WANTS_NEWER_LIMIT.search(exchange.response_body)
-        ):
-            self._limit = NEWER_LIMIT
-            raise ProviderError("transient", f"The server takes a limit only as {NEWER_LIMIT}.")
+        self._dialect.learn(exchange, added)
         return with_own_names(self._key.check(exchange), request.tools)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
@@ -17,9 +18,11 @@ Kind = Literal[
     "timeout",  # retried, and perhaps billed
     "unreadable",  # retried, and perhaps billed: a 200 that holds no reply
     "rate_limit",  # retried, with less concurrency
+    "reworded",  # sent again at once, since the route has learnt how this server wants it
     "quota",  # stops the run, which can be resumed
     "key",
     "model",
+    "malformed",  # a stream broke off because the provider could not read the model's call
     "context",  # the episode outgrew the model's window
     "declined",  # a sound request, which the account's limits or the provider's filter never let through
     "rejected",  # this request alone is at fault
@@ -111,6 +114,15 @@ def failure_in(exchange: Exchange) -> ProviderError | None:
     where = f" at {urlsplit(exchange.uri).path}" if status in (404, 405) else ""
     message = f"HTTP {status}{where}: {message_in(exchange.response_body)}"
     return ProviderError(_kind(exchange), message, _delay(exchange), status)
+
+
+def failure_in_stream(exchange: Exchange, error: str) -> ProviderError:
+    """The failure that a stream's `error` event reports. It has no status of its own, so it may be a passing one."""
+    as_refusal = replace(exchange, status=400, response_body=error)
+    kind = "malformed" if reports_malformed_call(as_refusal) else _kind(as_refusal)
+    return ProviderError(
+        kind if kind in ("malformed", "context", "quota") else "unreadable", message_in(error)
+    )
 
 
 def _kind(exchange: Exchange) -> Kind:

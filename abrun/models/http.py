@@ -10,8 +10,8 @@ from yarl import URL
 
 from abrun.models.base import Exchange, Model, ReplyFormat
 from abrun.models.failures import ProviderError
+from abrun.models.prices import LOOPBACK
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _READ_HEADERS = ("content-type", "retry-after")
 _SLICE = 2**18
 
@@ -66,7 +66,7 @@ async def exchange(wire: ReplyFormat, sent: str, response: aiohttp.ClientRespons
 
 def proxy_for(url: URL) -> str | None:
     """The proxy that the environment sets for `url`. aiohttp's `trust_env` is slow, and sends `.netrc` passwords."""
-    direct = url.host in _LOOPBACK or proxy_bypass(url.host or "")
+    direct = url.host in LOOPBACK or proxy_bypass(url.host or "")
     return None if direct else getproxies().get(url.scheme)
 
 

@@ -1,26 +1,38 @@
-"""Prices from litellm's table, read without importing litellm."""
+"""What a model costs and when it is retired, from the offline lists of genai-prices and litellm."""
 
+import json
 import re
-from functools import cache
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-import orjson
 from pydantic import BaseModel, ConfigDict, Field
 
 from abrun.core.episode import Usage
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
 MILLION = 1_000_000
 CACHE_WRITE_MARKUP = 1.25
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_DATED_COLUMNS = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+}
 _COLUMNS = {
     "input": "input_cost_per_token",
     "output": "output_cost_per_token",
     "cached": "cache_read_input_token_cost",
     "cache_write": "cache_creation_input_token_cost",
 }
-# Models whose prices have doubled since litellm listed them, each with the old input price.
-_DOUBLED = {"gemini-3.8-flash": 0.75 / MILLION}
+_LONGEST_ROW = 2**16
 
 
 class Rates(BaseModel):
@@ -69,12 +81,80 @@ class Price(Rates):
         return max(passed, key=lambda tier: tier.above) if passed else self
 
 
-def listed_price(model: str, service_tier: str | None = None) -> Price | None:
-    """A model's price in litellm's table. None means unknown, not free."""
-    row = listing(model)
-    stale = _DOUBLED.get(model.rpartition("/")[2], 0) == row.get("input_cost_per_token")
-    scale = 2 * MILLION if stale else MILLION
+def listed_price(model: str, service_tier: str | None = None, base_url: str | None = None) -> Price | None:
+    """A model's price today. None means unknown, not free.
 
+    genai-prices knows when a price changes. litellm's table has no dates, but has more providers and their regions'
+    surcharges. So a dated price stands, and otherwise the higher of the two, with which a cap holds.
+    """
+    row = listing(model)
+    if not row and ("/" not in _listed_name(model) or urlsplit(base_url or "").hostname in LOOPBACK):
+        return None  # No provider's model, so the run need not wait for genai-prices to load.
+    undated = _price_in_row(row, service_tier)
+    if not (info := _model_info(model, base_url)):
+        return undated
+    markup = 1.0
+    if service_tier and not any(v.when == {"service_tier": service_tier} for v in info.price_variants or ()):
+        usual = _price_in_row(row, None)
+        markup = undated.input / usual.input if undated and usual else 1.0
+    # Where the price goes by the hour, the peak's counts.
+    hours = (
+        datetime.now(UTC) + timedelta(hours=n) for n in range(24 if isinstance(info.prices, list) else 1)
+    )
+    context = {"service_tier": service_tier} if service_tier else None
+    prices = [_price_of(info.get_prices(hour, context), markup) for hour in hours]
+    prices += [] if isinstance(info.prices, list) and any(prices) else [undated]
+    return max(filter(None, prices), key=lambda price: price.input + price.output, default=None)
+
+
+def retirement_warning(model: str) -> str | None:
+    """What to tell a user whose model is past its shutdown date."""
+    row = listing(model)
+    if (day := row.get("deprecation_date")) is None or day > datetime.now(UTC).date().isoformat():
+        return None
+    name = model.removeprefix("openai/").removeprefix("anthropic/").removeprefix("gemini/")
+    successor = f", such as {row['successor_model']}" if "successor_model" in row else ""
+    return (
+        f"{name} is past its shutdown date, {day}. The provider may refuse it, or answer with another model. "
+        f"Choose a current one with --model{successor}."
+    )
+
+
+def _model_info(model: str, base_url: str | None) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    provider, slash, name = _listed_name(model).partition("/")
+    find = get_snapshot().find_provider_model
+    if base_url and provider == "openai":  # That prefix names only the format, and the server sets the price.
+        with suppress(LookupError):
+            return find(name, None, None, base_url)[1]
+    with suppress(LookupError):
+        if slash:
+            return find(name, None, provider, None)[1]
+        return find(model, None, listing(model).get("litellm_provider"), None)[1]
+    return None
+
+
+def _price_of(listed: "ModelPrice", markup: float) -> Price | None:
+    columns = {ours: getattr(listed, theirs) for ours, theirs in _DATED_COLUMNS.items()}
+    if columns["input"] is None:
+        return None
+
+    def rates(prompt_tokens: int) -> dict[str, Any]:
+        found = {name: _rate(column, prompt_tokens) for name, column in columns.items() if column is not None}
+        found["output"] = max(found.get("output", 0), _rate(listed.output_reasoning_mtok or 0, prompt_tokens))
+        return {name: round(rate * markup, 8) for name, rate in found.items()}
+
+    starts = sorted({tier.start for column in columns.values() for tier in getattr(column, "tiers", ())})
+    return Price(**rates(0), tiers=tuple(Tier(**rates(start + 1), above=start) for start in starts))
+
+
+def _rate(column: Any, prompt_tokens: int) -> float:
+    passed = [tier.price for tier in getattr(column, "tiers", ()) if prompt_tokens > tier.start]
+    return float(passed[-1] if passed else getattr(column, "base", column))
+
+
+def _price_in_row(row: dict[str, Any], service_tier: str | None) -> Price | None:
     def rates(columns: dict[str, Any], suffix: str = "") -> dict[str, Any]:
         found = {
             ours: columns.get(f"{theirs}{suffix}_{service_tier}") or columns.get(theirs + suffix)
@@ -82,40 +162,51 @@ def listed_price(model: str, service_tier: str | None = None) -> Price | None:
         }
         if thinking := columns.get(f"output_cost_per_reasoning_token{suffix}"):
             found["output"] = max(thinking, found["output"] or 0)
-        return {name: round(value * scale, 8) for name, value in found.items() if value}
+        return {name: round(value * MILLION, 8) for name, value in found.items() if value}
 
     steps = {int(tier["range"][0]): rates(tier) for tier in row.get("tiered_pricing", ()) if "range" in tier}
     for column in row:
         if found := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", column):
             steps[int(found[2]) * 1000] = rates(row, found[1])
-    base = rates(row) | steps.pop(0, {})
+    base = ({"output": 0} if row.get("mode") == "embedding" else {}) | rates(row) | steps.pop(0, {})
     if not base.keys() >= {"input", "output"}:
         return None
     usual = {"input": base["input"], "output": base["output"]}
     return Price(**base, tiers=tuple(Tier(**usual | step, above=above) for above, step in steps.items()))
 
 
+@lru_cache(maxsize=256)
 def listing(model: str) -> dict[str, Any]:
     """A model's row in litellm's table, or an empty one."""
-    table = _table()
-    # Bare Gemini names are Vertex's prices in the table.
-    name = (
+    name = _listed_name(model)
+    if row := _row(name):
+        return row
+    # Some rows have no prefix, and name a part of their provider, such as `bedrock_converse`.
+    provider, _, bare = name.partition("/")
+    row = _row(bare) if bare else {}
+    return row if row.get("litellm_provider", "").startswith(provider) else {}
+
+
+def _listed_name(model: str) -> str:
+    # Bare Gemini names are Vertex's in litellm's table.
+    return (
         f"gemini/{model}"
         if model.startswith("gemini-")
         else re.sub("/(converse|invoke|responses)/", "/", model)
     )
-    provider, _, bare = name.partition("/")
-    # Some rows have no prefix, and name a part of their provider, such as `bedrock_converse`.
-    if name not in table and table.get(bare, {}).get("litellm_provider", "").startswith(provider):
-        name = bare
-    return table.get(name, {})
+
+
+def _row(name: str) -> dict[str, Any]:
+    """Only this row is parsed, since parsing the whole table would slow the start of every run."""
+    found = re.search(re.escape(json.dumps(name).encode()) + rb":\s*(?=\{)", _table())
+    text = _table()[found.end() : found.end() + _LONGEST_ROW].decode(errors="replace") if found else "{}"
+    row: dict[str, Any] = json.JSONDecoder().raw_decode(text)[0]
+    return row
 
 
 @cache
-def _table() -> dict[str, dict[str, Any]]:
+def _table() -> bytes:
+    """Read without importing litellm, which takes seconds."""
     spec = find_spec("litellm")
     assert spec and spec.origin
-    table: dict[str, dict[str, Any]] = orjson.loads(
-        Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
-    )
-    return table
+    return Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()

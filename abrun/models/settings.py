@@ -138,7 +138,7 @@ class ModelSettings(BaseModel):
     def known_price(self) -> Price | None:
         if self.price or is_local(self.name):
             return self.price
-        return listed_price(self.name, self.params.get("service_tier"))
+        return listed_price(self.name, self.params.get("service_tier"), self.base_url)
 
     def reply_limit(self, affordable: int | None = None) -> int | None:
         """The limit to send with a request, thinking included. None leaves it to the provider."""

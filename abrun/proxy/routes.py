@@ -25,11 +25,24 @@ _FREE = re.compile(
     rf"{_PREFIX}/(?:messages/count_tokens|responses/input_tokens|moderations)/?|{_GEMINI_MODEL}countTokens",
     re.ASCII,
 )
-_BILLED = re.compile(
-    rf"{_PREFIX}/(?:embeddings|audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))/?"
-    rf"|{_GEMINI_MODEL}(?:embedContent|batchEmbedContents)",
+_EMBEDS = re.compile(rf"{_PREFIX}/embeddings/?|{_GEMINI_MODEL}(?:embedContent|batchEmbedContents)", re.ASCII)
+_MEDIA = re.compile(
+    rf"{_PREFIX}/(?:audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))/?",
     re.ASCII,
 )
+_UNREAD = {
+    re.compile(r"/interactions\b"): "Gemini's Interactions API, which abrun can't read. Use generateContent",
+    re.compile(r"/model/.+/(converse|invoke)"): (
+        "Amazon Bedrock's API, which abrun can't read. Use Bedrock's OpenAI-compatible endpoint with --base-url. "
+        "If only a tool uses Bedrock, set AWS_ENDPOINT_URL_BEDROCK_RUNTIME to its real address"
+    ),
+    re.compile(
+        r":(streamR|r)awPredict"
+    ): "Claude on Vertex AI, which abrun can't read. Use Anthropic's own API",
+    re.compile(
+        r"/api/(chat|generate)"
+    ): "Ollama's own API, which abrun can't read. Use its /v1/chat/completions",
+}
 _VERSION = re.compile(r"\A/v1(?:beta1?|alpha)?(?=/)")
 _VERSIONED = re.compile(r"/v\d\w*(?:/openai)?$|/deployments/[^/]+$")
 
@@ -52,6 +65,12 @@ def model_in(path: str) -> str | None:
     return found["model"] if found else None
 
 
+def gemini_model_in(path: str) -> str | None:
+    """As `model_in`, but for any of Gemini's methods."""
+    found = re.match(_GEMINI_MODEL, path)
+    return found["model"] if found else None
+
+
 def with_model(path: str, model: str) -> str:
     """A Gemini path for another model. Any other path names none, and stays as it is."""
     found = _GEMINI.fullmatch(path)
@@ -66,7 +85,16 @@ def is_harmless(method: str, path: str) -> bool:
 
 def is_billed(method: str, path: str) -> bool:
     """Whether a request that asks for no turn of the model costs money all the same."""
-    return method == "POST" and _BILLED.fullmatch(path) is not None
+    return method == "POST" and (embeds(path) or _MEDIA.fullmatch(path) is not None)
+
+
+def embeds(path: str) -> bool:
+    return _EMBEDS.fullmatch(path) is not None
+
+
+def unread_wire(path: str) -> str | None:
+    """The name of the API that a path is part of and what to use instead, if it is a known one with no codec."""
+    return next((advice for pattern, advice in _UNREAD.items() if pattern.search(path)), None)
 
 
 class Address:
@@ -95,8 +123,12 @@ class Address:
         return self.origin + self._path
 
     def of(self, path: str, query: str) -> URL:
-        if path.startswith(self._path + "/"):
+        if self._path and path.startswith(self._path + "/"):
             path = path.removeprefix(self._path)
         elif self._versioned:
             path = _VERSION.sub("", path)
+        elif path.startswith("/messages"):  # Vercel's AI SDK takes a base URL to hold the version.
+            path = f"/v1{path}"
+        elif path.startswith("/models/") and gemini_model_in(path):
+            path = f"/v1beta{path}"
         return URL(f"{self}{path}?{query}" if query else f"{self}{path}", encoded=True)

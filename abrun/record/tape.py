@@ -66,10 +66,13 @@ class OfflineRecorder:
     async def keep(self, trial: str, line: bytes, reused_from: float | None) -> None:
         pass
 
+    async def warn(self, warning: str) -> None:
+        pass
+
     def _never(self, *_: object, **__: object) -> NoReturn:
         raise AssertionError("No request was admitted.")
 
-    answered = failed = limit_refused = settle = gave_up = abandon = _never
+    answered = failed = limit_refused = settle = gave_up = abandon = admit_other = settle_other = _never
 
 
 class Tape:
@@ -78,12 +81,12 @@ class Tape:
     ) -> None:
         self.secrets = redact
         self.offline = ledger.offline
-        self._trial = trial
+        self.trial = trial
         self._recorded = recorded
         self._own = cassette.parse(recorded.own, f"of {trial}")
         self._earlier = cassette.parse(recorded.earlier, f"of {trial} in the reused run")
-        self._ledger = ledger
-        self._timeout = timeout
+        self.ledger = ledger
+        self.timeout = timeout
         self._failures: dict[str, ProviderError] = {}
         self._pending: dict[str, asyncio.Event] = {}
 
@@ -168,7 +171,7 @@ class Tape:
     ) -> tuple[Interaction, Reply]:
         faithful = {risk: forms[0] for risk, forms in pending.forms.items()}
         try:
-            paid = await Sender(self._trial, pending, send, self._ledger, self._timeout, self.secrets).make()
+            paid = await Sender(self.trial, pending, send, self.ledger, self.timeout, self.secrets).make()
         except ProviderError as error:
             if not error.refusal:
                 raise
@@ -182,7 +185,7 @@ class Tape:
 
     async def _keep(self, new: Interaction, body: str | None, values: str, base: Interaction | None) -> None:
         line = self._own.add(new, body, values, base, self.secrets)
-        await self._ledger.keep(self._trial, line, new.received if new.reused else None)
+        await self.ledger.keep(self.trial, line, new.received if new.reused else None)
 
     def _find(
         self, recorded: Cassette, query: Query, asker: str, model: str

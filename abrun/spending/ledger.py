@@ -1,8 +1,9 @@
 """The ledger, which admits each request of a run. It keeps the caps, backs off on rate limits, and stops the run."""
 
 import asyncio
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ _STOP_MESSAGES = {
     "unreachable": "{endpoint} can't be reached. Check --base-url, and that the server is running.",
     "quota": "The quota for {model} is used up.",
 }
+_OTHER = ""
+"""In place of a model's label, for the requests that are no turns."""
 _FIRST_REFUSED = "{endpoint} refused the first request for {model}."
 
 
@@ -60,6 +63,8 @@ class RunLedger:
         self.replies = 0
         self.troubled = False
         """True once a request has failed in a way that may be caused by that request, or by the provider."""
+        self.on_warning: Callable[[str], None] = lambda warning: None
+        self._warned: set[str] = set()
         self._folder = log.parent
         self._limits = limits
         self._routes = routes
@@ -97,21 +102,24 @@ class RunLedger:
         settled = self.spending.forms.get(pending.model, {})
         forms = {risk: settled.get(risk, left[0]) for risk, left in pending.forms.items()}
         unsettled = tuple(risk for risk in forms if risk not in settled)
-        self._note(spending.sent(allowance.reserved))
-        number, traffic = self.spending.requests, self._traffic[pending.model]
-        traffic.in_flight += 1
-        traffic.probing |= bool(unsettled)
-        self._in_flight[number] = reservation = Reservation(
-            number,
-            trial,
-            pending.model,
-            pending.tokens,
-            allowance.reserved,
-            allowance.max_tokens,
-            forms,
-            unsettled,
-        )
-        return reservation
+        self._traffic[pending.model].probing |= bool(unsettled)
+        return self._reserve(trial, pending, allowance, forms, unsettled)
+
+    async def admit_other(self, trial: str, most: float) -> Reservation:
+        while most > self._free():
+            self._halt_unless_in_flight()
+            await self.wait_for_change()
+        return self._reserve(trial, PendingRequest(_OTHER, 0), Allowance(most, None), {}, ())
+
+    async def settle_other(self, reservation: Reservation, cost: float | None) -> None:
+        self.abandon(reservation)
+        # Where the cost is unknown, what was reserved still counts against the cap.
+        self._note(spending.settled(0.0 if cost is None else reservation.reserved, cost))
+
+    async def warn(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self.on_warning(warning)
 
     async def answered(
         self, reservation: Reservation, usage: Usage | None, *, refused: bool, cut: bool
@@ -192,30 +200,55 @@ class RunLedger:
         except OSError as error:
             self._cannot_write(error)
 
-    def _allowance_now(self, pending: PendingRequest) -> Allowance | None:
-        """The allowance for a request that may be sent now, or None if it must wait."""
-        traffic, limits, spent = self._traffic[pending.model], self._limits, self.spending
+    def _reserve(
+        self,
+        trial: str,
+        pending: PendingRequest,
+        allowance: Allowance,
+        forms: Mapping[str, str],
+        unsettled: tuple[str, ...],
+    ) -> Reservation:
+        self._note(spending.sent(allowance.reserved))
+        number, model, tokens = self.spending.requests, pending.model, pending.tokens
+        self._traffic[model].in_flight += 1
+        self._in_flight[number] = reservation = Reservation(
+            number, trial, model, tokens, allowance.reserved, allowance.max_tokens, forms, unsettled
+        )
+        return reservation
+
+    def _free(self) -> float:
+        """The dollars left under the cap. Raises Stopped if no more requests may be sent."""
+        limits, spent = self._limits, self.spending
         if self.stop_reason:
             raise Stopped
         if limits.max_requests is not None and spent.requests >= limits.max_requests:
             self._halt(
                 f"The cap of {limits.max_requests} requests was reached. Resume with a higher --max-requests."
             )
+        return math.inf if limits.max_cost is None else max(limits.max_cost - spent.paid - spent.held, 0)
+
+    def _halt_unless_in_flight(self) -> None:
+        """For a request that the money left can't pay for. Those in flight may yet return some."""
+        if not self._in_flight:
+            self._halt(
+                f"${self.spending.paid + max(self.spending.held, 0):.4g} is spent, and another request might pass "
+                f"the cap of ${self._limits.max_cost:g}. Resume with a higher --max-cost."
+            )
+
+    def _allowance_now(self, pending: PendingRequest) -> Allowance | None:
+        """The allowance for a request that may be sent now, or None if it must wait."""
+        traffic, free = self._traffic[pending.model], self._free()
         if traffic.in_flight + 1 > traffic.window or len(self._in_flight) >= self.most_in_flight:
             return None
-        if traffic.probing and pending.forms.keys() - spent.forms.get(pending.model, {}).keys():
+        if traffic.probing and pending.forms.keys() - self.spending.forms.get(pending.model, {}).keys():
             return None
         budget = self._budgets.get(pending.model)
-        if limits.max_cost is None or budget is None:
+        if self._limits.max_cost is None or budget is None:
             return budget.estimate(pending) if budget else Allowance(0.0, None)
         if traffic.in_flight and not traffic.last_answered:  # The first reply shows what a request costs.
             return None
-        allowance = budget.allowance(pending, limits.max_cost - spent.paid - spent.held, len(self._in_flight))
-        if not allowance and not self._in_flight:
-            self._halt(
-                f"${spent.paid + max(spent.held, 0):.4g} is spent, and another request might pass the cap of "
-                f"${limits.max_cost:g}. Resume with a higher --max-cost."
-            )
+        if not (allowance := budget.allowance(pending, free, len(self._in_flight))):
+            self._halt_unless_in_flight()
         return allowance
 
     def _settle(self, model: str, forms: Mapping[str, str]) -> None:

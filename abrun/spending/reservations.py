@@ -70,6 +70,15 @@ class Ledger(Protocol):
     ) -> None:
         """Raises Stopped if no other request would fare better. It is not `final` if we will reword the request."""
 
+    async def admit_other(self, trial: str, most: float) -> Reservation:
+        """As `admit`, for a request that is no turn, such as one for embeddings. It costs `most` dollars at most."""
+
+    async def settle_other(self, reservation: Reservation, cost: float | None) -> None:
+        """`cost` is None if it is unknown."""
+
+    async def warn(self, warning: str) -> None:
+        """Tell the user, once in a run."""
+
     async def limit_refused(self, reservation: Reservation, *, too_low: bool = False) -> None:
         """The model can't write as much as the reservation allowed, or needs more room than that to think."""
 

@@ -71,7 +71,7 @@ class Sender:
         except ProviderError as error:
             error.message = self.redact(error.message)
             final = not await self._adjust_for_retry(reservation, error)
-            await self.ledger.failed(reservation, error, billed=_perhaps_billed(error, exchange), final=final)
+            await self.ledger.failed(reservation, error, billed=perhaps_billed(error, exchange), final=final)
             if error.kind == "rejected" and named_forms(error, reservation.forms):
                 error.refusal = None  # It is about a call that abrun corrupted.
             if final:
@@ -97,6 +97,8 @@ class Sender:
     async def _adjust_for_retry(self, reservation: Reservation, error: ProviderError) -> bool:
         """If the provider rejected abrun's reply limit or form of the history, choose another and return True."""
         pending = self.pending
+        if error.kind == "reworded":
+            return True
         if reservation.max_tokens and error.kind == "context":
             self._overflowed, pending.overflowed = reservation, reservation.max_tokens
             return True
@@ -125,10 +127,10 @@ def _flaw_of_limit(limit: int, error: ProviderError) -> Literal["too high", "too
     return "too low" if _TOO_LOW.search(error.message) else None
 
 
-def _perhaps_billed(error: ProviderError, exchange: Exchange | None) -> bool:
+def perhaps_billed(error: ProviderError, exchange: Exchange | None) -> bool:
     """Whether the model may have done its work, though no reply came."""
     broke_off = error.kind == "transient" and (exchange is None or exchange.status in _GATEWAY_TIMEOUTS)
-    return error.maybe_billed or broke_off
+    return error.maybe_billed or broke_off or error.kind == "malformed"
 
 
 def _cut_short(reply: Reply, limit: int | None) -> bool:

@@ -325,10 +325,12 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
 
 def usage_of(usage: Json) -> Usage | None:
     """Anthropic's `input_tokens` leaves out the tokens read from or written to the cache, so they are added."""
-    cached = int(usage.get("cache_read_input_tokens") or 0)
-    written = int(usage.get("cache_creation_input_tokens") or 0)
-    prompt, output = (
-        int(usage.get("input_tokens") or 0) + cached + written,
-        int(usage.get("output_tokens") or 0),
-    )
+
+    def count(key: str) -> int:
+        # The top level leaves out some of a request's iterations, such as a compaction, which are billed too.
+        return max(int(usage.get(key) or 0), sum(int(each.get(key) or 0) for each in iterations))
+
+    iterations = listed(usage.get("iterations"))
+    cached, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+    prompt, output = count("input_tokens") + cached + written, count("output_tokens")
     return Usage(prompt, output, cached, written) if prompt or output else None

@@ -81,15 +81,14 @@ class Wire(ABC):
         """A request's `temperature`, `max_tokens`, `reasoning_effort`, `tool_choice` or `reply_schema`, or None."""
         return _at(request, self._option_path(request, name))
 
-    def set_options(self, request: Json, options: Mapping[str, object], *, to_openai: bool = False) -> bool:
+    def set_options(self, request: Json, options: Mapping[str, object]) -> bool:
         """Write each option that is not None into `request`, and return whether that changed it.
 
-        The names are `model`, those of `option`, or the provider's own. `to_openai` says that OpenAI's own server
-        will get the request.
+        The names are `model`, those of `option`, or the provider's own.
         """
         changed = False
         for name, value in options.items():
-            path, holder = self._option_path(request, name, to_openai), request
+            path, holder = self._option_path(request, name), request
             if path and value not in (None, _at(request, path)):
                 for key in path[:-1]:
                     holder[key] = holder.get(key) or {}
@@ -97,7 +96,7 @@ class Wire(ABC):
                 holder[path[-1]], changed = value, True
         return changed
 
-    def _option_path(self, request: Json, name: str, to_openai: bool = False) -> Sequence[str]:
+    def _option_path(self, request: Json, name: str) -> Sequence[str]:
         return self.option_paths.get(name, (name,))
 
     @abstractmethod

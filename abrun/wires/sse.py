@@ -2,11 +2,12 @@
 
 import re
 from codecs import BOM_UTF8
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from abrun.wires.document import Json, read
+from abrun.wires.document import UNREADABLE, Json, read
 
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
 _LONGEST_BLANK_LINE = 4
@@ -40,6 +41,22 @@ class Splitter:
     def rest(self) -> list[bytes]:
         """The unfinished event at the end of a stream. Some servers leave out the last blank line."""
         return [bytes(self._buffer)] if self._buffer else []
+
+
+def split(stream: bytes) -> list[bytes]:
+    splitter = Splitter()
+    return splitter.feed(stream) + splitter.rest()
+
+
+def last_error(stream: bytes) -> object:
+    """The error that a stream of any wire ends with, or None."""
+    for raw in reversed(split(stream)[-2:]):
+        with suppress(*UNREADABLE):
+            event = parse(raw)
+            error = event.data.get("error") or (event.data.get("response") or {}).get("error")
+            if error or event.kind == "error":
+                return error or event.data
+    return None
 
 
 def parse(raw: bytes) -> Event:

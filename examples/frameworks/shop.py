@@ -7,7 +7,7 @@ from pathlib import Path
 import abrun
 
 CASE = json.loads(os.environ["ABRUN_CASE"])
-MODEL = "gpt-5-mini"
+MODEL = "gpt-5.4-mini"
 INSTRUCTIONS = "You take payments for a shop. Look up the order first, and then charge the card."
 PROMPT = CASE["prompt"]
 

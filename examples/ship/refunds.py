@@ -33,7 +33,7 @@ OFFERED = [describe("get_order", order_id="string"), describe("refund", order_id
 
 
 def ask(messages):
-    body = json.dumps({"model": "gpt-5-mini", "messages": messages, "tools": OFFERED}).encode()
+    body = json.dumps({"model": "gpt-5.4-mini", "messages": messages, "tools": OFFERED}).encode()
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
     with urlopen(Request(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", body, headers)) as response:
         return json.load(response)["choices"][0]["message"]

@@ -132,3 +132,80 @@ def test_a_reasoning_model_gets_its_limit_by_the_newer_name(provider, name, refu
     assert [body.get("max_completion_tokens") for body in provider.requests] == [None] * refusals + [
         99
     ] * REQUESTS
+
+
+def test_an_azure_deployment_gets_its_limit_by_the_newer_name_at_no_cost(provider, monkeypatch):
+    monkeypatch.setenv("AZURE_API_KEY", KEY)
+    refusal = {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens' instead."}}
+    provider.intercept = lambda *_: (
+        web.json_response(refusal, status=400) if "max_tokens" in provider.requests[-1] else None
+    )
+    result = inject(model="azure/prod", base_url=provider.url, max_cost=1, price={"input": 1, "output": 50})
+    assert (result.state, result.requests, result.unsettled_usd) == ("finished", REQUESTS + 1, 0)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Your prepayment credits are depleted. Please go to AI Studio to manage your project and billing.",
+        "Your project has exceeded its monthly spending cap.",
+        "Insufficient balance or no resource package. Please recharge.",
+        "Quota exceeded for metric: generate_content_free_tier_requests, limit: 0. Please retry in 4s.",
+    ],
+)
+def test_a_429_that_can_never_pass_stops_the_run_at_once(provider, route, message, no_waits):
+    provider.intercept = lambda number, _: (
+        web.json_response({"error": {"message": message}}, status=429) if number > 2 else None
+    )
+    result = inject(**via(provider, route))
+    assert (result.exit_status, result.requests, no_waits) == (3, 3, [])
+    assert message in result.stop_reason
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "You exceeded your current quota, please check your plan and billing details.",
+        "Rate limit reached on requests per min. Add credits to raise it.",
+        "Slow down. See https://example.com/docs/credits-and-balance.",
+    ],
+)
+def test_a_rate_limit_that_mentions_money_is_still_retried(provider, message):
+    provider.intercept = lambda number, _: (
+        web.json_response({"error": {"message": message}}, status=429) if number == 2 else None
+    )
+    assert inject(**provider.keywords).state == "finished"
+
+
+def too_large(requested):
+    message = f"Request too large for m on tokens per min (TPM): Limit 3000, Requested {requested}."
+    return web.json_response({"error": {"message": message, "code": "rate_limit_exceeded"}}, status=429)
+
+
+def test_a_request_too_large_for_the_account_is_not_retried(provider, no_waits):
+    provider.intercept = lambda *_: too_large(4000)
+    with pytest.raises(UsageError, match=r"refused the first request.*Request too large"):
+        inject(**provider.keywords)
+    provider.intercept = lambda number, _: too_large(4000) if number == 10 else None
+    assert (inject(**provider.keywords).comparisons[0].void, no_waits) == (1, [])
+
+
+def test_a_reply_limit_that_makes_a_request_too_large_is_lowered(provider):
+    def limited(*_):
+        requested = 500 + provider.requests[-1].get("max_tokens", 0)
+        return too_large(requested) if requested > 3000 else None
+
+    provider.intercept = limited
+    result = inject(**provider.keywords, max_cost=1, price={"input": 1, "output": 10})
+    assert (result.comparisons[0].both_completed, result.requests) == (1, REQUESTS + 1)
+
+
+def test_a_thinking_budget_that_is_too_large_is_no_full_context(provider):
+    message = (
+        "`max_tokens` must be greater than `thinking.budget_tokens`. Please consult our documentation at "
+        "https://docs.claude.com/en/docs/build-with-claude/extended-thinking#max-tokens-and-context-window-size"
+    )
+    provider.intercept = lambda *_: web.json_response({"error": {"message": message}}, status=400)
+    with pytest.raises(UsageError, match=r"refused the first request.*budget_tokens"):
+        inject(**via(provider, "litellm-anthropic"))

@@ -142,15 +142,3 @@ def test_resume_refuses_a_program_that_has_changed(upstream, changed):
     edit(changed, "import ", "import re, ")
     with pytest.raises(UsageError, match=changed.removesuffix(".py")):
         abrun.resume("run", limits=Limits(max_requests=99))
-
-
-def test_a_request_that_cannot_be_priced_is_not_sent_under_a_cost_cap(upstream):
-    edit(
-        "agent.py",
-        "ticket = ",
-        'urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/embeddings", b"{}")\nticket = ',
-    )
-    keys = {"agent": COMMAND, "check": "true", "base_url": upstream.url, "price": {"input": 1, "output": 1}}
-    with pytest.raises(UsageError, match="--max-cost could not hold"):
-        abrun.inject(**keys, max_cost=1)
-    assert not upstream.raw

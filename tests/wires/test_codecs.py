@@ -141,24 +141,21 @@ def test_options_go_where_each_wire_keeps_them(wire):
 
 
 @pytest.mark.parametrize(
-    ("wire", "request_", "to_openai", "expected"),
+    ("wire", "request_", "expected"),
     [
-        (CHAT, {}, True, {"max_completion_tokens": 5}),
-        (CHAT, {"max_tokens": 9}, True, {"max_tokens": 5}),
-        (CHAT, {"max_completion_tokens": 9}, False, {"max_completion_tokens": 5}),
-        (RESPONSES, {}, True, {"max_output_tokens": 5}),
-        (GEMINI, {"generationConfig": None}, False, {"generationConfig": {"maxOutputTokens": 5}}),
+        (CHAT, {}, {"max_tokens": 5}),
+        (CHAT, {"max_tokens": 9}, {"max_tokens": 5}),
+        (CHAT, {"max_completion_tokens": 9}, {"max_completion_tokens": 5}),
+        (RESPONSES, {}, {"max_output_tokens": 5}),
+        (GEMINI, {"generationConfig": None}, {"generationConfig": {"maxOutputTokens": 5}}),
         (
             GEMINI,
             {"generation_config": {"max_output_tokens": 9}},
-            False,
             {"generation_config": {"max_output_tokens": 5}},
         ),
     ],
 )
-def test_a_reply_limit_keeps_the_name_that_the_request_or_its_server_uses(
-    wire, request_, to_openai, expected
-):
-    wire.set_options(request_, {"max_tokens": 5}, to_openai=to_openai)
+def test_a_reply_limit_keeps_the_name_that_the_request_uses(wire, request_, expected):
+    wire.set_options(request_, {"max_tokens": 5})
     assert request_ == expected
     assert wire.option(request_, "max_tokens") == 5

@@ -3,19 +3,23 @@
 import os
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from aiohttp import web
 from multidict import CIMultiDict
 
+from abrun.models.dialect import Dialect
 from abrun.models.keys import PLACEHOLDER, PROVIDERS, key_for
+from abrun.models.prices import Price, listed_price
 from abrun.models.settings import ModelSettings, is_local
-from abrun.proxy.routes import Address, model_in, with_model
+from abrun.proxy.routes import Address, gemini_model_in, model_in, with_model
 from abrun.settings import PROGRAMS_MODEL
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
 
 _CREDENTIAL = re.compile(r"authorization|key|token|secret|cookie", re.IGNORECASE)
-_OPENAI = "https://api.openai.com"
+# With these unset, a cloud's client would reach its model directly, outside the caps, and never be told why not.
+_CLOUD_URLS = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL")
 
 
 class Upstream:
@@ -34,6 +38,13 @@ class Upstream:
 
     def address(self, request: web.BaseRequest) -> Address:
         return self._addresses[_issuer(request)]
+
+    def dialect(self, request: web.BaseRequest, model: str) -> Dialect:
+        return _dialect(str(self.address(request).of(request.rel_url.raw_path, "")), model)
+
+    def price(self, request: web.BaseRequest, model: str) -> Price | None:
+        """The listed price of another model that the program asks, such as one for embeddings."""
+        return listed_price(f"{_issuer(request)}/{model}", None, str(self.address(request)))
 
     def advice(self, request: web.BaseRequest) -> str:
         """What to say if the server wants a key that was kept from it."""
@@ -80,8 +91,7 @@ class Upstream:
             "max_tokens": limit or settings.max_tokens,
             "reasoning_effort": settings.reasoning_effort,
         }
-        to_openai = self._addresses["openai"].origin == _OPENAI
-        return wire.set_options(request, options | settings.params, to_openai=to_openai)
+        return wire.set_options(request, options | settings.params)
 
 
 def learn_keys(request: web.BaseRequest, learn: Callable[[str], None]) -> None:
@@ -95,6 +105,7 @@ def pointed_at(url: str) -> dict[str, str]:
     """The variables from which the SDKs take their base URL."""
     direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
     return {
+        **{name: url for name in _CLOUD_URLS if not os.environ.get(name, os.environ.get("AWS_ENDPOINT_URL"))},
         **{name: url for issuer in PROVIDERS.values() for name in issuer.url_variables},
         **dict.fromkeys(PROVIDERS["openai"].url_variables, f"{url}/v1"),
         "ABRUN_GATEWAY_URL": url,
@@ -102,7 +113,17 @@ def pointed_at(url: str) -> dict[str, str]:
     }
 
 
+@lru_cache(maxsize=256)
+def _dialect(url: str, model: str) -> Dialect:
+    """What one episode learns of a server holds for all others."""
+    return Dialect(model)
+
+
 def _issuer(request: web.BaseRequest) -> str:
     if "anthropic-version" in request.headers or "/messages" in request.path:
         return "anthropic"
-    return "gemini" if "x-goog-api-key" in request.headers or model_in(request.rel_url.raw_path) else "openai"
+    return (
+        "gemini"
+        if "x-goog-api-key" in request.headers or gemini_model_in(request.rel_url.raw_path)
+        else "openai"
+    )

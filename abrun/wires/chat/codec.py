@@ -24,9 +24,9 @@ class Chat(Wire):
     name = "chat"
     option_paths: ClassVar = {"reply_schema": ("response_format", "json_schema", "schema")}
 
-    def _option_path(self, request: Json, name: str, to_openai: bool = False) -> Sequence[str]:
-        is_newer = request.get(NEWER_LIMIT) or (to_openai and request.get("max_tokens") is None)
-        return (NEWER_LIMIT,) if name == "max_tokens" and is_newer else super()._option_path(request, name)
+    def _option_path(self, request: Json, name: str) -> Sequence[str]:
+        is_newer = name == "max_tokens" and request.get(NEWER_LIMIT)
+        return (NEWER_LIMIT,) if is_newer else super()._option_path(request, name)
 
     def history(self, request: Json) -> History:
         tools = listed(request.get("tools")) + listed(request.get("functions"))

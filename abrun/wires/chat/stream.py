@@ -2,16 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from abrun.wires import sse
 from abrun.wires.base import EventKind, Stream, listed
 from abrun.wires.chat.reply import calls_in
-from abrun.wires.document import Json
+from abrun.wires.document import UNREADABLE, Json
 from abrun.wires.history import all_text
 from abrun.wires.sse import Event
 
 CALL_KEYS = ("tool_calls", "function_call")
+
+
+def without_usage(stream: str) -> str:
+    """For a client that didn't ask for token counts, and may take every chunk to have a choice."""
+    events = sse.split(stream.encode())
+    return b"".join(raw for raw in events if not _is_only_usage(raw)).decode()
+
+
+def _is_only_usage(raw: bytes) -> bool:
+    with suppress(*UNREADABLE):
+        chunk = sse.parse(raw).data if b'"usage"' in raw else {}
+        return bool(chunk.get("usage")) and not chunk.get("choices")
+    return False
 
 
 class _DeltaObject:

@@ -40,7 +40,7 @@ class Gemini(Wire):
         "tool_choice": ("toolConfig", "functionCallingConfig"),
     }
 
-    def _option_path(self, request: Json, name: str, to_openai: bool = False) -> Sequence[str]:
+    def _option_path(self, request: Json, name: str) -> Sequence[str]:
         """Each key is spelt as the request already spells it."""
         path, holder = [], request
         for key in self.option_paths.get(name, (_CONFIG, name)):

@@ -66,5 +66,8 @@ def parse(body: Json) -> Reply:
 def usage_of(counts: Json) -> Usage | None:
     if not counts.get("promptTokenCount"):
         return None
+    # What the provider's own tools return is billed as input, beside the prompt.
+    prompt = counts["promptTokenCount"] + (counts.get("toolUsePromptTokenCount") or 0)
     written = (counts.get("candidatesTokenCount") or 0) + (counts.get("thoughtsTokenCount") or 0)
-    return Usage(counts["promptTokenCount"], written, counts.get("cachedContentTokenCount") or 0)
+    written = max(written, (counts.get("totalTokenCount") or 0) - prompt)
+    return Usage(prompt, written, counts.get("cachedContentTokenCount") or 0)

@@ -110,7 +110,10 @@ class Responses(Wire):
             return None
         details = counts.get("input_tokens_details") or {}
         cached, written = (int(details.get(key) or 0) for key in ("cached_tokens", "cache_write_tokens"))
-        return Usage(int(counts["input_tokens"]), int(counts.get("output_tokens") or 0), cached, written)
+        prompt = int(counts["input_tokens"])
+        # Some servers count thinking in the total alone.
+        output = max(int(counts.get("output_tokens") or 0), int(counts.get("total_tokens") or 0) - prompt)
+        return Usage(prompt, output, cached, written)
 
     def write_reply(self, reply: Reply, reply_id: str) -> Json:
         usage = reply.usage or Usage(0, 0)
