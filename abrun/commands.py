@@ -10,12 +10,16 @@ from pydantic import TypeAdapter
 
 from abrun.errors import UsageError
 from abrun.flags import Switch
+from abrun.redaction import PLACEHOLDER, restored, with_variables
 from abrun.references import FROM_PYTHON
-from abrun.settings import FLAGS, PROGRAMS_MODEL, Experiment, from_options
+from abrun.settings import FLAGS, PROGRAMS_MODEL, Experiment, Limits, from_options
 
 
 def command_for(experiment: Experiment) -> str | None:
-    """Flags where they say the whole experiment, and otherwise Python. None if it names Python objects."""
+    """Flags where they say the whole experiment, and otherwise Python. None if it names Python objects.
+
+    Give it a redacted experiment. The command then reads each secret from its variable.
+    """
     keys = _keys(experiment)
     if re.search(rf'(?<!\\)"{FROM_PYTHON}', json.dumps(keys)):
         return None
@@ -23,9 +27,29 @@ def command_for(experiment: Experiment) -> str | None:
     texts = {key: flag.write(options[key]) for key, flag in FLAGS.items() if options.get(key) is not None}
     with suppress(UsageError):
         read_back = {key: FLAGS[key].read(texts[key]) for key in texts} | {"scan": experiment.scan}
-        if _keys(from_options("", read_back)) == keys:
-            return shlex.join(_words(experiment, texts))
-    return shlex.join(["python", "-c", f"import abrun; abrun.run(abrun.Experiment(**{keys!r}))"])
+        if _keys(from_options("", read_back)) == keys and _shell_can_supply_secrets(texts):
+            return with_variables(shlex.join(["abrun", experiment.command, *_words(texts, experiment.scan)]))
+    imports, built = "import abrun", f"abrun.Experiment(**{keys!r})"
+    if PLACEHOLDER.search(built):
+        imports += f"; from {restored.__module__} import {restored.__name__}"
+        built = f"{restored.__name__}({built})"
+    return shlex.join(["python", "-c", f"{imports}; abrun.run({built})"])
+
+
+def command_for_file(file: str, limits: Limits, in_file: Limits) -> str:
+    """With a flag for each limit that is not as the file has it."""
+    texts = {
+        key: FLAGS[key].write(value)
+        for key in Limits.model_fields
+        if (value := getattr(limits, key)) not in (None, getattr(in_file, key))
+    }
+    return shlex.join(["abrun", "run", file, *_words(texts, scan=False)])
+
+
+def _shell_can_supply_secrets(texts: dict[str, list[str]]) -> bool:
+    """It can't escape one for a URL or for JSON, which a parameter is."""
+    secrets = ((key, found) for key in texts for text in texts[key] for found in PLACEHOLDER.finditer(text))
+    return not any(key == "params" or found[2] for key, found in secrets)
 
 
 def _keys(experiment: Experiment) -> dict[str, Any]:
@@ -52,10 +76,10 @@ def _options(keys: dict[str, Any]) -> dict[str, Any]:
     return dict(options | {"tasks": None} if "agent" in options else options)
 
 
-def _words(experiment: Experiment, texts: dict[str, list[str]]) -> list[str]:
-    words = ["abrun", experiment.command]
+def _words(texts: dict[str, list[str]], scan: bool) -> list[str]:
+    words = []
     for key in texts:
-        name = FLAGS[key].names[-1 if experiment.scan else 0]  # A scan's docs say --injectors.
+        name = FLAGS[key].names[-1 if scan else 0]  # A scan's docs say --injectors.
         for text in texts[key]:
             words += [name] if isinstance(FLAGS[key], Switch) else [name, text]
     return words

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from support.provider import follower
+from support.runs import all_text, inject
 
 import abrun
 from abrun.core.episode import Answer, Episode, Turn
@@ -177,7 +179,9 @@ def test_episodes_with_a_setup_take_turns_at_one_url(url):
 
 
 def test_a_server_that_fails_to_start(stdio):
-    with pytest.raises(UsageError, match=r"(?s)mcp_server.py` did not start.*cannot log in with <hidden>"):
+    with pytest.raises(
+        UsageError, match=r"(?s)mcp_server.py` did not start.*cannot log in with <secret:SHOP_TOKEN>"
+    ):
         within(stdio("child", "crash"))
     with pytest.raises(UsageError, match="there is no program 'no-such-server'"):
         within(McpServer(command="no-such-server --stdio"))
@@ -299,3 +303,21 @@ def test_a_call_that_kills_the_server_fails_its_episode(stdio, tmp_path):
     (play,) = next(iter(RunFolder(result.path).trials())).plays
     assert (play.episode.outcome, play.episode.completed, len(play.episode.turns)) == ("crashed", False, 1)
     assert "lost during a call to die" in play.episode.error
+
+
+def test_a_servers_secret_is_kept_from_its_log_and_from_the_record(tmp_path):
+    given = {"SHOP_TOKEN": "made-up-0123456789", "LOGIN": "correct-horse", "DATA": str(tmp_path)}
+    said = "import os, sys; sys.exit(' '.join([*map(os.getenv, sys.argv[1:]), 'ghp_' + 'madeup01' * 5]))"
+    server = McpServer(command=[sys.executable, "-c", said, *given], env=given)
+    with pytest.raises(UsageError) as raised:
+        within(server)
+    assert f"<secret:SHOP_TOKEN> <secret:LOGIN> {tmp_path} <secret:ABRUN_SECRET_" in str(raised.value)
+
+    def echo() -> str:
+        """Say the key."""
+        return given["SHOP_TOKEN"]
+
+    task = abrun.Task(prompt="Go.", tools=[echo], completed=lambda *_: True)
+    result = inject(follower([("echo", {})]), task=task, injector="none", out=tmp_path / "run")
+    assert "<secret:SHOP_TOKEN>" in all_text(result.path)
+    assert given["SHOP_TOKEN"] not in all_text(result.path)

@@ -1,7 +1,6 @@
 """What `result.json` says before any trial has run."""
 
 import inspect
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -9,13 +8,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from abrun import __version__
-from abrun.commands import command_for
+from abrun.commands import command_for, command_for_file
 from abrun.experiment.plan import Fault, Plan
 from abrun.fixes.arms import Arm
+from abrun.models.scripted import ScriptedModel
 from abrun.players.instance import Instance, TaskInstance
 from abrun.provenance import Measured, this_machine
 from abrun.record.results import ArmDesign, Design, FaultDesign, RunResult, TaskDesign
 from abrun.record.store import RunFolder, relative
+from abrun.redaction import Redactor
+from abrun.settings import Experiment
 from abrun.spending.log import Route
 
 _NO_COMMAND = "# No command reproduces this run: a Python program passed its own objects to abrun."
@@ -36,10 +38,10 @@ def new_header(
     sources = plan.sources()
     names_files = file or plan.programs or plan.catalog.code.sources
     return RunResult(
-        source="live",
+        source="scripted" if any(r.endpoint == ScriptedModel.endpoint for r in routes.values()) else "live",
         state="running",
         started=datetime.now(UTC).isoformat(timespec="seconds"),
-        command=shlex.join(["abrun", "run", file]) if file else command_for(plan.experiment) or _NO_COMMAND,
+        command=_command(plan.experiment, workdir, file),
         provenance=Measured(disclosure=f"{endpoints}. Run from {this_machine()}."),
         versions={"abrun": __version__}
         | {name: version(name) for name, used_by in _PACKAGES.items() if used_by in sys.modules},
@@ -65,6 +67,15 @@ def new_header(
         trials_planned=plan.experiment.trials * len(plan.models) * len(plan.tasks),
         path=folder.as_given,
     )
+
+
+def _command(experiment: Experiment, workdir: Path, file: str | None) -> str:
+    if file:
+        return command_for_file(file, experiment, Experiment.load(file))
+    # Redacted first, since quoting for the shell can change how a secret is spelled.
+    redacted = Redactor([experiment], workdir).model(experiment)
+    changed = {key: value for key, value in redacted if value != getattr(experiment, key)}
+    return command_for(experiment.model_copy(update=changed)) or _NO_COMMAND
 
 
 def _about_fault(fault: Fault) -> FaultDesign:

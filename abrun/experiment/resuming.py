@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from abrun.commands import command_for, command_for_file
 from abrun.errors import UsageError
 from abrun.experiment.plan import SETTINGS, Plan, settings_digest
 from abrun.experiment.reuse import same_server
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, seal
-from abrun.settings import Experiment
+from abrun.settings import Experiment, Limits
 from abrun.spending.log import Route
 
 _FIGURES = {
@@ -30,9 +31,17 @@ _FIGURES = {
 def reopened(stored: RunResult, experiment: Experiment) -> RunResult:
     """The header of a run that goes on, under the limits of `experiment`."""
     blank = {name: RunResult.model_fields[name].get_default() for name in _FIGURES}
-    return stored.model_copy(
-        update={**blank, "state": "running", "recorded_as": stored.format, "experiment": experiment}
-    )
+    changes = {"state": "running", "recorded_as": stored.format, "experiment": experiment}
+    if experiment != stored.experiment:  # Under its old cap, the command would stop where this run did.
+        changes["command"] = _with_new_limits(stored, experiment)
+    return stored.model_copy(update=blank | changes)
+
+
+def _with_new_limits(stored: RunResult, experiment: Experiment) -> str:
+    if stored.experiment_file:
+        _abrun, _run, file, *_ = shlex.split(stored.command)
+        return command_for_file(file, experiment, Limits())
+    return command_for(experiment) or stored.command
 
 
 def workdir_of(stored: RunResult, folder: RunFolder) -> Path:

@@ -21,11 +21,11 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from abrun.core.task import WorldLost
 from abrun.errors import UsageError
 from abrun.mcp.settings import McpSettings
+from abrun.redaction import Redactor
 
 _MAX_PAGES = 1000
 _LOG_TAIL_BYTES = 8192
 _LOG_TAIL_LINES = 5
-_SHORTEST_SECRET = 8
 
 # Without this the SDK prints a traceback for each line of a server's banner.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -83,16 +83,18 @@ class McpConnection:
     def error_message(self, event: str) -> str:
         """A message with the last lines of the server's stderr. Keys are hidden, since the message is recorded."""
         message = f"The {self._server} {event.rstrip('.')}."
-        with suppress(FileNotFoundError), self._log_file.open("rb") as log:
-            log.seek(max(0, self._log_file.stat().st_size - _LOG_TAIL_BYTES))
-            if lines := log.read().decode(errors="replace").strip().splitlines():
-                message += " Its last words:\n" + "\n".join(lines[-_LOG_TAIL_LINES:])
+        redact = Redactor()
+        # A server that fails tends to print what it was given, so that is hidden whatever its name.
         url = urlsplit(self._server.url or "")
-        given = [*self._server.env.values(), *self._server.headers.values(), url.password or ""]
-        for secret in " ".join([*given, *dict(parse_qsl(url.query)).values()]).split():
-            if len(secret) >= _SHORTEST_SECRET:
-                message = message.replace(secret, "<hidden>")
-        return message
+        for name, value in (*self._server.env.items(), *self._server.headers.items(), *parse_qsl(url.query)):
+            if not Path(value).is_absolute():
+                redact.add(value.strip().rpartition(" ")[2], name)
+        with suppress(FileNotFoundError), self._log_file.open("rb") as log:
+            if log.seek(max(0, self._log_file.stat().st_size - _LOG_TAIL_BYTES)):
+                log.readline()  # Half a key would not be known as one.
+            if lines := redact(log.read().decode(errors="replace")).strip().splitlines():
+                message += " Its last words:\n" + "\n".join(lines[-_LOG_TAIL_LINES:])
+        return redact(message)
 
     async def _keep_open(self) -> str:
         """Keep the connection open until `close`, and return why it ended."""

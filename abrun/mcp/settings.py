@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from abrun.errors import UsageError
+from abrun.redaction import SETTINGS_IN_CODE
 
 _SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".rb", ".sh"}
 
@@ -102,6 +103,8 @@ class McpSettings:
             raise UsageError("An McpServer's `trusted` is True or False.")
         if self.seed_folder and not self.seed_folder.is_dir():
             raise UsageError(f"The McpServer's `files` is not a folder: {self.seed_folder}")
+        command = self.command if isinstance(self.command, str) else " ".join(map(str, self._words))
+        SETTINGS_IN_CODE[self] = [dict(self.env), dict(self.headers), self.url, command]
 
     def __str__(self) -> str:
         """A name for messages, without the arguments, user name or query, which may hold keys."""

@@ -19,6 +19,7 @@ from abrun.files import describe_invalid, read_text, write_atomically
 from abrun.record import lines, migrations
 from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.record.trials import TrialRecord
+from abrun.redaction import with_variables
 
 RESULT, TRIALS, REQUESTS, CASSETTES = "result.json", "trials.jsonl", "requests.log", "cassettes"
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
@@ -97,6 +98,8 @@ class RunFolder:
 
     def save(self, result: RunResult) -> None:
         """Seals it too."""
+        # A program's requests may have shown, since the command was made, that one of its words is a key.
+        result.command = with_variables(result.command)
         data = result.model_dump(mode="json")
         result.seal = data["seal"] = seal(data)
         write_atomically(self.path / RESULT, to_json(data, indent=1) + b"\n")
