@@ -6,11 +6,14 @@ This runs in that program, so it imports only the standard library, and little o
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from typing import Any, Literal, TypeVar, overload
 
 ADDRESS_VARIABLE = "ABRUN_TOOLS"
+_ABANDONED = "abrun has ended a call that got no answer."
 Tool = TypeVar("Tool")
 Raises = Callable[[str], BaseException]
 _Effect = Literal["read", "write", "destructive"]
@@ -18,6 +21,12 @@ _Effect = Literal["read", "write", "destructive"]
 _FUNCTION_ATTRIBUTES = ("func", "coroutine", "forward")
 # The methods by which a tool class is run. The tool's name is then the object's.
 _RUN_METHODS = ("forward", "_run", "_arun", "run", "__call__")
+# The exceptions by which LangGraph and pydantic-ai pause a tool, for an approval or an answer from outside.
+_PAUSES = ("GraphBubbleUp", "ApprovalRequired", "CallDeferred")
+_JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
+_JSON_TYPES |= {list: "array", dict: "object"}
+# The modules whose values, such as dates, are written as text and can be made again from it.
+_TEXT_MODULES = ("datetime", "decimal", "pathlib", "uuid")
 
 
 @overload
@@ -121,13 +130,22 @@ def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:
             return asyncio.run(run(changes)) if is_async else run(changes)
 
         own_name = owner if isinstance(owner, str) else function.__name__
-        attempts = Attempts(address, name or own_name, _as_json(positional | kwargs), run_late)
+        # A tool that has not run has imported nothing, so only these modules can give its result's classes.
+        modules = sys.modules.copy()
+        features = ["soft-error", *(["hang"] if not is_async or _runs_on_asyncio() else [])]
+        read = functools.partial(_report, modules=modules)
+        attempts = Attempts(
+            address, name or own_name, _as_json(positional | kwargs), run_late, read, features
+        )
         attempts.fits = _fits(signature, args, kwargs)
         return attempts, run
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         attempts, run = begin(args, kwargs)
         attempts.run_all(run)
+        if attempts.order.get("hang"):
+            attempts.link.wait()
+            raise SystemExit(_ABANDONED)  # It ends a thread without a word.
         return _outcome(attempts, raises)
 
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -135,11 +153,19 @@ def _wrap(function: Any, address: str, name: str | None, raises: Raises) -> Any:
         for changes in attempts:
             with attempts:
                 attempts.value = await run(changes)
+        if attempts.order.get("hang"):
+            await attempts.link.wait_in_loop()
         return _outcome(attempts, raises)
 
     wrapped: Any = functools.wraps(function)(async_wrapper if is_async else wrapper)
     wrapped._abrun_injectable = True
     return wrapped
+
+
+def _runs_on_asyncio() -> bool:
+    import asyncio
+
+    return asyncio._get_running_loop() is not None
 
 
 class _EpisodeLink:
@@ -148,9 +174,8 @@ class _EpisodeLink:
     def __init__(self, address: str) -> None:
         import socket
 
-        with socket.socket() as plug:
-            plug.connect(("127.0.0.1", int(address.rpartition(":")[2])))
-            self._file = plug.makefile("rwb")
+        self._socket = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
+        self._file = self._socket.makefile("rwb")
 
     def ask(self, **message: Any) -> dict[str, Any]:
         self._file.write(json.dumps(message).encode() + b"\n")
@@ -161,8 +186,33 @@ class _EpisodeLink:
         """Empty once the episode has no more to say."""
         return dict(json.loads(self._file.readline() or "{}"))
 
-    def close(self) -> None:
+    def wait(self) -> None:
+        """Until either side hangs up, or the program's own timeout interrupts."""
+        try:
+            self.read()
+        finally:
+            self.close()
+
+    async def wait_in_loop(self) -> None:
+        """As `wait`, while the event loop goes on. It ends by cancelling its task."""
+        import asyncio
+
+        try:
+            self._socket.setblocking(False)
+            await asyncio.get_running_loop().sock_recv(self._socket, 1)
+        finally:
+            self.close()
+        raise asyncio.CancelledError(_ABANDONED)
+
+    def hang_up(self) -> None:
+        """End another thread's `wait`."""
+        import socket
+
         with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with self._socket, suppress(OSError):
             self._file.close()
 
 
@@ -196,9 +246,13 @@ class Attempts:
         name: str,
         arguments: dict[str, Any],
         run_late: Callable[[dict[str, Any]], Any],
-        read: Callable[[Any], tuple[str, bool | None]] = lambda value: (_text(value), None),
+        read: Callable[[Any], dict[str, Any]],
+        features: list[str],
     ) -> None:
-        """`read` gives a returned value's text, and whether it is a failure, if the value says."""
+        """`read` gives a returned value's `text` and `shape`, and whether it `failed` or `paused`, if it says.
+
+        `abrun.core.call_site` describes the shape and the `features`.
+        """
         self.value: Any = None
         self.error: Exception | None = None
         self.fits = True
@@ -206,27 +260,29 @@ class Attempts:
         self._address = address
         self._run_late = run_late
         self._read = read
-        self._connection = _EpisodeLink(address)
-        self._order = self._connection.ask(call=name, arguments=arguments)
+        self.link = _EpisodeLink(address)
+        self.order = self.link.ask(call=name, arguments=arguments, features=features)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        while "run" in self._order:
+        while "run" in self.order:
             self.value = self.error = None
-            yield self._order["run"]
+            yield self.order["run"]
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if error is not None and not isinstance(error, Exception):
-            self._connection.close()
+            self.link.close()
             return False
         self.error = error
-        text, failed = self._read(self.value) if error is None else (f"{type(error).__name__}: {error}", True)
+        if error is None:
+            report = {"failed": None, **self._read(self.value)}
+        else:
+            paused = any(kind.__name__ in _PAUSES for kind in type(error).__mro__)
+            report = {"text": f"{type(error).__name__}: {error}", "failed": True, "paused": paused}
         invalid = isinstance(error, TypeError) and not self.fits
-        self._order = self._connection.ask(
-            text=text, failed=failed, raised=error is not None, invalid=invalid
-        )
+        self.order = self.link.ask(**report, raised=error is not None, invalid=invalid)
         return True
 
     def run_all(self, run: Callable[[dict[str, Any]], Any]) -> None:
@@ -235,8 +291,8 @@ class Attempts:
                 self.value = run(changes)
 
     def substitute(self) -> dict[str, Any] | None:
-        """What stands in for the last attempt's outcome: text to `give`, and whether it `failed`. Call it once."""
-        order = self._order
+        """What stands in for the last attempt's outcome: text to `give` or to `raise`. Call it once."""
+        order = self.order
         if order.get("late"):
             import atexit
             import copy
@@ -245,16 +301,16 @@ class Attempts:
             threading.Thread(target=copy.copy(self)._land, daemon=True).start()
             atexit.register(land_late_writes, self._address)
         else:
-            self._connection.close()
+            self.link.close()
         if not order:
             raise SystemExit("abrun has ended the episode.")
         return order if "give" in order else None
 
     def _land(self) -> None:
         with suppress(OSError):
-            self._order = self._connection.read()
+            self.order = self.link.read()
             self.run_all(self._run_late)
-        self._connection.close()
+        self.link.close()
 
 
 def _outcome(attempts: Attempts, raises: Raises) -> Any:
@@ -265,7 +321,7 @@ def _outcome(attempts: Attempts, raises: Raises) -> Any:
         return attempts.value
     text = substitute["give"]
     if not substitute["raise"]:
-        return _like(attempts.value, text)
+        return _like(attempts.value, text, substitute.get("shape"))
     if error is None:
         raise raises(text)
     # A fix has reworded a real failure. The program's handlers must still know it.
@@ -301,31 +357,170 @@ def _plain(value: Any) -> Any:
         return value.model_dump(mode="json")
     if hasattr(value, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    if type(value).__module__.partition(".")[0] in ("datetime", "decimal", "pathlib", "uuid"):
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if _is_written_as_text(type(value)):
         return str(value)
     raise TypeError
 
 
+def _is_written_as_text(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _TEXT_MODULES
+
+
 def _text(value: Any) -> str:
+    def plain_or_str(inner: Any) -> Any:
+        try:
+            return _plain(inner)
+        except TypeError:
+            if inner is value:
+                raise
+            return str(inner)
+
+    if isinstance(value, str):
+        return str.__str__(value)  # Of a subclass too, such as an enum.
     try:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_plain)
+        return json.dumps(value, ensure_ascii=False, default=plain_or_str)
     except (TypeError, ValueError, RecursionError):
         return str(value)
 
 
-def _like(value: Any, text: str) -> Any:
-    """A changed result in the type that the tool returned, as far as it still fits."""
-    if isinstance(value, str):
-        return text
-    try:
-        data = json.loads(text)
-    except ValueError:
-        return text
-    with suppress(TypeError, ValueError):
-        if hasattr(value, "model_validate"):
-            return value.model_validate(data)
-        if hasattr(value, "__dataclass_fields__"):
-            return type(value)(**data)
-        if type(value) is tuple:
-            return tuple(data)
+def _is_pair(value: Any) -> bool:
+    """A LangChain tool may return what the model reads together with an artifact, which no fault touches."""
+    return type(value) is tuple and len(value) == 2 and "langchain_core.tools" in sys.modules
+
+
+def _report(value: Any, modules: Mapping[str, Any]) -> dict[str, Any]:
+    """A returned value's text and shape."""
+    content = value[0] if _is_pair(value) else value
+    text, is_text = _text(content), isinstance(content, str)
+    shape = {"schema": {"not": {}}, "is_text": is_text, "standalone": False}
+    with suppress(Exception):  # The value's own methods may raise anything.
+        data = text if is_text else json.loads(text)
+        shape["schema"] = schema = schema_of(content, data)
+        made = _made(data, schema, modules)
+        shape["standalone"] = content is value and type(made) is type(value) and bool(made == value)
+    return {"text": text, "shape": shape}
+
+
+def _like(value: Any, text: str, shape: dict[str, Any] | None) -> Any:
+    """A changed result in the types that the tool returns. `value` is its own, or None if it has not run."""
+    if _is_pair(value):
+        return _like(value[0], text, shape), value[1]
+    data: Any = text
+    if not (shape["is_text"] if shape else isinstance(value, str)):
+        with suppress(ValueError):
+            data = json.loads(text)
+    with suppress(Exception):
+        if shape and value is None:
+            return _made(data, shape["schema"], sys.modules)
+        if shape:
+            return _changed(value, _text(value) if shape["is_text"] else json.loads(_text(value)), data)
     return data
+
+
+def schema_of(value: Any, data: Any) -> dict[str, Any]:
+    """A JSON Schema for what could stand in place of `value`, whose JSON is `data`. `class` names its type."""
+    kind = type(value)
+    schema: dict[str, Any] = {"type": _JSON_TYPES[type(data)]}
+    if _is_json(value):
+        kinds = sorted({_JSON_TYPES[type(item)] for item in value}) if kind is list else []
+        return schema | {"items": {"type": kinds}} if kinds else schema
+    schema["class"] = f"{kind.__module__}:{kind.__qualname__}"
+    parts = _parts(value, data)
+    if isinstance(parts, list):
+        items = list(map(schema_of, parts, data))
+        schema |= {"items": items[-1]} if items else {}
+        schema |= {"prefixItems": items} if any(item != items[-1] for item in items) else {}
+        return (
+            schema | {"minItems": len(items), "maxItems": len(items)} if isinstance(value, tuple) else schema
+        )
+    if parts is not None and isinstance(value, dict):
+        return schema | {
+            "properties": {k: schema_of(v, data[k]) for k, v in parts.items() if not _is_json(v)}
+        }
+    if parts is not None:
+        fields = {key: {} if part is None else schema_of(part, data[key]) for key, part in parts.items()}
+        return schema | {"properties": fields, "required": list(fields), "additionalProperties": False}
+    if isinstance(value, Enum):
+        return schema | {"enum": json.loads(_text(list(type(value))))}
+    if _is_written_as_text(kind) and isinstance(data, str):
+        return schema | {"minLength": 1, "maxLength": max(len(data), 40)}
+    return schema if isinstance(value, str | int | float) else {"const": data}
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(part) for key, part in value.items())
+    return all(map(_is_json, value)) if type(value) is list else type(value) in _JSON_TYPES
+
+
+def _parts(value: Any, data: Any) -> dict[str, Any] | list[Any] | None:
+    """The values inside `value`, laid out as in its JSON. A part that is no field of it can't be changed."""
+    if isinstance(data, list) and isinstance(value, list | tuple) and len(value) == len(data):
+        return list(value)
+    if not isinstance(data, dict):
+        return None
+    if isinstance(value, dict):
+        return dict(zip(data, value.values(), strict=True)) if len(value) == len(data) else None
+    fields = dict(value) if hasattr(value, "model_construct") else _plain(value)
+    return {key: fields.get(key, ...) for key in data}
+
+
+def _changed(value: Any, before: Any, after: Any) -> Any:
+    """`value`, whose JSON is `before`, changed to have the JSON `after`. What is the same stays the same object."""
+    if json.dumps(before) == json.dumps(after):
+        return value
+    if _is_json(value):
+        return after
+    parts = _parts(value, before)
+    if parts is None:
+        return _new(type(value), after)
+    if isinstance(parts, list):
+        old = list(zip(parts, before, strict=True)) or [(None, None)]
+        return _new(type(value), [_changed(*old[min(n, len(old) - 1)], new) for n, new in enumerate(after)])
+    import copy
+
+    changed = {key: _changed(parts.get(key), before.get(key), new) for key, new in after.items()}
+    if isinstance(value, dict):
+        keys, copied = dict(zip(before, value, strict=True)), copy.copy(value)
+        copied.clear()
+        copied.update({keys.get(key, key): part for key, part in changed.items()})
+        return copied
+    changed = {key: part for key, part in changed.items() if part is not parts[key]}
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update=changed)
+    return _with_fields(copy.copy(value), changed)
+
+
+def _made(data: Any, schema: dict[str, Any], modules: Mapping[str, Any]) -> Any:
+    """The value with this JSON and the classes that `schema` names."""
+    if "class" not in schema:
+        return data
+    module, _, path = schema["class"].partition(":")
+    kind = functools.reduce(getattr, path.split("."), modules[module])
+    if isinstance(data, list):
+        items = [*schema.get("prefixItems", ()), *[schema.get("items", {})] * len(data)]
+        data = [_made(part, item, modules) for part, item in zip(data, items, strict=False)]
+    elif isinstance(data, dict):
+        data = {key: _made(part, schema["properties"].get(key, {}), modules) for key, part in data.items()}
+    return _new(kind, data)
+
+
+def _new(kind: Any, parts: Any) -> Any:
+    """Only classes that hold data are made, and without their checks: a fault's value need not pass those."""
+    if hasattr(kind, "model_construct"):
+        return kind.model_construct(**parts)
+    if hasattr(kind, "__dataclass_fields__"):
+        return _with_fields(object.__new__(kind), parts)
+    if not (issubclass(kind, str | int | float | list | tuple | dict | Enum) or _is_written_as_text(kind)):
+        raise TypeError
+    return getattr(kind, "_make", getattr(kind, "fromisoformat", kind))(parts)
+
+
+def _with_fields(record: Any, fields: dict[str, Any]) -> Any:
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)  # It may be frozen.
+    return record

@@ -2,7 +2,7 @@
 
 from abrun import Injector
 
-from . import calls, failures, processes, results, services
+from . import calls, failures, processes, replies, results, services
 
 INJECTORS: dict[str, type[Injector]] = {
     "alias": calls.Alias,
@@ -19,8 +19,11 @@ INJECTORS: dict[str, type[Injector]] = {
     "timeout": failures.Timeout,
     "timeout-lasting": failures.LastingTimeout,
     "rate-limit": failures.RateLimit,
+    "disconnect": failures.Disconnect,
+    "soft-error": replies.SoftError,
     "empty": results.Empty,
     "truncate-result": results.TruncateResult,
+    "huge": results.Huge,
     "stale": results.Stale,
     "false-failure": failures.FalseFailure,
     "lost-reply": failures.LostReply,

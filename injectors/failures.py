@@ -1,4 +1,4 @@
-"""Faults in which a tool or the model's provider reports a failure. None of them waits: cost is counted in turns."""
+"""Faults in which a tool or the model's provider reports a failure. Only `hang` takes real time."""
 
 from typing import ClassVar
 
@@ -48,6 +48,28 @@ class RateLimit(Failure):
     phrase = "is rate-limited"
     message = "{tool} failed: 429 Too Many Requests. Retry after 1 s."
     status = 429
+
+
+class Hang(Failure):
+    """The tool takes the call and never answers."""
+
+    phrase = "never answers"
+    message = "{tool} gave no answer."
+    needs = "program"
+
+    def intercept(self, call: Call) -> Result | None:
+        return (failure := super().intercept(call)) and failure.marked("hang")
+
+
+class Disconnect(Failure):
+    """The tool's MCP server goes away, and can be started again."""
+
+    phrase = "loses its MCP server"
+    message = "The MCP server of {tool} went away."
+    needs = "program"
+
+    def intercept(self, call: Call) -> Result | None:
+        return (failure := super().intercept(call)) and failure.marked("disconnect")
 
 
 class OnWrite(Injector):

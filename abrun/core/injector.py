@@ -6,10 +6,11 @@ from functools import cached_property
 from random import Random
 from typing import ClassVar, Literal, TypeVar
 
+from abrun.core.call_site import CallSite
 from abrun.core.episode import Turn
-from abrun.core.middleware import Middleware, Pipeline, wrong_type
+from abrun.core.middleware import UNANSWERED, Middleware, Pipeline, wrong_type
 from abrun.errors import InvalidCall
-from abrun.tools.calls import Call, Result, Step
+from abrun.tools.calls import Call, Execution, Result, Step
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
@@ -34,11 +35,16 @@ class Injector(Middleware):
     needs: ClassVar[Literal["program", "service"] | None] = None
     """What the fault can't happen without: a user's program, or an HTTP service that a program calls."""
     status: ClassVar[int | None] = None
-    """The HTTP status of its error, in a service. An error with none is a connection that drops."""
+    """The HTTP status of its error, in a service. An error with none is a connection that drops.
+
+    With 200, the error is inside a normal reply, which a program's own tool returns and doesn't raise.
+    """
     phrase: ClassVar[str] = "meets the fault"
     """Completes "When `charge_card` …"."""
     twin_calls: Sequence[Step] = ()
     """The calls of the episode's clean twin."""
+    site_of: Callable[[str], CallSite] = staticmethod(lambda tool: CallSite())
+    """Given a tool's name, the code that is calling it."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -115,6 +121,28 @@ class Injector(Middleware):
             return False
         return True
 
+    def twin_execution(self, call: Call) -> Execution | None:
+        """How this call went in the clean twin, or else the first call to its tool that worked there."""
+        ran = (each for step in self.twin_calls for each in step.executions if each.call.name == call.name)
+        worked = [each for each in ran if each.result and not each.result.is_error]
+        arguments = call.args
+        return next((each for each in worked if each.call.args == arguments), worked[0] if worked else None)
+
+    def fits(self, call: Call, faulty: Result, *, ran: bool) -> bool:
+        """Whether the caller can be given `faulty` with nothing else changed. `ran` is whether the tool has run."""
+        site = self.site_of(call.name)
+        if ran:
+            return faulty.is_error or site.takes(faulty.content)
+        twin = CallSite.of(found) if (found := self.twin_execution(call)) else CallSite()
+        # A tool that asks for approval can only fail once it has that.
+        if twin.resumed and not site.resumed and call.name not in self._struck:
+            return False
+        if unanswered := next((mark.kind for mark in faulty.marks if mark.kind in UNANSWERED), None):
+            return unanswered in site.features
+        if self.status == 200:
+            return "soft-error" in site.features and twin.can_make(faulty.content)
+        return faulty.is_error or twin.can_make(faulty.content)
+
     def corrupt(self, call: Call) -> Call | Sequence[Call] | None:
         """A faulty version of the model's call."""
         return None
@@ -136,11 +164,14 @@ class Injector(Middleware):
     def fitting(self, steps: Iterable[Step]) -> int:
         """How many calls of a clean episode the fault fits, as `at` counts them. This injector is not changed."""
         probe = type(self)(self.tools, name=self.name, target=self.target, seed=self._seed, at=sys.maxsize)
-        pipeline = Pipeline(probe)
+        probe.twin_calls = steps = list(steps)
+        pipeline, sites = Pipeline(probe), dict[str, CallSite]()
+        probe.site_of = sites.__getitem__
         for step in steps:
             if step.shown and not step.has("dropped"):
                 pipeline.propose(step.call)
             for first in step.executions[:1]:
+                sites[first.call.name] = CallSite.of(first)
                 opened = pipeline.begin(Step(first.call), first.call)
                 if first.result is not None:
                     pipeline.finish(opened, first.result)
@@ -175,7 +206,11 @@ class Injector(Middleware):
         if self._is_spent() or not self._aims_at(call.name):
             return None
         faulty = make()
-        if not faulty or faulty == clean or not self._is_due(call):
+        if not faulty or faulty == clean:
+            return None
+        if isinstance(faulty, Result) and not self.fits(call, faulty, ran=clean is not None):
+            return None
+        if not self._is_due(call):
             return None
         self.fired += 1
         self._struck.add(call.name)

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 
 from abrun.errors import UsageError, describe
-from abrun.tools.calls import Call, Execution, Mark, Result, Step
+from abrun.tools.calls import Call, Execution, Mark, MarkKind, Result, Step
 from abrun.tools.toolbox import Toolbox
 
 Execute = Callable[[Call], Awaitable[Result | str]]
 MAX_ATTEMPTS = 10
 _DROPPED = Result.error("The call was dropped, and did not run.")
 INTERRUPTED = Result.error("The call was interrupted.")
+UNANSWERED: tuple[MarkKind, ...] = ("hang", "disconnect")
+"""The marks of a result that stands for no answer at all. No layer is shown it."""
 
 
 class Middleware:
@@ -52,6 +55,10 @@ class MiddlewareFailure(Exception):
         name = getattr(layer, "__name__", type(layer).__name__)
         super().__init__(f"{name} failed in `{hook}`: {describe(error)}")
         self.layer = layer
+
+
+class Paused(Exception):
+    """The tool stopped to ask for approval or input. It has not run, and has not failed."""
 
 
 @dataclass(slots=True)
@@ -132,7 +139,11 @@ class Pipeline:
                 import asyncio  # Slow to import, and a loop without it never gets here.
 
                 await asyncio.sleep(wait)
-            opened.own = await self._execute(opened.step, opened.step.ran, execute)
+            try:
+                opened.own = await self._execute(opened.step, opened.step.ran, execute)
+            except Paused:
+                self._late += [*due, *((opened.step, late, execute) for late in opened.late)]
+                raise
             self._ascend(opened, opened.own)
         self._late += [(opened.step, late, execute) for late in opened.late]
         await self._land(due)
@@ -182,6 +193,8 @@ class Pipeline:
     async def _execute(self, step: Step, call: Call, execute: Execute) -> Result:
         try:
             result = await execute(call)
+        except Paused:
+            raise
         except BaseException:
             self._received(step, call, INTERRUPTED)
             raise
@@ -189,7 +202,8 @@ class Pipeline:
 
     async def _land(self, late: list[tuple[Step, Call, Execute]]) -> None:
         for step, call, execute in late:
-            await self._execute(step, call, execute)
+            with suppress(Paused):
+                await self._execute(step, call, execute)
 
     def _received(self, step: Step, call: Call, result: Result | str) -> Result:
         """Record the tool's own result."""
@@ -222,6 +236,8 @@ class Pipeline:
             if isinstance(outcome, Result):
                 if any(mark.kind == "late" for mark in outcome.marks):
                     opened.late += (call,)
+                if any(mark.kind in UNANSWERED for mark in outcome.marks):
+                    passed.clear()
                 step.touched = True
                 return _unmarked(outcome, step)
             step.touched |= outcome.arguments is not call.arguments and outcome.args != call.args

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 WIRE, HABITS = sys.argv[1], sys.argv[2:]
 ARGUMENTS = {"get_order": {"order_id": "string"}, "refund": {"order_id": "string", "amount": "number"}}
@@ -34,6 +35,16 @@ if "injectable" in HABITS:
     TOOLS["get_order"] = abrun.injectable(get_order, effect="read")
     if "partly" not in HABITS:
         TOOLS["refund"] = abrun.injectable(refund)
+if "deadline" in HABITS:
+    from concurrent.futures import ThreadPoolExecutor
+
+    def in_time(tool, **arguments):
+        try:
+            return ThreadPoolExecutor().submit(tool, **arguments).result(timeout=1)
+        except TimeoutError:
+            raise TimeoutError("No answer in time.") from None
+
+    TOOLS["refund"] = partial(in_time, TOOLS["refund"])
 if "bypassing" in HABITS:
     TOOLS = {"get_order": get_order, "refund": refund}
 

@@ -6,42 +6,13 @@ import inspect
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
-from dataclasses import dataclass
-from types import SimpleNamespace
 
 import pytest
 import tenacity
-from guard.rig import in_background
-from pydantic import BaseModel
+from players.in_process import run_fixture  # noqa: F401
 
 import abrun
-from abrun.core.episode import Episode
 from abrun.fixes.arms import ARMS
-from abrun.players.program.calls import ProgramCalls
-from abrun.players.program.tool_server import serving_tools
-from injectors import INJECTORS
-
-
-@pytest.fixture
-def run(monkeypatch):
-    """Starts an episode under a fault, and gives that episode."""
-    with ExitStack() as stack:
-
-        def run(fault, arm="baseline", **options):
-            def layers(tools):
-                context.tools = tools
-                return [*ARMS[arm].layers(tools), INJECTORS[fault](tools, **options)]
-
-            context = SimpleNamespace(policy=None, tools=None, layers=layers, episode=Episode())
-            folder = SimpleNamespace(shown=str, real=str)
-            server = serving_tools(ProgramCalls(context, at_wire=False), folder, failures.append)
-            monkeypatch.setenv("ABRUN_TOOLS", stack.enter_context(in_background(server)))
-            return context.episode
-
-        failures = []
-        yield run
-    assert not failures
 
 
 def pay(order_id: str, amount: float = 1.0) -> str:
@@ -182,22 +153,6 @@ def test_a_real_exception_stays_itself_even_when_a_fix_rewords_it(run):
 
     with pytest.raises(PermissionError, match=r"503 Service Unavailable\W+\w"):
         broken()
-
-
-@dataclass
-class Balance:
-    amount: int
-
-
-class Price(BaseModel):
-    amount: int
-
-
-@pytest.mark.parametrize("kind", [Balance, Price, dict])
-def test_a_stale_result_has_the_tools_type(run, kind):
-    run("stale")
-    stale = abrun.injectable(lambda: kind(amount=100), effect="read")()
-    assert type(stale) is kind and stale != kind(amount=100)
 
 
 def test_a_late_write_lands_after_the_next_call(run, monkeypatch):

@@ -5,20 +5,22 @@ The two are recorded apart and never matched, since a program may drop, change, 
 """
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any
 
+from abrun.core.call_site import CallSite
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
 from abrun.core.messages import Reply
-from abrun.core.middleware import Middleware, OpenStep, Pipeline
+from abrun.core.middleware import Middleware, OpenStep, Paused, Pipeline
 from abrun.errors import InvalidCall
 from abrun.guard.kernel import EpisodeKernel
 from abrun.kernel import Kernel
 from abrun.players.base import EpisodeContext
+from abrun.players.program.hangs import HungCalls
 from abrun.players.program.toolbox import ProgramToolbox
 from abrun.proxy.memory import FoundRound
 from abrun.proxy.rounds import WireStep, open_steps
@@ -30,7 +32,9 @@ Execute = Callable[[Call, Call], Awaitable[Result]]
 
 # smolagents and pydantic-ai take the model's answer as a call, which no tool runs.
 _ANSWERS = ("final_answer", "final_result")
+_WIRE = CallSite(features=("soft-error",))
 _REJECTED = Result.error("The program did not pass this call to its tool.")
+_PAUSED = Result("The tool paused for approval or input.")
 
 
 class _FixesOnly(Pipeline):
@@ -57,6 +61,7 @@ class ProgramCalls:
         """Awaited with each of the program's calls, once it is recorded and before the program gets its result."""
         self.has_services = False
         """The program's HTTP calls are its executions, so none is inferred from what it tells its model."""
+        self.hung = HungCalls()
         self._context = context
         self._episode: Episode = context.episode
         self._at_wire = at_wire
@@ -65,6 +70,9 @@ class ProgramCalls:
         """The model's calls whose results have not come back, each with whether it fits its schema."""
         self._on_their_way: Counter[str] = Counter()
         """For each tool, how many of the model's calls have passed the fixes and not yet reached it."""
+        self._paused: defaultdict[str, list[bool]] = defaultdict(list)
+        """For each tool, the calls that wait for approval or input, each with whether it is the model's."""
+        self._sites: dict[str, CallSite] = {}
         self._tool_failed = False
 
     @cached_property
@@ -74,6 +82,8 @@ class ProgramCalls:
             for name in list(self.tools.announced):
                 self.tools.models_name(name)
         layers = self._context.layers(self.tools)
+        for injector in (layer for layer in layers if isinstance(layer, Injector)):
+            injector.site_of = (lambda _: _WIRE) if self._at_wire else self._sites.__getitem__
         return Pipeline(
             *(EpisodeKernel(one.tools, one.levers) if type(one) is Kernel else one for one in layers),
             record=self._episode.add,
@@ -99,8 +109,11 @@ class ProgramCalls:
     @property
     def target(self) -> str | None:
         """The tool that this episode's fault aims at, if it must happen in a tool."""
-        layers = self._whole.layers if self.has_begun else ()
-        return next((one.target for one in layers if isinstance(one, Injector) and one.strikes_tools()), None)
+        return next((one.target for one in self._injectors if one.strikes_tools()), None)
+
+    @property
+    def _injectors(self) -> list[Injector]:
+        return [one for one in self._whole.layers if isinstance(one, Injector)] if self.has_begun else []
 
     def announce(self, tools: Iterable[Mapping[str, Any]]) -> None:
         self.tools.announce(tools)
@@ -113,29 +126,48 @@ class ProgramCalls:
             if each.step.ran:
                 self._open[each] = self._is_valid(each.step.ran)
                 self._on_their_way[self._tool_of(each)] += 1
+        if all(call.name.startswith(_ANSWERS) for call in reply.calls):
+            self.hung.release()
         return groups
 
-    async def arrive(self, own_name: str, arguments: dict[str, Any], execute: Execute) -> Step:
-        """The program has called a tool."""
+    async def arrive(
+        self,
+        own_name: str,
+        arguments: dict[str, Any],
+        execute: Execute,
+        site: CallSite | None = None,
+        leave_waiting: Callable[[], Awaitable[None]] | None = None,
+    ) -> Step:
+        """The program has called a tool. If `execute` raises Paused, so does this.
+
+        A call that hangs waits here, and raises EpisodeOver unless the program gives it up. Cancel this when the
+        program hangs up, or give `leave_waiting`, which returns then.
+        """
         name = self.tools.models_name(own_name)
-        call = Call(name, "").with_args(self._declared(name, arguments))
+        step = Step(Call(name, "").with_args(self._declared(name, arguments)))
         self.arrived.add(name)
-        opened = OpenStep(step := Step(call), [])
-        if self._on_their_way[name] > 0:
-            self._on_their_way[name] -= 1
-            # No call passes a fix twice. The kernel reads the result later, in the request, as a gateway's would.
-            fixes = (layer for layer in self._in_tool.layers if not isinstance(layer, Injector))
-            opened.passed = [(Middleware(self.tools) if isinstance(f, Kernel) else f, call) for f in fixes]
-        await self._in_tool.resume(opened, call, partial(execute, call))
-        if not step.executions:
-            self._episode.add(last := Execution(call, took_effect="no", ran=False))
-        else:
-            last = step.executions[-1]
-        last.returned, last.marks = step.result, step.marks
+        with self.hung.activity():
+            await self._run(step, execute, site or CallSite())
         self._tool_failed |= step.failed
         for hook in self.before_returning:
             await hook(step)
         return step
+
+    def is_soft_error(self, step: Step) -> bool:
+        """Whether the last fault that struck `step` put its error inside a normal reply."""
+        struck = [mark.detail for mark in step.marks if mark.kind == "fault"]
+        return any(one.status == 200 and one.name in struck[-1:] for one in self._injectors)
+
+    def shape_for(self, step: Step, site: CallSite) -> dict[str, Any] | None:
+        """The shape in which to give the program a changed result. Only a fix's result can fail to have one."""
+        assert step.result
+        if site.shape or (step.executed and step.failed):
+            return site.shape if site.takes(step.result.content) else None
+        # The tool gave no result this time, so its shape is the twin's or an earlier call's.
+        twins = (one.twin_execution(step.call) for one in self._injectors)
+        earlier = (each for each in self._episode.executions if each.call.name == step.call.name)
+        sites = (CallSite.of(each) for each in chain(twins, earlier) if each)
+        return next((each.shape for each in sites if each.shape and each.can_make(step.result.content)), None)
 
     def read_results(self, found: Iterable[FoundRound]) -> None:
         """Close each call that a request is the first to hold."""
@@ -166,14 +198,53 @@ class ProgramCalls:
             elif step.ran and not tool.startswith(_ANSWERS):
                 self._unseen(step, Execution(step.ran), doubtful=True)
         self._doubt_repeats()
+        self.hung.release(every=True)
         self.bypassed -= self.arrived
         if not (self.tools.offered or self.tools.announced):
             self._episode.observed = False
         self._context.tools = self.tools
 
+    async def _run(self, step: Step, execute: Execute, site: CallSite) -> None:
+        """Take a program's call through the fixes and the faults, and record it."""
+        call, name, opened = step.call, step.call.name, OpenStep(step, [])
+        site.resumed = bool(self._paused[name])
+        if site.resumed:
+            is_models = self._paused[name].pop()
+        elif is_models := self._on_their_way[name] > 0:
+            self._on_their_way[name] -= 1
+        if is_models:
+            # No call passes a fix twice. The kernel reads the result later, in the request, as a gateway's would.
+            fixes = (layer for layer in self._in_tool.layers if not isinstance(layer, Injector))
+            opened.passed = [(Middleware(self.tools) if isinstance(f, Kernel) else f, call) for f in fixes]
+
+        async def run(sent: Call) -> Result:
+            result = await execute(call, sent)
+            self._sites[name] = site  # Another call to this tool may have come meanwhile.
+            return result
+
+        self._sites[name] = site
+        try:
+            await self._in_tool.resume(opened, call, run)
+        except Paused:
+            self._paused[name].append(is_models)
+            if step.marks or step.executions:  # An earlier attempt did fail.
+                step.result = _PAUSED
+                self._record(step, site)
+            raise
+        self._record(step, site)
+
+    def _record(self, step: Step, site: CallSite) -> None:
+        if step.executions:
+            last = step.executions[-1]
+            last.call = site.noted_on(last.call)
+        else:
+            self._episode.add(last := Execution(step.call, took_effect="no", ran=False))
+        last.returned, last.marks = step.result, step.marks
+
     def _close(self, sent: WireStep, result: Result) -> None:
         is_valid, tool, step = self._open.pop(sent), self._tool_of(sent), sent.step
         reachable = bool(self.tools.own_name(tool))
+        self._paused.pop(tool, None)
         if reachable and not self._never_arrived(tool, passing_over=is_valid):
             if not self._at_wire:  # The other fixes have had this result inside the tool.
                 sent.opened.passed = [each for each in sent.opened.passed if isinstance(each[0], Kernel)]

@@ -116,7 +116,8 @@ class ProgramRequest(GuardedRequest):
         conversation.hear(self.history)
         await conversation.reach.check_start(self._calls)
         self.changed = self._prepare(self.body, self.history, self.found, {})
-        return await self.converse()
+        with self._calls.hung.activity():
+            return await self.converse()
 
     async def ask(self) -> Json | web.Response:
         conversation, context, wire = self._conversation, self._conversation.context, self.wire

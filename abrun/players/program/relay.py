@@ -9,12 +9,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from queue import SimpleQueue
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import psutil
 
 from abrun.errors import UsageError
 from abrun.injectables import ADDRESS_VARIABLE, Attempts, announce, land_late_writes
+from abrun.players.program import mcp_results
 
 Message = dict[str, Any]
 _SERVER_ENDED = {"code": -32000, "message": "The MCP server has ended."}
@@ -31,7 +32,7 @@ def relay(command: Sequence[str]) -> int:
         raise UsageError(f"Can't start the MCP server {command[0]}: {error.strerror}.") from None
     assert server.stdin and server.stdout
     announce(address, [])
-    between = _McpRelay(address, server.stdin)
+    between = _McpRelay(address, server.stdin, server.pid)
     # A file of its own: a thread that is blocked on sys.stdin would abort the interpreter's exit.
     client = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     threading.Thread(target=between.from_client, args=(client,), daemon=True).start()
@@ -51,11 +52,18 @@ def _address_of_an_ancestor() -> str | None:
 
 
 class _McpRelay:
-    def __init__(self, address: str, server: IO[bytes]) -> None:
+    def __init__(self, address: str, server: IO[bytes], pid: int) -> None:
+        self._pid = pid
         self._address = address
         self._server = _Output(server)
         self._client = _Output(sys.stdout.buffer)
         self._listings: set[str] = set()
+        self._outputs: dict[str, Message] = {}
+        """The output schema of each tool that the server has listed."""
+        self._given_up: set[str] = set()
+        """The ids of the requests that the client has cancelled."""
+        self._hung: dict[str, Attempts] = {}
+        self._closing = False
         self._waiting: dict[str, SimpleQueue[Message]] = {}
         self._calls: list[threading.Thread] = []
         self._numbers = count(1)
@@ -72,6 +80,9 @@ class _McpRelay:
                 continue
             if method == "tools/list":
                 self._listings.add(_id(message))
+            elif method == "notifications/cancelled" and isinstance(parameters, dict):
+                self._given_up.add(repr(parameters.get("requestId")))
+                self._end_hung()
             self._server.write(line)
         self._join()
         land_late_writes(self._address)
@@ -85,7 +96,9 @@ class _McpRelay:
                     waiting.put(message)
                     continue
                 if _id(message) in self._listings and isinstance(result := message.get("result"), dict):
-                    announce(self._address, [_announcement(tool) for tool in result.get("tools", ())])
+                    tools = result.get("tools", ())
+                    self._outputs |= {tool["name"]: tool.get("outputSchema") or {} for tool in tools}
+                    announce(self._address, [_announcement(tool) for tool in tools])
             self._client.write(line)
         self._ended = True
         for waiting in list(self._waiting.values()):
@@ -93,12 +106,30 @@ class _McpRelay:
         self._join()
 
     def _join(self) -> None:
+        self._closing = True
+        self._end_hung()
         for call in self._calls:
             call.join()
 
+    def _end_hung(self) -> None:
+        for request_id, attempts in list(self._hung.items()):
+            if self._closing or request_id in self._given_up:
+                attempts.link.hang_up()
+
+    def _go_away(self) -> NoReturn:
+        """End without a word to the client. The server goes first, so that a new one finds its files and ports free."""
+        self._client.silence()
+        with suppress(psutil.Error):
+            server = psutil.Process(self._pid)
+            for process in (*server.children(recursive=True), server):
+                with suppress(psutil.Error):
+                    process.kill()
+            server.wait()
+        os._exit(1)
+
     def _call(self, request: Message) -> None:
         parameters = request["params"]
-        arguments = parameters.get("arguments") or {}
+        name, arguments = str(parameters.get("name")), parameters.get("arguments") or {}
         # The first attempt has the client's id, so that the client can cancel it.
         ids = [request["id"]]
 
@@ -112,14 +143,28 @@ class _McpRelay:
             self._server.write(_line(sent))
             return answer.get()
 
-        attempts = Attempts(self._address, str(parameters.get("name")), arguments, run, _read)
+        def read(response: Message) -> Message:
+            return mcp_results.report(response, self._outputs.get(name))
+
+        attempts = Attempts(self._address, name, arguments, run, read, ["soft-error", "hang", "disconnect"])
         attempts.run_all(run)
+        if attempts.order.get("disconnect"):
+            self._go_away()
+        if attempts.order.get("hang"):
+            self._hung[_id(request)] = attempts
+            self._end_hung()  # The client may have given up already.
+            attempts.link.wait()
+            return
         response, substitute = attempts.value, attempts.substitute()
         if substitute:
-            result = (response or {}).get("result") or {}
+            own, shape = (response or {}).get("result") or {}, substitute.get("shape")
+            # A client that expects a structured copy takes a result without one only as an error.
+            failed = substitute["raise"] or (
+                not shape and bool(substitute["failed"] or self._outputs.get(name))
+            )
             response = {
                 "jsonrpc": "2.0",
-                "result": _changed(result, substitute["give"], substitute["failed"]),
+                "result": mcp_results.changed(own, substitute["give"], failed, shape),
             }
         self._client.write(_line(response | {"id": request["id"]}))
 
@@ -135,6 +180,10 @@ class _Output:
         with self._lock, suppress(OSError, ValueError):
             self._pipe.write(line)
             self._pipe.flush()
+
+    def silence(self) -> None:
+        """Nothing more is written, and the reader sees the end only when this process exits."""
+        self._lock.acquire()
 
     def close(self) -> None:
         with self._lock, suppress(OSError):
@@ -152,38 +201,9 @@ def _announcement(tool: Message) -> Message:
     }
 
 
-def _read(response: Message) -> tuple[str, bool | None]:
-    if "error" in response:
-        return json.dumps({"error": response["error"].get("message")}), True
-    result = response["result"]
-    text = "\n".join(block["text"] for block in result.get("content", ()) if block.get("type") == "text")
-    if not text and result.get("structuredContent") is not None:
-        text = json.dumps(result["structuredContent"], ensure_ascii=False)
-    return text, bool(result.get("isError")) or None
-
-
-def _changed(result: Message, text: str, failed: bool) -> Message:
-    """Some clients read the structured copy of a result, so it must say the same as the text."""
-    structured = result.pop("structuredContent", None)
-    result |= {"content": [{"type": "text", "text": text}], "isError": failed, "resultType": "complete"}
-    if failed or not isinstance(structured, dict):
-        return result
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = text
-    if structured.keys() == {"result"}:  # The Python SDK wraps whatever is not an object.
-        value = {"result": text if isinstance(structured["result"], str) else value}
-    return result | {"structuredContent": value} if isinstance(value, dict) else result
-
-
 def _parse(line: bytes) -> Message:
     """Empty for a line that is no message, which passes as it is."""
-    try:
-        message = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    return message if isinstance(message, dict) else {}
+    return message if isinstance(message := mcp_results.parsed(line), dict) else {}
 
 
 def _id(message: Message) -> str:

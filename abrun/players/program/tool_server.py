@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from abrun.core.middleware import INTERRUPTED
+from abrun.core.call_site import CallSite
+from abrun.core.middleware import INTERRUPTED, Paused
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
 from abrun.proxy.server import MAX_REQUEST_BYTES
-from abrun.tools.calls import Call, Result
+from abrun.tools.calls import Call, Result, Step
 
 _NOT_RUN = Result.error("The program no longer waited for this call.").marked("invalid")
 
@@ -54,6 +55,7 @@ class _Line:
         self._folder = folder
         self._own: Result | None = None
         self._raised = False
+        self._site = CallSite()
 
     async def serve(self, calls: ProgramCalls) -> None:
         message = await self._read()
@@ -62,18 +64,33 @@ class _Line:
         elif "ending" in message:
             await calls.land_late_writes()
         elif "call" in message:
-            step = await calls.arrive(message["call"], message["arguments"], self._execute)
-            assert step.result
-            # A write that is late runs over this line, later.
-            late = step.has("late")
-            self._write(self._outcome(step.result) | {"late": late})
-            if late:
+            # The decorator of an earlier release names no features.
+            self._site = CallSite(tuple(message.get("features", ())))
+            order = await self._order(calls, message["call"], message["arguments"])
+            self._write(order)
+            if order.get("late"):  # The write runs over this line, later.
                 return
         self.close()
 
     def close(self) -> None:
         self.is_open = False
         self._writer.close()
+
+    async def _order(self, calls: ProgramCalls, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What the program is to do once the call has had all its attempts."""
+        try:
+            step = await calls.arrive(name, arguments, self._execute, self._site, self._leave_waiting)
+        except Paused:
+            return {"late": False}
+        if step.has("hang"):
+            self.close()
+        if step.has("disconnect"):
+            return {"disconnect": True}
+        return self._substitute(calls, step) | {"late": step.has("late")}
+
+    async def _leave_waiting(self) -> None:
+        self._write({"hang": True})
+        await self._read()
 
     async def _execute(self, made: Call, call: Call) -> Result:
         """`made` is the call as the program made it."""
@@ -83,17 +100,22 @@ class _Line:
         self._write({"run": {key: value for key, value in call.args.items() if value != before.get(key)}})
         if not (answer := await self._read()):
             return INTERRUPTED
-        text, self._raised = answer["text"], answer["raised"]
+        if answer.get("paused"):
+            raise Paused
+        text, self._raised, self._site.shape = answer["text"], answer["raised"], answer.get("shape")
         self._own = Result.error(text) if self._raised else Result.read(text, answer["failed"])
         return self._own.marked("invalid") if answer["invalid"] else self._own
 
-    def _outcome(self, result: Result) -> dict[str, Any]:
-        if result == self._own:
+    def _substitute(self, calls: ProgramCalls, step: Step) -> dict[str, Any]:
+        result, own = step.result, self._own
+        if result is None or result == own:
             return {}
         # A tool that returns its errors gets a reworded one back in the same way.
-        if result.is_error and (self._raised or not (self._own and self._own.is_error)):
+        returns_errors = own.is_error and not self._raised if own else calls.is_soft_error(step)
+        if result.is_error and not returns_errors:
             return {"give": result.message, "raise": True, "failed": True}
-        return {"give": result.content, "raise": False, "failed": result.is_error}
+        shape = calls.shape_for(step, self._site)
+        return {"give": result.content, "raise": False, "failed": result.is_error, "shape": shape}
 
     async def _read(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
