@@ -6,7 +6,7 @@ from abrun.schema.spelling import MAX_NAME, is_respelling
 from abrun.tools.toolbox import CompiledTool, Toolbox
 
 _NAMESPACE = re.compile(
-    r"(?:to=)?(?:(?:functions?|tools?|default_api)(?:::|__|[.:/])|(?:functions|default_api|mcp)_)",
+    r"(?:to=|\.)?(?:(?:functions?|tools?|default_api)(?:::|__|[.:/])|(?:functions|default_api|mcp)_)",
     re.IGNORECASE,
 )
 _NAMESPACE_SEPARATOR = re.compile(r"__|[.:/]|^mcp_")

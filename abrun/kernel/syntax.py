@@ -9,8 +9,12 @@ from abrun.schema.arguments import MAX_DEPTH, Ambiguous, fold_name, json_equal, 
 
 _MAX_TOKENS = 200_000
 _TOKEN = re.compile(
-    r"""(?:\s|\\[nrt])*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++)""", re.DOTALL
+    r"""(?:\s|\\[nrt])*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\]\[{}(),:]|[\w.+$-]++"""
+    # Between curly quotes, any other quote or a backslash might end the string.
+    r"""|[\u201c-\u201e][^\u201c-\u201e"\\]*+[\u201c\u201d]|[\u2018\u2019][^\u2018\u2019'"\\]*+\u2019)""",
+    re.DOTALL,
 )
+_STRAIGHTENED = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
 _COLON = re.compile(r"\s*+:")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|.)""", re.DOTALL)
 _ESCAPED_WHOLE = re.compile(r'\s*+\{(?:\s|\\[nrt])*+\\"')
@@ -22,6 +26,14 @@ _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _ENCLOSURES = (("'{", "}'"), ('"{', '}"'), ("{{", "}}"))
 _REMOVED = "removed what stood around the JSON"
 _MARKUP = re.compile(r"```\w{0,20}|<\|\w{1,40}\|>|</?\w{1,40}>|<function=[\w.-]{1,80}>|\[/?[A-Z_]{4,20}\]")
+# How chat templates mark reasoning: <think>, [THINK], <|begin_of_thought|>, <|channel|>analysis and the like.
+_REASONING = r"(?:think|thought|reason|reflect|scratchpad|analysis)"
+_REASONING_MARK = re.compile(rf"[<\[\u25c1][\w/|:>]{{0,20}}?{_REASONING}", re.IGNORECASE)
+_REASONING_FIRST = re.compile(
+    rf"(?:\s*+{_REASONING_MARK.pattern}.*?|[^{{]*?)"
+    rf"[<\[\u25c1]\|?(?:/|end_)[\w:]{{0,10}}?{_REASONING}\w{{0,5}}\|?[>\]\u25b7]",
+    re.IGNORECASE | re.DOTALL,
+)
 _LABEL = re.compile(r"""\b(\w{1,80})\s{0,9}[:=>]""")
 # Signs that text beside the JSON is part of the call, and not a remark on it.
 _FRAGMENT_BEFORE = re.compile(r"""[\]\["}]|^\s*+'|'\s*+:|=""")
@@ -44,12 +56,15 @@ def read_arguments(text: str, keys: Collection[str], fixes: list[str]) -> Any:
     elif text.startswith('""{') or text.endswith('}""'):  # A stream's empty first or last piece.
         text = text.removeprefix('""').removesuffix('""')
         fixes.append(_REMOVED)
+    elif reasoning := _REASONING_FIRST.match(text):
+        text = text[reasoning.end() :]
+        fixes.append(_REMOVED)
     values, beside = _objects(text)
     nonempty = [value for value in values if value] or values
     is_surrounded = bool("".join(beside).strip())
     if not nonempty or not all(json_equal(value, nonempty[0]) for value in nonempty[1:]):
         raise Ambiguous
-    if is_surrounded and _holds_call_fragments(beside, keys):
+    if is_surrounded and (_holds_call_fragments(beside, keys) or _is_only_considered(beside)):
         raise Ambiguous
     if keys and not nonempty[0] and _MARKUP.sub("", beside[0]).strip():
         raise Ambiguous  # In `find . -exec rm {} +`, the words are the argument.
@@ -89,7 +104,14 @@ def _objects(text: str) -> tuple[list[Any], list[str]]:
     return values, [*beside, text[position:]]
 
 
+def _is_only_considered(beside: list[str]) -> bool:
+    """Whether the object stands in reasoning, or in the middle of a sentence. Either may go on to turn it down."""
+    before, after = (_MARKUP.sub("", text).strip(" `") for text in (beside[0], beside[-1]))
+    return any(map(_REASONING_MARK.search, beside)) or bool(before.strip() and re.match(r"\W*[a-z]", after))
+
+
 def _holds_call_fragments(beside: list[str], keys: Collection[str]) -> bool:
+    beside = [text.translate(_STRAIGHTENED) for text in beside]
     names = set(map(fold_name, keys))
     if any(fold_name(label) in names for text in beside for label in _LABEL.findall(text)):
         return True
@@ -105,6 +127,8 @@ def _as_json(text: str, position: int, max_tokens: int) -> tuple[list[str], int]
     backslashes: set[bool] = set()
     while (match := _TOKEN.match(text, position)) and len(tokens) < max_tokens and len(opened) <= MAX_DEPTH:
         token, position = match[1], match.end()
+        if ord(token[0]) in _STRAIGHTENED:
+            token = f'"{token[1:-1]}"'
         if token in _CLOSERS:
             opened.append(token)
             token = token.replace("(", "[")
