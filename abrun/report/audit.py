@@ -191,6 +191,8 @@ def _figures(result: AuditResult) -> Iterator[list[TableCell]]:
         "Withheld": (totals.withheld_results, "by the screen, which is a heuristic"),
     }
     yield from (_row(name, count(number), detail) for name, (number, detail) in if_any.items() if number)
+    if result.addressable_turns:
+        yield _addressable_turns(result.addressable_turns, result.addressable_tokens, result.addressable_cost)
     if tokens is None:
         yield _row("Tokens and cost", UNKNOWN, "the logs hold no usage")
         return
@@ -200,12 +202,12 @@ def _figures(result: AuditResult) -> Iterator[list[TableCell]]:
         "PROJECTED from list prices where the log gives none" if cost and cost.listed_turns else "as logged"
     )
     yield _row("Cost", usd(cost.usd if cost else None), basis + _coverage(cost, totals.turns) if cost else "")
-    if (part := result.addressable_tokens) and part.turns:
-        priced = result.addressable_cost
-        price = f" and {usd(priced.usd)}{_coverage(priced, part.turns)}" if priced else ""
-        yield _row(
-            "Addressable turns", count(part.turns), f"every call addressable; {_sum(part):,} tokens{price}"
-        )
+
+
+def _addressable_turns(turns: int, tokens: Tokens | None, cost: Cost | None) -> list[TableCell]:
+    used = f"{_sum(tokens):,} tokens{_coverage(tokens, turns)}" if tokens else "their tokens are unknown"
+    price = f" and {usd(cost.usd)}{_coverage(cost, turns)}" if cost else ""
+    return _row("Addressable turns", count(turns), f"every call addressable; {used}{price}")
 
 
 def _row(name: str, value: str, detail: str) -> list[TableCell]:

@@ -1,15 +1,13 @@
 """One episode's calls through the kernel, with the recorded results standing in for the tools."""
 
-import orjson
-
-from abrun.core.episode import Turn, canonical_arguments
+from abrun.core.episode import Turn
 from abrun.errors import InvalidCall, UsageError
 from abrun.kernel import Kernel
 from abrun.tools.calls import Call, Mark, Result, Step
 from abrun.traces.audit.known_tools import JudgedTool, KnownTools
 from abrun.traces.audit.result import Finding, WorstEpisode
 from abrun.traces.audit.sums import AuditSums, ToolSums
-from abrun.traces.readers.logged import LoggedEpisode
+from abrun.traces.readers.logged import LoggedEpisode, identity
 
 _NO_RESULT = Result("", is_error=True)
 # How Claude Code records its own check of a call, and its own answer to a second read of a file.
@@ -32,13 +30,14 @@ class EpisodeCount:
         self._kernel = Kernel(known.toolbox)
         self._tools: dict[str, tuple[JudgedTool, ToolSums]] = {}
         self._reads: dict[int, tuple[int, int | None, bool]] = {}
-        self._since_write: set[int] = set()
-        """The calls since the last write that was declared as one."""
+        self._since_write: dict[int, int] = {}
+        """The calls since the last write that was declared as one, each with its latest turn."""
         self._failed_writes: set[int] = set()
         self._failed_tools: set[str] = set()
         self._open_errors: dict[str, list[int]] = {}
         self._findings: list[tuple[int, str, Step]] = []
-        self._user_spoke = False
+        self._user_turn = 0
+        """The turn that answered the user's latest message. No result from before it can be served."""
         self._last: tuple[Call | None, int] = None, 0
         self.turns = self.calls = self.addressable = self.undecided = self.repeats = self.wasted = 0
         self.shared_turns = logged.shared_turns
@@ -52,20 +51,20 @@ class EpisodeCount:
         total = self._total
         for turn in turns:
             self.turns += 1
-            if turn.user is not None:
-                self._user_spoke = True
+            if turn.user is not None:  # Time has passed, and the user may have changed the world.
+                self._user_turn = self.turns
+                self._kernel.forget()
             if turn.usage is not None and total.usage.add(turn.served_model, turn.usage):
                 total.models.add(turn.served_model)
             if turn.steps:
-                if self._user_spoke:  # Time has passed, and the user may have changed the world.
-                    self._kernel.forget()
-                    self._user_spoke = False
                 before = self.addressable
                 for step in turn.steps:
                     self._add_step(step)
                 self.calls += len(turn.steps)
-                if turn.usage is not None and self.addressable - before == len(turn.steps):
-                    total.addressable_usage.add(turn.served_model, turn.usage)
+                if self.addressable - before == len(turn.steps):
+                    total.addressable_turns += 1
+                    if turn.usage is not None:
+                        total.addressable_usage.add(turn.served_model, turn.usage)
 
     def as_worst(self, logged: LoggedEpisode) -> WorstEpisode:
         findings = [
@@ -119,9 +118,10 @@ class EpisodeCount:
             sums["pure_calls"] += 1
             saving = saving or ("" if step.failed else "addressable_pure")
 
-        undecided = self._may_repeat(name, call, tool) and self.repeats == repeats
-        if undecided:
+        undecided = False
+        if (earlier := self._possible_repeat(name, call, tool)) and self.repeats == repeats:
             sums["possible_repeats"] += 1
+            undecided = earlier >= self._user_turn
         if not tool.checked and not _succeeded(step):
             undecided = undecided or not self._logs_its_checks or _rejected(result)
 
@@ -190,20 +190,19 @@ class EpisodeCount:
             ):
                 raise UsageError(f"For {call.name}, {why}.")
 
-    def _may_repeat(self, name: str, call: Call, tool: JudgedTool) -> bool:
-        """Whether the call repeats one, if every undeclared tool is a read."""
+    def _possible_repeat(self, name: str, call: Call, tool: JudgedTool) -> int:
+        """The turn of the call that this one repeats if every undeclared tool is a read, or 0."""
         if tool.declared and tool.role != "read":
             if tool.role == "write":
                 self._since_write.clear()
-            return False
+            return 0
         key = self._identity(name, call)
-        seen = key in self._since_write
-        self._since_write.add(key)
-        return seen
+        earlier, self._since_write[key] = self._since_write.get(key, 0), self.turns
+        return earlier
 
     def _identity(self, name: str, call: Call) -> int:
         if self._last[0] is not call:
-            self._last = call, _identity(name, call)
+            self._last = call, identity(name, call)
         return self._last[1]
 
     def _is_valid(self, call: Call) -> bool:
@@ -233,7 +232,7 @@ class EpisodeCount:
             sums["stale_repeats"] += 1
             recovered = had_failed and _succeeded(step)
             return "" if recovered else "repeated read, stale", False
-        return "repeated read", not step.failed
+        return "repeated read", not step.failed and turn >= self._user_turn
 
     def _add_write(self, name: str, step: Step, sums: ToolSums) -> str:
         self._reads.clear()
@@ -272,14 +271,3 @@ def _rejected(result: Result | None) -> bool:
 
 def _denied(marks: tuple[Mark, ...]) -> bool:
     return bool(marks) and any(mark.kind in ("policy", "taint") for mark in marks)
-
-
-def _identity(name: str, call: Call) -> int:
-    """Equal for calls that differ only in key order and spacing."""
-    try:
-        canonical = orjson.dumps(orjson.loads(call.arguments), option=orjson.OPT_SORT_KEYS)
-        if b"e+" not in canonical:  # orjson reads a very long integer as a float, and so loses digits.
-            return hash((name, canonical))
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        pass
-    return hash((name, canonical_arguments(call.arguments.strip() or "{}").encode(errors="replace")))

@@ -149,9 +149,11 @@ class AuditResult(BaseModel):
     """How many errors were put right after each number of turns."""
     tokens: Tokens | None
     cost: Cost | None
+    addressable_turns: int | None = None
+    """The turns in which every call was addressable."""
     addressable_tokens: Tokens | None
     addressable_cost: Cost | None
-    """These two are of the turns in which every call was addressable."""
+    """These two are of those turns, as far as the log has their usage."""
     tools: list[ToolCounts]
     undeclared_tools: list[Text]
     worst_episodes: list[WorstEpisode]

@@ -39,7 +39,6 @@ def summarise(total: AuditSums, paths: list[str], policy: str | None) -> AuditRe
     for _, sums in total.tools.values():
         overall.update(sums)
     tokens, cost = total.usage.tokens(), total.usage.cost()
-    addressable_tokens = total.addressable_usage.tokens()
     # A call that passed Claude Code's own check needed no repair, but any other call without a schema may have.
     unchecked = overall["calls"] - overall["schema_checked"] - overall["log_checked"]
     hidden = not total.addressable.hits and (
@@ -48,6 +47,7 @@ def summarise(total: AuditSums, paths: list[str], policy: str | None) -> AuditRe
     addressable = None if hidden else _share(total.addressable)
     if addressable and (possible := _share(total.possible)):
         addressable.high = max(addressable.high, possible.high)
+    none_addressable = addressable is not None and not total.addressable_turns
     return AuditResult(
         provenance=_provenance(cost),
         paths=paths,
@@ -67,10 +67,9 @@ def summarise(total: AuditSums, paths: list[str], policy: str | None) -> AuditRe
         recovery=dict(sorted(total.recovery.items())),
         tokens=tokens,
         cost=cost,
-        addressable_tokens=addressable_tokens or (addressable and tokens and _NO_TOKENS),
-        addressable_cost=total.addressable_usage.cost()
-        if addressable_tokens
-        else addressable and cost and _NO_COST,
+        addressable_turns=total.addressable_turns if addressable else None,
+        addressable_tokens=tokens and _NO_TOKENS if none_addressable else total.addressable_usage.tokens(),
+        addressable_cost=cost and _NO_COST if none_addressable else total.addressable_usage.cost(),
         tools=_tools(total),
         undeclared_tools=sorted(total.undeclared),
         worst_episodes=total.worst,
@@ -122,7 +121,7 @@ def _provenance(cost: Cost | None) -> dict[str, Provenance]:
         basis="The logs' usage in turns whose calls were all addressable: a ceiling, not a saving"
     )
     return {
-        **dict.fromkeys((*_COUNTED, "addressable"), counted),
+        **dict.fromkeys((*_COUNTED, "addressable", "addressable_turns"), counted),
         "cost": listed if cost and cost.listed_turns else counted,
         "addressable_tokens": ceiling,
         "addressable_cost": ceiling,

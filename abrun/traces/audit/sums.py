@@ -76,6 +76,7 @@ def _listed_cost(price: Price, usage: Usage) -> float:
 @dataclass
 class AuditSums:
     turns: int = 0
+    addressable_turns: int = 0
     sources: Counter[tuple[str, str | None, str | None]] = field(default_factory=Counter)
     """Episodes by format, preset and origin of schemas."""
     tools: dict[str, tuple[JudgedTool, ToolSums]] = field(default_factory=dict)
@@ -109,6 +110,7 @@ class AuditSums:
 
     def merge(self, later: "AuditSums") -> None:
         self.turns += later.turns
+        self.addressable_turns += later.addressable_turns
         self.sources += later.sources
         for name, (tool, theirs) in later.tools.items():
             ours = self.sums_of(name, tool)

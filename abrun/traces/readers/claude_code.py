@@ -42,7 +42,7 @@ def is_claude_code(record: Json) -> bool:
 def read_claude_code(
     records: Iterable[Record], path: Path, skips: Skips, seen: SeenTurns
 ) -> Iterator[LoggedEpisode]:
-    """One file is one episode, and the lines that share a `message.id` are one turn."""
+    """One file is one episode, and the lines that share a `message.id` or a `requestId` are one turn."""
     session = Session(path, skips, "claude-code", ANTHROPIC)
     turns: dict[object, Json] = {}
     tools: dict[str, Json] = {}
@@ -59,8 +59,8 @@ def read_claude_code(
             elif kind == "assistant":
                 message = record["message"]
                 identity = message.get("id"), record.get("requestId")
-                if identity[0] in turns:
-                    _extend_turn(turns[identity[0]], message, session)
+                if turn := turns.get(identity[0]) or turns.get(identity[1]):
+                    _extend_turn(turn, message, session)
                 elif (identity[1] or is_unique(identity[0])) and seen.before(*identity):
                     session.copied_calls.update(filter(None, (b.get("id") for b in _blocks(message))))
                     session.note(COPIED)
@@ -69,8 +69,7 @@ def read_claude_code(
                         turns.clear()
                         yield part
                     session.items.append(message | {"role": "assistant", "content": _blocks(message)})
-                    if identity[0]:
-                        turns[identity[0]] = session.items[-1]
+                    turns |= dict.fromkeys(filter(None, identity), session.items[-1])
             elif kind in ("api-request-shape", "attachment"):
                 if found := {tool["name"]: tool for tool in _tools_in(record)}:
                     tools |= found

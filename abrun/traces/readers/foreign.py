@@ -12,7 +12,13 @@ BY_SUFFIX = {".eval": "Inspect's log", ".parquet": "Parquet", ".har": "an HTTP a
 BY_SUFFIX |= dict.fromkeys((".db", ".sqlite", ".vscdb"), "a SQLite database")
 BY_SUFFIX |= dict.fromkeys((".zst", ".bz2", ".xz", ".zip", ".tar", ".tgz"), "an archive; unpack it first")
 # Each format, by the keys that its records have, with spaces between them.
+_TRACERS = dict.fromkeys(
+    ("traceId startTime type", "trace_id start_time type", "bookmarked public", "htmlPath"),
+    "Langfuse's exports",
+)
+_TRACER_KEY_SETS = [(frozenset(keys.split()), name) for keys, name in _TRACERS.items()]
 _BY_KEYS = {
+    **_TRACERS,
     "toolUse": "Bedrock Converse",
     "toolResult": "Bedrock Converse",
     "toolConfig messages": "Bedrock Converse",
@@ -25,7 +31,6 @@ _BY_KEYS = {
     "resourceSpans": "OpenTelemetry spans",
     "span_id attributes": "OpenTelemetry spans",
     "context attributes name": "OpenTelemetry spans",
-    "observations htmlPath": "Langfuse's traces",
     "from value": "ShareGPT",
     "action args source": "OpenHands' events",
     "kind source timestamp": "OpenHands' events",
@@ -80,6 +85,11 @@ def name_of(record: Any) -> str | None:
         if name := next((name for keys, name in _KEY_SETS if keys <= found.keys()), None):
             return name
     return None
+
+
+def tracer_of(record: dict[str, Any]) -> str | None:
+    """The tracing tool that wrote `record`. Its records wrap messages, so they could pass for a log of them."""
+    return next((name for keys, name in _TRACER_KEY_SETS if keys <= record.keys()), None)
 
 
 def refuse_unread_calls(episode: Episode, history: History, items: Any, *, in_text: bool = True) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from abrun.traces.readers.claude_code import is_claude_code, read_claude_code
 from abrun.traces.readers.codex import is_codex, read_codex
-from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, may_hide_calls, name_of
+from abrun.traces.readers.foreign import BY_SUFFIX, UNREAD, ForeignFormat, may_hide_calls, name_of, tracer_of
 from abrun.traces.readers.gemini_cli import is_gemini_cli, read_gemini_cli
 from abrun.traces.readers.logged import (
     COPIED,
@@ -75,7 +75,7 @@ class LogFile:
         records = read_records(self._span, self._skips)
         for line, record in records:
             first = record[0] if type(record) is list and record else record
-            if not self._recognised and type(first) is dict:
+            if not self._recognised and type(first) is dict and not tracer_of(first):
                 for is_format, read in _SESSIONS:
                     if is_format(first) and (first is record or read is not read_gemini_cli):
                         self._recognised = True
@@ -102,6 +102,8 @@ class LogFile:
             self._skip_record(error, record)
 
     def _object(self, record: Json, position: str) -> Iterator[LoggedEpisode]:
+        if tracer := tracer_of(record):
+            raise ForeignFormat(tracer)
         if _is_tau2(record):
             return (yield from self._tau2(record, position))
         if _is_atif(record):
@@ -330,7 +332,12 @@ def _atif_turn(step: Json, model: object) -> list[Json]:
         {"id": call.get("tool_call_id"), "name": call["function_name"], "arguments": call.get("arguments")}
         for call in step.get("tool_calls") or ()
     ]
-    turn = {"role": "assistant", "content": step.get("message"), "tool_calls": calls}
+    turn = {
+        "role": "assistant",
+        "id": step.get("step_id"),
+        "content": step.get("message"),
+        "tool_calls": calls,
+    }
     turn |= {"usage": metrics | {"prompt_tokens_details": details}, "cost": metrics.get("cost_usd")}
     return [turn | {"model": step.get("model_name") or model}, *_atif_results(step)]
 

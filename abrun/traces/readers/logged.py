@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from abrun.core.episode import Episode, Usage
+import orjson
+
+from abrun.core.episode import Episode, Usage, canonical_arguments
+from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
 from abrun.wires.base import Wire
 from abrun.wires.document import UNREADABLE, Json
 
+ValueT = TypeVar("ValueT")
 MALFORMED = (*UNREADABLE, RecursionError)
 MAX_REASONS, MAX_PLACES = 200, 1000
 COPIED = "turn that is counted where it first stands"
@@ -87,26 +92,52 @@ class Skips:
             known += places[: MAX_PLACES - len(known)]
 
 
-class SeenTurns:
-    """The turns that were read recently. Resuming, forking and compacting a session write old turns again."""
+class Recent(Generic[ValueT]):
+    """A mapping that forgets its oldest entries."""
 
     def __init__(self) -> None:
-        self._recent: set[int] = set()
-        self._older: set[int] = set()
+        self._recent: dict[int, ValueT] = {}
+        self._older: dict[int, ValueT] = {}
+
+    def __contains__(self, key: int) -> bool:
+        return key in self._recent or key in self._older
+
+    def first(self, key: int, value: ValueT) -> ValueT:
+        """The first value that was given for `key`."""
+        if len(self._recent) >= _REMEMBERED:
+            self._older, self._recent = self._recent, {}
+        return self._recent.setdefault(key, self._older.get(key, value))
+
+
+class SeenTurns(Recent[None]):
+    """The turns that were read recently. Resuming, forking and compacting a session write old turns again."""
 
     def before(self, *identity: object) -> bool:
         """Whether `identity` was seen before. It is remembered from now on."""
-        key = hash(identity)
-        met = key in self._recent or key in self._older
-        if len(self._recent) >= _REMEMBERED:
-            self._older, self._recent = self._recent, set()
-        self._recent.add(key)
+        met = (key := hash(identity)) in self
+        self.first(key, None)
         return met
 
 
 def is_unique(identifier: object) -> bool:
     """Whether an id is long enough to be a provider's random one. Short ids are counters, which repeat."""
     return type(identifier) is str and len(identifier) >= 20
+
+
+def is_random(identifier: str) -> bool:
+    """Whether an id looks random. A padded counter is long too, as is a tool's name with a count after it."""
+    return is_unique(identifier) and len(set(identifier)) > 12 and ":" not in identifier[-5:]
+
+
+def identity(name: str, call: Call) -> int:
+    """Equal for calls that differ only in key order and spacing."""
+    try:
+        canonical = orjson.dumps(orjson.loads(call.arguments), option=orjson.OPT_SORT_KEYS)
+        if b"e+" not in canonical:  # orjson reads a very long integer as a float, and so loses digits.
+            return hash((name, canonical))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        pass
+    return hash((name, canonical_arguments(call.arguments.strip() or "{}").encode(errors="replace")))
 
 
 def malformed(error: Exception) -> str:

@@ -11,11 +11,14 @@ from abrun.core.episode import Episode, Turn, Usage, UserMessage
 from abrun.tools.calls import Result, Step
 from abrun.traces.readers.foreign import ForeignFormat, refuse_unread_calls
 from abrun.traces.readers.logged import (
+    COPIED,
     MALFORMED,
     LoggedEpisode,
     Note,
     Skips,
     billed,
+    identity,
+    is_random,
     malformed,
 )
 from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
@@ -81,6 +84,7 @@ class EpisodeBuilder:
         """The ids of calls that are counted elsewhere, whose results are no loss."""
         self._unflagged = False if flags_errors else None
         self._said: str | None = None
+        self._call_ids: set[str] = set()
 
     def history(self, wire: Wire, request: Json, *, lenient: bool = False) -> History:
         """Without the items that the codec can't read. Unless `lenient`, those must be of no known role."""
@@ -95,6 +99,14 @@ class EpisodeBuilder:
         episode, turns, last = self.episode, self.episode.turns, None
         for entry in history.entries:
             if type(entry) is ModelTurn:
+                steps = []
+                for position, given in enumerate(entry.results):
+                    step = Step(entry.calls[position], self._result(given) if given else None)
+                    if step.call.id not in self._call_ids or not self._is_copy(step, wire, entry):
+                        steps.append(step)
+                        self._call_ids.add(step.call.id)
+                if entry.results and not steps:
+                    continue
                 # The provider's own tools stand in the middle of one response.
                 if last is not ModelTurn or wire is not RESPONSES:
                     turn = Turn(entry.text, [])
@@ -103,8 +115,7 @@ class EpisodeBuilder:
                 else:
                     turn = turns[-1]
                     turn.text += entry.text
-                for position, given in enumerate(entry.results):
-                    turn.steps.append(Step(entry.calls[position], self._result(given) if given else None))
+                turn.steps += steps
                 for item in entry.items:
                     if "usage" in item:
                         turn.usage = self.usage(wire, item["usage"], item.get("cost"))
@@ -144,6 +155,23 @@ class EpisodeBuilder:
         except MALFORMED:
             self.note("usage that is not a count of tokens")
             return None
+
+    def _is_copy(self, step: Step, wire: Wire, entry: ModelTurn) -> bool:
+        """Whether a call whose id was read before is that call, written again. If so, the first gets its result."""
+        call = step.call
+        if not (call.id.startswith("toolu_") or is_random(call.id)):
+            return False
+        recent = (each for turn in self.episode.turns[:-_PART_ITEMS:-1] for each in turn.steps)
+        first = next((each for each in recent if each.call.id == call.id), None)
+        if first and identity(first.call.name, first.call) != identity(call.name, call):
+            return False
+        # Chat servers have been seen to give a new call an old id. A message with its own id is a log's record.
+        if wire is CHAT and not any("id" in item for item in entry.items) and (not first or first.result):
+            return False
+        if first:
+            first.result = first.result or step.result
+        self.note(COPIED)
+        return True
 
     def _result(self, given: ToolResult) -> Result:
         flag = given.holder.get("is_error", given.holder.get("error"))

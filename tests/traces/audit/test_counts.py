@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from support.logs import EFFECTS, WEATHER, chat, turn, user, write_lines
 
 from abrun.errors import UsageError
+from abrun.report.audit import audit_document
+from abrun.report.render.html import page
 from abrun.traces.audit import audit, jobs
 
 A, B = {"id": "a"}, {"id": "b"}
@@ -192,6 +194,22 @@ def test_tokens_of_turns_whose_calls_were_all_addressable(audited):
     result = audited(chat(*turns))
     assert (result.tokens.prompt_tokens, result.addressable_tokens.prompt_tokens) == (1100, 100)
     assert (result.cost, result.addressable_cost) == (None, None)
+
+
+def test_an_addressable_turn_counts_without_its_tokens(audited):
+    counted = turn(("save", A, "ok"))
+    counted[0]["usage"] = {"prompt_tokens": 100, "completion_tokens": 1}
+    result = audited(chat(("add", A, "2"), ("add", B, "2"), counted))
+    assert (result.addressable_turns, result.addressable_tokens) == (2, None)
+    assert "Addressable turns" in page(audit_document(audited(chat(("add", A, "2")))))
+
+
+def test_only_a_repeat_since_the_user_last_spoke_is_addressable(audited):
+    look, other = ("look", A, "1"), ("undeclared", A, "1")
+    totals = audited(chat(look, user(), look, look)).totals
+    assert (totals.repeated_reads, totals.addressable_repeats, totals.cache_hits) == (2, 1, 1)
+    result = audited(chat(other, user(), other, other))
+    assert (result.possible_repeats, result.undecided_calls) == (2, 1)
 
 
 CALLS = st.tuples(

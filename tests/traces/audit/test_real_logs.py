@@ -38,8 +38,10 @@ def test_the_independent_count(shared_data, path, preset, figures):
 
 def test_every_call_finds_its_result_and_nothing_is_damaged(shared_data):
     result = audit(shared_data / "traces")
-    assert (result.totals.episodes, result.totals.unanswered_calls) == (155, 0)
+    # Of the 155 episodes, 20 are tau-bench's again, as OpenAI's messages.
+    assert (result.totals.episodes, result.totals.unanswered_calls) == (135, 0)
     assert {skipped.reason for skipped in result.skipped} == {
+        "turn that is counted where it first stands",
         "unrelated file",
         "tool schemas, not a log",
         "call made by the user, not the agent",

@@ -1,3 +1,6 @@
+import json
+from itertools import permutations
+
 import pytest
 from support.logs import chat, user, write_lines
 
@@ -133,3 +136,79 @@ def test_a_hundred_transcripts_may_grow_in_turn(tmp_path):
     )
     totals = audit(log).totals
     assert (totals.episodes, totals.calls) == (100, 300)
+
+
+ARGUMENTS = {"b": "é", "a": 1}
+USE = {"type": "tool_use", "id": ID, "name": "get", "input": ARGUMENTS}
+RESULT = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": ID, "content": "ok"}]}
+TEXT = json.dumps(ARGUMENTS, sort_keys=True)
+CHAT = [
+    {"role": "assistant", "tool_calls": [{"id": ID, "function": {"name": "get", "arguments": TEXT}}]},
+    {"role": "tool", "tool_call_id": ID, "content": "ok"},
+]
+ITEMS = [
+    {"type": "function_call", "name": "get", "arguments": TEXT, "call_id": ID},
+    {"type": "function_call_output", "call_id": ID, "output": "ok"},
+]
+BLOCKS = [{"role": "assistant", "content": [USE]}, RESULT]
+WRITERS = {
+    "chat": (CHAT, transcripts),
+    "request": (CHAT, requests),
+    "tau-bench": (CHAT, lambda items: [{"task_id": 1, "traj": items}]),
+    "anthropic": (BLOCKS, transcripts),
+    "claude-code": (
+        BLOCKS,
+        lambda items: [{"type": m["role"], "sessionId": "s", "message": m} for m in items],
+    ),
+    "responses": (ITEMS, lambda items: [{"input": items}]),
+    "codex": (ITEMS, lambda items: [{"type": "response_item", "payload": item} for item in items]),
+}
+
+
+@pytest.mark.parametrize("names", list(permutations(WRITERS, 2)), ids=" ".join)
+def test_an_episode_in_two_formats_counts_once(tmp_path, names):
+    for number, (items, write) in enumerate(map(WRITERS.get, names)):
+        write_lines(tmp_path / f"{number}.jsonl", *write(user() + items + said("Done")))
+    totals = audit(tmp_path).totals
+    assert (totals.episodes, totals.calls, totals.turns) == (1, 1, 2)
+
+
+@pytest.mark.parametrize(("answer", "episodes"), [("Hello.", 2), ("A long answer. " * 20, 1)])
+def test_an_episode_with_no_call_is_known_by_its_words(tmp_path, answer, episodes):
+    write_lines(tmp_path / "a.jsonl", *transcripts(user() + said(answer)), {"traj": user() + said(answer)})
+    assert audit(tmp_path).totals.episodes == episodes
+
+
+@pytest.mark.parametrize("order", ["call call result", "call result call", "call result call result"])
+@pytest.mark.parametrize("name", ["chat", "anthropic", "claude-code", "codex"])
+def test_a_call_under_two_message_ids_counts_once(tmp_path, name, order):
+    (call, result), write = WRITERS[name]
+    items = [call | {"id": f"msg_{n}"} if word == "call" else result for n, word in enumerate(order.split())]
+    totals = audit(write_lines(tmp_path / "a.jsonl", *write(user() + items))).totals
+    assert (totals.calls, totals.turns, totals.unanswered_calls) == (1, 1, 0)
+
+
+def test_a_chat_server_may_give_a_new_call_an_old_id(tmp_path):
+    assert audit(write_lines(tmp_path / "a.jsonl", *transcripts(user() + CHAT * 2))).totals.calls == 2
+
+
+GENERATION = {"id": "o", "type": "GENERATION", "input": user() + CHAT, "output": said("Done")[0]}
+OBSERVATION = GENERATION | {"traceId": "t", "startTime": "2027-01-02T10:00:00Z", "sessionId": "s"}
+TRACE = {"id": "t", "bookmarked": False, "public": False, "sessionId": "s", "input": user() + CHAT}
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [OBSERVATION] * 2,
+        [[OBSERVATION] * 2],
+        [{"data": [OBSERVATION], "meta": {}}],
+        [GENERATION | {"trace_id": "t", "start_time": "2027-01-02 10:00:00", "session_id": "s"}],
+        [[TRACE]],
+        [{"trace": TRACE, "observations": [OBSERVATION]}],
+    ],
+    ids=["lines", "table", "API", "blob storage", "traces", "one trace"],
+)
+def test_langfuses_exports_are_refused_by_name(tmp_path, lines):
+    with pytest.raises(UsageError, match="Langfuse"):
+        audit(write_lines(tmp_path / "export.jsonl", *lines))
