@@ -19,6 +19,7 @@ NAMES = (
     "turntax",
     "audit",
     "gateway",
+    "services",
     "scan",
     "intervals",
     "gate",

@@ -19,10 +19,13 @@ EVENTS = "text/event-stream"
 JSON = "application/json"
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REPLY_BYTES = 256 * 2**20
-_MAX_HEADER_BYTES = 65_536
-_HOP_BY_HOP = {
+MAX_HEADER_BYTES = 65_536
+HOP_BY_HOP = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "host", "expect"),
     *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
+}
+_NOT_FORWARDED = {
+    *HOP_BY_HOP,
     *("content-length", "content-encoding", "accept-encoding"),
     *("x-http-method-override", "x-http-method", "x-method-override"),
 }
@@ -52,14 +55,16 @@ class Proxy:
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Content-Type"),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
-            max_field_size=_MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
         )
 
     async def close(self) -> None:
         await self._session.close()
 
     @asynccontextmanager
-    async def listening(self, handler: Handler, port: int = 0) -> AsyncIterator[str]:
+    async def listening(
+        self, handler: Handler, port: int = 0, *, decompress: bool = True
+    ) -> AsyncIterator[str]:
         """Yields the base URL whose requests go to `handler`."""
 
         async def answer(request: web.BaseRequest) -> web.StreamResponse:
@@ -75,22 +80,10 @@ class Proxy:
             raise UsageError(
                 f"Can't listen on port {port}: {error.strerror}. Choose another --port."
             ) from None
-        server = web.Server(
-            answer,
-            handler_cancellation=True,
-            access_log=None,
-            logger=_SILENT,
-            max_field_size=_MAX_HEADER_BYTES,
-            read_bufsize=2**20,
-        )
-        runner = web.ServerRunner(server, shutdown_timeout=1)
-        try:
-            await runner.setup()
-            await web.SockSite(runner, listener, backlog=1024).start()
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            await runner.cleanup()
-            listener.close()
+        with listener:
+            async with running(answer, decompress=decompress) as runner:
+                await web.SockSite(runner, listener, backlog=1024).start()
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     @asynccontextmanager
     async def forward(
@@ -116,6 +109,27 @@ class Proxy:
             raise UpstreamFailure(address, error) from None
 
 
+@asynccontextmanager
+async def running(handler: Handler, *, decompress: bool) -> AsyncIterator[web.ServerRunner]:
+    """An HTTP server that has no socket yet."""
+    server = web.Server(
+        handler,
+        handler_cancellation=True,
+        access_log=None,
+        logger=_SILENT,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        read_bufsize=2**20,
+        auto_decompress=decompress,
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=1)
+    try:
+        await runner.setup()
+        yield runner
+    finally:
+        await runner.cleanup()
+
+
 class UpstreamFailure(Refusal):
     def __init__(self, address: Address, error: Exception) -> None:
         self.unreachable = isinstance(error, aiohttp.ClientConnectorError)
@@ -125,7 +139,9 @@ class UpstreamFailure(Refusal):
 
 
 def forwarded(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP])
+    return CIMultiDict(
+        [(name, value) for name, value in headers.items() if name.lower() not in _NOT_FORWARDED]
+    )
 
 
 def whole(answer: aiohttp.ClientResponse, body: bytes) -> web.Response:
@@ -153,10 +169,14 @@ async def read_reply(answer: aiohttp.ClientResponse) -> bytes:
 
 async def read_request(request: web.BaseRequest) -> bytes:
     """Decompressed, and measured as such."""
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise Refusal(413, _TOO_LARGE)
     if request.headers.get("content-encoding", "").lower() not in _ENCODINGS:
         raise Refusal(415, "The request's Content-Encoding is unknown. Send it plain, or with gzip.")
+    return b"".join(await read_pieces(request))
+
+
+async def read_pieces(request: web.BaseRequest) -> list[bytes]:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise Refusal(413, _TOO_LARGE)
     if request.headers.get("expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
@@ -168,4 +188,4 @@ async def read_request(request: web.BaseRequest) -> bytes:
             chunks.append(chunk)
     except web.RequestPayloadError:
         raise Refusal(400, "The request's body is cut short or can't be decompressed.") from None
-    return b"".join(chunks)
+    return chunks

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from abrun.tools.policy import Policy
@@ -11,6 +11,16 @@ from abrun.tools.toolbox import Toolbox
 
 # Clients put an MCP server's name before its tools', as in mcp__shop__refund.
 _SEPARATORS = "_-.:/"
+IDEMPOTENCY_KEY = "idempotency_key"
+"""The argument that stands for a request's Idempotency-Key header."""
+
+
+@dataclass(frozen=True)
+class ServiceTool(ToolSpec):
+    """An endpoint, operation or MCP tool of a service."""
+
+    credential: str = ""
+    """What its latest request signed in with, such as `token 1` or `cookie 2`. The number changes with the value."""
 
 
 class ProgramToolbox(Toolbox):
@@ -21,7 +31,7 @@ class ProgramToolbox(Toolbox):
         self.offered: dict[str, ToolSpec] = {}
         """The tools that the requests to the model list."""
         self.announced: dict[str, Mapping[str, Any]] = {}
-        """The tools that `@abrun.injectable` and `abrun mcp-relay` have reported, by the program's own names."""
+        """What `@abrun.injectable`, `abrun mcp-relay` and services have reported, by the program's own names."""
 
     def offer(self, specs: Iterable[ToolSpec]) -> None:
         changed = [spec for spec in specs if self.offered.get(spec.name) != spec]
@@ -30,9 +40,12 @@ class ProgramToolbox(Toolbox):
             self._add(spec)
 
     def announce(self, tools: Iterable[Mapping[str, Any]]) -> None:
-        self.announced |= {tool["name"]: tool for tool in tools}
+        new = {tool["name"]: tool for tool in tools}
+        self.announced |= new
         for spec in self.offered.values():
             self._add(spec)
+        for own in new.keys() & self._specs.keys() - self.offered.keys():
+            self._add(self._unoffered(own))
 
     def admit(self, name: str) -> None:
         """The model has called `name`. Claude Code lets it call MCP tools that its requests don't list."""
@@ -58,11 +71,17 @@ class ProgramToolbox(Toolbox):
             return own
         name = next((name for name in self.offered if self.own_name(name) == own), own)
         if name not in self._specs:
-            self._add(ToolSpec(name, self.announced[own].get("description") or ""))
+            self._add(self._unoffered(own))
         return name
 
+    def _unoffered(self, own: str) -> ToolSpec:
+        return ToolSpec(own, self.announced[own].get("description") or "")
+
     def _add(self, spec: ToolSpec) -> None:
-        effect = self.announced.get(self.own_name(spec.name) or "", {}).get("effect")
+        tool = self.announced.get(self.own_name(spec.name) or "", {})
+        if "service" in tool:
+            spec = ServiceTool(**vars(spec) | tool["service"])
+        effect = tool.get("effect")
         declared = self.policy.declare(replace(spec, effect=effect, effect_declared=True) if effect else spec)
         if (known := self._specs.get(spec.name)) is None or vars(known) != vars(declared):
             self._specs[spec.name] = declared
