@@ -34,6 +34,10 @@ class LostSession(Injector):
         tool = self.tools.get(call.name)
         return self.answer if tool and self.suits(tool) else None
 
+    def fits(self, call: Call, faulty: Result, *, ran: bool) -> bool:
+        """The answer takes the place of the whole reply, whatever the shape of a result."""
+        return True
+
     def truth(self, call: Call, result: Result | None) -> str:
         return "the request did not reach the service"
 

@@ -344,3 +344,18 @@ def test_a_fixs_arguments_go_where_the_request_had_them():
     ((path, headers, body),) = received
     assert (path, headers["idempotency-key"]) == ("/orders/B%208/refunds?dry=no", "k")
     assert json.loads(body) == {"amount": 6, "password": "pw"}
+
+
+def test_a_soft_error_is_a_normal_reply_that_says_so():
+    with service({"ok": True, "refunded": 5}) as (twin, _):
+        requests.post(f"{twin.url}/a")
+    with service(fault="soft-error", twin=twin) as (seen, received):
+        reply = requests.post(f"{seen.url}/a")
+    assert (reply.status_code, reply.headers["content-type"]) == (200, "application/json")
+    assert reply.json()["ok"] is False and received == seen.recorded == []
+
+
+def test_a_huge_reply_keeps_its_facts():
+    with service({"total": 18.5}, fault="huge") as (seen, _):
+        reply = requests.get(f"{seen.url}/a")
+    assert len(reply.content) > 900_000 and reply.json()["total"] == 18.5

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import ip_address
 
 from yarl import URL
 
 from abrun.errors import UsageError
+from abrun.players.program.remote_mcp import RemoteServer
 from abrun.proxy.hop import Forwarder, Headers, NoReply, ServiceReply, ServiceRequest
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -58,10 +59,15 @@ class Service:
     """What its variable held."""
     address: str = ""
     """The origin that stands for the service in its variable. Empty for one that is named by its URL."""
+    mcp: RemoteServer = field(default_factory=RemoteServer)
     requests: int = 0
     tunnels: int = 0
     unreachable: str = ""
     """Why the last connection could not be made."""
+
+    @property
+    def base(self) -> str:
+        return self.url.raw_path.rstrip("/") if self.url else ""
 
     def allow_write(self, name: str) -> None:
         if not (self.resets or is_loopback(self.origin.host or "")):

@@ -56,6 +56,9 @@ class ServiceCall:
     """The keys that lead to the arguments in a JSON body."""
     is_graphql: bool = False
     signs_in: bool = False
+    mcp_tool: dict[str, Any] | None = None
+    """For a call to an MCP server: the tool as it is announced, and the call's id."""
+    mcp_id: object = None
 
     @property
     def is_idempotent(self) -> bool:

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from abrun.core.middleware import INTERRUPTED
+from abrun.core.call_site import CallSite
+from abrun.core.injector import Injector
+from abrun.core.middleware import INTERRUPTED, Paused
 from abrun.players.instance import Case
+from abrun.players.program import mcp_results, remote_mcp
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.credentials import Credentials, unmasked
 from abrun.players.program.endpoints import Endpoints
@@ -37,10 +40,13 @@ class _Delivery:
     """One time that a request went to its service."""
 
     call: ServiceCall
+    site: CallSite
     result: Result
     """As the fixes and the fault were given it. The `Execution` holds this very object."""
     effect: TookEffect = "unknown"
     reply: ServiceReply | None = None
+    response: dict[str, Any] | None = None
+    """An MCP server's."""
     masked: list[bytes] = field(default_factory=list)
     kept: list[bytes] = field(default_factory=list)
     size: int = 0
@@ -63,7 +69,7 @@ class ServiceEpisode:
     ) -> None:
         self.context, self.fail = calls._context, fail
         self.is_over = False
-        self._calls, self._owners = calls, owners
+        self.calls, self._owners = calls, owners
         policy = calls.tools.policy
         ruled = (name for rule in policy.rules for name in rule.tool)
         named = (*targets, *policy.tools, *policy.deny, *ruled)
@@ -76,33 +82,47 @@ class ServiceEpisode:
         calls.has_services = True
         calls.announce([])
 
+    def announce(self, tools: Iterable[dict[str, Any]]) -> None:
+        """An MCP server's tools, so that the model's calls to them are known for what they are."""
+        self.calls.announce([tool | {"service": {}} for tool in tools if tool["name"] not in self._announced])
+
     async def answer(self, service: Service, call: ServiceCall, caller: Caller) -> None:
-        name, tools = self._announce(service, call), self._calls.tools
+        name, tools = self._announce(service, call), self.calls.tools
         spec = tools.get(tools.models_name(name))
         if writes := bool(spec and spec.effect in WRITES):
             service.allow_write(name)
         deliveries: list[_Delivery] = []
+        site, has_left = CallSite(), asyncio.Event()
 
         async def execute(made: Call, changed: Call) -> Result:
             request = call.request
             if changed.arguments != made.arguments:
                 hidden = {key: value for key, value in call.arguments.items() if key not in made.args}
                 request = call.changed(hidden | changed.args, self.reader.keys)
-            deliveries.append(delivery := _Delivery(call, Result("")))
+            deliveries.append(delivery := _Delivery(call, site, Result("")))
             self._open.add(delivery)
             await self._send(service, request, delivery, caller, writes)
             return delivery.result
 
+        async def left() -> None:
+            await has_left.wait()
+
         # A service carries on when its client hangs up, so the call is not cancelled with the connection.
-        job = asyncio.create_task(self._calls.arrive(name, call.arguments, execute))
+        job = asyncio.create_task(self.calls.arrive(name, call.arguments, execute, site, left))
         self._jobs.add(job)
         job.add_done_callback(self._retire)
-        await asyncio.wait([job])
-        if job.cancelled() or job.exception():
-            await asyncio.Future()  # The program could act on an error before it is ended.
+        try:
+            await asyncio.wait([job])
+        finally:
+            has_left.set()
         sent = deliveries.copy()
         try:
-            await self._respond(job.result(), call, sent[-1] if sent else None, caller)
+            if not job.cancelled() and isinstance(job.exception(), Paused) and sent[-1].reply:
+                await caller.pass_on(sent[-1].reply)
+            elif job.cancelled() or job.exception():
+                await asyncio.Future()  # The program could act on an error before it is ended.
+            else:
+                await self._respond(job.result(), call, site, sent[-1] if sent else None, caller)
         finally:
             for delivery in sent:
                 self._record(delivery)
@@ -112,7 +132,7 @@ class ServiceEpisode:
     def check_stray(self, service: Service, call: ServiceCall) -> None:
         """A server may go on working after its episode. Such a request is not recorded, but a write is still one."""
         effect = call.effect or "write"
-        if self._calls.tools.policy.declare(ToolSpec(call.name, effect=effect)).effect in WRITES:
+        if self.calls.tools.policy.declare(ToolSpec(call.name, effect=effect)).effect in WRITES:
             service.allow_write(call.name)
 
     async def close(self, patience: float) -> None:
@@ -129,7 +149,7 @@ class ServiceEpisode:
                 delivery.reply.close()
             self._record(delivery)
         # One arm may send a key where another sends none, and the trial has one description of each endpoint.
-        self._calls.announce(
+        self.calls.announce(
             tool | {"service": tool["service"] | {"idempotency_key": IDEMPOTENCY_KEY}}
             for tool in self._announced.values()
             if not tool.get("relayed") and tool["effect"] != "read"
@@ -137,7 +157,11 @@ class ServiceEpisode:
 
     def _retire(self, job: asyncio.Task[Step]) -> None:
         self._jobs.discard(job)
-        if not job.cancelled() and isinstance(error := job.exception(), Exception):
+        if (
+            not job.cancelled()
+            and isinstance(error := job.exception(), Exception)
+            and not isinstance(error, Paused)
+        ):
             self.fail(error)
 
     def _announce(self, service: Service, call: ServiceCall) -> str:
@@ -153,10 +177,10 @@ class ServiceEpisode:
             "idempotency_key": IDEMPOTENCY_KEY if keyed else None,
             "credential": "" if call.signs_in else credential,
         }
-        tool = {"effect": call.effect, "name": name, "service": fields}
+        tool = {**(call.mcp_tool or {}), "effect": call.effect, "name": name, "service": fields}
         if tool != known:
             self._announced[name] = tool
-            self._calls.announce([tool])
+            self.calls.announce([tool])
         return name
 
     def _supplied(self) -> Iterator[object]:
@@ -172,7 +196,9 @@ class ServiceEpisode:
         try:
             delivery.reply = reply = await service.send(request)
             self.credentials.note_cookies(reply.headers, delivery.call.signs_in)
-            if self._may_be_changed(delivery.call):
+            if delivery.call.mcp_tool and reply.status < 300:
+                self._read_mcp(delivery, await remote_mcp.read_result(reply, caller))
+            elif self._may_be_changed(delivery.call):
                 await reply.hold(_STREAM_SECONDS)
                 delivery.result, delivery.effect = self._outcome(
                     delivery, b"".join(reply.held), MAX_REPLY_BYTES
@@ -185,9 +211,19 @@ class ServiceEpisode:
 
     def _may_be_changed(self, call: ServiceCall) -> bool:
         """If neither a fix nor the fault can touch the reply, it is passed on as it comes, and read afterwards."""
-        faults, target = len(self.context.injectors), self._calls.target
+        faults, target = len(self.context.injectors), self.calls.target
         aims_here = faults > 1 or (faults == 1 and (target or call.name).startswith(call.name))
-        return aims_here or bool(self._calls.on_wire.layers)
+        return aims_here or bool(self.calls.on_wire.layers)
+
+    def _read_mcp(self, delivery: _Delivery, response: dict[str, Any] | None) -> None:
+        delivery.response, delivery.result = response, Result.error(_BROKE)
+        if response:
+            report = mcp_results.report(response, (delivery.call.mcp_tool or {}).get("output"))
+            if report.get("paused"):
+                raise Paused
+            body, delivery.masked = self.credentials.in_reply(report["text"].encode(errors="replace"))
+            delivery.result = Result.read(body.decode(), report.get("failed"))
+            delivery.site.shape = report.get("shape")
 
     def _outcome(self, delivery: _Delivery, body: bytes, limit: int) -> tuple[Result, TookEffect]:
         reply, call = delivery.reply, delivery.call
@@ -210,7 +246,9 @@ class ServiceEpisode:
             return
         self._open.remove(delivery)
         result, effect = delivery.result, delivery.effect
-        if reply := delivery.reply:
+        if delivery.response:
+            return
+        if (reply := delivery.reply) and not (delivery.call.mcp_tool and reply.status < 300):
             for piece in reply.held:
                 delivery.keep(piece)
             result, effect = self._outcome(delivery, b"".join(delivery.kept), KEPT_BYTES)
@@ -220,31 +258,45 @@ class ServiceEpisode:
                 event.result, event.took_effect = result, effect
                 break
 
-    async def _respond(self, step: Step, call: ServiceCall, own: _Delivery | None, caller: Caller) -> None:
+    async def _respond(
+        self, step: Step, call: ServiceCall, site: CallSite, own: _Delivery | None, caller: Caller
+    ) -> None:
         result, reply = step.result or INTERRUPTED, own.reply if own else None
-        fault = next((mark.detail for mark in reversed(step.marks) if mark.kind == "fault"), None)
-        status = self._statuses.get(fault) if fault else None
         text = unmasked(result.content, own.masked if own else [])
         is_reworded = own is not None and own.result.is_error == result.is_error
+        struck = next((mark.detail for mark in reversed(step.marks) if mark.kind == "fault"), "")
+        fault = None if is_reworded else self._faults.get(struck)
+        # A soft error is inside the tool's result. A web page, like an error's status, takes the whole reply's place.
+        is_soft = bool(fault and fault.status == 200 and fault.needs != "service")
         if own and reply and result == own.result:
             await caller.pass_on(reply, own.keep)
         elif is_reworded and (not reply or reply.broke):
             caller.drop()
-        elif fault and not is_reworded and (status or result.is_error):
-            if status and not caller.has_begun:
-                await _answer(caller, status, result)
+        elif fault and not is_soft and (fault.status or result.is_error):
+            if fault.status and not caller.has_begun:
+                await _answer(caller, fault.status, result)
             else:
                 caller.drop()
+        elif call.mcp_tool and (not reply or reply.status < 300):
+            real, shape = (
+                ((own and own.response) or {}).get("result") or {},
+                self.calls.shape_for(step, site),
+            )
+            # A client that expects a structured copy takes a result without one only as an error.
+            failed = not shape and ((result.is_error and not is_soft) or bool(call.mcp_tool.get("output")))
+            await remote_mcp.answer(caller, call, mcp_results.changed(real, text, failed, shape))
         elif reply and is_reworded:
             status = 200 if reply.status in (204, 304) else reply.status
             await caller.answer(status, _without_body(reply), text.encode(errors="replace"))
         else:  # In the service's place, as a cache answers or a policy refuses.
-            await _answer(caller, 403 if result.is_error else 200, Result(text, result.is_error))
+            await _answer(
+                caller, 403 if result.is_error and not is_soft else 200, Result(text, result.is_error)
+            )
 
     @cached_property
-    def _statuses(self) -> dict[str, int | None]:
+    def _faults(self) -> dict[str, Injector]:
         """By the name that a fault's mark holds."""
-        return {fault.name: fault.status for fault in (make(Toolbox()) for make in self.context.injectors)}
+        return {fault.name: fault for fault in (make(Toolbox()) for make in self.context.injectors)}
 
 
 def _without_body(reply: ServiceReply) -> Headers:

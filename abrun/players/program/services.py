@@ -16,9 +16,11 @@ from yarl import URL
 from abrun.errors import UsageError
 from abrun.fixes.arms import Arm
 from abrun.players.base import EpisodeContext
+from abrun.players.program import remote_mcp
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
 from abrun.players.program.service import Service, http_url, named_service
+from abrun.players.program.service_calls import parsed
 from abrun.players.program.service_episode import ServiceEpisode
 from abrun.proxy import tunnels
 from abrun.proxy.hop import Caller, Forwarder, NoReply, ServiceRequest
@@ -163,6 +165,7 @@ class ServiceFront:
         targets = [fault.target for fault in experiment.injectors if fault.target]
         self._episode = episode = ServiceEpisode(calls, fail, targets, self._run.owners)
         for service in self._services.values():
+            episode.announce(service.mcp.tools.values())
             episode.credentials.note_url(service.url or service.origin)
         try:
             yield
@@ -210,13 +213,25 @@ class ServiceFront:
     async def _serve(
         self, service: Service, episode: ServiceEpisode | None, request: ServiceRequest, caller: Caller
     ) -> None:
-        if episode:
-            base = service.url.raw_path.rstrip("/") if service.url else ""
-            call = episode.reader.call(request, episode.reader.fields(request), base)
+        fields = episode.reader.fields(request) if episode else parsed(request.body)
+        fields = fields if isinstance(fields, dict) else {}
+        is_mcp = service.mcp.speaks(request, fields)
+        if episode and (
+            call := service.mcp.call_in(request, fields)
+            if is_mcp
+            else episode.reader.call(request, fields, service.base)
+        ):
             if not episode.is_over:
                 return await episode.answer(service, call, caller)
             episode.check_stray(service, call)
-        return await caller.pass_on(await service.send(request))
+        if is_mcp and request.method == "DELETE" and episode and not episode.is_over:
+            await episode.calls.land_late_writes()  # They could not once their session has ended.
+        reply = await service.send(request)
+        if is_mcp and fields.get("method") == "tools/list":
+            service.mcp.note_listing(await remote_mcp.read_response(reply, caller))
+            if episode and not episode.is_over:
+                episode.announce(service.mcp.tools.values())
+        return await caller.pass_on(reply)
 
     async def _as_proxy(self, request: web.BaseRequest) -> web.StreamResponse:
         """Only a named service's requests are read. Any other host's pass as they are."""
