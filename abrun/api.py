@@ -1,10 +1,11 @@
 """The Python API. The commands `inject`, `run`, `resume` and `replay` are these functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import getfullargspec
 from os import PathLike
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any
 
 from abrun import launch
@@ -23,13 +24,14 @@ from abrun.record.store import RunFolder, bundled_run, relative
 from abrun.references import FROM_PYTHON
 from abrun.replaying import verify
 from abrun.settings import FLAGS, Experiment, Limits, from_options
+from abrun.tools.calls import Call
 from abrun.tools.policy import Policy
 
 Tasks = Task[Any] | Sequence[Task[Any]]
-Object = Tasks | type[Middleware] | Arm | Model | Policy
+Object = Tasks | type[Middleware] | Arm | Model | Policy | Callable[[str, Call], object]
 """Something that was passed in place of a name."""
 _OPTIONS = {key: FLAGS[key] for key in FLAGS if key not in ("models", "tasks", "injectors", "arms", "policy")}
-"""Those that `inject` has no keyword of its own for."""
+"""Those that `inject` takes under their own keys, and lists in its help."""
 
 
 def inject(
@@ -39,6 +41,7 @@ def inject(
     injector: str | type[Injector] | Sequence[str | type[Injector]] = (),
     arms: Sequence[str | Arm | type[Middleware] | Mapping[str, Any]] | None = None,
     policy: str | Path | Policy | None = None,
+    judge: str | Path | Callable[[str, Call], object] | None = None,
     out: Path | str | None = None,
     cassettes: Path | str | None = None,
     cluster: str | None = None,
@@ -47,7 +50,7 @@ def inject(
 ) -> RunResult:
     """One paired experiment. Raises UsageError for wrong input; a stop is a result whose `state` says so.
 
-    The first five keywords take objects as well as names. `options` are the command's other flags, such as
+    The first six keywords take objects as well as names. `options` are the command's other flags, such as
     `trials=20`, `target="refund"`, `agent="python agent.py"` or `max_cost=5`. Each is a field of `Experiment`,
     `ModelSettings` or `InjectorSettings`, and `help(abrun.inject)` lists them all.
     """
@@ -58,6 +61,8 @@ def inject(
     options = {key: _with_paths_as_text(value) for key, value in options.items() if value is not None}
     if isinstance(model, ModelSettings):
         options, model = model.model_dump() | options, model.name
+    if not (judge is None or isinstance(judge, str | Path) or callable(judge)):
+        raise UsageError(f"{source}: `judge` takes a model's name, 'FILE.py:NAME', 'none' or a function.")
     injectors = [injector] if isinstance(injector, str | type) else injector
     arms = arms.split(",") if isinstance(arms, str) else arms
     names = {
@@ -66,9 +71,10 @@ def inject(
         "injectors": [_name(each) for each in injectors] or None,
         "arms": arms and [dict(arm) if isinstance(arm, Mapping) else _name(arm) for arm in arms],
         "policy": policy and _name(policy),
+        "judge": None if judge is None else _name(judge),
     }
     experiment = from_options(source, options | names)
-    objects = _by_name([model, task, *injectors, policy, *(arms or ())])
+    objects = _by_name([model, task, *injectors, policy, judge, *(arms or ())])
     return wait(
         launch.start(launch.Source(experiment, objects=objects), out, cassettes, cluster, on_progress)
     )
@@ -157,7 +163,7 @@ def _name(value: object) -> str:
         return str(value)
     if isinstance(value, Arm):
         return FROM_PYTHON + (value.name or "arm")
-    if isinstance(value, type):
+    if isinstance(value, type | FunctionType | MethodType):
         return FROM_PYTHON + value.__name__
     return FROM_PYTHON + ("task" if isinstance(value, Task | Sequence) else type(value).__name__)
 

@@ -13,6 +13,13 @@ from abrun.experiment import reuse
 from abrun.experiment.catalog import Catalog
 from abrun.experiment.estimate import Estimate, estimate
 from abrun.experiment.header import new_header
+from abrun.experiment.judge import (
+    RecordedReadings,
+    judge_function,
+    names_a_function,
+    route_name,
+    settings_for_judging,
+)
 from abrun.experiment.plan import Plan, make_plan
 from abrun.experiment.resuming import refuse_another_server, refuse_if_changed, reopened, too_old, workdir_of
 from abrun.experiment.runner import Executor, OnProgress, Runner
@@ -20,8 +27,9 @@ from abrun.experiment.usercode import UserCode
 from abrun.experiment.worker import Worker
 from abrun.models.base import Model
 from abrun.models.keys import PROVIDERS
+from abrun.models.prices import Price
 from abrun.models.routes import route
-from abrun.models.settings import is_local
+from abrun.models.settings import ModelSettings, is_local
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.redaction import Redactor, redacting_errors, restored
@@ -33,6 +41,7 @@ from abrun.spending.log import Route
 from abrun.traces.presets import PRESETS, preset
 
 _AGENT_CONCURRENCY = 4
+_RECORDED_JUDGE = FROM_PYTHON + "the recorded readings"
 
 
 @dataclass(frozen=True)
@@ -52,10 +61,16 @@ class Source:
         return Source(_limited(Experiment.load(file), limits), file.resolve().parent, file=file.as_posix())
 
     async def plan(self) -> Plan:
+        if self.experiment.judge is not None and not self.experiment.judge.strip():
+            raise UsageError("--judge needs a model's name, FILE.py:NAME or none.")
         with redacting_errors(Redactor([self.experiment])):
-            return await make_plan(
+            plan = await make_plan(
                 self.experiment, _catalog(self.experiment, UserCode(self.workdir), self.objects)
             )
+            judge_function(
+                plan
+            )  # Now, so that a slip costs nothing and a resume sees whether its file has changed.
+            return plan
 
     async def worker(self) -> Worker:
         """Run on a cluster's worker, whose copy of the user's files lies at the same path or in its working folder."""
@@ -120,9 +135,9 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
     """Runs the task again, from the files in `named`."""
     stored = folder.result()
     code = UserCode(workdir_of(stored, folder))
-    experiment = with_files(stored, code, named, objects)
+    experiment, judge = _with_recorded_judge(with_files(stored, code, named, objects), folder)
     with redacting_errors(Redactor()):
-        plan = await make_plan(experiment, _catalog(experiment, code, objects))
+        plan = await make_plan(experiment, _catalog(experiment, code, {**objects, **judge}))
     plan.tasks = dict(zip(stored.design.tasks, plan.tasks.values(), strict=True))
     return await play_again(folder, Worker(plan, {}, Path(), _redactor(plan)), stored.design.arms)
 
@@ -132,7 +147,8 @@ async def rerun_programs(folder: RunFolder, commands: Sequence[str]) -> RunResul
     stored = folder.result()
     workdir = workdir_of(stored, folder) if stored.experiment_file else Path.cwd()
     experiment, given = with_programs(stored, commands)
-    plan = await Source(experiment, workdir).plan()
+    experiment, judge = _with_recorded_judge(experiment, folder)
+    plan = await Source(experiment, workdir, judge).plan()
     # Each arm keeps its recorded name, though a program's name comes from its script's.
     plan.arms = {
         name: replace(arm, name=name.partition("#")[0], agent=given[about.agent or ""])
@@ -144,7 +160,16 @@ async def rerun_programs(folder: RunFolder, commands: Sequence[str]) -> RunResul
 
 async def dry_run(source: Source) -> Estimate:
     plan = await source.plan()
-    return estimate(plan, {name: settings.known_price() for name, settings in plan.all_models().items()})
+    return estimate(plan, _prices(plan))
+
+
+def _with_recorded_judge(experiment: Experiment, folder: RunFolder) -> tuple[Experiment, dict[str, object]]:
+    """A model's readings are replayed from the cassettes, and a function's from the episodes."""
+    if not names_a_function(experiment.judge):
+        return experiment, {}
+    plays = (play for record in folder.trials() for play in record.plays)
+    judge = RecordedReadings(reading for play in plays for reading in play.episode.readings)
+    return experiment.model_copy(update={"judge": _RECORDED_JUDGE}), {_RECORDED_JUDGE: judge}
 
 
 def _catalog(experiment: Experiment, code: UserCode, objects: Mapping[str, object]) -> Catalog:
@@ -162,25 +187,59 @@ def _limited(experiment: Experiment, limits: Limits | None) -> Experiment:
 
 
 def _models(plan: Plan) -> dict[str, Model]:
-    """A program reaches its provider by itself, unless that is the local model."""
-    models = {}
+    """A program reaches its provider by itself, unless that is the local model. A judge that is named has a route."""
+    models, judges_alone = {}, _judges_alone(plan)
     for name, settings in plan.all_models().items():
-        if plan.programs and not is_local(settings.name):
+        if name in judges_alone or (plan.programs and not is_local(settings.name)):
             continue
         given = plan.catalog.own(settings.name) if settings.name.startswith(FROM_PYTHON) else None
         models[name] = given if isinstance(given, Model) else route(settings)
         for each in plan.task_instances():
             models[name].fit(each.task.system, each.task.prompt, each.tools)
-    return models
+    return models | _judges_routes(plan, models)
+
+
+def _judges_routes(plan: Plan, agents: Mapping[str, Model]) -> dict[str, Model]:
+    """For each model that may judge, a route of its own, unless the agent's will do."""
+    named = dict(filter(None, map(plan.judge_model, plan.models)))
+    own = {name: settings for name, settings in plan.all_models().items() if name in agents}
+    routes = {}
+    for name, settings in (own if plan.experiment.judge is None else named).items():
+        # A named judge inherits the program's server and settings, and the local model has no use for those.
+        judging = (
+            ModelSettings(name=settings.name) if is_local(settings.name) else settings_for_judging(settings)
+        )
+        has_one_route = is_local(settings.name) or settings.name.startswith(FROM_PYTHON)
+        if name not in agents or not (has_one_route or judging == settings):
+            routes[route_name(name)] = route(judging)
+    return routes
+
+
+def _judges_alone(plan: Plan) -> set[str]:
+    """The labels of the models that judge and play no episode."""
+    return {judge[0] for judge in filter(None, map(plan.judge_model, plan.models))} - set(plan.models)
+
+
+def _prices(plan: Plan) -> dict[str, Price | None]:
+    """--price is not for the judge, so a local one, which costs nothing, must not stand in the way of --max-cost."""
+    free, judges_alone = Price(input=0, output=0), _judges_alone(plan)
+    return {
+        name: free if name in judges_alone and is_local(settings.name) else settings.known_price()
+        for name, settings in plan.all_models().items()
+    }
 
 
 def _routes(plan: Plan, models: Mapping[str, Model]) -> dict[str, Route]:
     stand_ins = dict.fromkeys(filter(None, (issuer.stand_in for issuer in PROVIDERS.values())))
     programs = " or ".join(("the agent's provider", *stand_ins))  # Which API it speaks is not known yet.
+    models, prices = (
+        {**models, **{name: models[route_name(name)] for name in _judges_alone(plan)}},
+        _prices(plan),
+    )
     return {
         name: Route(
             endpoint=models[name].endpoint if name in models else settings.base_url or programs,
-            price=settings.known_price(),
+            price=prices[name],
             max_tokens=settings.max_tokens,
         )
         for name, settings in plan.all_models().items()
@@ -197,9 +256,8 @@ def _executor(
 ) -> Executor:
     for name, priced in routes.items():
         if plan.experiment.max_cost is not None and priced.price is None:
-            raise UsageError(
-                f"--max-cost needs a price for {name}. Give --price, or cap with --max-requests."
-            )
+            fix = "Name a judge whose price is listed" if name in _judges_alone(plan) else "Give --price"
+            raise UsageError(f"--max-cost needs a price for {name}. {fix}, or cap with --max-requests.")
     if cluster is None:
         return Worker(plan, models, source.workdir, redact, _concurrency(plan, models))
     if _serial(plan):
@@ -216,7 +274,8 @@ def _executor(
 
 
 def _concurrency(plan: Plan, models: Mapping[str, Model]) -> int:
-    usual = min((model.concurrency for model in models.values()), default=_AGENT_CONCURRENCY)
+    players = (models[name] for name in plan.all_models() if name in models)  # A judge is seldom asked.
+    usual = min((model.concurrency for model in players), default=_AGENT_CONCURRENCY)
     return 1 if _serial(plan) else plan.experiment.concurrency or usual
 
 

@@ -82,6 +82,13 @@ class LocalModel(Model):
         exchange = await self.chat(chat_request.encoded(request, fixed, sampling))
         return with_own_names(exchange, request.tools)
 
+    async def choose(self, request: Request, words: Sequence[str]) -> Exchange:
+        """Answer with the likeliest of `words`. A user's own model is left free, since it may have to think first."""
+        fixed: Json = {"model": self._name, "temperature": 0}
+        if isinstance(self._source, Checkpoint):
+            fixed["grammar"] = "root ::= " + " | ".join(f'"{word}"' for word in words)
+        return await self.chat(chat_request.encoded(request, fixed, {}))
+
     async def chat(self, request: bytes, seed: int = 0) -> Exchange:
         """Answer any OpenAI chat request, streamed or not. `seed` is used if the request has none."""
         sent = request.decode(errors="replace")
