@@ -1,13 +1,17 @@
 """A remote MCP server as a service, between the official server and the official client."""
 
 import asyncio
+import json
 import socket
 import threading
+import time
 from contextlib import contextmanager
 from typing import Annotated
 
 import pytest
+import requests
 import uvicorn
+from aiohttp import web
 from guard.rig import in_background
 from mcp.client import Client
 from mcp.client.sse import sse_client
@@ -16,6 +20,7 @@ from mcp.server.mcpserver import Context, Elicit, Resolve
 from mcp.types import ElicitResult
 from players.rig import wait_for
 from players.service_rig import front_of, fronted, serving
+from players.shop import listening
 from pydantic import BaseModel
 
 
@@ -170,6 +175,32 @@ def test_a_server_that_listed_its_tools_before_the_episode(running):
     with in_background(front_of("SHOP_URL")) as front:
         seen = asyncio.run(act(front.variables({"SHOP_URL": running[0]})["SHOP_URL"], serving(front)))
     assert seen.recorded == [("prices", {})] and seen.calls.tools.get("prices").effect == "read"
+
+
+@pytest.mark.parametrize("pause", [0, 0.02])
+@pytest.mark.parametrize("fault", [None, "empty"])
+def test_a_stream_is_read_wherever_it_is_split(fault, pause):
+    notice = b'data: {"jsonrpc": "2.0", "method": "notifications/message"}\r\n\r\n'
+    result = (
+        b'data: {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "[7]"}]}}\n\n'
+    )
+
+    async def stream(request):
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for piece in (notice + result[:20], result[20:]):
+            await response.write(piece)
+            time.sleep(pause)
+        return response
+
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "prices"}}
+    with in_background(listening(stream)) as url, fronted(url, fault=fault) as seen:
+        body = requests.post(seen.url, json=call).content
+    assert seen.episode.executions[0].result.content == "[7]"
+    if fault:
+        assert json.loads(body.rpartition(b"data: ")[2])["result"]["content"][0]["text"] == "[]"
+    else:
+        assert body == notice + result
 
 
 def test_the_older_transport_is_refused():

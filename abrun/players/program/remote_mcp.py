@@ -68,18 +68,19 @@ async def read_response(reply: ServiceReply, caller: Caller) -> Message | None:
             return _response_among(map(_message, [*splitter.feed(body or b""), *splitter.rest()]))
         return _response_among([mcp_results.parsed(body or b"")])
     whole: list[bytes] = []
-    while not reply.ended:
-        events = splitter.feed(await reply.read()) + (splitter.rest() if reply.ended else [])
+    piece = b"".join(reply.held)
+    while True:
+        events = splitter.feed(piece) + (splitter.rest() if reply.ended else [])
         messages = list(map(_message, events))
-        if response := _response_among(messages):
+        if (response := _response_among(messages)) or reply.ended:
             return response
         whole += events
-        if any(messages) and not reply.ended:
+        if any(messages):
             reply.held, whole = whole, []
             with suppress(ConnectionError):
                 await caller.pass_held(reply)
             reply.held = splitter.rest()
-    return None
+        piece = await reply.read()
 
 
 async def read_result(reply: ServiceReply, caller: Caller) -> Message | None:
