@@ -58,6 +58,7 @@ def context_of(seen, fault=None, target=None, arm="baseline", policy=None, row=N
         policy=Policy.model_validate(policy) if policy else None,
         injectors=injectors,
         tools=None,
+        tape=SimpleNamespace(trial=id(seen)),
         tool_timeout=2,
     )
 

@@ -71,12 +71,12 @@ def test_so_does_one_that_ignores_the_variable_in_one_arm(run, shop):
         run([AGENT, f"SHOP_URL={shop.url} {AGENT}"])
 
 
-def test_with_cases_a_service_has_until_the_end_to_be_called(run, shop, here, monkeypatch):
+def test_with_cases_a_service_has_until_the_last_to_be_called(run, shop, here, monkeypatch):
     (here / "cases.csv").write_text("id,order\nfirst,A7\nsecond,B8\n")
     monkeypatch.setenv("BANK_URL", shop.url)
     with pytest.raises(UsageError, match="No request for BANK_URL"):
-        run(service=["SHOP_URL", "BANK_URL"], cases="cases.csv", trials=2)
-    assert len(shop.sessions) == 4
+        run(service=["SHOP_URL", "BANK_URL"], cases="cases.csv", trials=2, concurrency=1)
+    assert len(shop.sessions) == 3
 
 
 def test_a_service_that_is_down_is_not_the_agents_fault(run, monkeypatch):
@@ -111,6 +111,11 @@ def test_a_service_that_is_badly_named(run, monkeypatch, service, message):
     monkeypatch.setenv("BARE_URL", "localhost:8000")
     with pytest.raises(UsageError, match=message):
         run(service=service)
+
+
+def test_a_fault_with_no_target_waits_for_an_endpoint_that_it_suits(run):
+    played = run(fault="lost-reply", target=None)
+    assert [step.call.name for step in played.episode.calls if step.has("fault")] == [WRITE]
 
 
 def test_a_tool_of_the_model_is_no_target(run):

@@ -60,7 +60,6 @@ class Service:
     address: str = ""
     """The origin that stands for the service in its variable. Empty for one that is named by its URL."""
     mcp: RemoteServer = field(default_factory=RemoteServer)
-    requests: int = 0
     tunnels: int = 0
     unreachable: str = ""
     """Why the last connection could not be made."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,7 +22,7 @@ from abrun.players.program.toolbox import IDEMPOTENCY_KEY
 from abrun.proxy.hop import Caller, Headers, NoReply, ServiceReply, ServiceRequest, decompressed
 from abrun.proxy.server import MAX_REPLY_BYTES
 from abrun.tools.calls import Call, Execution, Result, Step, TookEffect
-from abrun.tools.spec import WRITES, ToolSpec
+from abrun.tools.spec import WRITES, Effect, ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 _STREAM_SECONDS = 1.0
@@ -57,19 +58,29 @@ class _Delivery:
         self.size += len(piece)
 
 
+@dataclass
+class KnownEndpoints:
+    """What a run has learnt of its endpoints."""
+
+    owners: dict[str, str] = field(default_factory=dict)
+    """The service that first had each name."""
+    by_trial: defaultdict[str, dict[str, Effect | None]] = field(default_factory=lambda: defaultdict(dict))
+    """Those that a trial's clean episodes called."""
+
+
 class ServiceEpisode:
-    """`targets` are the names that faults aim at. `owners` gives each name's service, and lasts for the run."""
+    """`targets` are the names that faults aim at."""
 
     def __init__(
         self,
         calls: ProgramCalls,
         fail: Callable[[Exception], None],
         targets: Iterable[str],
-        owners: dict[str, str],
+        known: KnownEndpoints,
     ) -> None:
         self.context, self.fail = calls._context, fail
         self.is_over = False
-        self.calls, self._owners = calls, owners
+        self.calls, self._owners = calls, known.owners
         policy = calls.tools.policy
         ruled = (name for rule in policy.rules for name in rule.tool)
         named = (*targets, *policy.tools, *policy.deny, *ruled)
@@ -80,7 +91,12 @@ class ServiceEpisode:
         self._writing: set[asyncio.Task[Any] | None] = set()
         self._open: set[_Delivery] = set()
         calls.has_services = True
-        calls.announce([])
+        # A fault with no target picks one as it is made, which is before this episode has called anything.
+        called = known.by_trial[self.context.tape.trial]
+        twins, self._called = (called, {}) if self.context.injectors else ({}, called)
+        calls.announce({"name": name, "effect": effect, "service": {}} for name, effect in twins.items())
+        for name in twins:
+            calls.tools.models_name(name)
 
     def announce(self, tools: Iterable[dict[str, Any]]) -> None:
         """An MCP server's tools, so that the model's calls to them are known for what they are."""
@@ -180,6 +196,7 @@ class ServiceEpisode:
         tool = {**(call.mcp_tool or {}), "effect": call.effect, "name": name, "service": fields}
         if tool != known:
             self._announced[name] = tool
+            self._called |= {} if call.mcp_tool else {name: call.effect}
             self.calls.announce([tool])
         return name
 

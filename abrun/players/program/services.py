@@ -3,7 +3,7 @@
 import asyncio
 import re
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -21,7 +21,7 @@ from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
 from abrun.players.program.service import Service, http_url, named_service
 from abrun.players.program.service_calls import parsed
-from abrun.players.program.service_episode import ServiceEpisode
+from abrun.players.program.service_episode import KnownEndpoints, ServiceEpisode
 from abrun.proxy import tunnels
 from abrun.proxy.hop import Caller, Forwarder, NoReply, ServiceRequest
 from abrun.proxy.server import MAX_REQUEST_BYTES, Proxy, Refusal, running
@@ -40,11 +40,11 @@ class Services:
         self.variables = [each for each in named if isinstance(each, str)]
         self.origins = [each for each in named if isinstance(each, URL)]
         self.authority: tunnels.Authority | None = None
-        self.owners: dict[str, str] = {}
-        self._used: set[tuple[str, str]] = set()
-        self._unused: dict[tuple[str, str], str] = {}
-        """By arm and service: what to tell the user, unless a later case has a use for it."""
-        self._clean_episodes: Counter[str] = Counter()
+        self.known = KnownEndpoints()
+        self.used: set[tuple[str, str]] = set()
+        """Each arm and service for which a request has come."""
+        self._clean_trials: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """For each arm, the trials whose clean episode has called a tool, with their cases."""
         self._opened = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -58,40 +58,36 @@ class Services:
 
     async def __aexit__(self, *_: object) -> None:
         await self._opened.aclose()
-        for pair, why in self._unused.items():
-            if pair not in self._used:
-                raise UsageError(why)
 
     @asynccontextmanager
     async def fronted(self, arm: Arm) -> AsyncIterator["ServiceFront"]:
         """Addresses for one process: an episode's program, or a server that lives through many episodes."""
         async with AsyncExitStack() as opened:
-            front = ServiceFront(self)
+            front = ServiceFront(self, arm)
             await front.open(opened)
             yield front
 
     def check_use(self, context: EpisodeContext, services: list[Service], offers_tools: bool) -> None:
         """After an episode. A client that goes past the proxy does so in silence, and would seem to be sound."""
         arm, turns = context.arm.name, context.episode.turns
-        self._used |= {(arm, service.name) for service in services if service.requests}
+        unused = [service for service in services if (arm, service.name) not in self.used]
         has_acted = any(turn.steps for turn in turns) or not offers_tools
-        if context.injectors or not turns or not has_acted:
+        if not unused or context.injectors or not turns or not has_acted:
             return
-        self._clean_episodes[arm] += 1
-        unused = [service for service in services if (arm, service.name) not in self._used]
-        is_hopeless = len(unused) == len(services) and self._clean_episodes[arm] >= _CASES_WITHOUT_A_REQUEST
-        if unused and (is_hopeless or not self.experiment.cases):
-            self._unused.clear()
+        trials = self._clean_trials[arm]
+        trials[context.tape.trial] = context.instance.name
+        # Only some cases may need a service. Once each has been played twice, no other is still to come.
+        is_last = len(trials) >= self.experiment.trials or min(Counter(trials.values()).values()) > 1
+        is_hopeless = len(unused) == len(services) and len(trials) >= _CASES_WITHOUT_A_REQUEST
+        if not self.experiment.cases or is_last or is_hopeless:
             raise UsageError(unused[0].why_unused())
-        if not turns[-1].steps:  # An episode that was cut short shows nothing.
-            self._unused |= {(arm, service.name): service.why_unused() for service in unused}
 
 
 class ServiceFront:
     """A port for each variable, and one that is the proxy for the URLs."""
 
-    def __init__(self, run: Services) -> None:
-        self._run = run
+    def __init__(self, run: Services, arm: Arm) -> None:
+        self._run, self._arm = run, arm
         self._addresses: dict[str, str] = {}
         self._services: dict[str | URL, Service] = {
             origin: self._service(str(origin), origin) for origin in run.origins
@@ -163,7 +159,7 @@ class ServiceFront:
         if self._held_back:
             raise self._held_back
         targets = [fault.target for fault in experiment.injectors if fault.target]
-        self._episode = episode = ServiceEpisode(calls, fail, targets, self._run.owners)
+        self._episode = episode = ServiceEpisode(calls, fail, targets, self._run.known)
         for service in self._services.values():
             episode.announce(service.mcp.tools.values())
             episode.credentials.note_url(service.url or service.origin)
@@ -185,7 +181,8 @@ class ServiceFront:
 
     async def _answer(self, key: str | URL, request: web.BaseRequest) -> web.StreamResponse:
         service, episode = self._services[key], self._episode
-        service.requests += 1
+        if episode and not episode.is_over:
+            self._run.used.add((self._arm.name, service.name))
         caller = Caller(request, service.relinked if service.address else None, by_proxy=not service.address)
         if "websocket" in request.headers.get("upgrade", "").lower():
             return await self._upgrade(request, service.origin, caller)
