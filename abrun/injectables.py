@@ -25,6 +25,7 @@ _RUN_METHODS = ("forward", "_run", "_arun", "run", "__call__")
 _PAUSES = ("GraphBubbleUp", "ApprovalRequired", "CallDeferred")
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
 _JSON_TYPES |= {list: "array", dict: "object"}
+_FEW = 32
 # The modules whose values, such as dates, are written as text and can be made again from it.
 _TEXT_MODULES = ("datetime", "decimal", "pathlib", "uuid")
 
@@ -431,12 +432,7 @@ def schema_of(value: Any, data: Any) -> dict[str, Any]:
     schema["class"] = f"{kind.__module__}:{kind.__qualname__}"
     parts = _parts(value, data)
     if isinstance(parts, list):
-        items = list(map(schema_of, parts, data))
-        schema |= {"items": items[-1]} if items else {}
-        schema |= {"prefixItems": items} if any(item != items[-1] for item in items) else {}
-        return (
-            schema | {"minItems": len(items), "maxItems": len(items)} if isinstance(value, tuple) else schema
-        )
+        return schema | _items_schema(list(map(schema_of, parts, data)), isinstance(value, tuple))
     if parts is not None and isinstance(value, dict):
         return schema | {
             "properties": {k: schema_of(v, data[k]) for k, v in parts.items() if not _is_json(v)}
@@ -449,6 +445,16 @@ def schema_of(value: Any, data: Any) -> dict[str, Any]:
     if _is_written_as_text(kind) and isinstance(data, str):
         return schema | {"minLength": 1, "maxLength": max(len(data), 40)}
     return schema if isinstance(value, str | int | float) else {"const": data}
+
+
+def _items_schema(items: list[dict[str, Any]], is_tuple: bool) -> dict[str, Any]:
+    size = {"minItems": len(items), "maxItems": len(items)} if is_tuple else {}
+    distinct = list({repr(item): item for item in items}.values())
+    if len(distinct) < 2:
+        return size | {"items": items[0] if items else {}}
+    if len(distinct) <= _FEW < len(items):  # A schema for each row would be larger than the result.
+        return size | {"items": {"anyOf": distinct}}
+    return size | {"prefixItems": items, "items": items[-1]}
 
 
 def _is_json(value: Any) -> bool:

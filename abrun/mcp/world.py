@@ -25,6 +25,9 @@ from abrun.tools.calls import Call, Result
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
+# What the SDK's client raises for a result that is `input_required`, since abrun's loop has no one to ask.
+_NO_INPUT = tuple(f"{kind} not supported" for kind in ("Elicitation", "Sampling", "List roots"))
+
 
 @asynccontextmanager
 async def open_world(server: McpSettings) -> AsyncIterator[World]:
@@ -78,6 +81,10 @@ class _McpWorld(World):
         try:
             result = await self._connection.call(name, arguments)
         except MCPError as error:
+            if error.message in _NO_INPUT:
+                return Result.error(f"{name} did not run: it needs input that nobody here can give.").marked(
+                    "invalid"
+                )
             return Result.error(self._without_folder(error.message))
         text = self._without_folder(_text_of(result))
         return Result.error(text or f"{name} failed.") if result.is_error else Result(text)

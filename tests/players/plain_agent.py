@@ -66,6 +66,9 @@ def run(name, arguments):
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
         if arguments.keys() != ARGUMENTS[name].keys():
             raise ValueError(f"{name} takes {', '.join(ARGUMENTS[name])}")
+        if name == "refund" and "asking" in HABITS:
+            HABITS.remove("asking")
+            return "The user wants to be asked again."
         with suppress(*[OSError] * ("retrying" in HABITS)):
             return str(TOOLS[name](**arguments))
         return str(TOOLS[name](**arguments))

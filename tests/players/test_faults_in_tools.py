@@ -149,3 +149,13 @@ def test_a_call_that_never_reaches_an_injectable_tool_was_rejected(inject, habit
 def test_a_failure_in_unusual_words_is_unknown(inject, upstream):
     upstream.replies = [[GET], [REFUND], [REFUND], ["Refunded."]]
     assert not inject(f"{PLAIN} chat flaky curt", "none", None).episodes(clean=True)[0].observed
+
+
+def test_a_call_that_the_program_holds_back_for_approval_is_no_execution(inject, upstream):
+    upstream.replies = [[GET], [REFUND], [REFUND], ["Refunded."]]
+    (clean,) = inject(f"{INJECTABLE} asking", "none", None).episodes(clean=True)
+    assert [(each.call.name, each.took_effect) for each in clean.executions] == [
+        ("get_order", "yes"),
+        ("refund", "yes"),
+    ]
+    assert clean.observed and not any(step.failed for step in clean.calls)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from functools import partial
 
 import pytest
 from mcp import StdioServerParameters, stdio_client, types
@@ -12,7 +13,11 @@ from players.in_process import run_fixture  # noqa: F401
 from players.rig import is_running
 from support.cli import COMMAND
 
+from abrun import Call, Toolbox
 from abrun.core.call_site import CallSite
+from abrun.core.middleware import Pipeline
+from abrun.core.world import execute
+from abrun.mcp import McpServer
 from abrun.players.program import mcp_results
 
 # Written by hand, since the SDK's server takes seconds to start.
@@ -40,6 +45,10 @@ for request in map(json.loads, sys.stdin):
         result = {"tools": tools, **UNCACHED}
     elif method != "tools/call":
         continue
+    elif given["name"] == "read" and "asking" in sys.argv:
+        question = {"message": "May I?", "requestedSchema": {"type": "object", "properties": {}}}
+        asked = {"may": {"method": "elicitation/create", "params": question}}
+        result = {"resultType": "input_required", "inputRequests": asked}
     elif given["name"] == "pay" and "requestState" not in given:
         result = {"resultType": "input_required", "requestState": "asked"}
     else:
@@ -96,6 +105,16 @@ def test_input_required_is_no_execution_and_a_soft_error_is_a_normal_result(run)
     assert (declined.structured_content, declined.is_error) == ({"ok": False}, False)
     assert paid.structured_content == {"ok": True}
     assert [each.took_effect for each in episode.events] == ["no", "yes"]
+
+
+def test_in_abruns_own_loop_a_tool_that_asks_for_input_has_not_run():
+    async def steps():
+        async with McpServer(command=[sys.executable, "-c", SERVER, "asking"]).open() as world:
+            run = partial(execute, world, Toolbox(world.specs), timeout=30)
+            return [await Pipeline().arun(Call(name, "{}"), run) for name in ("pay", "read")]
+
+    paid, asked = asyncio.run(steps())
+    assert (len(paid.executions), asked.executed) == (1, False) and "needs input" in asked.result.message
 
 
 def test_the_server_goes_away_and_can_be_started_again(run):

@@ -203,6 +203,15 @@ def test_a_value_has_its_own_shape_and_one_that_is_taken_keeps_its_type(value, o
         assert type(changed) is type(value) and injectables._text(changed) == text
 
 
+def test_the_shape_of_many_rows_is_small_and_keeps_their_types(run):
+    episode = run("stale")
+    rows = [Outcome(State.OK, "a") if n % 2 else Balance(n + 1) for n in range(2000)]
+    stale = returning(rows, effect="read")
+    assert list(map(type, stale)) == list(map(type, rows))
+    assert sum(old is not new for old, new in zip(rows, stale, strict=True)) == 1
+    assert len(json.dumps(CallSite.of(episode.executions[0]).shape)) < 2000
+
+
 def test_an_enum_among_the_arguments_is_recorded(run):
     episode = run()
     abrun.injectable(lambda state, tags: None, name="tool")(State.OK, {"b", "a"})

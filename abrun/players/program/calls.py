@@ -72,6 +72,7 @@ class ProgramCalls:
         """For each tool, how many of the model's calls have passed the fixes and not yet reached it."""
         self._paused: defaultdict[str, list[bool]] = defaultdict(list)
         """For each tool, the calls that wait for approval or input, each with whether it is the model's."""
+        self._doubtful: list[Execution] = []
         self._sites: dict[str, CallSite] = {}
         self._tool_failed = False
 
@@ -197,9 +198,9 @@ class ProgramCalls:
                     step.result, step.marks = _REJECTED, (*step.marks, Mark("invalid"))
             elif step.ran and not tool.startswith(_ANSWERS):
                 self._unseen(step, Execution(step.ran), doubtful=True)
+        self._forget_held_back()
         self._doubt_repeats()
         self.hung.release(every=True)
-        self.bypassed -= self.arrived
         if not (self.tools.offered or self.tools.announced):
             self._episode.observed = False
         self._context.tools = self.tools
@@ -271,10 +272,26 @@ class ProgramCalls:
             return
         execution.call = Call(execution.call.name, execution.call.arguments, step.call.id)
         if doubtful:
-            execution.took_effect, self._episode.observed = "unknown", False
+            execution.took_effect = "unknown"
+            self._doubtful.append(execution)
         self.bypassed.add(execution.call.name)
         self._episode.add(execution)
         step.executions.append(execution)
+
+    def _forget_held_back(self) -> None:
+        """A call that never came to a tool that we do see was held back, as for an approval, and did not run."""
+        twins = (step for one in self._injectors for step in one.twin_calls)
+        seen = self.arrived | {step.call.name for step in twins if not (step.shown or step.meant)}
+        held_back = set()
+        for step in self._episode.steps:
+            for each in step.executions[:1]:
+                name = each.call.name
+                relayed = self.tools.announced.get(self.tools.own_name(name) or "", {}).get("relayed")
+                if relayed or name in seen:
+                    held_back.add(id(step.executions.pop()))
+                    self.bypassed.discard(name)
+        self._episode.events[:] = [event for event in self._episode.events if id(event) not in held_back]
+        self._episode.observed &= all(id(each) in held_back for each in self._doubtful)
 
     def _doubt_repeats(self) -> None:
         """An unseen call that is made again at once, and then answered otherwise, may have failed in unusual words."""
