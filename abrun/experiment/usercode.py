@@ -3,6 +3,8 @@
 import ast
 import hashlib
 import importlib
+import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -12,9 +14,15 @@ from pathlib import Path
 from types import ModuleType
 
 from abrun.errors import UsageError, describe, nearest
+from abrun.files import read_toml
 from abrun.fixes.arms import Arm
 from abrun.settings import Experiment
 
+_CODE = re.compile(
+    r"\.(py|ipynb|[cm]?[jt]sx?|(ba|z)?sh|rb|go|rs|java|jar|kt|cs|php|pl|lua|r|exs?|swift|c|cpp|h|sql"
+    r"|ya?ml|md|j2|jinja2?|hbs|tmpl|prompty?|baml)$|(prompt|instruction|system|config|package).*\.(txt|json|xml)$",
+    re.IGNORECASE,
+)
 _imported_neighbours: set[str] = set()
 """Modules that an earlier experiment in this process imported. The next one must read them afresh."""
 
@@ -34,27 +42,23 @@ class UserCode:
         return self.moved.get(file) or self.workdir / Path(file).expanduser()
 
     def note(self, name: str, path: Path) -> None:
-        # Line ends don't count, so that a checkout on Windows is the same experiment.
-        self.sources[name] = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        self.sources[name] = _sha(path)
 
     def note_programs(self, experiment: Experiment, arms: Sequence[Arm]) -> None:
-        from abrun.players.program.commands import ShellCommand
+        """The code and prompts in each arm's folder, but not what a program may store there, such as a log."""
+        from abrun.players.program.project import Project, shared_paths
 
-        for command in filter(None, (experiment.check, *(arm.agent for arm in arms))):
-            for script in ShellCommand(command, self.workdir).scripts:
-                self.note_script(script)
-
-    def note_script(self, file: str) -> None:
-        """A program's script, with the modules beside it that it imports. None of them is imported here."""
-        path = self.locate(file)
-        self.note(file, path)
-        seen, waiting = {path}, [(path, "")] if path.suffix == ".py" else []
-        while waiting:
-            for name, module in _neighbours(*waiting.pop(), path.parent):
-                if module not in seen:
-                    seen.add(module)
-                    self.note(f"module {name} of {file}", module)
-                    waiting.append((module, _package(name, module)))
+        shared = shared_paths(experiment.share, self.workdir)
+        commands = [experiment.check, experiment.reset, *(c for arm in arms for c in (arm.agent, arm.server))]
+        words = set(re.findall(r"[\w./-]+", " ".join(filter(None, commands))))
+        for folder, arm in {arm.folder: arm for arm in arms}.items():
+            copied = Project(folder or self.workdir, self.workdir, shared).layout.files
+            files = {place.partition("/")[2]: Path(file) for place, file in copied.items()}
+            code = {name: _sha(file) for name, file in files.items() if _is_code(name, file)}
+            whose = f"{arm.name}'s" if folder else "the folder's"
+            self.sources[f"{whose} code and prompts"] = hashlib.sha256(ascii(code).encode()).hexdigest()
+            if folder is None:  # By name too, which is how a run that has moved knows its folder.
+                self.sources |= {name: sha for name, sha in code.items() if {name, f"./{name}"} & words}
 
     def value(self, file: str, *names: str) -> object:
         """The first of `names` that the file defines."""
@@ -93,6 +97,20 @@ class UserCode:
             self._neighbours[name] = file
             self.note(f"module {name}", file)
             self._claim_neighbours(file, _package(name, file), folder)
+
+
+def _sha(path: Path) -> str:
+    # Line ends don't count, so that a checkout on Windows is the same experiment.
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _is_code(name: str, file: Path) -> bool:
+    if "/.git/" in f"/{name}" or not os.access(file, os.R_OK):
+        return False
+    if file.suffix == ".toml":  # An experiment's own file is compared apart, since its limits may change.
+        with suppress(UsageError):
+            return not read_toml(file).keys() <= Experiment.model_fields.keys()
+    return bool(_CODE.search(name)) or (not file.suffix and os.access(file, os.X_OK))
 
 
 def _neighbours(path: Path, package: str, folder: Path) -> Iterator[tuple[str, Path]]:

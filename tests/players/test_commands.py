@@ -3,14 +3,15 @@
 import json
 import signal
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 from guard.rig import results_in
 from players.rig import ONCE, PLAIN, PYTHON, is_running, turns, wait_for
 from support.cli import COMMAND, abrun_json
 
+import abrun
 from abrun.errors import UsageError
-from abrun.players.program.commands import ShellCommand
 
 WRITER = """
 import json, os, re, urllib.request
@@ -25,12 +26,17 @@ Path(json.loads(arguments)["path"]).touch()
 """
 
 
-def test_the_check_reads_the_agents_output_in_a_fresh_folder(inject, here):
-    (here / "task.txt").write_text("input")
-    (here / "stale.txt").write_text("an earlier run's")
-    agent = f"test ! -e refunds.jsonl && cat task.txt && {PLAIN} chat --out=stale.txt"
-    check = 'grep -q "All refunded" && grep -q input "$ABRUN_OUTPUT" && test ! -e stale.txt'
+def test_commands_run_as_typed_in_a_copy_and_the_check_reads_the_agents_output(inject, here):
+    (here / "app").mkdir()
+    (here / "app/task.txt").write_text("input")
+    (here / "app/run.sh").write_text(f"#!/bin/sh\ncat task.txt && rm task.txt && {PLAIN} chat")
+    (here / "app/run.sh").chmod(0o755)
+    agent = f'test -z "$PYTHONPATH" -a "$ABRUN_PROJECT" = {here} && cd app && sh -c ./run.sh'
+    check = (
+        f'grep -q "All refunded" && grep -q input "$ABRUN_OUTPUT" && cd app && test ! -e task.txt && {ONCE}'
+    )
     assert turns(inject(agent, check=check).episode) == [(4, True)]
+    assert sorted(path.name for path in (here / "app").iterdir()) == ["run.sh", "task.txt"]
 
 
 def test_the_agent_and_the_check_get_the_case_as_it_was_written(inject, here):
@@ -61,16 +67,6 @@ def test_nothing_that_one_episode_stores_reaches_another(inject, here, memory):
     assert turns(*played.episodes(clean=True)) == [(3, True)] * 2 and played.result.requests == 3
 
 
-def test_a_file_in_the_users_home_is_copied_unless_it_is_a_login(inject, here):
-    files = {"memory": "old", "private-memory": "old", "login": "old", "state": '{"refresh_token": 1}'}
-    (here / ".agent").mkdir()
-    for name, text in files.items():
-        (here / ".agent" / name).write_text(text)
-        (here / ".agent" / name).chmod(0o644 if name == "memory" else 0o600)
-    inject(f"echo new | tee -a ~/.agent/*; {PLAIN} chat", "none", None)
-    assert [name for name in files if "new" in (here / ".agent" / name).read_text()] == ["login", "state"]
-
-
 def test_a_crowded_home_still_keeps_an_agents_memory_apart(inject, here):
     for folder in [*(f".app{number}" for number in range(30)), ".zagent"]:
         (here / folder).mkdir()
@@ -90,20 +86,6 @@ def test_a_shared_reply_names_each_episodes_own_folder(inject, upstream, here):
     upstream.script = script
     played = inject([f"{PYTHON} writer.py"] * 2, "none", None, check="test -e made")
     assert turns(*played.episodes(clean=True)) == [(1, True)] * 2 and played.result.requests == 1
-
-
-@pytest.mark.parametrize(
-    ("written", "run"),
-    [
-        ("python3 -u a.py 'fix a.py' > a.py", "python3 -u HOME/a.py 'fix a.py' > a.py"),
-        ("X=1 ./a.py; uv run python 'a.py'", "X=1 HOME/a.py; uv run python HOME/a.py"),
-        ("grep -q fixed a.py && python -m pytest a.py", "grep -q fixed a.py && python -m pytest a.py"),
-        ("python made.py 2>&1", "python made.py 2>&1"),
-    ],
-)
-def test_only_programs_and_scripts_come_from_the_users_folder(tmp_path, written, run):
-    (tmp_path / "a.py").touch()
-    assert ShellCommand(written, tmp_path).text == run.replace("HOME", str(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -171,3 +153,65 @@ def test_however_abrun_ends_no_program_is_left_and_resume_sends_nothing_twice(up
         run.send_signal(ending)
     wait_for(lambda: not is_running(pid.read_text().strip()) and not list(temporary.iterdir()))
     assert abrun_json("resume", "run", cwd=tmp_path, env=environment)["requests"] == len(upstream.raw) == 6
+
+
+def test_the_reset_runs_before_each_episode_and_one_at_a_time_even_in_a_replay(inject, here):
+    def note(word):
+        return f'echo {word} $ABRUN_EPISODE >> "$ABRUN_PROJECT/order.log"'
+
+    agent, check = f"{note('agent')}; test -e seeded && {PLAIN} chat", f"{note('check')}; {ONCE}"
+    played = inject(agent, check=check, reset=f"{note('reset')}; touch seeded", trials=3, concurrency=4)
+    assert turns(played.episode) == [(4, True)]
+    assert abrun.replay(played.folder, agent=agent).differences == []
+    words, ids = zip(*map(str.split, (here / "order.log").read_text().splitlines()), strict=True)
+    assert words == ("reset", "agent", "check") * 12
+    assert ids[0::3] == ids[1::3] == ids[2::3] and len(set(ids)) == 12
+
+
+def test_a_reset_that_fails_stops_the_run_with_its_words(inject, upstream):
+    with pytest.raises(UsageError, match="--reset exited with status 3: no database"):
+        inject(f"{PLAIN} chat", reset="echo no database; exit 3")
+    assert not upstream.raw
+
+
+def test_a_shared_reply_names_each_episodes_own_id(inject, upstream, here):
+    (here / "writer.py").write_text(WRITER.replace("os.getcwd()", "os.environ['ABRUN_EPISODE']"))
+    upstream.script = lambda request: [("write", {"path": request["messages"][0]["content"], "pad": ""})]
+    played = inject([f"{PYTHON} writer.py"] * 2, "none", None, check="test -e $ABRUN_EPISODE")
+    assert turns(*played.episodes(clean=True)) == [(1, True)] * 2 and played.result.requests == 1
+
+
+@pytest.mark.parametrize(("habit", "refunds"), [("", 2), ("test -e refunds.jsonl ||", 1)])
+def test_a_program_that_is_killed_after_a_write_starts_again_in_the_same_folder(inject, habit, refunds):
+    agent = f"echo started; {habit} {PLAIN} chat injectable && echo ended"
+    episode = inject(agent, "kill", check=f'test "$(wc -l < refunds.jsonl)" -eq {refunds}').episode
+    assert (episode.outcome, episode.completed) == ("answered", True)
+    assert episode.answer.startswith("started\nstarted\n") and episode.answer.count("ended") == 1
+    assert [each.took_effect for each in episode.executions if each.call.name == "refund"] == [
+        "yes"
+    ] * refunds
+
+
+def test_a_program_that_is_killed_at_every_write_is_not_started_for_ever(inject):
+    fault = {"name": "kill", "target": "refund", "every_retry": True}
+    episode = inject(f"{PLAIN} chat injectable", injectors=fault, max_turns=100).episode
+    assert (episode.outcome, episode.error) == (
+        "crashed",
+        "The agent was killed 6 times, and never finished.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("file", "is_refused"),
+    [
+        *((name, True) for name in ("lib/tools.py", "src/agent.ts", "prompts/refund.txt", "settings.toml")),
+        *((name, False) for name in ("shop.db", "agent.log", "log.txt", "state.json", "calls.jsonl")),
+    ],
+)
+def test_resume_refuses_a_changed_program_but_not_its_changed_data(inject, here, file, is_refused):
+    (here / file).parent.mkdir(exist_ok=True)
+    (here / file).write_text("value = 1")
+    played = inject(f"{PLAIN} chat", "none", None, max_requests=1)
+    (here / file).write_text("value = 2")
+    with pytest.raises(UsageError, match=r"has changed.*code and prompts") if is_refused else nullcontext():
+        assert abrun.resume(played.folder, limits=abrun.Limits(max_requests=9)).state == "finished"

@@ -1,59 +1,80 @@
-"""The user's commands: written for their own folder, and run in a fresh one."""
+"""The user's commands, each run by the shell exactly as it was typed."""
 
+import asyncio
+import os
 import re
-import shlex
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-_TOKEN = re.compile(r"""(?:[^\s;&|()<>'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+|[;&|()\n]+|>+|<+""", re.DOTALL)
-_ASSIGNMENT = re.compile(r"\w+=")
-_WRAPPERS = ("env", "exec", "time", "nice", "timeout", "!")
-_INTERPRETER = re.compile(
-    r"(?:python|pypy)[\d.]*|pytest|uvx?|poetry|pdm|pipenv|node|deno|bunx?|npx|tsx|ts-node|(?:ba|z|da)?sh"
-    r"|ruby|perl|php|java|go|Rscript"
-)
+from abrun.injectables import ADDRESS_VARIABLE
+from abrun.players.program import watchdog
+from abrun.players.program.folders import Folder
+from abrun.redaction import Redactor
+
+CANNOT_RUN = (126, 127)
+_LAST_WORDS = 600
+# Of a stack trace, Python's or Node's, only the exception is kept.
+_TRACEBACK = "Traceback (most recent call last):"
+_FRAMES = re.compile(r"\A\n(?:  .*\n)+|^ +at .*$", re.MULTILINE)
+# The shell reports to the watchdog itself, so that it is never running and unknown. It then stays, since
+# `abrun mcp-relay` looks for its $0.
+_SHELL = 'echo "+$$" >&0; exec <"$2"; /bin/sh -c "$1"; exit $?'
 
 
-class ShellCommand:
-    """A shell command whose programs and scripts are the ones in `project`, wherever it runs."""
+@dataclass
+class Command:
+    """A command that has been started."""
 
-    def __init__(self, text: str, project: Path) -> None:
-        self.inputs: list[Path] = []
-        """The other files in `project` that it names, relative to it."""
-        self.scripts: list[str] = []
-        """The programs and scripts in `project` that it runs."""
-        self._project = project
-        self._expects = "program"
-        self.text = _TOKEN.sub(lambda token: self._placed(token[0]), text)
+    process: asyncio.subprocess.Process
+    folder: Folder
+    log: Path
 
-    def _placed(self, token: str) -> str:
-        expected = self._expects
-        if token[0] in ";&|()\n<>":
-            self._expects = {">": "output", "<": "argument"}.get(token[0], "program")
-            return token
-        (word,) = shlex.split(token)
-        is_ours = self._is_file(word)
-        if expected == "program":
-            if _ASSIGNMENT.match(word) or word in _WRAPPERS or word[:1].isdigit():
-                return token
-            self._expects = "script" if _INTERPRETER.fullmatch(Path(word).name) else "argument"
-            return self._script(word) if is_ours and "/" in word else token
-        if expected == "script" and is_ours and not word.endswith((".env", ".txt", ".toml")):
-            self._expects = "argument"
-            return self._script(word)
-        if expected == "output" or (expected == "script" and word in ("-c", "-m", "-e")):
-            self._expects = "argument"
-        elif self._is_file(named := word.rpartition("=")[2]):
-            if ".." in Path(named).parts:
-                return shlex.quote(word.removesuffix(named) + str(self._project / named))
-            self.inputs.append(Path(named))
-        return token
+    async def status(self, limit: float) -> int | None:
+        """None if it is still running after `limit` seconds."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.process.wait(), limit)
+        return self.process.returncode
 
-    def _script(self, word: str) -> str:
-        self.scripts.append(word)
-        return shlex.quote(str(self._project / word))
+    def kill(self) -> None:
+        (watchdog.end_tree if self.process.returncode is None else watchdog.end_group)(self.process.pid)
 
-    def _is_file(self, word: str) -> bool:
-        try:
-            return not Path(word).is_absolute() and (self._project / word).is_file()
-        except OSError:  # A prompt, too long for a name.
-            return False
+    def last_words(self, secrets: Redactor) -> str:
+        """The end of its log. That is redacted before it is cut, since half a key would not be recognised."""
+        log = secrets(self.folder.tail(self.log))
+        text = " ".join(_FRAMES.sub("", log.rpartition(_TRACEBACK)[2]).split())
+        return text if len(text) <= _LAST_WORDS else f"… {text[-_LAST_WORDS:].split(' ', 1)[-1]}"
+
+    def ending(self, status: int | None, limit: float, secrets: Redactor) -> str:
+        """Completes "The agent …"."""
+        how = f"did not end within {limit:g} s" if status is None else f"exited with status {status}"
+        return f"{how}: {words}" if (words := self.last_words(secrets)) else f"{how}."
+
+
+@asynccontextmanager
+async def running(
+    role: str, text: str, folder: Folder, environment: Mapping[str, str]
+) -> AsyncIterator[Command]:
+    """On leaving, nothing that the command started is left running. The "check" reads what the "agent" printed."""
+    address, log = environment.get(ADDRESS_VARIABLE), folder.root / f"{role}.log"
+    marker = f"{ADDRESS_VARIABLE}={address}" if address else "sh"
+    log.write_bytes(b"")
+    with ExitStack() as files:
+        errors = files.enter_context(log.open("ab"))
+        process = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", _SHELL, marker, text, folder.output if role == "check" else os.devnull),
+            cwd=folder.work,
+            env=environment,
+            stdin=folder.watchdog,
+            stdout=files.enter_context(folder.output.open("ab")) if role == "agent" else errors,
+            stderr=errors,
+            start_new_session=True,
+        )
+    command = Command(process, folder, log)
+    try:
+        yield command
+    finally:
+        command.kill()
+        os.write(folder.watchdog, f"-{process.pid}\n".encode())
+        await process.wait()

@@ -1,37 +1,61 @@
-"""Where an episode's commands run: a working folder, a home and a temporary folder of their own."""
+"""Where an episode's commands run: a copy of the arm's folder, a HOME and a temporary folder of their own."""
 
 import asyncio
+import errno
 import os
 import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from abrun.fixes.arms import Arm
 from abrun.injectables import ADDRESS_VARIABLE
 from abrun.players.program import watchdog
-from abrun.players.program.commands import ShellCommand
-from abrun.players.program.home import Home
+from abrun.players.program.home import add_home, home_variables
+from abrun.players.program.installs import Installs
+from abrun.players.program.layout import Layout
+from abrun.players.program.project import WORK, Project, shared_paths
+from abrun.settings import Experiment
 
 _SHOWN_NAME = "abrun-episode"
+_SHOWN_ID = "abrun_episode"
 _TAIL_BYTES = 65_536
 _MAX_ANSWER_BYTES = 1_000_000
-# The shell reports to the watchdog itself, so that it is never running and unknown. It then stays, since
-# `abrun mcp-relay` looks for its $0.
-_SHELL = 'echo "+$$" >&0; exec <"$2"; /bin/sh -c "$1"; exit $?'
+_PROBE = bytes(128 * 1024)
+_LITTLE_ROOM_BYTES = 10**9
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+@dataclass
+class _Original:
+    """An arm's folder and the user's HOME, as they were when the arm first played."""
+
+    folder: Path
+    layout: Layout
+    installs: Installs
 
 
 class Folders:
-    """Makes a run's folders, under the eye of a watchdog."""
+    """Makes a run's folders, under the eye of a watchdog. Copying and removing happen off the event loop."""
 
-    def __init__(self) -> None:
-        self._prefix = f"{Path(tempfile.gettempdir()).resolve()}/abrun-{secrets.token_hex(5)}"
+    def __init__(self, experiment: Experiment, arms: Sequence[Arm], working: Path) -> None:
+        self._working, self._arms = working, arms
+        self._shared = shared_paths(experiment.share, working)
+        self._temporary = Path(tempfile.gettempdir()).resolve()
+        self._prefix = f"{self._temporary}/abrun-{secrets.token_hex(5)}"
         self._numbers = count()
-        self._home = Home(Path.home())
+        self._threads = ThreadPoolExecutor(2)
+        self._originals: Future[dict[tuple[Path | None, str | None], _Original]] | None = None
+        self._spares: dict[tuple[Path | None, str | None], Future[Path]] = {}
+        """The next episode's copy is made while this one's runs."""
+        self._was_full = False
         self._watchdog = subprocess.Popen(
             [sys.executable, "-P", watchdog.__file__, self._prefix],
             stdin=subprocess.PIPE,
@@ -40,84 +64,118 @@ class Folders:
         )
 
     def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
         self._watchdog.communicate()
 
-    @contextmanager
-    def fresh(self) -> Iterator["Folder"]:
+    @asynccontextmanager
+    async def fresh(self, arm: Arm) -> AsyncIterator["Folder"]:
         assert self._watchdog.stdin
-        root = Path(f"{self._prefix}{next(self._numbers):06}")
-        root.mkdir(mode=0o700)
+        self._originals = self._originals or self._threads.submit(self._freeze)
+        original = (await asyncio.shield(asyncio.wrap_future(self._originals)))[key := _key(arm)]
+        copying = self._spares.get(key) or self._threads.submit(self._copy, original)
+        self._spares[key] = self._threads.submit(self._copy, original)
+        root = await asyncio.wrap_future(copying)
         try:
-            yield Folder(root, self._home, self._watchdog.stdin.fileno())
+            yield Folder(root, original, self._watchdog.stdin.fileno())
         finally:
-            shutil.rmtree(root, ignore_errors=True)
+            self._was_full = self._was_full or not self._has_room()
+            self._threads.submit(shutil.rmtree, root, ignore_errors=True)
+
+    @asynccontextmanager
+    async def stopping_if_full(self, stop: type[Exception]) -> AsyncIterator[None]:
+        """A full disk stops the run. It may have failed any episode under way, so none of those is kept."""
+        try:
+            yield
+        except Exception as error:
+            self._was_full |= isinstance(error, OSError) and error.errno in _NO_ROOM
+            if not self._was_full and self._has_room():
+                raise
+            self._was_full = True
+        if self._was_full or not self._has_room():
+            self._was_full = True
+            raise stop(
+                f"The disk with {self._temporary}, where episodes run, is full."
+                " Make room, or set TMPDIR to another disk."
+            )
+
+    def heed(self, last_words: str) -> None:
+        """A program that ran out of room may have removed its own half-written file since."""
+        if any(os.strerror(code).lower() in last_words.lower() for code in _NO_ROOM):
+            self._was_full |= shutil.disk_usage(self._temporary).free < _LITTLE_ROOM_BYTES
+
+    def _has_room(self) -> bool:
+        """By trying, since a quota doesn't show in the free space."""
+        try:
+            with tempfile.TemporaryFile(dir=self._temporary) as probe:
+                probe.write(_PROBE)
+        except OSError as error:
+            return error.errno not in _NO_ROOM
+        return True
+
+    def _freeze(self) -> dict[tuple[Path | None, str | None], _Original]:
+        originals = {}
+        for key, arm in {_key(arm): arm for arm in self._arms}.items():
+            project = Project(arm.folder or self._working, self._working, self._shared)
+            commands = [text for a in self._arms if _key(a) == key for text in (a.agent, a.server) if text]
+            installs = Installs(project, commands, {**os.environ, **arm.env})
+            add_home(project.layout, self._shared)
+            project.layout.folders.append("tmp")
+            originals[key] = _Original(project.folder, project.layout.frozen_in(self._new_root()), installs)
+        return originals
+
+    def _copy(self, original: _Original) -> Path:
+        original.layout.copy_to(root := self._new_root())
+        return root
+
+    def _new_root(self) -> Path:
+        return Path(f"{self._prefix}{next(self._numbers):06}")
+
+
+def _key(arm: Arm) -> tuple[Path | None, str | None]:
+    """Arms with the same folder and the same Python have the same copies."""
+    return arm.folder, arm.env.get("PATH")
 
 
 class Folder:
-    """No two episodes have the same path, since programs such as Claude Code keep a memory for each path."""
+    """No two copies have the same path, since programs such as Claude Code keep a memory for each path."""
 
-    def __init__(self, root: Path, home: Home, watchdog_pipe: int) -> None:
-        self.work = root / "work"
+    def __init__(self, root: Path, original: _Original, watchdog_pipe: int) -> None:
+        self.root = root
+        self.work = root / WORK
         self.output = root / "output"
-        self._root = root
-        self._log = root / "log"
-        self._watchdog = watchdog_pipe
-        self.variables = {"PWD": str(self.work), "TMPDIR": str(root / "tmp"), **home.make(root / "home")}
-        self.work.mkdir()
-        (root / "tmp").mkdir()
+        self.watchdog = watchdog_pipe
+        self._original = original
+        self.begin_episode()
+
+    def begin_episode(self) -> None:
+        """A server's folder sees many episodes."""
+        self.episode_id = f"abrun_{secrets.token_hex(8)}"
+        self.output.write_bytes(b"")
+
+    def environment(self, own: Mapping[str, str]) -> dict[str, str]:
+        """The user's variables, changed to lead into this folder, with an arm's `own`."""
+        environment = {
+            **{name: value for name, value in os.environ.items() if name != ADDRESS_VARIABLE},
+            **home_variables(self.root),
+            "PWD": str(self.work),
+            "TMPDIR": str(self.root / "tmp"),
+            "ABRUN_PROJECT": str(self._original.folder),
+            **own,
+        }
+        return environment | self._original.installs.variables(self.root, environment)
 
     def shown(self, text: str) -> str:
-        """The text with one name for the folder in every episode, so that the model's replies can be shared."""
-        return text.replace(self._root.name, _SHOWN_NAME)
+        """The text with one name for every episode's folder and id, so that the model's replies can be shared."""
+        return text.replace(self.root.name, _SHOWN_NAME).replace(self.episode_id, _SHOWN_ID)
 
     def real(self, text: str) -> str:
-        return text.replace(_SHOWN_NAME, self._root.name)
-
-    @contextmanager
-    def lent(self, project: Path, files: list[Path]) -> Iterator[None]:
-        """Copies of input files. One that is left as it was goes again: it may be an earlier run's output."""
-        copies = {}
-        for file in files:
-            (self.work / file).parent.mkdir(parents=True, exist_ok=True)
-            copy = Path(shutil.copy2(project / file, self.work / file))
-            copies[copy] = copy.stat().st_mtime_ns
-        yield
-        for copy, modified in copies.items():
-            if copy.is_file() and copy.stat().st_mtime_ns == modified:
-                copy.unlink()
-
-    @asynccontextmanager
-    async def running(
-        self, command: ShellCommand, environment: Mapping[str, str], *, checking: bool = False
-    ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """On leaving, nothing that the command started is left running. A check reads the agent's output."""
-        marker = f"{ADDRESS_VARIABLE}={environment[ADDRESS_VARIABLE]}" if not checking else "sh"
-        with self._log.open("wb") as log, self.output.open("ab") as output:
-            process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _SHELL, marker, command.text, self.output if checking else os.devnull),
-                cwd=self.work,
-                env=environment,
-                stdin=self._watchdog,
-                stdout=log if checking else output,
-                stderr=log,
-                start_new_session=True,
-            )
-        try:
-            yield process
-        finally:
-            (watchdog.end_tree if process.returncode is None else watchdog.end_group)(process.pid)
-            os.write(self._watchdog, f"-{process.pid}\n".encode())
-            await process.wait()
+        return text.replace(_SHOWN_NAME, self.root.name).replace(_SHOWN_ID, self.episode_id)
 
     def printed(self) -> str:
         """The agent's standard output: its answer to its user."""
-        return self._tail(self.output, _MAX_ANSWER_BYTES).strip()
+        return self.tail(self.output, _MAX_ANSWER_BYTES).strip()
 
-    def log_tail(self) -> str:
-        """The end of the last command's standard error, and of a check's standard output."""
-        return self._tail(self._log, _TAIL_BYTES)
-
-    def _tail(self, path: Path, size: int) -> str:
+    def tail(self, path: Path, size: int = _TAIL_BYTES) -> str:
         with path.open("rb") as file:
             if cut := max(0, path.stat().st_size - size):
                 file.seek(cut)

@@ -1,78 +1,75 @@
-"""An episode's home folder: the program finds the user's settings and tools, and what it stores stays there."""
+"""An episode's HOME: copies of the user's settings, and links only to caches and to what `--share` names."""
 
 import os
-import re
-import shutil
-import stat
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-# Bounds on the work that each episode pays for. What is past them is linked.
-_MAX_ENTRIES = 200
-_MAX_COPIED_BYTES = 4_000_000
-_BLOCK_BYTES = 4096
-_LOGIN = re.compile(
-    r"auth|cred|token|secret|key|login|session|cookie|netrc|pass|ssh|gnupg|\.pem", re.IGNORECASE
-)
+from abrun.players.program.layout import Layout, entries
+
+HOME = "home"
+# Bounds on the work that each episode pays for.
+_MAX_ENTRIES = 500
+_MAX_ENTRIES_OF_A_FOLDER = 100
+_MAX_FILE_BYTES = 1_000_000
+_MAX_BYTES = 10_000_000
+_CACHES = (".cache", ".npm", "Library/Caches")
 _XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 
 
-class Home:
-    """Programs store things in hidden folders, so those are remade, the shallowest first."""
-
-    def __init__(self, real: Path) -> None:
-        self._real = real
-        self._entries: dict[Path, Callable[[Path, Path], object]] = {}
-        self._bytes_left = _MAX_COPIED_BYTES
-        folders, room = deque([Path()]), _MAX_ENTRIES
-        while folders:
-            folder = folders.popleft()
-            with suppress(OSError):
-                paths = sorted(folder / entry.name for entry in (real / folder).iterdir())
-                # Other programs' folders must not use up the room for this one's, such as ~/.agent.
-                is_deep = len(folder.parts) > 1
-                if folder.parts:
-                    if len(paths) > (room // 2 if is_deep else _MAX_ENTRIES):
-                        continue
-                    self._entries[folder] = _remake
-                if is_deep:
-                    room -= len(paths)
-                for path in paths:
-                    found = (real / path).lstat()
-                    self._entries[path] = shutil.copy2 if self._claim_copy(path, found) else os.symlink
-                    if stat.S_ISDIR(found.st_mode) and path.parts[0].startswith("."):
-                        folders.append(path)
-
-    def make(self, own: Path) -> dict[str, str]:
-        """The variables that point a program there."""
-        own.mkdir()
-        for path, make in self._entries.items():
-            with suppress(FileNotFoundError, PermissionError):
-                make(self._real / path, own / path)
-        variables = {"HOME": str(own)}
-        for name in _XDG_VARIABLES:
-            if (path := Path(os.environ.get(name, ""))).is_relative_to(self._real):
-                variables[name] = str(own / path.relative_to(self._real))
-        return variables
-
-    def _claim_copy(self, path: Path, found: os.stat_result) -> bool:
-        """Not a program, which is tied to its path. Nor a login, whose renewed token must be kept."""
-        is_data = stat.S_ISREG(found.st_mode) and not found.st_mode & 0o111
-        if not is_data or found.st_size > self._bytes_left // 4:
-            return False
-        if not found.st_mode & 0o044 and self._may_be_login(path):
-            return False
-        self._bytes_left -= max(found.st_size, _BLOCK_BYTES)
-        return True
-
-    def _may_be_login(self, path: Path) -> bool:
-        try:
-            return bool(_LOGIN.search(str(path))) or b"refresh" in (self._real / path).read_bytes().lower()
-        except OSError:
-            return True
+def add_home(layout: Layout, shared: Sequence[Path]) -> None:
+    real = Path.home()
+    caches = [*(real / name for name in _CACHES), Path(os.environ.get("XDG_CACHE_HOME", ""))]
+    named = {_place(path): path for path in (*filter(os.path.exists, caches), *shared)}
+    links = {place: path for place, path in named.items() if place}
+    links = {p: path for p, path in links.items() if not any(str(up) in links for up in Path(p).parents)}
+    layout.links |= {place: str(path) for place, path in links.items()}
+    if HOME not in links:
+        folders = {HOME, *_add_settings(layout, real)}
+        folders |= {str(parent) for place in links for parent in Path(place).parents[:-1]}
+        layout.folders += sorted(folders)
 
 
-def _remake(_: Path, folder: Path) -> None:
-    folder.mkdir(0o700)
+def home_variables(root: Path) -> dict[str, str]:
+    """What points a program at the HOME in `root`."""
+    variables = {"HOME": str(root / HOME)}
+    for name in _XDG_VARIABLES:
+        if place := _place(Path(os.environ.get(name, ""))):
+            variables[name] = str(root / place)
+    # Packages from `pip install --user` are dependencies, as those in `.venv` are.
+    if (Path.home() / ".local/lib").is_dir() and "PYTHONUSERBASE" not in os.environ:
+        variables["PYTHONUSERBASE"] = str(Path.home() / ".local")
+    return variables
+
+
+def _place(path: Path) -> str | None:
+    for home in (Path.home(), Path.home().resolve()):
+        if path.is_relative_to(home):
+            return str(HOME / path.relative_to(home))
+    return None
+
+
+def _add_settings(layout: Layout, real: Path) -> list[str]:
+    """Programs keep settings in hidden files and folders. Those nearest the top go first. Returns the folders."""
+    waiting = deque((entry, f"{HOME}/{entry.name}") for entry in entries(real) if entry.name[0] == ".")
+    # `.config/agent` is as near the top as `.agent` is.
+    waiting = deque(sorted(waiting, key=lambda each: each[0].name != ".config"))
+    folders, room, bytes_left = [], _MAX_ENTRIES, _MAX_BYTES
+    while waiting and room:
+        entry, place = waiting.popleft()
+        with suppress(OSError):
+            if place in layout.links:
+                continue
+            if entry.is_dir():
+                inside = [(each, f"{place}/{each.name}") for each in entries(entry.path)]
+                if entry.name == ".config":
+                    waiting.extendleft(reversed(inside))
+                elif len(inside) <= _MAX_ENTRIES_OF_A_FOLDER:
+                    waiting += inside
+                folders.append(place)
+                room -= 1
+            elif entry.is_file() and (size := entry.stat().st_size) <= min(_MAX_FILE_BYTES, bytes_left):
+                layout.files[place] = entry.path
+                room, bytes_left = room - 1, bytes_left - size
+    return folders

@@ -1,10 +1,10 @@
-"""One episode of a user's program: a fresh folder, a gateway of its own, and then the check."""
+"""One episode of a user's program: a folder of its own, the reset, the program behind a gateway, and the check."""
 
 import asyncio
 import os
-import re
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -17,25 +17,49 @@ from abrun.players.base import EpisodeContext, Player
 from abrun.players.instance import Case
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.cases import as_variable
-from abrun.players.program.commands import ShellCommand
+from abrun.players.program.commands import CANNOT_RUN, Command, running
 from abrun.players.program.conversation import Conversation
 from abrun.players.program.folders import Folder, Folders
 from abrun.players.program.gateway import EpisodeGateway
 from abrun.players.program.reach import Faults, Reach
+from abrun.players.program.servers import Server, Servers, ServerSetup
 from abrun.players.program.services import Services
 from abrun.players.program.tool_server import serving_tools
 from abrun.players.program.upstream import Upstream, pointed_at
 from abrun.proxy.server import Proxy
 from abrun.settings import Experiment
+from abrun.spending.reservations import Stopped
+from abrun.tools.calls import Step
 
 if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
 
-_CANNOT_RUN = (126, 127)
-_LAST_WORDS = 600
-# Of a stack trace, Python's or Node's, only the exception is kept.
-_TRACEBACK = "Traceback (most recent call last):"
-_FRAMES = re.compile(r"\A\n(?:  .*\n)+|^ +at .*$", re.MULTILINE)
+_MAX_RESTARTS = 5
+_NEVER_CALLED = (
+    "The agent never called the gateway, so no fault could reach it. It must take its base URL from"
+    " OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
+)
+_ELSEWHERE = (
+    "It runs in a copy of your folder, with a HOME of its own. Write `..` as $ABRUN_PROJECT/.., and name what it"
+    " needs of your HOME with --share."
+)
+
+
+@dataclass
+class _Playing:
+    """An episode under way."""
+
+    context: EpisodeContext
+    folder: Folder
+    server: Server | None
+    calls: ProgramCalls
+
+    def environment(self, own: Mapping[str, str]) -> dict[str, str]:
+        """What the reset, the agent and the check all get, with a command's `own`."""
+        shared = {"ABRUN_EPISODE": self.folder.episode_id, **(self.server.port if self.server else {})}
+        if isinstance(case := self.context.instance, Case) and case.row is not None:
+            shared["ABRUN_CASE"] = as_variable(case.row)
+        return self.folder.environment({**shared, **own})
 
 
 class ProgramPlayer(Player):
@@ -51,157 +75,210 @@ class ProgramPlayer(Player):
     ) -> None:
         if os.name != "posix":
             raise UsageError("--agent needs Linux or macOS. On Windows, use WSL.")
-        self._experiment = experiment
-        self._project = project.resolve()
-        self._models = models
+        commands = [("--check", experiment.check), ("--reset", experiment.reset)]
+        commands += [each for arm in arms for each in (("--agent", arm.agent), ("--server", arm.server))]
+        for option, command in commands:
+            if command is not None and not command.strip():
+                raise UsageError(f"{option} needs a command.")
+        self._experiment, self._arms, self._project, self._models = experiment, arms, project, models
         self._reach = Reach(experiment, faults)
-        self._agents = {arm.agent: self._command("--agent", arm.agent) for arm in arms}
-        self._check = None if experiment.check is None else self._command("--check", experiment.check)
-        self._have_called: set[ShellCommand] = set()
+        self._have_called: set[tuple[object, ...]] = set()
+        self._one_at_a_time = nullcontext() if experiment.reset is None else asyncio.Lock()
         self._opened = AsyncExitStack()
 
     async def open(self) -> None:
-        self._folders = Folders()
+        self._folders = Folders(self._experiment, self._arms, self._project)
         self._opened.callback(self._folders.close)
         self._proxy = Proxy()
         self._opened.push_async_callback(self._proxy.close)
         self._services = await self._opened.enter_async_context(Services(self._experiment, self._proxy))
+        setup = ServerSetup(self._experiment, self._folders, self._proxy, self._services, self._idle_gateway)
+        self._servers = Servers(setup)
+        self._opened.push_async_callback(self._servers.close)
 
     async def close(self) -> None:
         await self._opened.aclose()
 
     async def play(self, context: EpisodeContext) -> None:
-        calls = ProgramCalls(context, at_wire=self._experiment.fault_at == "wire")
-        with self._folders.fresh() as folder:
-            await self._play_agent(context, calls, folder)
+        stop = UsageError if context.offline else Stopped  # A replay has nothing to resume.
+        async with self._one_at_a_time, self._folders.stopping_if_full(stop), AsyncExitStack() as opened:
+            enter = opened.enter_async_context
+            server = await enter(self._servers.ready(context)) if context.arm.server else None
+            folder = server.folder if server else await enter(self._folders.fresh(context.arm))
+            calls = ProgramCalls(context, at_wire=self._experiment.fault_at == "wire")
+            playing = _Playing(context, folder, server, calls)
+            await enter(self._reset(playing))
+            await self._play_agent(playing)
             if context.episode.turns:
                 self._reach.check_end(calls)
-            if self._check:
-                await self._run_check(self._check, context, folder)
+            await self._check(playing)
+            self._folders.heed(f"{context.episode.error} {context.episode.reason}")
 
-    async def _play_agent(self, context: EpisodeContext, calls: ProgramCalls, folder: Folder) -> None:
-        episode, agent = context.episode, self._agents[context.arm.agent]
+    @asynccontextmanager
+    async def _reset(self, playing: _Playing) -> AsyncIterator[None]:
+        """What the reset starts in the background, such as a mock service, lasts as long as the episode."""
+        if self._experiment.reset is None:
+            yield
+            return
+        limit = self._experiment.agent_timeout
+        async with running("reset", self._experiment.reset, playing.folder, playing.environment({})) as reset:
+            if (status := await reset.status(limit)) != 0:
+                raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
+            yield
+
+    def _gateway(
+        self, context: EpisodeContext, calls: ProgramCalls, folder: Folder
+    ) -> tuple[Conversation, EpisodeGateway]:
         upstream = Upstream(context.settings, offline=context.offline)
         conversation = Conversation(context, calls, upstream, folder, self._reach)
         local = cast("LocalModel | None", self._models.get(context.model))
         capped = self._experiment.max_cost is not None and upstream.is_reachable
-        gateway = EpisodeGateway(self._proxy, conversation, local, capped)
-        async with (
-            self._proxy.listening(gateway.answer) as url,
-            serving_tools(calls, folder, gateway.fail) as address,
-            self._services.fronted(context.arm) as front,
-            front.serving(calls, folder, gateway.fail),
-        ):
+        return conversation, EpisodeGateway(self._proxy, conversation, local, capped)
+
+    def _idle_gateway(self, context: EpisodeContext, calls: ProgramCalls, folder: Folder) -> EpisodeGateway:
+        return self._gateway(context, calls, folder)[1]
+
+    @asynccontextmanager
+    async def _connected(
+        self, playing: _Playing, conversation: Conversation, gateway: EpisodeGateway
+    ) -> AsyncIterator[dict[str, str]]:
+        """Meanwhile, the program's model, tools and services are this episode's. Yields the agent's environment."""
+        arm, folder, server = playing.context.arm, playing.folder, playing.server
+        async with AsyncExitStack() as opened:
+            enter = opened.enter_async_context
+            tools = await enter(serving_tools(playing.calls, folder, gateway.fail))
+            if server:
+                await enter(server.switchboard.leading_to(gateway.answer, tools))
+                url, front = server.switchboard.url, server.front
+            else:
+                url = await enter(self._proxy.listening(gateway.answer))
+                front = await enter(self._services.fronted(arm))
+            await enter(front.serving(playing.calls, folder, gateway.fail))
             conversation.gateway_url = url
-            own = {**upstream.placeholders(), **context.arm.env, **pointed_at(url), ADDRESS_VARIABLE: address}
-            own |= front.variables(os.environ | own)
-            with folder.lent(self._project, agent.inputs):
-                status = await self._run_agent(
-                    agent, folder, self._environment(context, folder) | own, gateway, calls
-                )
-        calls.settle()
-        episode.add(Answer(conversation.portless(folder.printed())))
+            environment = playing.environment(
+                {**conversation.upstream.placeholders(), **arm.env, **pointed_at(url)}
+            )
+            if not server:  # A server's client has no tools.
+                environment |= front.variables(environment) | {ADDRESS_VARIABLE: tools}
+            yield environment
+
+    async def _play_agent(self, playing: _Playing) -> None:
+        context, episode = playing.context, playing.context.episode
+        conversation, gateway = self._gateway(context, playing.calls, playing.folder)
+        async with self._connected(playing, conversation, gateway) as environment:
+            try:
+                agent, status = await self._run_agent(playing, environment, gateway)
+                await gateway.settle()
+            finally:
+                gateway.abandon()
+        playing.calls.settle()
+        episode.add(Answer(conversation.portless(playing.folder.printed())))
         episode.seconds = round(gateway.own_seconds + sum(turn.seconds for turn in episode.turns), 4)
         if conversation.requests:
-            self._have_called.add(agent)
+            self._have_called.add(_program(context.arm))
         if isinstance(gateway.failure, EpisodeOver):
             episode.end(gateway.failure.outcome, gateway.failure.error)
         elif gateway.failure:
             raise gateway.failure
-        # One case may well crash a program before it asks its model.
-        elif agent not in self._have_called and (status in (0, *_CANNOT_RUN) or not self._experiment.cases):
-            raise UsageError(self._never_called(status, _last_words(context, folder), gateway))
-        elif status != 0:
-            episode.end("crashed", f"The agent {self._ended(status, _last_words(context, folder))}")
+        elif failure := await self._failure(playing, agent, status, gateway.refusal):
+            episode.end("crashed", failure)
         else:
             finish = conversation.last_reply.finish
             episode.end("answered" if finish == "stop" else finish)
 
-    async def _run_agent(
-        self,
-        agent: ShellCommand,
-        folder: Folder,
-        environment: dict[str, str],
-        gateway: EpisodeGateway,
-        calls: ProgramCalls,
-    ) -> int | None:
-        """The exit status, or None if the program had to be ended."""
-        try:
-            async with folder.running(agent, environment) as process:
-                await _either(process, gateway, self._experiment.agent_timeout)
-                status = process.returncode
-                gateway.over.set()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(calls.land_late_writes(), self._experiment.tool_timeout)
-            await gateway.settle()
-        finally:
-            gateway.abandon()
-        return status
+    async def _failure(
+        self, playing: _Playing, agent: Command, status: int | None, refusal: str
+    ) -> str | None:
+        """How the program or its server failed, if either did."""
+        context, server = playing.context, playing.server
+        crash = await server.crash() if server else None
+        ending = f"The agent {agent.ending(status, self._experiment.agent_timeout, context.secrets)}"
+        # One case may well crash a program before it asks its model.
+        is_hopeless = status in (0, *CANNOT_RUN) or not self._experiment.cases
+        if is_hopeless and _program(context.arm) not in self._have_called:
+            refused = refusal and f"It was refused by {refusal}"
+            lines = (_NEVER_CALLED, status and _ELSEWHERE, ending, crash or (server and server.described()))
+            raise UsageError("\n".join(line for line in (*lines, refused) if line))
+        if crash or status == 0:
+            return crash
+        words = server and server.command.last_words(context.secrets)
+        return f"{ending} The server's log ends: {words}" if words else ending
 
-    async def _run_check(self, check: ShellCommand, context: EpisodeContext, folder: Folder) -> None:
-        episode = context.episode
-        environment = self._environment(context, folder) | {"ABRUN_OUTPUT": str(folder.output)}
-        limit = self._experiment.tool_timeout
-        async with folder.running(check, environment, checking=True) as process:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), limit)
-            status = process.returncode
-        if status in _CANNOT_RUN:
-            raise UsageError(
-                f"The check can't be run: it {self._ended(status, _last_words(context, folder))}"
-            )
+    async def _run_agent(
+        self, playing: _Playing, environment: dict[str, str], gateway: EpisodeGateway
+    ) -> tuple[Command, int | None]:
+        """The agent's last run, with its exit status, or None if it had to be ended."""
+        server, text, kills = playing.server, playing.context.arm.agent, 0
+        assert text
+
+        async def kill_if_marked(step: Step) -> None:
+            nonlocal kills
+            if step.has("kill"):
+                kills += 1
+                for command in (agent, server.command) if server else (agent,):
+                    command.kill()
+
+        playing.calls.before_returning.append(kill_if_marked)
+        while True:
+            earlier_kills = kills
+            async with running("agent", text, playing.folder, environment) as agent:
+                await _wait_for_an_end(agent, server, gateway, self._experiment.agent_timeout)
+                status = agent.process.returncode
+                if server and status is not None:
+                    await server.finish(playing.context.episode, gateway.over)
+                if kills == earlier_kills or gateway.over.is_set():
+                    gateway.over.set()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(
+                            playing.calls.land_late_writes(), self._experiment.tool_timeout
+                        )
+                    return agent, status
+            if kills > _MAX_RESTARTS:
+                gateway.fail(
+                    EpisodeOver("crashed", f"The agent was killed {kills} times, and never finished.")
+                )
+            elif server:
+                await server.stop()
+                if problem := await server.start():
+                    gateway.fail(EpisodeOver("crashed", f"The server didn't start again. {problem}"))
+            if gateway.over.is_set():
+                return agent, None
+
+    async def _check(self, playing: _Playing) -> None:
+        if self._experiment.check is None:
+            return
+        episode, secrets, limit = (
+            playing.context.episode,
+            playing.context.secrets,
+            self._experiment.tool_timeout,
+        )
+        environment = playing.environment({"ABRUN_OUTPUT": str(playing.folder.output)})
+        async with running("check", self._experiment.check, playing.folder, environment) as check:
+            status = await check.status(limit)
+        if status in CANNOT_RUN:
+            raise UsageError(f"The check can't be run: it {check.ending(status, limit, secrets)}")
         episode.completed = status == 0
         if status is None:
             episode.reason = f"The check did not end within {limit:g} s."
         elif status:
-            episode.reason = _last_words(context, folder) or f"The check exited with status {status}."
-
-    def _command(self, option: str, text: str | None) -> ShellCommand:
-        if not (text and text.strip()):
-            raise UsageError(f"{option} needs a command.")
-        return ShellCommand(text, self._project)
-
-    def _environment(self, context: EpisodeContext, folder: Folder) -> dict[str, str]:
-        """What the agent and the check both get."""
-        modules = os.pathsep.join(filter(None, (str(self._project), os.environ.get("PYTHONPATH"))))
-        environment = {
-            **os.environ,
-            **folder.variables,
-            "ABRUN_PROJECT": str(self._project),
-            "PYTHONPATH": modules,
-        }
-        environment.pop(ADDRESS_VARIABLE, None)
-        if isinstance(context.instance, Case) and context.instance.row is not None:
-            environment["ABRUN_CASE"] = as_variable(context.instance.row)
-        return environment
-
-    def _ended(self, status: int | None, words: str) -> str:
-        limit = self._experiment.agent_timeout
-        how = f"did not end within {limit:g} s" if status is None else f"exited with status {status}"
-        return f"{how}: {words}" if words else f"{how}."
-
-    def _never_called(self, status: int | None, words: str, gateway: EpisodeGateway) -> str:
-        refused = f"\nIt was refused by {gateway.refusal}" if gateway.refusal else ""
-        return (
-            "The agent never called the gateway, so no fault could reach it. It must take its base URL from"
-            " OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, and reach its own files through"
-            f" $ABRUN_PROJECT.\nIt {self._ended(status, words)}{refused}"
-        )
+            episode.reason = check.last_words(secrets) or f"The check exited with status {status}."
 
 
-def _last_words(context: EpisodeContext, folder: Folder) -> str:
-    """The end of the command's log. It is redacted before it is cut, since half a key would not be recognised."""
-    log = context.secrets(folder.log_tail())
-    text = " ".join(_FRAMES.sub("", log.rpartition(_TRACEBACK)[2]).split())
-    return text if len(text) <= _LAST_WORDS else f"… {text[-_LAST_WORDS:].split(' ', 1)[-1]}"
+def _program(arm: Arm) -> tuple[object, ...]:
+    return arm.agent, arm.server, arm.folder
 
 
-async def _either(process: asyncio.subprocess.Process, gateway: EpisodeGateway, limit: float) -> None:
-    """Wait until the program ends, the gateway ends the episode, or the program's own time is up."""
-    waits = [asyncio.create_task(process.wait()), asyncio.create_task(gateway.over.wait())]
+async def _wait_for_an_end(
+    agent: Command, server: Server | None, gateway: EpisodeGateway, limit: float
+) -> None:
+    """Until the program or its server ends, the gateway ends the episode, or the program's own time is up."""
+    ends = [agent.process.wait(), gateway.over.wait(), *([server.command.process.wait()] if server else [])]
+    waits = [asyncio.create_task(end) for end in ends]
     try:
         while not any(wait.done() for wait in waits) and (left := limit - gateway.own_seconds) > 0:
             await asyncio.wait(waits, timeout=max(left, 0.05), return_when="FIRST_COMPLETED")
     finally:
         for wait in waits:
             wait.cancel()
+    if server and server.command.process.returncode is not None:
+        await agent.status(1)  # What the client makes of that is its user's answer.
