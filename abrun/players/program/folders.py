@@ -145,11 +145,16 @@ class Folder:
         self.output = root / "output"
         self.watchdog = watchdog_pipe
         self._original = original
+        self.stand_ins = {root.name: _SHOWN_NAME}
+        """What differs by episode, and what the model sees in its place."""
+        self.episode_id = ""
         self.begin_episode()
 
     def begin_episode(self) -> None:
         """A server's folder sees many episodes."""
+        self.stand_ins.pop(self.episode_id, None)
         self.episode_id = f"abrun_{secrets.token_hex(8)}"
+        self.stand_ins[self.episode_id] = _SHOWN_ID
         self.output.write_bytes(b"")
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
@@ -165,11 +170,15 @@ class Folder:
         return environment | self._original.installs.variables(self.root, environment)
 
     def shown(self, text: str) -> str:
-        """The text with one name for every episode's folder and id, so that the model's replies can be shared."""
-        return text.replace(self.root.name, _SHOWN_NAME).replace(self.episode_id, _SHOWN_ID)
+        """The text as it is in every episode, so that the model's replies can be shared."""
+        for own, stand_in in self.stand_ins.items():
+            text = text.replace(own, stand_in)
+        return text
 
     def real(self, text: str) -> str:
-        return text.replace(_SHOWN_NAME, self.root.name).replace(_SHOWN_ID, self.episode_id)
+        for own, stand_in in self.stand_ins.items():
+            text = text.replace(stand_in, own)
+        return text
 
     def printed(self) -> str:
         """The agent's standard output: its answer to its user."""

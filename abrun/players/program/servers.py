@@ -108,7 +108,7 @@ class Server:
         self.folder = await enter(setup.folders.fresh(self.arm))
         outside = replace(context, episode=Episode(), arm=Arm(), injectors=[])
         calls = ProgramCalls(outside, at_wire=False)
-        gateway = setup.gateway(outside, calls, self.folder)
+        self._idle_gateway = gateway = setup.gateway(outside, calls, self.folder)
         tools = await enter(serving_tools(calls, self.folder, gateway.fail))
         self.switchboard = board = Switchboard(gateway.answer, tools)
         await enter(board.listening(setup.proxy))
@@ -117,10 +117,7 @@ class Server:
         own |= pointed_at(board.url) | self.port | {ADDRESS_VARIABLE: board.tools_address}
         self._environment = self.folder.environment(own)
         self._environment |= self.front.variables(self._environment)
-        problem = await self.start()
-        if gateway.failure:
-            raise gateway.failure
-        if problem:
+        if problem := await self.start():
             raise UsageError(problem)
 
     async def close(self) -> None:
@@ -139,6 +136,8 @@ class Server:
         started = unopened_at = busy_at = time.monotonic()
         cpu, found = 0.0, set[_Address]()
         while (status := await self.command.status(_POLL_SECONDS)) is None:
+            if self._idle_gateway.failure:  # As when a cap stops its embeddings.
+                raise self._idle_gateway.failure
             before, (cpu, found) = cpu, await asyncio.to_thread(_look_at, self.command.process.pid)
             now = time.monotonic()
             busy_at, unopened_at = now if cpu != before else busy_at, unopened_at if found else now
@@ -181,7 +180,9 @@ class Server:
         self._is_finished &= not any(step.has("hang") for step in episode.calls)
 
     async def is_fit(self) -> bool:
-        return self._is_finished and not self.switchboard.has_strayed and await self.crash() is None
+        if not self._is_finished or self.switchboard.has_strayed or self._idle_gateway.failure:
+            return False
+        return await self.crash() is None
 
     async def crash(self) -> str | None:
         """How the server ended, if it has. Its client may well exit first, as soon as the port closes."""
