@@ -54,6 +54,34 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, name, text, message):
         read(tmp_path, name, text)
 
 
+SHEET = "id,prompt,total\nA1,Refund it,12.5\nA2,Cancel it,30\nA3,Return it,7.25\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (SHEET + "Total,,49.75", "line 5: this row looks like a total"),
+        (SHEET + ',GRAND TOTAL:,"$1,049.75"', "line 5: .* a total"),
+        (SHEET + "Summe,,49.75", "line 5: .* a total"),
+        (SHEET.replace("A2", "Subtotal,,=SUM(C2:C2)\nA2"), "line 3: .* a total"),
+        (SHEET + "Exported on 2 January", "line 5: .* a note"),
+        (SHEET.replace("A1", ",,EUR\nA1"), "line 2: .* units"),
+        (SHEET + SHEET, "line 5: .* the header again"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_row_that_is_no_case_is_refused_with_its_line(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, "cases.csv", text)
+
+
+@pytest.mark.parametrize(
+    "row", ["total,What is my total?,3", "A4,,5", "A4,Refund all three,49.75", ",Hello,1"]
+)
+def test_an_unusual_case_is_still_a_case(tmp_path, row):
+    assert len(read(tmp_path, "cases.csv", SHEET + row)) == 4
+
+
 def test_any_row_fits_in_a_variable():
     row = {"text": "a\0b \ud83d é"}
     assert json.loads(as_variable(row).encode()) == row and "\0" not in as_variable(row)

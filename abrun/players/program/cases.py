@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,21 +18,28 @@ MAX_FILE_BYTES = 100_000_000
 MAX_ROW_BYTES = 120_000  # Linux passes no longer a variable than 128 KiB.
 _NAME_COLUMNS = ("id", "case", "name")
 _DELIMITERS = ",;\t"
+_TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?", re.IGNORECASE)
+_NUMBER = re.compile(r"\W*\d[\d\W]*|=SUM\(.*", re.IGNORECASE)
+_MIN_ROWS_TO_COMPARE = 3
 
 
 def read_cases(path: Path) -> list[tuple[str, Row]]:
     """Each row under its name: its `id`, `case` or `name` if that tells the rows apart, or else its number."""
     text = read_text(path, MAX_FILE_BYTES)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{")
-    rows = []
-    for line, row in _json_rows(path, text) if is_json else _csv_rows(path, text):
+    by_line = dict(_json_rows(path, text) if is_json else _csv_rows(path, text))
+    for line, what in () if is_json else _strays(by_line):
+        raise UsageError(
+            f"{path}, line {line}: this row looks like {what}, and not like a case. Delete it."
+            " If it is a case, use JSONL, whose rows are all taken."
+        )
+    for line, row in by_line.items():
         if len(as_variable(row).encode()) > MAX_ROW_BYTES:
             raise UsageError(
                 f"{path}, line {line}: the case is larger than the limit of {MAX_ROW_BYTES:,} bytes."
                 " Keep long text in a file, and name that in the row."
             )
-        rows.append(row)
-    if not rows:
+    if not (rows := list(by_line.values())):
         raise UsageError(
             f"{path} has no cases. It needs a JSON object on each line, or a CSV header and rows."
         )
@@ -74,6 +83,32 @@ def _csv_rows(path: Path, text: str) -> Iterator[tuple[int, Row]]:
                     " The header must be the first row, and a cell that holds the separator needs quotes."
                 )
         yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _strays(by_line: dict[int, Row]) -> Iterator[tuple[int, str]]:
+    """The rows that a spreadsheet has beside its data, each with what it seems to be."""
+    for line, row in by_line.items():
+        filled = [cell.strip() for cell in row.values() if cell.strip()]
+        words = [cell for cell in filled if not _NUMBER.fullmatch(cell)]
+        if len(row) > 1 and filled == list(row):
+            yield line, "the header again"
+        elif len(words) == 1 < len(filled) and _TOTAL.fullmatch(words[0]):
+            yield line, "a total"
+    for line in (min(by_line), max(by_line)) if len(by_line) > _MIN_ROWS_TO_COMPARE else ():
+        row, others = by_line[line], [other for number, other in by_line.items() if number != line]
+        gaps = [key for key, cell in row.items() if not cell.strip() and all(o[key].strip() for o in others)]
+        if gaps and any(_is_sum(row[key], [other[key] for other in others]) for key in row):
+            yield line, "a total"
+        elif len(gaps) > len(row) / 2:
+            yield line, "a note or a row of units"
+
+
+def _is_sum(cell: str, column: list[str]) -> bool:
+    try:
+        terms = [float(each) for each in column]
+        return sum(map(bool, terms)) >= _MIN_ROWS_TO_COMPARE and math.isclose(float(cell), sum(terms))
+    except ValueError:
+        return False
 
 
 def _records(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
