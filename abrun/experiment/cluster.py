@@ -5,7 +5,9 @@ request and hands it each reply, through the scheduler's queues, so caps and res
 """
 
 import asyncio
+import logging
 import pickle
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -17,7 +19,7 @@ from itertools import count
 from typing import Any
 
 from distributed import Client, KilledWorker, Queue, get_client
-from distributed.client import FutureCancelledError
+from distributed.client import ClosedClientError, FutureCancelledError
 
 from abrun.errors import UsageError
 from abrun.experiment.plan import PlannedTrial
@@ -28,6 +30,11 @@ from abrun.spending.reservations import Reservation, Stopped
 _CONNECT_SECONDS = 10
 _HEARTBEAT_SECONDS = 2
 _SILENCE_SECONDS = 15
+_SCHEDULER_LOST = (
+    "The cluster's scheduler no longer answers. Start it again and resume, with or without --cluster."
+)
+# Dask logs a traceback for each attempt to reach a lost scheduler. The run's stop reason says it once.
+_DASK_LOG = logging.getLogger("distributed.client")
 
 
 @dataclass(frozen=True)
@@ -45,13 +52,14 @@ class Cluster:
         self._address = address
         self._job = _Job(f"abrun-{uuid.uuid4().hex}", make_worker, sources)
         self._client: Any = None
-        self._background: list[asyncio.Task[None]] = []
+        self._background: list[asyncio.Task[Any]] = []
         self._outboxes: dict[str, Any] = {}
         self._calls: defaultdict[str, set[asyncio.Task[None]]] = defaultdict(set)
         self._senders: dict[str, str] = {}
         """For each trial under way, the worker that plays it."""
 
     async def open(self) -> None:
+        _DASK_LOG.addFilter(self._drop_log_record)
         try:
             self._client = await Client(
                 self._address, asynchronous=True, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -64,22 +72,35 @@ class Cluster:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
-        if self._client:
-            await self._client.close()
+        with suppress(OSError):
+            if self._client:
+                await asyncio.wait_for(self._client.close(), _HEARTBEAT_SECONDS)
+        _DASK_LOG.removeFilter(self._drop_log_record)
 
     async def play(self, unit: PlannedTrial, ledger: RunRecorder) -> FinishedTrial:
         if not self._background:
-            self._background = [asyncio.create_task(job) for job in (self._serve(ledger), self._beat())]
+            self._background = [
+                asyncio.create_task(job) for job in (self._watch(ledger), self._serve(ledger))
+            ]
+        watching, playing = self._background[0], asyncio.create_task(self._submit(unit))
+        try:
+            await asyncio.wait([watching, playing], return_when=asyncio.FIRST_COMPLETED)
+            if not playing.done():
+                raise Stopped(watching.result())
+            return playing.result()
+        finally:
+            playing.cancel()
+            self._forget(unit.id, ledger)
+
+    async def _submit(self, unit: PlannedTrial) -> FinishedTrial:
         try:
             played: FinishedTrial = await self._client.submit(
                 _play, self._job, unit, key=f"{self._job.name}-{unit.id}"
             )
         except KilledWorker:
             raise Stopped(f"Workers keep dying on {unit.id}.") from None
-        except (OSError, FutureCancelledError) as error:
-            raise Stopped(f"The cluster was lost: {error}") from None
-        finally:
-            self._forget(unit.id, ledger)
+        except (OSError, FutureCancelledError, ClosedClientError):
+            raise Stopped(_SCHEDULER_LOST) from None
         return played
 
     async def _serve(self, ledger: RunRecorder) -> None:
@@ -106,11 +127,26 @@ class Cluster:
         with suppress(OSError):  # `play` reports a lost cluster.
             await self._outboxes[sender].put(pickle.dumps((number, value)))
 
-    async def _beat(self) -> None:
-        while True:
+    async def _watch(self, ledger: RunRecorder) -> str:
+        """Tell the workers that the run is alive, until the cluster can't go on. Returns why not."""
+        last_had_workers = time.monotonic()
+        while time.monotonic() - last_had_workers < _SILENCE_SECONDS:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
-            for outbox in list(self._outboxes.values()):
-                await outbox.put(pickle.dumps((None, None)))
+            try:
+                async with asyncio.timeout(_SILENCE_SECONDS):
+                    for outbox in list(self._outboxes.values()):
+                        await outbox.put(pickle.dumps((None, None)))
+                    workers = await self._client.nthreads()
+            except (OSError, RuntimeError, AttributeError):  # A client that has given up has no scheduler.
+                return _SCHEDULER_LOST
+            if workers:
+                last_had_workers = time.monotonic()
+            else:
+                await ledger.warn(f"The cluster has no worker. The run waits {_SILENCE_SECONDS} s for one.")
+        return "The cluster has no worker left. Start one and resume, with or without --cluster."
+
+    def _drop_log_record(self, record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
 
     def _forget(self, trial: str, ledger: RunRecorder) -> None:
         for call in self._calls.pop(trial, ()):

@@ -1,9 +1,11 @@
 """A run's folder: `result.json`, `trials.jsonl`, `requests.log` and the cassettes."""
 
+import errno
 import hashlib
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -22,6 +24,7 @@ from abrun.record.trials import TrialRecord
 from abrun.redaction import with_variables
 
 RESULT, TRIALS, REQUESTS, CASSETTES = "result.json", "trials.jsonl", "requests.log", "cassettes"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -127,13 +130,16 @@ class RunFolder:
     def drop_void_trials(self) -> int:
         """How many were dropped, to be played again. A torn last line goes too."""
         partial, dropped = self.path / f".{TRIALS}.partial", 0
-        with partial.open("wb") as file:
-            for number, line in self._lines():
-                if self._record(number, line).void:
-                    dropped += 1
-                else:
-                    file.write(line.rstrip() + b"\n")
-        partial.replace(self.path / TRIALS)
+        try:
+            with partial.open("wb") as file:
+                for number, line in self._lines():
+                    if self._record(number, line).void:
+                        dropped += 1
+                    else:
+                        file.write(line.rstrip() + b"\n")
+            partial.replace(self.path / TRIALS)
+        finally:
+            partial.unlink(missing_ok=True)
         return dropped
 
     @contextmanager
@@ -146,8 +152,15 @@ class RunFolder:
             raise UsageError(f"Another abrun process is writing {self.path}.") from None
         except OSError as error:
             raise UsageError(f"Can't write in {self.path}: {error.strerror}.") from None
-        with lock:
-            yield
+        try:
+            with lock:
+                yield
+        except (OSError, UsageError) as error:
+            # Whatever was being written, the replies so far are paid for, and another folder would not have them.
+            cause = error if isinstance(error, OSError) else error.__context__
+            if not isinstance(cause, OSError) or cause.errno not in _NO_ROOM:
+                raise
+            raise UsageError(self._no_room(cause)) from None
 
     def discard(self) -> None:
         """Remove a new run that never got a reply, so that its command can be given again."""
@@ -156,6 +169,13 @@ class RunFolder:
         for folder in (self.cassettes, self.path):
             with suppress(OSError):
                 folder.rmdir()
+
+    def _no_room(self, error: OSError) -> str:
+        has_replies = any(self.cassettes.iterdir())
+        then = (
+            f"go on with `abrun resume {shlex.quote(str(self.as_given))}`" if has_replies else "start again"
+        )
+        return f"Can't write {error.filename or f'in {self.path}'}: {error.strerror}. Make room, and {then}."
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         try:

@@ -1,12 +1,16 @@
 """On a real loopback cluster, with workers in processes of their own."""
 
 import asyncio
+import json
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
+from support import cli
 from support.meter import PRICE, Meter
 from support.provider import REFUND, follower
 from support.runs import REFUNDS, inject
@@ -80,3 +84,45 @@ def test_a_scan_keeps_a_cost_cap_and_its_concurrency_and_can_be_reused(cluster, 
 def test_the_local_model_is_refused(cluster):
     with pytest.raises(UsageError, match="one machine"):
         abrun.inject(cluster=cluster.scheduler_address)
+
+
+@pytest.fixture
+def own_cluster():
+    """A scheduler and one worker, as processes that nothing starts again."""
+    dask = [sys.executable, "-m", "dask"]
+    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    shared += ["--scheduler-file", "scheduler.json"]
+    commands = {"scheduler": ["--port", "0"], "worker": ["--no-nanny", "--nthreads", "2"]}
+    processes = {
+        name: subprocess.Popen([*dask, name, *shared, *own], stderr=subprocess.DEVNULL)
+        for name, own in commands.items()
+    }
+    try:
+        with Client(scheduler_file="scheduler.json", timeout=60) as client:
+            client.wait_for_workers(1, timeout=60)
+            address = client.scheduler.address
+        yield address, processes
+    finally:
+        for process in processes.values():
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize(
+    ("victim", "how", "said"),
+    [
+        ("worker", signal.SIGKILL, "no worker"),
+        ("scheduler", signal.SIGKILL, "scheduler"),
+        ("scheduler", signal.SIGSTOP, "scheduler"),
+    ],
+)
+def test_a_run_that_loses_its_cluster_says_so_and_can_be_resumed(own_cluster, provider, victim, how, said):
+    address, processes = own_cluster
+    provider.intercept = lambda number, request: processes[victim].send_signal(how) if number == 15 else None
+    options = ["--trials", 4, "--no-controls", "--cluster", address, "--out", "run", "--json"]
+    done = cli.abrun("inject", *provider.options, *options, status=3)
+    assert said in json.loads(done.stdout)["stop_reason"]
+    assert "distributed" not in done.stderr
+    assert ("Warning: The cluster has no worker" in done.stderr) == (victim == "worker")
+    assert abrun.resume("run").comparisons[0].both_completed == 4
+    assert len(provider.requests) <= 4 * 11 + 2

@@ -108,7 +108,7 @@ def test_an_hour_of_cache_costs_twice_the_input_price(tmp_path):
 
 
 def test_only_a_long_prompt_is_priced_at_the_long_context_tier(tmp_path):
-    model = "gemini-2.5-pro"
+    model = "gemini-3.1-pro-preview"
     price = listed_price(model)
     (tier,) = price.tiers
     sizes = {tier.above - 1000: price, tier.above - 2000: price, tier.above + 1000: tier}
