@@ -65,17 +65,18 @@ _ISSUED = (
 )
 _TOKEN = r"([\w.~+/=-]{15,}[\w/=])"
 _IS = r"""\\*["']? ?[:=] ?\\*["']?"""
-_SHAPES = {
-    # A pattern's group is the secret, if it is: anything; more than plain words; or random, with a digit.
-    r"://[^\s/:@\"\\<]*:([^\s/@\"\\<$]+)@": "password",
-    r"[?&](?:api[_-]?key|key|(?:access_)?token|(?:client_)?secret|password)=([\w.~%-]{12,})": "anything",
-    r"PRIVATE KEY-----([A-Za-z0-9+/=\s\\]{40,}[A-Za-z0-9+/=])": "no words",
-    f"{_START}({'|'.join(_ISSUED)})": "no words",
-    rf"(?:Bearer|(?i:authorization){_IS}(?:Basic|Token)) {_TOKEN}": "no words",
-    r"://([\w-]{16,})(?::[^\s/@]*)?@": "no words",
-    rf"(?i:(?:api|secret|access|account)[_-]?key|password){_IS}{_TOKEN}": "random",
-    rf"""(?:API_KEY|_TOKEN|_SECRET|PASSWORD)(?:_[A-Z\d]+)?=\\*["']?{_TOKEN}""": "random",
-}
+_URL_PASSWORD = r"://[^\s/:@\"\\<]*:([^\s/@\"\\<$]+)@"
+_SHAPES = (
+    # A pattern's group is a secret if it has this many of two signs: a digit, and a part that is no word.
+    (_URL_PASSWORD, 0),
+    (r"[?&](?:api[_-]?key|key|(?:access_)?token|(?:client_)?secret|password)=([\w.~%-]{12,})", 0),
+    (r"PRIVATE KEY-----([A-Za-z0-9+/=\s\\]{40,}[A-Za-z0-9+/=])", 1),
+    (f"{_START}({'|'.join(_ISSUED)})", 1),
+    (rf"(?:Bearer|(?i:authorization){_IS}(?:Basic|Token)) {_TOKEN}", 1),
+    (r"://([\w-]{16,})(?::[^\s/@]*)?@", 1),
+    (rf"(?i:(?:api|secret|access|account)[_-]?key|password){_IS}{_TOKEN}", 2),
+    (rf"""(?:API_KEY|_TOKEN|_SECRET|PASSWORD)(?:_[A-Z\d]+)?=\\*["']?{_TOKEN}""", 2),
+)
 
 
 class Redactor:
@@ -100,7 +101,7 @@ class Redactor:
         }
         """For each value that could be a key or hold one, the name of its variable."""
         for name, value in variables:
-            self._consider(name, value)
+            self._consider(name, value, f"{name}=")
         for name, value in variables:
             self._learn_shapes(_encoded(value))
             if name.endswith(("_URL", "_BASE", "_ENDPOINT")):
@@ -251,11 +252,10 @@ class Redactor:
 
     def _learn_shapes(self, data: bytes) -> None:
         for number in sorted(_shape_set().Match(data) or ()):
-            pattern, kind = list(_SHAPES.items())[number]
+            pattern, signs = _SHAPES[number]
             for secret in map(_decoded, dict.fromkeys(_compiled(pattern).findall(data))):
-                signs = (re.search(r"\d", secret), _is_random(secret))
-                if {"no words": any, "random": all}.get(kind, bool)(signs):
-                    self.add(secret, around=(":", "@") if kind == "password" else None)
+                if bool(re.search(r"\d", secret)) + _is_random(secret) >= signs:
+                    self.add(secret, around=(":", "@") if pattern == _URL_PASSWORD else None)
 
 
 @contextmanager
@@ -355,7 +355,7 @@ def _is_random(text: str) -> bool:
 def _shape_set() -> Any:
     """One pass of the set tells which patterns a text is worth searching with."""
     shapes = re2.Set.SearchSet(_byte_options())
-    for pattern in _SHAPES:
+    for pattern, _ in _SHAPES:
         shapes.Add(pattern.encode())
     shapes.Compile()
     return shapes

@@ -213,6 +213,11 @@ def test_other_places_for_a_secret_in_the_environment(monkeypatch, variable, val
     assert redact(once := redact(value.format(secret))) == once
 
 
+def test_a_short_password_is_hidden_only_beside_its_name(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "hunter")
+    assert Redactor()("a hunter; DB_PASSWORD=hunter") == "a hunter; DB_PASSWORD=<secret:DB_PASSWORD>"
+
+
 def test_a_secret_that_python_prints_is_redacted(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", secret := 'p@ss"w/ord\\CCCé99x')
     assert "CCC" not in Redactor()(f"{secret!r} {secret!a} {json.dumps(repr(secret))}")
