@@ -42,11 +42,21 @@ class ServiceRequest:
 
     @staticmethod
     async def read(request: web.BaseRequest, origin: URL) -> "ServiceRequest":
-        headers = CIMultiDict(request.headers)
-        for name in HOP_BY_HOP:
-            headers.popall(name, None)
+        headers = CIMultiDict(
+            (name.decode(), _header_text(value))
+            for name, value in request.raw_headers
+            if name.lower() not in _HOP_BY_HOP
+        )
         url, pieces = request.rel_url, await read_pieces(request) if request.body_exists else []
         return ServiceRequest(request.method, origin, url.raw_path, url.raw_query_string, headers, pieces)
+
+
+def _header_text(value: bytes) -> str:
+    """aiohttp writes headers only in UTF-8, and would leave a Latin-1 letter out."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
 
 
 class ServiceReply:

@@ -75,11 +75,20 @@ def test_both_messages_keep_their_bytes(arm):
     head = b"HTTP/1.1 299 Odd but fine\r\nx-ODD: caf\xe9\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n"
     head += b"Content-Length: %d\r\n" % len(body)
     line = b"PATCH /a%2Fb/../c;d//e?x=%7e+y&x=&z HTTP/1.1\r\n"
-    headers = b"X-Twice: 1\r\nX-Twice: 2\r\nAccept-Encoding: odd\r\nContent-Length: %d\r\n" % len(body)
+    headers = (
+        b"x-lower: 0\r\nX-Twice: 1\r\nX-Twice: caf\xc3\xa9\r\nAccept-Encoding: odd\r\nContent-Length: %d\r\n"
+        % len(body)
+    )
     with raw_service(head + b"\r\n" + body) as (url, received), fronted(url, arm=arm) as seen:
         reply = exchange(seen.url, line + b"Host: abrun\r\nConnection: close\r\n" + headers + b"\r\n" + body)
     assert received == [line + f"Host: {urlsplit(url).netloc}\r\n".encode() + headers + b"\r\n" + body]
     assert reply == head + b"Connection: close\r\n\r\n" + body
+
+
+def test_a_latin_1_header_of_a_request_keeps_its_letters():
+    with raw_service(b"HTTP/1.1 204 OK\r\n\r\n") as (url, received), fronted(url) as seen:
+        requests.get(seen.url, headers={"X-Name": "café"})
+    assert "X-Name: café\r\n".encode() in received[0]
 
 
 @ARMED

@@ -35,9 +35,10 @@ _EFFECTS: dict[str, Effect] = {
     "DELETE": "destructive",
 }
 _KEY_HEADER = re.compile(r"idempoten|^(?:paypal|repeatability)-request-id$", re.IGNORECASE)
+# Further down a path, as in /payments/auth or /cache/refresh, these words may name a write.
 _SIGN_IN = re.compile(
-    r"/(?:(?:log|sign)[_-]?in|(?:access[_-]?|refresh[_-]?)?token|auth|authenticate)/?$"
-    r"|(?:^|/(?:api|v\d+|auth|oauth2?|token|session))/refresh/?$|/auth/sessions?/?$",
+    r"(?:/(?:log|sign)[_-]?in|/auth/sessions?|(?:^|/(?:api|v\d+|auth|oauth2?|token|session))"
+    r"/(?:(?:access|refresh)?[_-]?token|refresh|auth|authenticate))/?$",
     re.IGNORECASE,
 )
 _NEVER_RAN = (301, 307, 308, 501, 505)
@@ -165,7 +166,7 @@ class CallReader:
                 request, operation.row, arguments, effect, inside=("variables",), is_graphql=True
             )
         name, ids = self.endpoints.of(request.method, request.path, base)
-        if request.method == "POST" and _signs_in(request.path, fields | query):
+        if request.method in ("GET", "POST") and _signs_in(request.path, fields | query):
             grant = {key: value for key, value in fields.items() if key == "grant_type"}
             return ServiceCall(request, name, grant, "read", signs_in=True)
         arguments = _joined(path=ids, body=fields, query=query, key=self._key(request))
