@@ -28,6 +28,7 @@ class Fronted:
     secrets: Redactor = field(default_factory=Redactor)
     failures: list = field(default_factory=list)
     variables: dict = field(default_factory=dict)
+    stand_ins: dict = field(default_factory=dict)
     calls: ProgramCalls = None
 
     @property
@@ -86,7 +87,7 @@ async def episode_of(front, **conditions):
 
     context.layers = layers
     seen.calls = ProgramCalls(context, at_wire=False)
-    async with front.serving(seen.calls, SimpleNamespace(stand_ins={}), seen.failures.append):
+    async with front.serving(seen.calls, seen, seen.failures.append):
         yield seen
         await seen.calls.land_late_writes()
 

@@ -136,6 +136,7 @@ def test_the_record_keeps_little_of_large_bodies_and_still_tells_them_apart():
         ("POST /api/login", None, ("read", True, False)),
         ("POST /auth/refresh", None, ("read", True, False)),
         ("POST /cache/refresh", None, ("write", False, False)),
+        ("POST /payments/7/auth", None, ("write", False, False)),
         ("POST /v1/tokens", None, ("write", False, False)),
         ("POST /checkout/sessions", None, ("write", False, False)),
         ("POST /graphql", {"query": "{ order { id } }"}, ("read", True, False)),
@@ -359,3 +360,9 @@ def test_a_huge_reply_keeps_its_facts():
     with service({"total": 18.5}, fault="huge") as (seen, _):
         reply = requests.get(f"{seen.url}/a")
     assert len(reply.content) > 900_000 and reply.json()["total"] == 18.5
+
+
+def test_the_model_sees_a_stand_in_for_a_signed_link():
+    with service({"link": f"https://files.test/a?size=1&Signature={TOKEN}%3D"}) as (seen, _):
+        requests.get(f"{seen.url}/a")
+    assert seen.stand_ins[f"{TOKEN}%3D"] == "credential-no-00001" and TOKEN not in str(seen.episode.events)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import count
 from urllib.parse import unquote
 
 import re2
@@ -33,6 +34,8 @@ _NAME = re.compile(rf"(?:{_NAMES}|^token)$", re.IGNORECASE)
 _HEADER = re.compile(r"authorization|auth$|token|secret|key$", re.IGNORECASE)
 _SESSION_COOKIE = re.compile(r"sess|sid|token|auth", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=.*(?:\d|[a-z][A-Z]))\S{16,}")
+_PLAIN = re.compile(r"[\w.~+/=%-]{16,}", re.ASCII)
+_STAND_IN = "credential-no-"
 _LONG = 16
 
 
@@ -41,10 +44,16 @@ def is_credential(field: str) -> bool:
 
 
 class Credentials:
-    """Those of one episode. `learn` is told each, since the program may quote it to its model or print it."""
+    """Those of one episode. `learn` is told each, since the program may quote it to its model or print it.
 
-    def __init__(self, learn: Callable[[str], None]) -> None:
-        self._learn = learn
+    One that a service gives out is new in each episode, so it gets one of the `stand_ins` that the model sees.
+    """
+
+    def __init__(self, learn: Callable[[str], None], stand_ins: dict[str, str]) -> None:
+        self._learn, self._stand_ins = learn, stand_ins
+        for earlier in [own for own, stand_in in stand_ins.items() if stand_in.startswith(_STAND_IN)]:
+            del stand_ins[earlier]  # A server's folder outlives its episodes.
+        self._given_out = count(1)
         self._issued: Counter[str] = Counter()
         self._numbers: dict[object, int] = {}
         self._known: set[str] = set()
@@ -84,7 +93,11 @@ class Credentials:
         values: list[bytes] = []
 
         def number(value: bytes, field: bytes) -> bytes:
-            if field:
+            text = value.decode(errors="replace")
+            if field and _PLAIN.fullmatch(text) and not (text in self._known or text in self._stand_ins):
+                self._stand_ins[text] = f"{_STAND_IN}{next(self._given_out):05}"
+            # A reply may list hundreds of signed links, each of which would slow the writing of every record.
+            if field and not (field.startswith((b"?", b"&")) and text in self._stand_ins):
                 self._note(_unescaped(value, field))
             values.append(value)
             return b"<credential %d>" % len(values)

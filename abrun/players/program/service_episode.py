@@ -16,6 +16,7 @@ from abrun.players.program import mcp_results, remote_mcp
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.credentials import Credentials, unmasked
 from abrun.players.program.endpoints import Endpoints
+from abrun.players.program.folders import Folder
 from abrun.players.program.service import Service
 from abrun.players.program.service_calls import KEPT_BYTES, CallReader, ServiceCall, as_text
 from abrun.players.program.toolbox import IDEMPOTENCY_KEY
@@ -74,6 +75,7 @@ class ServiceEpisode:
     def __init__(
         self,
         calls: ProgramCalls,
+        folder: Folder,
         fail: Callable[[Exception], None],
         targets: Iterable[str],
         known: KnownEndpoints,
@@ -83,8 +85,8 @@ class ServiceEpisode:
         self.calls, self._owners = calls, known.owners
         policy = calls.tools.policy
         ruled = (name for rule in policy.rules for name in rule.tool)
-        named = (*targets, *policy.tools, *policy.deny, *ruled)
-        self.credentials = Credentials(self.context.secrets.add)
+        named = (*policy.tools, *policy.deny, *(policy.allow or ()), *ruled, *targets)
+        self.credentials = Credentials(self.context.secrets.add, folder.stand_ins)
         self.reader = CallReader(Endpoints(named, self._supplied), self.credentials)
         self._announced: dict[str, dict[str, Any]] = {}
         self._jobs: set[asyncio.Task[Step]] = set()

@@ -4,7 +4,7 @@ import asyncio
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -158,8 +158,9 @@ class ServiceFront:
             return
         if self._held_back:
             raise self._held_back
+        folder.stand_ins |= _port_stand_ins(filter(None, (*self._addresses.values(), self._proxy_url)))
         targets = [fault.target for fault in experiment.injectors if fault.target]
-        self._episode = episode = ServiceEpisode(calls, fail, targets, self._run.known)
+        self._episode = episode = ServiceEpisode(calls, folder, fail, targets, self._run.known)
         for service in self._services.values():
             episode.announce(service.mcp.tools.values())
             episode.credentials.note_url(service.url or service.origin)
@@ -275,3 +276,10 @@ class ServiceFront:
         for task in self._tunnels:
             task.cancel()
         await asyncio.gather(*self._tunnels, return_exceptions=True)
+
+
+def _port_stand_ins(addresses: Iterable[str]) -> dict[str, str]:
+    """A client's errors quote the port, which differs by episode. No real port has the stand-in's number."""
+    forms = (*(f"{host}:" for host in _LOOPBACK), "port=", "port ", "ort: ")
+    ports = (URL(address).port for address in addresses)
+    return {f"{form}{port}": f"{form}{number}" for number, port in enumerate(ports, 99001) for form in forms}
