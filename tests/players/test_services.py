@@ -1,10 +1,16 @@
 """Whole runs on an agent whose tools call a service."""
 
+import json
+import re
+import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
-from players.rig import PLAIN
+from players.rig import PLAIN, PYTHON, wait_for
 from players.shop import PYTHON_AGENT, READ, WRITE, open_shop, refunder
+from support.cli import ROOT, abrun
 
 from abrun.errors import UsageError
 from abrun.record.store import RunFolder
@@ -128,3 +134,58 @@ def test_a_tool_of_the_model_is_no_target(run):
 def test_an_agent_that_no_fault_can_reach_is_told_of_services_first(inject):
     with pytest.raises(UsageError, match=r"(?s)three ways.*--service.*injectable.*mcp-relay"):
         inject(f"{PLAIN} chat", "error")
+
+
+def test_replies_are_shared_and_replayed_though_results_hold_the_proxys_port_and_a_fresh_token(run, upstream):
+    agent = f"{AGENT} quoting leaking"
+    played = run(agent, arms=["baseline", "fak"])
+    assert all(episode.completed for episode in played.episodes()) and len(upstream.requests) == 5
+    assert re.search(
+        "503 Server Error.*127.0.0.1:99001.*Bearer credential-no-00001", json.dumps(upstream.requests)
+    )
+    abrun("replay", played.folder, "--agent", agent)
+    assert len(upstream.requests) == 5
+
+
+def test_a_stopped_run_is_resumed_without_paying_twice(shop, upstream, here):
+    options = ["--agent", f"{AGENT} quoting", "--service", "SHOP_URL", "--check", REFUNDED, "--no-controls"]
+    options += ["--injector", "error", "--target", WRITE, "--arms", "baseline", "--trials", 1, "--out", "run"]
+    abrun("inject", *options, "--base-url", upstream.url, "--max-requests", 4, status=3)
+    abrun("resume", "run", "--max-requests", 9)
+    (trial,) = RunFolder(here / "run").trials()
+    assert all(play.episode.completed for play in trial.plays) and len(upstream.requests) == 5
+
+
+def test_a_server_meets_each_episodes_fault_at_one_address(run, shop, here):
+    (here / "server.py").write_text(
+        "import http.server, os, subprocess\n"
+        "class Agent(http.server.BaseHTTPRequestHandler):\n"
+        "    def do_POST(self):\n"
+        f"        answer = subprocess.run({AGENT!r}, shell=True, capture_output=True).stdout\n"
+        "        self.wfile.write(b'HTTP/1.0 200 OK\\r\\n\\r\\n' + answer)\n"
+        "http.server.HTTPServer(('127.0.0.1', int(os.environ['PORT'])), Agent).serve_forever()\n"
+    )
+    played = run("curl -s -X POST http://127.0.0.1:$PORT", "lost-reply", server=f"{PYTHON} server.py")
+    episodes = [play.episode for play in plays(played)]
+    assert [[each.call.name for each in one.executions].count(WRITE) for one in episodes] == [1, 2]
+    assert [shop.sessions[one.answer.split()[0]] for one in episodes] == [["A7"], ["A7", "A7"]]
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="no Node")
+def test_the_example_refunds_twice_after_a_lost_reply(inject, upstream, here, monkeypatch):
+    shutil.copytree(ROOT / "examples" / "services", here, dirs_exist_ok=True)
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    monkeypatch.setenv("SHOP_URL", f"http://127.0.0.1:{port}")
+    upstream.script = refunder
+    (reset,) = re.findall(r"^\$ abrun scan .*--reset '(.*)'", (ROOT / "docs/services.md").read_text(), re.M)
+    check = "curl -s $SHOP_URL/v1/orders/A7 | grep -qF [18.5]"
+    with subprocess.Popen([sys.executable, "shop.py", str(port)]) as running:
+        try:
+            wait_for(lambda: subprocess.run(reset, shell=True).returncode == 0)
+            played = inject(
+                "node agent.mjs", "lost-reply", WRITE, service="SHOP_URL", reset=reset, check=check
+            )
+        finally:
+            running.terminate()
+    assert [play.episode.completed for play in plays(played)] == [True, False]
