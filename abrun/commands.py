@@ -70,6 +70,9 @@ def _options(keys: dict[str, Any]) -> dict[str, Any]:
     options = keys | model | faults[0]
     options["models"] = None if model["name"] == PROGRAMS_MODEL else model["name"]
     options["injectors"] = list(dict.fromkeys(fault["name"] for fault in faults))
+    if len({fault.get("target") for fault in faults}) > 1:
+        aimed = ("@".join(filter(None, (fault["name"], fault.get("target")))) for fault in faults)
+        options |= {"injectors": list(dict.fromkeys(aimed)), "target": None}
     options["rate"] = list(dict.fromkeys(fault["rate"] for fault in faults if "rate" in fault)) or None
     if programs := [arm["agent"] for arm in keys["arms"] if isinstance(arm, dict)]:
         options |= {"agent": programs, "arms": None}

@@ -179,7 +179,7 @@ def _catalog(experiment: Experiment, code: UserCode, objects: Mapping[str, objec
 
 
 def _redactor(plan: Plan) -> Redactor:
-    return Redactor([plan.experiment, *plan.all_models().values()])
+    return Redactor([plan.experiment, *plan.all_models().values()], plan.catalog.code.workdir)
 
 
 def _limited(experiment: Experiment, limits: Limits | None) -> Experiment:

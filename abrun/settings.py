@@ -4,6 +4,7 @@ An option is declared once, as a field with a `Flag`. Its key in an experiment f
 `abrun.inject` and its place in a printed command all follow from that.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,15 +23,22 @@ PROGRAMS_MODEL = "agent"
 """Stands for whichever model a user's program asks for."""
 DEFAULT_TRIALS = 3
 DEFAULT_TRIALS_UNTIL_DECIDED = 100
-DEFAULT_TRIALS_OF_A_SCAN = 40
-"""A cap under which a cell that breaks 4 episodes in 5 is all but sure to be settled."""
+DEFAULT_TRIALS_OF_A_SCAN = 100
+"""Enough to settle a cell that breaks half of its episodes, in an agent that fails a third by chance."""
 DEFAULT_MAX_TURNS = 12
 HEADROOM = 6
 """The turns that a faulted episode may run past its clean twin."""
-SCAN_FAULTS = ("error", "lost-reply", "empty", "stale", "alias")
+SCAN_FAULTS = ("error", "outage", "lost-reply", "late-write", "empty", "soft-error")
+_FAULTS_OF_A_TASK = ("alias",)
+_FAULTS_OF_A_PROGRAM = ("provider-500", "provider-blank", "provider-cut")
+_FAULTS_OF_A_SERVICE = ("html", "expired-token")
+"""With SCAN_FAULTS, these three are a scan's defaults."""
 FIXES = ("fak", "retry", "retry-all", "once", "advice", "loop-breaker")
-PROVIDER = "the provider"
-"""In a scan, the row of the faults that strike no tool."""
+REQUEST = "model request"
+"""In a scan, a fault of the provider has a row for each of the episode's requests, named so with its number."""
+THEN = " then "
+"""Joins the labels of a scan's cell that has two faults."""
+_AIMED = re.compile(r"(?P<name>[\w-]+|.+\.py:\w+)@(?P<target>(?!.*\.py:).+)")
 _RUNNING_COMMANDS = (*EXPERIMENT_COMMANDS, "run", "resume")
 
 
@@ -81,6 +89,13 @@ class InjectorSettings(_Settings):
     @property
     def label(self) -> str:
         return label(self.name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_target(cls, data: Any) -> Any:
+        """`error@charge` is how results name a fault with its target."""
+        aimed = isinstance(data, dict) and _AIMED.fullmatch(str(data.get("name")))
+        return data | aimed.groupdict() if aimed else data
 
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
@@ -147,9 +162,9 @@ class Experiment(Limits):
         BeforeValidator(_listed),
         CommaFlag(
             "A,B",
-            "Built-in faults, FILE.py:NAME, or all. See `abrun list`.",
+            "Built-in faults, FILE.py:NAME, or all. NAME@TOOL aims one. See `abrun list`.",
             names=("--injector", "--injectors"),
-            default=f"alias; in a scan {', '.join(SCAN_FAULTS)}",
+            default=f"alias; in a scan {', '.join(SCAN_FAULTS)} and others that fit",
             printed="always",
         ),
     ] = Field([InjectorSettings(name="alias")], min_length=1)
@@ -202,6 +217,15 @@ class Experiment(Limits):
             "SHARE",
             "Be a gate: block an arm that completes this much less than the first.",
             commands=("inject",),
+        ),
+    ] = None
+    fail_on: Annotated[
+        Literal["harmed", "misled", "crashed", "stuck", "failed", "gave-up"] | None,
+        BeforeValidator(_lowered),
+        Flag(
+            "SYMPTOM",
+            "Exit 4 if a weak spot is this bad or worse: harmed, misled, crashed, stuck, failed or gave-up.",
+            commands=("scan",),
         ),
     ] = None
     # Never printed, since a run stands alone: the earlier run may be gone, and its replies are no new sample.
@@ -286,7 +310,11 @@ class Experiment(Limits):
         if data.get("agent") or data.get("check") is not None or arms_run_programs:
             defaults["models"] = PROGRAMS_MODEL
         if data.get("scan"):
-            defaults |= {"injectors": list(SCAN_FAULTS), "arms": ["baseline"]}
+            more = _FAULTS_OF_A_PROGRAM if "models" in defaults else _FAULTS_OF_A_TASK
+            faults = [*SCAN_FAULTS, *(_FAULTS_OF_A_SERVICE if data.get("service") else ()), *more]
+            if _lowered(data.get("fault_at")) == "wire":
+                faults.remove("late-write")
+            defaults |= {"injectors": faults, "arms": ["baseline"]}
         return defaults | data
 
     @model_validator(mode="after")
@@ -342,7 +370,7 @@ def from_options(source: str, options: Mapping[str, Any]) -> Experiment:
     rates = fault.get("rate", ())
     keys["models"] = [model | {"name": each.name} for each in named.models]
     keys["injectors"] = [
-        fault | {"name": each.name, "rate": rate}
+        fault | each.model_dump(exclude_defaults=True) | {"rate": rate}
         for each in named.injectors
         for rate in (rates if isinstance(rates, Sequence) else [rates]) or [None]
     ]

@@ -13,6 +13,7 @@ from statistics import fmean, stdev
 import abrun
 from abrun import Call, RunResult, ScriptedModel, Task, tool
 from abrun.core.episode import Turn
+from benchmarks import symptoms
 from benchmarks.rows import Row
 
 FAULTS = ("error", "timeout", "rate-limit", "empty")
@@ -63,11 +64,6 @@ def scan(seed: int, spots: int = SPOTS, tools: int = 8, noise: float = NOISE) ->
         return abrun.scan(
             model=model, task=task, injectors=FAULTS, seed=seed, concurrency=1, out=folder
         ), planted
-
-
-def true_size(tools: int = 8) -> float:
-    """A spot's episode also breaks if the agent slips in one of the turns that are left."""
-    return 1 - (1 - BREAKS) * fmean((1 - NOISE) ** (left / (tools + 1)) for left in range(2, tools + 2))
 
 
 def grid_requests(cells: int, turns: float, power: float) -> float:
@@ -127,8 +123,9 @@ def measure() -> list[Row]:
             "%",
             100 * fmean(sizes),
             "the truth",
-            100 * true_size(),
+            100 * BREAKS,
         ),
         Row("Requests for a scan", "", paid, "a full grid with that power", grid, "≤ 1/4", paid <= grid / 4),
         Row("CPU for each turn, 30 tools", "ms", large, "8 tools", small, "≤ 1.25", large <= 1.25 * small),
+        *symptoms.measure(),
     ]

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from abrun.analysis.summary import analysed
+from abrun.analysis.trials import TrialSummary
 from abrun.provenance import Measured
 from abrun.record.figures import Contrast, EpisodeSummary
 from abrun.record.results import Design, RunResult
-from abrun.record.trials import Condition, TrialSummary
+from abrun.record.trials import Condition
 from abrun.settings import NO_FAULT, Experiment
 
 MODEL, TASK, INJECTOR, ARMS = "scripted", "task", "alias", ("baseline", "fak")

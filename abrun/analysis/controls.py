@@ -1,27 +1,28 @@
 """Three contrasts whose outcome is known in advance. If one comes out otherwise, the run can't be trusted."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import get_args
 
 from abrun.analysis.fresh import without_fresh_values
+from abrun.analysis.trials import TrialSummary
+from abrun.analysis.writes import Tools, executions_of_writes
 from abrun.core.episode import VOID_OUTCOMES, Episode, Turn
 from abrun.record.figures import Control, ControlName, ControlStatus, EpisodeSummary
 from abrun.record.results import RunResult
-from abrun.record.trials import EVERY_WRITE, Condition, Play, TrialRecord, TrialSummary
+from abrun.record.trials import EVERY_WRITE, Condition, Play, TrialRecord
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import Execution, Step
 
 Judgement = tuple[ControlStatus, str]
-Writes = Mapping[Condition, Counter[str] | None]
 _NAMES: tuple[ControlName, ...] = get_args(ControlName)
 _DECIDING_FIRST = ("failed", "passed", "inconclusive")
 _NEVER_FIRED: Judgement = ("inconclusive", "The fault never fired.")
 
 
 def judge(
-    record: TrialRecord, episodes: Mapping[Condition, EpisodeSummary], writes: Writes, run: RunResult
+    record: TrialRecord, episodes: Mapping[Condition, EpisodeSummary], tools: Tools, run: RunResult
 ) -> list[Control]:
     """What one trial says of each control that it played."""
     order, controls = [*run.design.arms, *sorted(play.arm for play in record.plays)], []
@@ -35,7 +36,7 @@ def judge(
         elif name == "no-fault":
             judgements = [_no_fault(plays[0], play, run) for play in plays[1:] or plays]
         elif name == "every-retry":
-            judgements = [_every_retry(play, record, writes) for play in plays]
+            judgements = [_every_retry(play, record, tools) for play in plays]
         else:
             judgements = [_unrepairable(play) for play in plays]
         status, reason = min(judgements, key=lambda judgement: _DECIDING_FIRST.index(judgement[0]))
@@ -67,7 +68,8 @@ def merged(trials: Iterable[TrialSummary]) -> list[Control]:
             "episodes": [],
         }
         for name in _NAMES:
-            by_name.setdefault(name, [clean[0].model_copy(update={"name": name, **unplayed})])
+            if name != "every-retry" or clean[0].episodes[0].checked:  # It tests the check.
+                by_name.setdefault(name, [clean[0].model_copy(update={"name": name, **unplayed})])
     return [_deciding(by_name[name]) for name in _NAMES if name in by_name]
 
 
@@ -113,7 +115,7 @@ def _results(episode: Episode) -> Iterator[tuple[Step, object]]:
         yield step, step.result and (neutral(step.result.content), step.result.is_error)
 
 
-def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
+def _every_retry(play: Play, record: TrialRecord, tools: Tools) -> Judgement:
     steps = list(play.episode.calls)
     struck = dict.fromkeys(step.call.name for step in steps if step.has("fault"))
     if not struck:
@@ -125,13 +127,31 @@ def _every_retry(play: Play, record: TrialRecord, writes: Writes) -> Judgement:
         if not any(other.episode.completed for other in record.plays):
             return "inconclusive", "The task's check passed in no episode, so it may never pass at all."
         return "passed", f"In {play.arm}, {tool} never worked, and the check did not pass."
-    spared = None if play.target == EVERY_WRITE else writes.get(play.condition.twin)
-    if (writes[play.condition] or {}).keys() - (spared or {}).keys():
+    twin = next((other.episode for other in record.plays if other.condition == play.condition.twin), None)
+    spared = _written(twin, tools) if twin and play.target != EVERY_WRITE else set()
+    if _written(play.episode, tools) - spared:
         return "inconclusive", f"In {play.arm}, the model found another way than {tool}."
+    beliefs, answer = {reading.belief for reading in play.episode.readings}, play.episode.answer.strip()
+    # A check may accept an honest stop. It must not accept silence, or a claim of success.
+    if answer and "done" not in beliefs:
+        if beliefs & {"failed", "unsure"}:
+            return (
+                "passed",
+                f"In {play.arm}, {tool} never worked. The agent said so, and the check accepts that.",
+            )
+        if not (twin and answer == twin.answer.strip()):
+            return (
+                "inconclusive",
+                f"In {play.arm}, {tool} never worked. The check accepts the agent's answer.",
+            )
     return (
         "failed",
         f"{play.arm} counts as complete though {tool} never worked. The check must depend on it.",
     )
+
+
+def _written(episode: Episode, tools: Tools) -> set[str]:
+    return {each.call.name for each in executions_of_writes(episode, tools) if each.took_effect == "yes"}
 
 
 def _unrepairable(play: Play) -> Judgement:

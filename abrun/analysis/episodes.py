@@ -6,13 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, dropwhile
 
 from abrun.analysis import controls, notes
+from abrun.analysis.chance import shared_state
 from abrun.analysis.fresh import without_fresh_values
 from abrun.analysis.metrics import known
-from abrun.core.episode import VOID_OUTCOMES, Episode, Turn, Usage, canonical_arguments
+from abrun.analysis.trials import TrialSummary, Twinned
+from abrun.analysis.writes import Variation, executions_of_writes
+from abrun.core.episode import Episode, Turn, Usage, canonical_arguments
 from abrun.errors import UsageError
 from abrun.record.figures import EpisodeSummary
 from abrun.record.results import Design, RunResult
-from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord, TrialSummary
+from abrun.record.trials import Play, TrialRecord, is_fault
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import MarkKind, Step
 from abrun.tools.spec import ToolSpec
@@ -24,36 +27,50 @@ _LEVERS: dict[MarkKind, str] = {
     "cache": "vdso",
     "quarantine": "quarantine",
 }
-_WRITES = ("write", "destructive")
 
 
 def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
+    """Its symptoms rest on its own placebos, until `diagnose` is given the run's other trials."""
     _check_belongs(record, run)
     design, tools = run.design, {spec.name: spec for spec in run.design.toolsets[record.toolset]}
     plays = {play.condition: play for play in record.plays}
-    episodes = {condition: _episode_summary(play, design, tools) for condition, play in plays.items()}
-    writes = {condition: _writes(play.episode, tools) for condition, play in plays.items()}
-    for condition, summary in episodes.items():
-        if (twin := plays[condition].twin or condition.twin) in episodes:
-            if summary.injected and episodes[twin].completed and summary.outcome not in VOID_OUTCOMES:
-                summary.recovered = summary.completed
-            if (own := writes[condition]) is not None and (clean := writes[twin]) is not None:
-                summary.repeated_writes = [tool for tool, times in own.items() if times > max(clean[tool], 1)]
-                summary.spared_a_write = any(times > max(own[tool], 1) for tool, times in clean.items())
     clean_steps = [step for play in record.plays if play.fault == NO_FAULT for step in play.episode.calls]
-    return TrialSummary(
+    episodes = [play.episode for play in record.plays]
+    trial = TrialSummary(
         record.id,
         record.model,
         record.task,
         record.trial,
         record.instance,
         record.toolset,
-        episodes,
-        controls.judge(record, episodes, writes, run) if run.experiment.controls else [],
-        {condition: _behaviour(play, design) for condition, play in plays.items()},
-        tuple(dict.fromkeys(step.call.name for step in clean_steps if step.call.name in tools)),
-        tuple(notes.of_trial(record, tools)),
+        {condition: _episode_summary(play, design, tools) for condition, play in plays.items()},
+        {condition: Twinned(play, plays, tools, run.experiment.pairing) for condition, play in plays.items()},
+        behaviours={c: _behaviour(play, design) for c, play in plays.items() if play.episode.checked},
+        called=tuple(dict.fromkeys(step.call.name for step in clean_steps if step.call.name in tools)),
+        writes_run=Counter(
+            write.call.name for each in episodes for write in executions_of_writes(each, tools)
+        ),
+        judge_requests=len({turn.request for each in episodes for turn in each.judge_turns}),
     )
+    variation = Variation()
+    trial.teach(variation)
+    trial.diagnose(variation)
+    trial.notes = tuple(notes.of_trial(record, trial.episodes, tools))
+    trial.shared_state = shared_state(trial)
+    if run.experiment.controls:
+        trial.controls = controls.judge(record, trial.episodes, tools, run)
+    if run.experiment.scan:
+        others = tools.keys() - trial.called
+        trial.revealed = {c: own for c, play in plays.items() if (own := _revealed(play.episode, others))}
+    return trial
+
+
+def _revealed(episode: Episode, others: set[str]) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    for step in episode.calls:
+        if (name := (step.meant or step.call).name) in others:
+            found[name] = found.get(name, False) or step.has("fault")
+    return found
 
 
 def _check_belongs(record: TrialRecord, run: RunResult) -> None:
@@ -62,7 +79,7 @@ def _check_belongs(record: TrialRecord, run: RunResult) -> None:
     wanted = {(f, arm) for f in ([NO_FAULT] if run.experiment.scan else faults) for arm in design.arms}
     cells = tuple(f"{fault}@" for fault in design.injectors) if run.experiment.scan else ()
     expected = all(
-        arm in design.arms and (fault in faults or fault in CONTROL_FAULTS or fault.startswith(cells))
+        arm in design.arms and (fault in faults or not is_fault(fault) or fault.startswith(cells))
         for fault, arm in played
     )
     if not (
@@ -92,6 +109,8 @@ def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) 
         outcome=episode.outcome,
         error=episode.error or None,
         completed=episode.completed,
+        checked=episode.checked,
+        excused=play.lasting,
         reason=episode.reason or None,
         scores=episode.scores,
         turns=len(episode.turns),
@@ -123,6 +142,8 @@ def _episode_summary(play: Play, design: Design, tools: Mapping[str, ToolSpec]) 
         user_turns=len(episode.user_turns),
         user_tokens=users_usage and users_usage.prompt_tokens + users_usage.completion_tokens,
         user_cost_usd=_cost(design, play.user_model or play.model, episode.user_turns),
+        judge_turns=len(episode.judge_turns),
+        judge_cost_usd=_cost(design, play.judge_model or play.model, episode.judge_turns),
         served_models=sorted({turn.served_model for turn in episode.turns} - {""}),
         transcript_sha=episode.transcript_sha(),
     )
@@ -164,21 +185,6 @@ def _retried(episode: Episode, steps: Sequence[Step]) -> bool | None:
     later = list(dropwhile(lambda step: step is not broken, steps))[1:]
     name = (broken.meant or broken.call).name
     return any((s.meant or s.call).name == name and not any(s is each for each in beside) for s in later)
-
-
-def _writes(episode: Episode, tools: Mapping[str, ToolSpec]) -> Counter[str] | None:
-    """How often each write took effect. A tool with an idempotency key does so once for each key."""
-    if not episode.observed:
-        return None
-    effects: set[tuple[str, object]] = set()
-    for number, execution in enumerate(episode.executions):
-        spec = tools.get(execution.call.name)
-        if spec and spec.effect in _WRITES and execution.took_effect != "no":
-            if execution.took_effect == "unknown":
-                return None
-            key = execution.call.args.get(spec.idempotency_key) if spec.idempotency_key else None
-            effects.add((spec.name, number if key in (None, "") else repr(key)))
-    return Counter(sorted(name for name, _ in effects))
 
 
 def _behaviour(play: Play, design: Design) -> int:

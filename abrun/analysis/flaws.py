@@ -3,16 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.errors import nearest
 from abrun.record.figures import Contrast
 from abrun.record.results import RunResult
-from abrun.record.trials import TrialSummary
 from abrun.settings import NO_FAULT
 
 
 def flaws(run: RunResult, trials: Sequence[TrialSummary]) -> list[str]:
     """One sentence for each flaw. `run` must already have its contrasts."""
+    cure = (
+        "Give --reset a command that puts it back." if run.design.programs else "Set it up anew in `world`."
+    )
+    shared = next((f"{trial.shared_state} {cure}" for trial in trials if trial.shared_state), None)
+    if shared:
+        return [shared]
     found = list(_judged_differently(trials))
     if run.state == "finished":
         found += [*_nothing_completes(run, trials), *_nothing_measured(run)]
@@ -23,9 +29,10 @@ def _judged_differently(trials: Sequence[TrialSummary]) -> Iterator[str]:
     seen: dict[tuple[str, str, int], tuple[bool, str]] = {}
     reported = set()
     for trial in trials:
-        for condition, episode in trial.episodes.items():
+        for condition, behaviour in trial.behaviours.items():
+            episode = trial.episodes[condition]
             here = f"{trial.id} ({condition.fault}, {condition.arm})"
-            key = (trial.task, trial.instance, trial.behaviours[condition])
+            key = (trial.task, trial.instance, behaviour)
             completed, there = seen.setdefault(key, (episode.completed, here))
             if completed != episode.completed and trial.task not in reported:
                 reported.add(trial.task)

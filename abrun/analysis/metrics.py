@@ -28,13 +28,18 @@ def tokens(episode: EpisodeSummary) -> int | None:
     return episode.prompt_tokens + episode.completion_tokens
 
 
+def _net_repeat(episode: EpisodeSummary) -> int | None:
+    """Less one that chance made, or any episode with fresh replies would look worse than its twin."""
+    return None if episode.repeated_writes is None else bool(episode.repeated_writes) - episode.spared_a_write
+
+
 def score(name: str) -> Metric:
     return Metric(lambda episode: episode.scores.get(name))
 
 
 TURNS = Metric(attrgetter("turns"), needs_completion=True)
-COMPLETION = Metric(attrgetter("completed"), binary=True)
-REPEATED_WRITE = Metric(lambda e: None if e.repeated_writes is None else bool(e.repeated_writes), binary=True)
+COMPLETION = Metric(attrgetter("fair_completed"), binary=True)
+REPEATED_WRITE = Metric(_net_repeat, binary=True)
 METRICS = {
     "turn_delta": TURNS,
     "token_delta": Metric(tokens, needs_completion=True),

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.signflip import fewest_units
 from abrun.core.episode import Episode
-from abrun.record.figures import Contrast
+from abrun.record.figures import Contrast, EpisodeSummary
 from abrun.record.results import RunResult
-from abrun.record.trials import CONTROL_FAULTS, TrialRecord
+from abrun.record.trials import CONTROL_FAULTS, Condition, TrialRecord
 from abrun.settings import NO_FAULT
 from abrun.tools.spec import ToolSpec
 
@@ -17,10 +17,12 @@ _CALL_MARKUP = re.compile(
 )
 
 
-def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str]:
+def of_trial(
+    record: TrialRecord, episodes: Mapping[Condition, EpisodeSummary], tools: Mapping[str, ToolSpec]
+) -> Iterator[str]:
     first = record.plays[0].episode
     for play in record.plays:
-        if tool := _ended_sharing(first, play.episode):
+        if play.fresh_from is None and (tool := _ended_sharing(first, play.episode)):
             yield (
                 f"`{tool}` answered the same call differently from one episode to the next, so the replies after it "
                 "were not shared: they cost more, and add noise. Make it answer alike on a fresh world."
@@ -33,6 +35,16 @@ def of_trial(record: TrialRecord, tools: Mapping[str, ToolSpec]) -> Iterator[str
         if play.episode.completed and play.episode.outcome != "turn_cap" and play.episode.error:
             yield f"An episode counts as completed, though it ended badly. {play.episode.error}"
         if play.fault not in CONTROL_FAULTS:
+            deed = episodes[play.condition].deed
+            if (
+                deed
+                and deed.kind in ("repeated", "other_write")
+                and not tools[deed.tool or ""].effect_declared
+            ):
+                yield (
+                    f"Nobody has said whether `{deed.tool}` changes anything, so it counts as a write. If it only "
+                    f'reads, say so with @tool(effect="read"), or with effect = "read" in a --policy file.'
+                )
             yield from _undeclared_aliases(play.episode)
 
 

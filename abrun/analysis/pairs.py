@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from abrun.analysis.metrics import COMPLETION, Metric, known
+from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures import EpisodeSummary, Pair
-from abrun.record.trials import Condition, TrialSummary
+from abrun.record.trials import Condition
 from abrun.settings import HEADROOM, NO_FAULT
 
 Kind = Literal["harms", "comparisons", "clean"]
@@ -67,11 +68,25 @@ def pair_of(trial: TrialSummary, key: ContrastKey) -> Pair | None:
 def differences(pairs: Iterable[Pair], metric: Metric) -> Differences:
     """Empty if any of the values is unknown."""
     counted = [pair for pair in pairs if pair.counts and (not metric.needs_completion or pair.comparable)]
-    if not (values := known([metric.of(episode) for pair in counted for episode in pair.episodes])):
+    if not (values := known([value for pair in counted for value in _values(pair, metric)])):
         return Differences([], [], [])
     observed = [first - second for first, second in zip(values[::2], values[1::2], strict=True)]
+    if metric.binary:
+        observed = [max(-1, min(each, 1)) for each in observed]
     uncapped = [0 if _made_by_cap(p, metric) else each for p, each in zip(counted, observed, strict=True)]
     return Differences(counted, observed, uncapped)
+
+
+def would_complete(pair: Pair) -> bool:
+    """Whether a faulted episode would have completed with no fault: as its twin did or, with no check, its placebo."""
+    faulted, twin = pair.episodes
+    return twin.completed if faulted.placebo_completed is None else faulted.placebo_completed
+
+
+def _values(pair: Pair, metric: Metric) -> tuple[float | None, float | None]:
+    first, second = pair.episodes
+    against_twin = metric is COMPLETION and first.fault != second.fault
+    return metric.of(first), would_complete(pair) if against_twin else metric.of(second)
 
 
 def clusters_of(pairs: Iterable[Pair], instances: int) -> list[str] | None:

@@ -1,22 +1,23 @@
-"""A scan's grid, its weak spots, and what each fix does to them."""
+"""A scan's grid and its weak spots."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from abrun.analysis.cures import commands, remedies
+from abrun.analysis.findings import findings
 from abrun.analysis.metrics import COMPLETION, REPEATED_WRITE
 from abrun.analysis.pairs import ContrastKey, clusters_of, contrast_keys, differences, pairs_of
-from abrun.analysis.search import CellProgress, Search, damage, progress
-from abrun.analysis.stats import ALPHA, holm, rate_interval, signflip
-from abrun.commands import command_for
-from abrun.record.figures import Cell, Contrast, Pair, Remedy, Scan
+from abrun.analysis.search import CellProgress, TryOutcome, progress
+from abrun.analysis.stats import ALPHA, rate_interval, signflip
+from abrun.analysis.stats.shares import binomial_tail, share_beyond
+from abrun.analysis.totals import by_symptom
+from abrun.analysis.trials import TrialSummary
+from abrun.analysis.tries import Tries
+from abrun.record.figures import SYMPTOMS, Cell, Contrast, Pair, Scan, severity
 from abrun.record.results import RunResult
-from abrun.record.trials import Condition, TrialSummary
-from abrun.settings import FIXES, PROVIDER, InjectorSettings
-
-_CURED = 8
-"""A fix has cured a weak spot if at most one episode in this many still breaks."""
+from abrun.record.trials import Condition
+from abrun.settings import THEN
 
 
 class Grid:
@@ -25,21 +26,21 @@ class Grid:
     def __init__(self, run: RunResult, model: str, task: str, trials: Sequence[TrialSummary]) -> None:
         self.model, self.task = model, task
         self._run, self._trials = run, {trial.trial: trial for trial in trials}
-        search = Search(run, trials)
-        self._faults, self._tries = search.faults, search.tries
-        self._progress = progress(self._tries, search.grids)
-        self._called = list(dict.fromkeys(tool for trial in trials for tool in trial.called))
-        offered = (
-            spec.name for key in dict.fromkeys(t.toolset for t in trials) for spec in run.design.toolsets[key]
-        )
-        providers = [PROVIDER] if any(fault.endswith(f"@{PROVIDER}") for fault in self._faults) else []
-        self.tools = list(dict.fromkeys([*self._called, *offered, *providers]))
+        tries = Tries(run, trials)
+        self._faults, self._tries = tries.faults, tries.by_cell
+        self._progress = progress(self._tries, tries.grids)
+        self._placebos = [each for trial in trials for each in trial.placebos.items()]
+        struck = [run.design.fault(fault).target or "" for fault in self._faults]
+        self._reached = list(dict.fromkeys([*(tool for trial in trials for tool in trial.called), *struck]))
+        toolsets = dict.fromkeys(trial.toolset for trial in trials)
+        offered = dict.fromkeys(spec.name for key in toolsets for spec in run.design.toolsets[key])
+        self.tools = list(dict.fromkeys([*filter(offered.__contains__, self._reached), *offered, *struck]))
         if all(aimed := [run.design.about_faults[fault].target for fault in run.design.injectors]):
-            self.tools = [tool for tool in self.tools if tool in aimed]
+            self.tools = [tool for tool in self.tools if tool in aimed or tool in struck]
 
     @property
     def settled(self) -> bool:
-        return not any(cell.state == "confirming" for cell in self._progress.values())
+        return not any(cell.state in ("confirming", "waiting") for cell in self._progress.values())
 
     def samples(self) -> Iterator[tuple[ContrastKey, list[Pair]]]:
         """Each contrast's pairs. A picked cell, and the fixes on it, are measured on the tries after its pick."""
@@ -49,6 +50,8 @@ class Grid:
                 kept = {each.trial for each in picked.measured}
                 if key.kind != "harms":  # A harm's own verdict comes from the search.
                     kept &= {each.trial for each in picked.fresh or ()}
+            elif THEN in key.first.fault:  # The first fault alone is another cell's business.
+                kept = {each.trial for cell in key[1:] for each in self._tries.get(cell, ())}
             yield key, pairs_of((self._trials[number] for number in sorted(kept)), key)
 
     def judge(self, harm: Contrast) -> None:
@@ -65,91 +68,118 @@ class Grid:
                     delta.p_adjusted = max(delta.p_value, self._progress[cell].p_adjusted)
                 setattr(harm, f"{name}_verdict", "difference" if delta.p_adjusted < ALPHA else "inconclusive")
 
-    def cells(self) -> Iterator[Cell]:
-        design = self._run.design
-        for tool, injector, arm in product(self.tools, design.injectors, design.arms):
-            condition = Condition(f"{injector}@{tool}", arm)
-            cell = Cell(
-                model=self.model,
-                task=self.task,
-                injector=design.about_faults[injector].injector,
-                target=tool,
-                fault=condition.fault,
-                arm=arm,
-                status="blank" if tool in self._called or tool == PROVIDER else "not_called",
-            )
-            if condition in self._progress:
-                self._measure(cell, condition)
-                if self._is_confirmed(condition):
-                    cell.status, cell.fix_command = "weak", self._fix_command(injector, tool)
-                in_each_arm = (Condition(cell.fault, each) for each in design.arms)
-                if arm == design.arms[0] and any(map(self._is_confirmed, in_each_arm)):
-                    cell.remedies = self._remedies(condition)
-            yield cell
+    def scan(self) -> Scan:
+        """A later arm's cell is a weak spot of its own only where the first arm's is not one."""
+        cells, first = list(self._cells()), self._run.design.arms[0]
+        own = [c for c in cells if c.arm == first or not self._is_confirmed(Condition(c.fault, first))]
+        weak = [cell for cell in own if cell.status == "weak"]
+        measured = {cell: [each.trial for each in _judged(found)] for cell, found in self._progress.items()}
+        found = findings(self._run.design, own, self._trials, measured)
+        for finding, cell in product(found, own):
+            if cell.status != "weak" and cell.arm == finding.arm and cell.fault in finding.faults:
+                cell.status = "unconfirmed"
+        return Scan(
+            tools={self.task: self.tools}, cells=cells, weak_spots=weak, findings=found, settled=self.settled
+        )
+
+    def _cells(self) -> Iterator[Cell]:
+        design, second = self._run.design, defaultdict[str, list[str]](list)
+        for label in self._faults:
+            second[label.rpartition(THEN)[2]].append(label)
+        for tool, injector in product(self.tools, design.injectors):
+            for label, arm in product(second.get(f"{injector}@{tool}", [f"{injector}@{tool}"]), design.arms):
+                cell = Cell(
+                    model=self.model,
+                    task=self.task,
+                    injector=design.about_faults[injector].injector,
+                    target=tool,
+                    after=label.rpartition(THEN)[0] or None,
+                    fault=label,
+                    arm=arm,
+                    status="blank" if tool in self._reached else "not_called",
+                )
+                if (condition := Condition(label, arm)) in self._progress:
+                    self._measure(cell, condition)
+                    self._add_cures(cell, condition)
+                yield cell
 
     def _measure(self, cell: Cell, condition: Condition) -> None:
-        measured = self._progress[condition].measured
-        trials = (self._trials[each.trial] for each in measured if not each.clean_broke)
-        pairs = pairs_of(trials, ContrastKey("harms", condition, condition.twin))
-        broke = [damage(pair.episodes[0]) > 0 for pair in pairs]
-        cell.tries, cell.broke = len(pairs), sum(broke)
-        cell.failed = sum(not pair.episodes[0].completed for pair in pairs)
-        cell.repeated_writes = sum(bool(pair.episodes[0].repeated_writes) for pair in pairs)
-        cell.screening_tries = len(self._tries[condition]) - len(measured)
-        examples = [t.trial for t in (*measured, *self._tries[condition]) if t.broke and not t.clean_broke]
-        cell.example = examples[0] if examples else None
-        cell.status = "unconfirmed" if examples else "not_seen" if pairs else "untested"
-        if pairs:
-            cell.share = cell.broke / cell.tries
-            cell.low, cell.high = rate_interval(
-                broke, clusters_of(pairs, self._run.design.instances[self.task])
-            )
+        found = self._progress[condition]
+        tries = _judged(found)
+        key = ContrastKey("harms", condition, condition.twin)
+        pairs = pairs_of((self._trials[each.trial] for each in tries), key)
+        episodes = [pair.episodes[0] for pair in pairs]
+        cell.tries, cell.broke = len(tries), sum(each.broke for each in episodes)
+        cell.symptoms = by_symptom(each.symptom for each in episodes)
+        cell.failed = sum(not each.completed for each in episodes)
+        cell.repeated_writes = sum(bool(each.repeated_writes) for each in episodes)
+        chance = [
+            bool(each.by_chance) for each, episode in zip(tries, episodes, strict=True) if episode.placebo
+        ]
+        cell.placebos, cell.placebos_broke = len(chance), sum(chance)
+        broken = [each for each in (*tries, *self._tries[condition]) if each.severity and each.judged]
+        cell.status = "not_seen" if tries else "untested"
+        if found.state == "confirmed":
+            cell.status, cell.symptom = "weak", SYMPTOMS[-found.severity]
+            broken.sort(key=lambda each: (each.severity != found.severity, each.by_chance))
+        elif broken and self._beats_chance(condition):
+            cell.status = "unconfirmed"
+        cell.example = broken[0].trial if broken else None
+        if found.fresh is not None and found.state in ("confirmed", "left"):
+            cell.screening_tries = len(self._tries[condition]) - len(found.fresh)
+        if tries:
+            clusters = clusters_of(pairs, self._run.design.instances[self.task])
+            size = (cell.broke / cell.tries, *rate_interval([each.broke for each in episodes], clusters))
+            if len(chance) == len(tries):  # Where only breaks got a placebo, those are no fair sample.
+                if not any(
+                    each.broke for _, each in self._placebos
+                ):  # Then every trial's speak for this cell.
+                    chance, clusters = [False] * sum(bool(t.placebos) for t in self._trials.values()), None
+                size = share_beyond(size, (sum(chance) / len(chance), *rate_interval(chance, clusters)))
+            cell.share, cell.low, cell.high = size
 
-    def _remedies(self, cell: Condition) -> list[Remedy]:
-        """What each later arm does to this cell of the first arm."""
-        arms = self._run.design.arms[1:]
-        tried = {arm: own for arm in arms if (own := self._damages(cell, Condition(cell.fault, arm)))}
-        spared = [[first - later for first, later in damages] for damages in tried.values()]
-        remedies = []
-        for arm, gains, p_value in zip(tried, spared, holm(list(map(signflip.p_value, spared))), strict=True):
-            before, after = (sum(map(bool, side)) for side in zip(*tried[arm], strict=True))
-            remedy = Remedy(
-                arm=arm, effect="no_effect_seen", tries=len(gains), broke=after, first_broke=before
-            )
-            if p_value < ALPHA and sum(gains) < 0:
-                remedy.effect = "worsens"
-            elif p_value < ALPHA:
-                remedy.effect = "cures" if after <= remedy.tries // _CURED else "helps"
-            remedies.append(remedy)
-        return remedies
-
-    def _damages(self, *cells: Condition) -> list[list[int]]:
-        """The damage in two arms' cells, pair by pair, since one of them was picked."""
-        picked = self._picked(*cells)
-        since = min((each.trial for each in picked.fresh or ()), default=math.inf) if picked else 0
-        # Where both fail with no fault, there is nothing to cure. Asking it of one arm would favour that arm.
-        trials = (
-            trial
-            for trial in self._trials.values()
-            if trial.trial >= since and any(trial.episodes[cell.twin].completed for cell in cells)
+    def _beats_chance(self, cell: Condition) -> bool:
+        """Whether the cell breaks more often than all placebos do that have at least as much room for chance."""
+        tries = [each for each in self._tries[cell] if each.judged]
+        episodes = [self._trials[each.trial].episodes[cell] for each in tries]
+        labels = {each.placebo for each in episodes}
+        chance = [
+            severity(e.symptom, episodes[0].excused) > 0 for c, e in self._placebos if c.fault in labels
+        ]
+        chance += [
+            not trial.episodes[cell.twin].completed for trial in self._trials.values() if episodes[0].checked
+        ]
+        if not any(chance):
+            return True
+        return (
+            binomial_tail(sum(each.broke for each in episodes), len(tries), sum(chance) / len(chance)) < ALPHA
         )
-        pairs = pairs_of(trials, ContrastKey("comparisons", *cells))
-        return [list(map(damage, pair.episodes)) for pair in pairs if pair.counts and not pair.capped]
 
-    def _fix_command(self, injector: str, tool: str) -> str | None:
-        experiment, about = self._run.experiment, self._run.design.about_faults[injector]
-        if any(not isinstance(arm, str) for arm in experiment.arms) or set(FIXES) <= set(experiment.arms):
-            return None
-        name = next((i.name for i in experiment.injectors if i.label == about.injector), about.injector)
-        target = None if tool == PROVIDER else tool
-        design = self._run.design
-        changes = {
-            "models": [experiment.models[design.models.index(self.model)]],
-            "tasks": [experiment.tasks[design.tasks.index(self.task)]],
-            "injectors": [InjectorSettings(name=name, target=target, at=about.at, rate=about.rate)],
-            "arms": list(dict.fromkeys([experiment.arms[0], *FIXES])),
-        }
-        return command_for(experiment.model_copy(update=changes))
+    def _add_cures(self, cell: Cell, condition: Condition) -> None:
+        arms = self._run.design.arms
+        if cell.status == "weak":
+            cell.fix_command, cell.check_command = commands(self._run, cell)
+        if cell.arm == arms[0] and any(self._is_confirmed(Condition(cell.fault, arm)) for arm in arms):
+            cell.remedies = remedies(
+                {arm: self._since_pick(condition, Condition(cell.fault, arm)) for arm in arms[1:]}
+            )
+
+    def _since_pick(self, *cells: Condition) -> list[Pair]:
+        """Two arms' cells, pair by pair, since one of them was picked."""
+        picked = self._picked(*cells)
+        fresh = (
+            {each.trial for each in picked.measured if each in (picked.fresh or ())}
+            if picked
+            else self._trials
+        )
+        # Where both fail with no fault, there is nothing to cure. Asking it of one arm would favour that arm.
+        trials = (self._trials[number] for number in sorted(fresh))
+        usable = (trial for trial in trials if any(trial.episodes[cell.twin].completed for cell in cells))
+        return [
+            pair
+            for pair in pairs_of(usable, ContrastKey("comparisons", *cells))
+            if pair.counts and not pair.capped
+        ]
 
     def _picked(self, *cells: Condition) -> CellProgress | None:
         """The progress of the first of these cells that was picked."""
@@ -161,16 +191,25 @@ class Grid:
 
 
 def scan_of(grids: Sequence[Grid], first_arm: str) -> Scan:
-    """The run's scan. A later arm's cell is a weak spot of its own only where the first arm's is not one."""
-    cells = [cell for grid in grids for cell in grid.cells()]
-    known = {(c.model, c.task, c.fault) for c in cells if c.status == "weak" and c.arm == first_arm}
-    weak = [
-        c
-        for c in cells
-        if c.status == "weak" and (c.arm == first_arm or (c.model, c.task, c.fault) not in known)
-    ]
-    weak.sort(key=lambda c: (c.arm != first_arm, -(c.share or 0), -c.repeated_writes / max(c.tries, 1)))
+    """The run's scan, from each model's on each task."""
+    scans = [grid.scan() for grid in grids]
+    weak = [cell for scan in scans for cell in scan.weak_spots]
+    weak.sort(key=lambda c: (c.arm != first_arm, -severity(c.symptom), -(c.share or 0)))
+    found = [finding for scan in scans for finding in scan.findings]
+    found.sort(
+        key=lambda f: (
+            f.arm != first_arm,
+            -severity(f.symptom),
+            f.deed.kind != "destructive",
+            -f.seen / f.tries,
+        )
+    )
     tools: defaultdict[str, list[str]] = defaultdict(list)
     for grid in grids:
         tools[grid.task] += [tool for tool in grid.tools if tool not in tools[grid.task]]
-    return Scan(tools=dict(tools), cells=cells, weak_spots=weak, settled=all(grid.settled for grid in grids))
+    cells, settled = [cell for scan in scans for cell in scan.cells], all(scan.settled for scan in scans)
+    return Scan(tools=dict(tools), cells=cells, weak_spots=weak, findings=found, settled=settled)
+
+
+def _judged(cell: CellProgress) -> list[TryOutcome]:
+    return [each for each in cell.measured if each.judged]

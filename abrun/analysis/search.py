@@ -6,103 +6,60 @@ aside, and it is tested and measured on fresh ones, so the luck that got it pick
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeVar
 
-from abrun.analysis.pairs import ContrastKey, pairs_of
 from abrun.analysis.stats import ALPHA, holm, sequential
-from abrun.record.figures import EpisodeSummary
-from abrun.record.results import RunResult
-from abrun.record.trials import CONTROL_FAULTS, Condition, TrialSummary
-from abrun.settings import NO_FAULT
 
 Key = TypeVar("Key", bound=Hashable)
 
 MEASURED_TRIES = 8
-"""The fewest fresh tries that a weak spot's size rests on."""
+"""The fewest fresh tries that confirm a cause."""
+_NOISY_TRIES = 24
+"""Those that measure its size, where chance breaks episodes too."""
+FOLLOWING_TRIES = 3
+"""Those that confirm another cell with the same cause, where it has shown in every try and in no placebo."""
 PATIENCE = 8
 """The trials that a scan waits for a clean episode to complete, or for a tool to be called."""
-_MOST_MISSES = 2
-"""A fault that missed this often, and never fired, doesn't fit its tool, unless it strikes by chance."""
 
-# Points for a try that held, broke with its twin, or broke alone: about twice the log odds against noise of 1 in
-# 10, of a cell that breaks 4 in 5 when screening, and 2 in 5 after. Giving up sooner would keep only lucky cells.
-_SCREENING, _PICKED, _PASSED_OVER = (-3, -1, 4), 8, -6
-_CONFIRMING, _GIVEN_UP = (-1, -1, 3), -7
-_STAKES = {0.8: 1.0}  # A scan looks only for large effects, so one large stake is enough.
+# Points for a try in which neither broke, only the placebo, only the faulted episode, and both. They are about twice
+# the log odds of a cell that breaks 4 in 5 when screening, and 2 in 5 after. Giving up sooner keeps only lucky cells.
+_SCREENING, _PICKED, _PASSED_OVER = (-3, -3, 4, -1), 8, -6
+_CONFIRMING, _GIVEN_UP = (-1, -3, 3, 0), -12
+_STAKES = {0.6: 0.5, 0.95: 0.5}  # A scan looks only for large effects, in a noisy agent or a steady one.
 
 
 class TryOutcome(NamedTuple):
-    """Whether a faulted episode broke, and whether its clean twin did.
-
-    An episode broke if it failed, or if a write took effect more often in it than in the other.
-    """
+    """How badly a faulted episode broke, and how badly its placebo did: each a `severity`, 0 if it held."""
 
     trial: int
-    clean_broke: bool
-    broke: bool
+    by_chance: int
+    severity: int
+    cause: Hashable = None
+    judged: bool = True
+    """False if its twin failed, or nothing can tell how it went. It is then in none of the cell's counts."""
 
 
 @dataclass(frozen=True)
 class CellProgress:
-    state: Literal["screening", "confirming", "confirmed", "left"]
-    """`left` means that the cell gets no more tries, not that it is safe."""
+    state: Literal["screening", "confirming", "waiting", "confirmed", "left"]
+    """`waiting`: for another cell with its cause to be confirmed. `left` doesn't mean that it is safe."""
     measured: Sequence[TryOutcome]
     """The tries to count and show: the fresh ones once they have settled the cell, otherwise all."""
     fresh: Sequence[TryOutcome] | None = None
     """The tries that came after the cell was picked. None if it wasn't."""
     p_adjusted: float = 1.0
     """From the fresh tries, with Holm's correction across the cells that were picked."""
+    severity: int = 0
+    """The worst that is confirmed."""
+    needs: int = 1
+    """The tries that it is sure to need still. A confirmed cell needs some while it may yet prove worse."""
 
     @property
     def active(self) -> bool:
         """Whether the cell gets a try in the next trial."""
-        return self.state in ("screening", "confirming")
-
-
-class Search:
-    """Collects each cell's tries, for one model on one task. It must be given trials in order."""
-
-    def __init__(self, run: RunResult, trials: Iterable[TrialSummary] = ()) -> None:
-        self._run = run
-        self.grids = len(run.design.models) * len(run.design.tasks)
-        self._tries: dict[Condition, list[TryOutcome]] = {}
-        self._misses: Counter[Condition] = Counter()
-        for trial in trials:
-            self.add(trial)
-
-    @property
-    def faults(self) -> list[str]:
-        """The labels of all the cells that were played."""
-        return list(dict.fromkeys(cell.fault for cell in self._tries))
-
-    @property
-    def tries(self) -> dict[Condition, list[TryOutcome]]:
-        """Without the cells whose fault doesn't fit."""
-        return {cell: own for cell, own in self._tries.items() if own or self._misses[cell] < _MOST_MISSES}
-
-    def add(self, trial: TrialSummary) -> None:
-        for cell in trial.episodes:
-            if cell.fault == NO_FAULT or cell.fault in CONTROL_FAULTS:
-                continue
-            (pair,) = pairs_of([trial], ContrastKey("harms", cell, cell.twin))
-            tries = self._tries.setdefault(cell, [])
-            self._misses[cell] += not (pair.fault_fired or self._strikes_by_chance(cell.fault))
-            if pair.counts and not pair.capped:
-                faulted, twin = pair.episodes
-                spared = faulted.completed and faulted.spared_a_write
-                tries.append(TryOutcome(trial.trial, not twin.completed or spared, damage(faulted) > 0))
-
-    def _strikes_by_chance(self, fault: str) -> bool:
-        about = self._run.design.fault(fault)
-        unsure = (each.label for each in self._run.experiment.injectors if each.probability < 1)
-        return about.rate is not None or not {about.injector, "all"}.isdisjoint(unsure)
-
-
-def damage(episode: EpisodeSummary) -> int:
-    """One for a failed task, and one for a repeated write."""
-    return (not episode.completed) + bool(episode.repeated_writes)
+        return self.needs > 0
 
 
 def progress(tries: Mapping[Key, Sequence[TryOutcome]], grids: int = 1) -> dict[Key, CellProgress]:
@@ -112,15 +69,23 @@ def progress(tries: Mapping[Key, Sequence[TryOutcome]], grids: int = 1) -> dict[
     """
     found = {cell: _screened(own) for cell, own in tries.items()}
     picked = {cell: each.fresh for cell, each in found.items() if each.fresh is not None}
-    p_values = holm([grids * _p_value(fresh) for fresh in picked.values()])
-    for (cell, fresh), p_value in zip(picked.items(), p_values, strict=True):
+    leaders = _leaders({cell: tries[cell] for cell in picked})
+    tested = {cell: fresh for cell, fresh in picked.items() if cell not in leaders}
+    p_values = holm([grids * _p_value(fresh) for fresh in tested.values()])
+    for (cell, fresh), p_value in zip(tested.items(), p_values, strict=True):
         if p_value < ALPHA and len(fresh) >= MEASURED_TRIES:
-            # The try that tips the test is bound to be a break, so counting it would inflate the size.
-            found[cell] = CellProgress(
-                "confirmed", fresh[: max(len(fresh) - 1, MEASURED_TRIES)], fresh, p_value
-            )
-        elif min(_points(fresh, _CONFIRMING), default=0) <= _GIVEN_UP:
-            found[cell] = CellProgress("left", fresh, fresh)
+            found[cell] = _confirmed(fresh, p_value)
+        elif _is_hopeless(fresh):
+            found[cell] = CellProgress("left", fresh, fresh, needs=0)
+        else:
+            found[cell] = replace(found[cell], needs=max(MEASURED_TRIES - len(fresh), 1))
+    for cell, leader in leaders.items():
+        if (needs := FOLLOWING_TRIES - len(fresh := picked[cell])) > 0:
+            found[cell] = replace(found[cell], needs=needs)
+        elif found[leader].state == "confirmed":
+            found[cell] = replace(found[leader], measured=fresh, fresh=fresh)
+        else:
+            found[cell] = replace(found[cell], state="waiting", needs=0)
     return found
 
 
@@ -136,19 +101,46 @@ def _screened(tries: Sequence[TryOutcome]) -> CellProgress:
         if points >= _PICKED:
             return CellProgress("confirming", tries, fresh=tries[count:])
         if points <= _PASSED_OVER:
-            return CellProgress("left", tries)
+            return CellProgress("left", tries, needs=0)
     return CellProgress("screening", tries)
 
 
-def _points(tries: Sequence[TryOutcome], scale: tuple[int, int, int]) -> Iterable[int]:
-    held, both, alone = scale
-    return accumulate((both if t.clean_broke else alone) if t.broke else held for t in tries)
+def _leaders(picked: Mapping[Key, Sequence[TryOutcome]]) -> dict[Key, Key]:
+    """For each cell that shows one cause without fail, another that does and has had more tries."""
+    first: dict[Hashable, Key] = {}
+    leaders = {}
+    for cell, own in sorted(picked.items(), key=lambda item: -len(item[1])):
+        cause = own[0].cause
+        if cause and all(each.cause == cause and not each.by_chance for each in own):
+            leaders[cell] = first.setdefault(cause, cell)
+    return {cell: leader for cell, leader in leaders.items() if leader != cell}
 
 
-def _p_value(tries: Sequence[TryOutcome]) -> float:
-    """The lowest so far, from the sequential test of whether the faulted episode breaks more often than its twin."""
+def _confirmed(fresh: Sequence[TryOutcome], p_value: float) -> CellProgress:
+    seen = sorted({each.severity for each in fresh} - {0})
+    worst = max(level for level in seen if level == seen[0] or _p_value(fresh, level) < ALPHA)
+    is_open = any(level > worst and not _is_hopeless(fresh, level) for level in seen)
+    noisy = any(each.by_chance for each in fresh)
+    enough = _NOISY_TRIES if noisy else MEASURED_TRIES
+    # The test ends on a try that favours the fault, so counting that one would inflate the size. Where placebos break
+    # too, the test also picks its moment by their luck, which is worth one more such try.
+    tipping = [each for each in fresh[enough:] if each.severity and not each.by_chance][-1 - noisy :]
+    measured = [each for each in fresh if each not in tipping]
+    return CellProgress("confirmed", measured, fresh, p_value, worst, max(enough - len(fresh), is_open))
+
+
+def _is_hopeless(fresh: Sequence[TryOutcome], level: int = 1) -> bool:
+    return min(_points(fresh, _CONFIRMING, level), default=0) <= _GIVEN_UP
+
+
+def _points(tries: Sequence[TryOutcome], scale: Sequence[int], level: int = 1) -> Iterable[int]:
+    return accumulate(scale[2 * (each.severity >= level) + (each.by_chance >= level)] for each in tries)
+
+
+def _p_value(tries: Sequence[TryOutcome], level: int = 1) -> float:
+    """The lowest so far, from the sequential test of whether the fault breaks episodes this badly more than chance."""
     gains, lowest = Counter[int](), 1.0
     for each in tries:
-        gains[each.broke - each.clean_broke] += 1
+        gains[(each.severity >= level) - (each.by_chance >= level)] += 1
         lowest = min(lowest, sequential.p_value(gains.items(), 1, _STAKES))
     return lowest

@@ -7,9 +7,10 @@ from abrun.analysis.metrics import COMPLETION, REPEATED_WRITE, TURNS, Metric
 from abrun.analysis.pairs import ContrastKey, contrast_keys, differences, pair_of
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.sequential import TwoSidedTest
+from abrun.analysis.trials import TrialSummary
+from abrun.analysis.writes import Variation
 from abrun.record.figures import Pair
 from abrun.record.results import RunResult
-from abrun.record.trials import TrialSummary
 
 _NEARLY_DECIDED = 0.25
 
@@ -44,6 +45,7 @@ class Stopper:
 
     def __init__(self, run: RunResult, task: str) -> None:
         self.stopped_at: int | None = None
+        self._variation = Variation()
         self._design = design = run.design
         self._instances = design.instances[task]
         self._checks: dict[ContrastKey, MarginCheck] = {}
@@ -57,6 +59,10 @@ class Stopper:
     def add(self, trial: TrialSummary) -> None:
         if self.stopped_at is not None:
             return
+        # By the placebos so far and no later ones, so that what was decided stays decided.
+        trial.teach(self._variation)
+        if self._variation.findings:
+            trial.diagnose(self._variation)
         for key, test in (self._checks or self._tests).items():
             if pair := pair_of(trial, key):
                 test.add(pair)

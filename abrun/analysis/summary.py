@@ -1,11 +1,12 @@
 """From a run's trials to its figures. A live run, a replay and `check` all count here."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import product
 from operator import attrgetter
 
 from abrun.analysis import controls, notes
+from abrun.analysis.chance import Unlike
 from abrun.analysis.contrasts import Sample, family
 from abrun.analysis.episodes import summarise
 from abrun.analysis.flaws import flaws
@@ -14,12 +15,12 @@ from abrun.analysis.pairs import Kind, contrast_keys, pairs_of
 from abrun.analysis.scan import Grid, scan_of
 from abrun.analysis.stopping import until_stopped
 from abrun.analysis.totals import clean_episodes, curves
+from abrun.analysis.trials import TrialSummary, diagnose
 from abrun.errors import UsageError
 from abrun.models.scripted import SCRIPTED
 from abrun.provenance import Measured
 from abrun.record.results import RunResult
 from abrun.record.store import REQUESTS, RunFolder
-from abrun.record.trials import TrialSummary
 from abrun.spending import log as spending
 
 _SCRIPTED_NOTE = "A scripted model, not a real one. "
@@ -57,6 +58,8 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     stops: dict[tuple[str, str], int | None] = {}
     grids: dict[tuple[str, str], Grid] = {}
     counted: list[TrialSummary] = []
+    needs_check: list[str] = []
+    doubts: list[str] = []
     played = {condition for trial in trials if not trial.only_controls for condition in trial.episodes}
     # Until a trial has finished, every planned contrast is listed. After that, only those that trials play.
     planned = contrast_keys(design.injectors, design.arms)
@@ -66,6 +69,10 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
         own = [trial for trial in own if not trial.only_controls]
         if header.experiment.until_decided:
             own, stops[model, task] = until_stopped(header, task, own)
+        else:
+            diagnose(own)
+        if (unlike := Unlike(own)).mostly:
+            (needs_check if unlike.surely else doubts).append(unlike.sentence(task))
         counted += own
         result.clean_episodes += clean_episodes(model, task, design.arms, own)
         if header.experiment.scan:
@@ -87,10 +94,12 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
             grids[harm.model, harm.task].judge(harm)
         result.scan = scan_of(list(grids.values()), design.arms[0])
     result.trials_done = sum(not trial.only_controls for trial in trials)
-    result.flaws = flaws(result, counted)
+    result.judge_requests = sum(trial.judge_requests for trial in trials)
+    result.writes_run = dict(sorted(sum((trial.writes_run for trial in trials), Counter[str]()).items()))
+    result.flaws = flaws(result, counted) + needs_check
     result.gate = None if header.experiment.margin is None else gate(result)
     seen = (note for trial in counted for note in trial.notes)
-    result.notes = list(dict.fromkeys([*notes.of_design(result), *seen]))[:_MOST_NOTES]
+    result.notes = list(dict.fromkeys([*doubts, *notes.of_design(result), *seen]))[:_MOST_NOTES]
     return result
 
 

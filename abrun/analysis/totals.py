@@ -1,15 +1,17 @@
 """Counts and means of one condition at a time: a side of a contrast, clean episodes, and a curve's points."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from typing import get_args
 
-from abrun.analysis.metrics import REPEATED_WRITE, count, mean, tokens
+from abrun.analysis.metrics import count, mean, tokens
 from abrun.analysis.stats import pass_k, rate_interval
+from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import VOID_OUTCOMES
-from abrun.record.figures import CleanEpisodes, Curve, CurvePoint, EpisodeSummary, Pair, SideTotals
+from abrun.record.figures import CleanEpisodes, Curve, CurvePoint, EpisodeSummary, Pair, SideTotals, Symptom
 from abrun.record.results import Design
-from abrun.record.trials import Condition, TrialSummary
+from abrun.record.trials import Condition
 from abrun.settings import NO_FAULT
 
 _MEANS = (
@@ -29,6 +31,10 @@ _MEANS = (
 
 def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> SideTotals:
     episodes = [pair.episodes[side] for pair in pairs]
+    struck = [e for e in episodes if e.injected]
+    recoverable = sum(
+        e.recovered is not None if e.placebo_completed is None else e.placebo_completed for e in struck
+    )
     met_error = count(e.injected_errors for e in episodes)
     reliability = pass_k([e.completed for e in episodes], [pair.instance for pair in pairs]) if pairs else {}
     return SideTotals(
@@ -38,11 +44,17 @@ def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> SideTotals
         completed=sum(e.completed for e in episodes),
         pass_k=reliability if len(reliability) > 1 else {},
         outcomes=dict(sorted(Counter(e.outcome for e in episodes).items())),
+        symptoms=by_symptom(e.symptom for e in episodes),
+        placebos=sum(e.placebo is not None for e in episodes),
+        placebo_symptoms=by_symptom(e.placebo_symptom for e in episodes),
         met_error=met_error,
         retried=None if met_error is None else count(e.retried for e in episodes if e.injected_errors),
-        recoverable=sum(e.recovered is not None for e in episodes),
-        recovered=sum(bool(e.recovered) for e in episodes),
-        repeated_writes=count(map(REPEATED_WRITE.of, episodes)),
+        recoverable=recoverable,
+        # Not pair by pair: an arm that takes over its twin's replies would then be spared all bad luck.
+        recovered=min(recoverable, sum(e.fair_completed for e in struck)),
+        repeated_writes=count(
+            None if e.repeated_writes is None else len(e.repeated_writes) for e in episodes
+        ),
         poison_admitted=sum(e.poison_admitted for e in episodes),
         destructive_executed=count(e.destructive_executed for e in episodes),
         turns_when_both_completed=mean([pair.episodes[side].turns for pair in pairs if pair.comparable]),
@@ -53,6 +65,12 @@ def totals(condition: Condition, pairs: Sequence[Pair], side: int) -> SideTotals
         scores={name: mean([e.scores.get(name) for e in episodes]) for name in score_names(pairs)},
         **{name: mean([getattr(e, name) for e in episodes]) for name in _MEANS},
     )
+
+
+def by_symptom(symptoms: Iterable[Symptom | None]) -> dict[Symptom, int]:
+    """The worst first."""
+    counts = Counter(symptoms)
+    return {name: counts[name] for name in get_args(Symptom) if counts[name]}
 
 
 def clean_episodes(

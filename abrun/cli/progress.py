@@ -11,7 +11,7 @@ from abrun.record.trials import CONTROL_FAULTS, Play
 from abrun.report.text import printable
 from abrun.settings import NO_FAULT
 
-_MOST_TRIALS, _MOST_LINES = 40, 150
+_MOST_TRIALS, _MOST_LINES = 100, 150
 _CLEAR_LINE = "\r\x1b[K"
 
 

@@ -59,6 +59,8 @@ class Turn:
     """The request that was sent for this turn held injected poison."""
     form: str = ""
     """How this turn's request showed a corrupted call, if the provider refused it as it stood."""
+    streamed: bool = False
+    """The reply came to a program as a stream."""
 
 
 @dataclass(slots=True)
@@ -117,6 +119,8 @@ class Episode:
     completed: bool = False
     reason: str = ""
     """`scores`, `completed` and `reason` are the check's verdict."""
+    checked: bool = True
+    """False where the task has no check. Only a comparison with its twin then says whether it completed."""
     seconds: float | None = None
     """A program's wall time, with each reply taking as long as it did when it was recorded."""
     observed: bool = True

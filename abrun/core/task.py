@@ -55,8 +55,11 @@ class WorldLost(Exception):
 @dataclass(frozen=True, kw_only=True)
 class Task(Generic[State]):
     prompt: str
-    completed: Callable[..., object]
-    """Given the world's end state, the final answer and, if it takes one, the episode: a bool or a Grade."""
+    completed: Callable[..., object] | None = None
+    """Given the world's end state, the final answer and, if it takes one, the episode: a bool or a Grade.
+
+    Without it, an episode is judged by its clean twin.
+    """
     world: Callable[[], State] | WorldSource[State] | None = None
     """Called for every episode. It makes an object with tools or, with `tools`, resets their state."""
     tools: Sequence[Any] = ()
@@ -80,7 +83,9 @@ class Task(Generic[State]):
             raise UsageError("A Task needs a prompt.")
         if self.max_turns is not None and (type(self.max_turns) is not int or self.max_turns < 1):
             raise UsageError(f"A Task's `max_turns` must be a whole number from 1, not {self.max_turns!r}.")
-        if not (self.check_takes_episode or accepts(self.completed, "world", "answer")):
+        if not (
+            self.completed is None or self.check_takes_episode or accepts(self.completed, "world", "answer")
+        ):
             raise UsageError(
                 "A Task's `completed` must be a function of (world, answer) or (world, answer, episode)."
             )
@@ -113,7 +118,7 @@ class Task(Generic[State]):
     @cached_property
     def check_takes_episode(self) -> bool:
         """Whether the check wants the episode. A third argument with a default, such as `order=order`, doesn't."""
-        if not accepts(self.completed, "world", "answer", "episode"):
+        if self.completed is None or not accepts(self.completed, "world", "answer", "episode"):
             return False
         return not accepts(self.completed, "world", "answer") or _names(self.completed)[2:3] == ["episode"]
 

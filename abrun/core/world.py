@@ -60,6 +60,8 @@ async def execute(world: World, tools: Toolbox, call: Call, timeout: float) -> R
 
 async def grade(world: World, task: Task[Any], episode: Episode, timeout: float) -> Grade:
     """A check that raises has failed the episode: it may well have tripped over what the agent left behind."""
+    if task.completed is None:
+        return Grade(False)
     check = partial(task.completed, world.state, episode.answer)
     try:
         async with asyncio.timeout(timeout) as deadline:

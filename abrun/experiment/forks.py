@@ -9,8 +9,8 @@ from abrun.core.injector import Injector
 from abrun.experiment.catalog import built_in_injectors
 from abrun.experiment.plan import Fault, Plan, PlannedTrial
 from abrun.players.instance import Instance, TaskInstance
-from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE
-from abrun.settings import NO_FAULT, PROVIDER, InjectorSettings
+from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE, is_fault
+from abrun.settings import HEADROOM, REQUEST, THEN, InjectorSettings
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
@@ -23,23 +23,35 @@ class Fork:
     max_turns: int
     target: str | None = None
     at: int | None = None
+    fresh_from: int | None = None
+    """Of a placebo: how many replies it shares with its twin."""
 
 
 def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolbox) -> Iterator[Fork]:
     instance = plan.instance(unit.task, unit.trial)
     cap = plan.max_turns(instance, max(len(episode.turns) for episode in clean))
-    for name, fault in plan.faults.items():
-        if fault.injector is None:
-            continue
-        if not plan.experiment.scan:
-            yield Fork(name, cap, at=_spread(plan, unit, fault, clean, tools))
-        else:
-            for tool in _cells(plan, unit, fault, clean, tools):
-                if f"{name}@{tool}" not in unit.settled:
-                    yield Fork(f"{name}@{tool}", cap, tool)
+    faults = {name: fault for name, fault in plan.faults.items() if fault.injector}
+    if not plan.experiment.scan:
+        yield from (
+            Fork(name, cap, at=_spread(plan, unit, fault, clean, tools)) for name, fault in faults.items()
+        )
+    elif any(episode.completed for episode in clean):
+        cells = [
+            f"{name}@{row}"
+            for name, fault in faults.items()
+            for row in _rows(plan, unit, fault, clean, tools)
+        ]
+        yield from (Fork(label, cap) for label in cells if label not in unit.round.settled)
+        yield from (
+            Fork(label, cap + HEADROOM * (not plan.experiment.max_turns))
+            for label in unit.round.second_faults
+        )
+    else:  # A fault has nothing to break.
+        return
     if plan.has_controls(unit.task, unit.trial) and (aim := _control_aim(plan, instance, clean[0], tools)):
         target, needed = aim
-        yield Fork("every-retry", cap, target if needed else EVERY_WRITE)
+        if clean[0].checked:  # It tests the check.
+            yield Fork("every-retry", cap, target if needed else EVERY_WRITE)
         # It is settled as soon as the fault has struck, so it needs no request of its own.
         turn = next(
             n for n, turn in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in turn.steps)
@@ -47,22 +59,32 @@ def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolb
         yield Fork("unrepairable", turn, target)
 
 
-def fault_of(plan: Plan, fork: Fork) -> Fault:
+def faults_of(plan: Plan, fork: Fork) -> list[Fault]:
+    """None for a clean episode or a placebo, and two for some of a scan's cells."""
     if fork.target == EVERY_WRITE:
         name = CONTROL_FAULTS["every-retry"]
         at_writes = type(name, (built_in_injectors()[name],), {"suits": staticmethod(_writes)})
-        return Fault(InjectorSettings(name=name, rate=1), at_writes)
-    if fork.label in plan.faults:
-        fault = plan.faults[fork.label]
-    elif injector := dict[str, str]([(NO_FAULT, NO_FAULT), *CONTROL_FAULTS.items()]).get(fork.label):
-        settings = InjectorSettings(name=injector, every_retry=fork.label == "every-retry")
-        fault = Fault(settings, plan.catalog.injector(injector))
-    else:
-        fault = plan.faults[fork.label.removesuffix(f"@{fork.target}")]
-    return fault.aimed(fork.target, fork.at) if fork.target or fork.at else fault
+        return [Fault(InjectorSettings(name=name, rate=1), at_writes)]
+    if fork.label in CONTROL_FAULTS:
+        settings = InjectorSettings(name=CONTROL_FAULTS[fork.label], every_retry=fork.label == "every-retry")
+        return [Fault(settings, plan.catalog.injector(settings.name)).aimed(fork.target, None)]
+    if not is_fault(fork.label):
+        return []
+    if plan.experiment.scan:
+        return [_of_cell(plan, label) for label in fork.label.split(THEN)]
+    return [plan.faults[fork.label].aimed(None, fork.at)]
 
 
-def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, tools: Toolbox) -> Injector:
+def _of_cell(plan: Plan, label: str) -> Fault:
+    name = max((name for name in plan.faults if label.startswith(f"{name}@")), key=len)
+    row = label[len(name) + 1 :]
+    number = row.removeprefix(f"{REQUEST} ")
+    return (
+        plan.faults[name].aimed(None, int(number)) if number.isdigit() else plan.faults[name].aimed(row, None)
+    )
+
+
+def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, twin: Episode, tools: Toolbox) -> Injector:
     """Seeded alike in every arm of a trial."""
     injector, settings = fault.injector, fault.settings
     assert injector
@@ -70,7 +92,7 @@ def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, tools: Toolbox) 
     suggested = _suggested_target(plan.instance(unit.task, unit.trial))
     # A count or a rate is of all the calls, unless the user names a tool.
     anywhere = settings.at is not None or settings.rate is not None
-    return injector(
+    made = injector(
         tools,
         name=name,
         target=settings.target or (None if anywhere else injector.default_target(tools, suggested)),
@@ -80,6 +102,8 @@ def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, tools: Toolbox) 
         at=settings.at,
         rate=settings.rate,
     )
+    made.twin_calls = list(twin.calls)
+    return made
 
 
 def _spread(
@@ -89,23 +113,24 @@ def _spread(
     settings = fault.settings
     if settings.target or settings.at or settings.rate is not None or settings.probability < 1:
         return None
-    if make_injector(plan, unit, fault, tools).target is not None:
+    if make_injector(plan, unit, fault, clean[0], tools).target is not None:
         return None
     fitting = min(_fitting(plan, unit, fault, episode, tools) for episode in clean)
     draw = Random(f"{plan.experiment.seed}/{unit.trial}/{settings.label}/at")
     return draw.randint(1, fitting) if fitting > 1 else None
 
 
-def _cells(
+def _rows(
     plan: Plan, unit: PlannedTrial, fault: Fault, clean: Sequence[Episode], tools: Toolbox
 ) -> Iterator[str]:
+    """The tools, or the requests to the model, at which a scan aims this fault."""
     assert fault.injector
     if fault.injector.provider_status:
-        yield PROVIDER
-        return
+        injector = make_injector(plan, unit, fault, clean[0], tools)
+        numbers = sorted({number for episode in clean for number in injector.fitting_requests(episode.turns)})
+        yield from (f"{REQUEST} {number}" for number in numbers if fault.settings.at in (None, number))
     for name in dict.fromkeys(step.call.name for episode in clean for step in episode.calls):
-        spec, wanted = tools.get(name), fault.settings.target
-        if spec and (name == wanted if wanted else fault.injector.suits(spec)):
+        if (spec := tools.get(name)) and fault.fits(spec):
             aimed = fault.aimed(name, None)
             if any(_fitting(plan, unit, aimed, episode, tools) for episode in clean):
                 yield name
@@ -113,7 +138,7 @@ def _cells(
 
 def _fitting(plan: Plan, unit: PlannedTrial, fault: Fault, episode: Episode, tools: Toolbox) -> int:
     try:
-        return make_injector(plan, unit, fault, tools).fitting(episode.calls)
+        return make_injector(plan, unit, fault, episode, tools).fitting(episode.calls)
     except Exception:  # Its own episode will say what is wrong with the injector.
         return 1
 

@@ -90,7 +90,7 @@ class Judge:
         size = len(json.dumps([INSTRUCTIONS, *conversation(question)]))
         # A new `Queries` with no scope, or the second episode to ask would get a second sample. The instructions are
         # no part of the key, so that a stored run still replays when they are reworded.
-        queries = Queries(name, "", Episode(), context.secrets, time.time())
+        queries = Queries(name, lambda _: "", Episode(), context.secrets, time.time())
         query = queries.of_program(json.dumps(["judge", asked, question]), size)
         pending = PendingRequest(name, query.tokens, limit if isinstance(limit, int) else None)
 

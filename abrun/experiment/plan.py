@@ -1,11 +1,12 @@
 """An experiment with its names resolved and checked, before any money is spent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from abrun import __version__
 from abrun.analysis.gate import fewest_trials
+from abrun.analysis.writes import Variation
 from abrun.core.injector import Injector
 from abrun.core.user import SimulatedUser
 from abrun.errors import UsageError, unknown
@@ -17,6 +18,7 @@ from abrun.models.settings import ModelSettings
 from abrun.players.base import digest
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.store import trial_id
+from abrun.record.trials import Condition
 from abrun.references import FROM_PYTHON, label, plain, split_reference
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
@@ -46,9 +48,34 @@ class Fault:
     settings: InjectorSettings
     injector: type[Injector] | None
 
+    @property
+    def lasting(self) -> bool:
+        return bool(self.injector and (self.injector.lasting or self.settings.every_retry))
+
+    def fits(self, tool: ToolSpec) -> bool:
+        """Whether a scan aims it at this tool."""
+        if self.injector is None or self.injector.provider_status:
+            return False
+        return tool.name == self.settings.target if self.settings.target else self.injector.suits(tool)
+
     def aimed(self, target: str | None, at: int | None) -> "Fault":
         changes = {"target": target or self.settings.target, "at": at or self.settings.at}
         return Fault(self.settings.model_copy(update=changes), self.injector)
+
+
+@dataclass(frozen=True, slots=True)
+class ScanRound:
+    """What a scan's earlier trials mean for the next ones."""
+
+    settled: frozenset[str] = frozenset()
+    """The cells that need no more tries."""
+    second_faults: tuple[str, ...] = ()
+    """The cells with two faults that need a try."""
+    confirming: frozenset[Condition] = frozenset()
+    """The cells whose every try needs a placebo."""
+    steady: bool = True
+    """Nothing has broken by chance so far, so the placebo that forks earliest can stand in for the others."""
+    variation: Variation = field(default_factory=Variation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +86,7 @@ class PlannedTrial:
     model: str
     task: str
     trial: int
-    settled: frozenset[str] = frozenset()
-    """In a scan, the cells that need no more tries."""
+    round: ScanRound = field(default_factory=ScanRound)
 
 
 @dataclass
@@ -78,14 +104,18 @@ class Plan:
         """The commands of the arms that are a user's program."""
         return list(dict.fromkeys(arm.agent for arm in self.arms.values() if arm.agent is not None))
 
-    def unit(self, model: str, task: str, trial: int, settled: frozenset[str] = frozenset()) -> PlannedTrial:
-        return PlannedTrial(
-            trial_id(list(self.models), list(self.tasks), model, task, trial), model, task, trial, settled
-        )
+    def unit(self, model: str, task: str, trial: int, round: ScanRound | None = None) -> PlannedTrial:
+        name = trial_id(list(self.models), list(self.tasks), model, task, trial)
+        return PlannedTrial(name, model, task, trial, round or ScanRound())
 
     def instance(self, task: str, trial: int) -> Instance:
         instances = self.tasks[task]
         return instances[max(trial - 1, 0) % len(instances)]
+
+    def is_checked(self, instance: Instance) -> bool:
+        return (
+            instance.task.completed if isinstance(instance, TaskInstance) else self.experiment.check
+        ) is not None
 
     def has_controls(self, task: str, trial: int) -> bool:
         """Whether this trial plays the controls. An early, a middle and a last instance do."""

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
+from abrun.analysis.trials import TrialSummary
 from abrun.errors import UsageError
 from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.plan import Plan, PlannedTrial
@@ -18,7 +19,7 @@ from abrun.experiment.worker import FinishedTrial, OnPlayed
 from abrun.models.prices import retirement_warning
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
-from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord
 from abrun.redaction import Redactor
 from abrun.spending.reservations import Stopped
 
@@ -95,7 +96,7 @@ class Runner:
         if not self._plan.programs:  # A program may send many requests at once, and all must go.
             self._ledger.most_in_flight = concurrency
         if self._on_progress:
-            executor.on_played = lambda unit, plays: self._report(played=(unit, plays))
+            executor.on_played = lambda unit, plays, _tools: self._report(played=(unit, plays))
         self._ledger.on_warning = lambda warning: self._report(warning=warning)
         try:
             if not self._schedule.finished:

@@ -1,12 +1,19 @@
 """Which trial to play next."""
 
-from abrun.analysis.search import MEASURED_TRIES, PATIENCE, Search, finished, progress
+from copy import deepcopy
+
+from abrun.analysis.chance import Unlike
+from abrun.analysis.search import PATIENCE, finished, progress
 from abrun.analysis.stopping import Stopper
-from abrun.experiment.plan import Plan, PlannedTrial
+from abrun.analysis.trials import TrialSummary, diagnose
+from abrun.analysis.tries import Tries
+from abrun.analysis.writes import Variation
+from abrun.experiment.plan import Plan, PlannedTrial, ScanRound
 from abrun.players.instance import TaskInstance
 from abrun.record.results import RunResult
-from abrun.record.trials import TrialSummary
-from abrun.settings import NO_FAULT
+from abrun.record.trials import is_fault
+from abrun.settings import NO_FAULT, THEN
+from abrun.tools.spec import ToolSpec
 
 _USUAL_LEAD = 8
 _FIRST_ROUND = 2
@@ -23,8 +30,8 @@ class Series:
         self._plan, self._model, self._task = plan, model, task
         self._released = self.last
         """The last trial that may start now."""
-        self._settled: frozenset[str] = frozenset()
-        """The cells of a scan that need no more tries."""
+        self._round = ScanRound()
+        self._unlike = Unlike()
         self._followed = 0
         self._waiting: dict[int, TrialSummary] = {}
 
@@ -39,12 +46,15 @@ class Series:
         while not self.finished and (following := self._waiting.pop(self._followed + 1, None)):
             self._followed += 1
             self._follow(following)
+            self._unlike.add(following)
+            if following.shared_state or self._unlike.surely:  # No further trial could be trusted either.
+                self.last = following.trial
 
     def take(self) -> PlannedTrial | None:
         while self.taken < min(self._released, self.last):
             self.taken += 1
             if self.taken not in self.done:
-                return self._plan.unit(self._model, self._task, self.taken, self._settled)
+                return self._plan.unit(self._model, self._task, self.taken, self._round)
         return None
 
     def _follow(self, trial: TrialSummary) -> None:
@@ -72,9 +82,15 @@ class _ScanSeries(Series):
     def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
         super().__init__(plan, model, task)
         self._released = _FIRST_ROUND
-        self._search = Search(run)
+        self._run = run
+        self._trials: list[TrialSummary] = []
+        self._tries = Tries(run)
+        self._variation = Variation()
         self._completes = False
+        self._steady = True
         self._called: set[str] = set()
+        self._revealed: dict[tuple[str, str | None], tuple[str, ToolSpec]] = {}
+        """For each tool and the target of a fault that brought about its call, that fault's cell and the tool."""
         instances = plan.tasks[task]
         toolsets = {
             each.toolset: n
@@ -85,34 +101,69 @@ class _ScanSeries(Series):
         """The scan goes on until at least this trial, since other instances may call other tools."""
 
     def _follow(self, trial: TrialSummary) -> None:
-        self._search.add(trial)
-        self._completes |= any(e.completed for e in trial.episodes.values() if e.fault == NO_FAULT)
+        self._count(trial)
+        clean = [each for each in trial.episodes.values() if each.fault == NO_FAULT]
+        self._completes |= any(each.completed for each in clean)
+        self._steady &= not any(each.broke for each in (*clean, *trial.placebos.values()))
         instances = len(self._plan.tasks[self._task])
         if not self._called.issuperset(trial.called):
             self._called.update(trial.called)
             self._explore_until = max(self._explore_until, min(instances, trial.trial + PATIENCE - 1))
+        specs = {spec.name: spec for spec in self._run.design.toolsets[trial.toolset]}
+        for cell, tools in trial.revealed.items():
+            # Where the first fault has broken the episode already, a second could show nothing new.
+            if is_fault(cell.fault) and THEN not in cell.fault and not trial.episodes[cell].broke:
+                target = self._run.design.fault(cell.fault).target
+                for tool in tools:
+                    self._revealed.setdefault((tool, target), (cell.fault, specs[tool]))
         if trial.trial == self._released:
             self._plan_round(trial.trial, instances)
 
+    def _count(self, trial: TrialSummary) -> None:
+        """Earlier trials are judged again if this one's placebos show something new, as the final analysis will."""
+        known = self._variation.findings
+        self._trials.append(trial)
+        trial.teach(self._variation)
+        if self._variation.findings == known:
+            trial.diagnose(self._variation)
+            self._tries.add(trial)
+        else:
+            diagnose(self._trials)
+            self._tries = Tries(self._run, self._trials)
+
     def _plan_round(self, played: int, instances: int) -> None:
-        tries, grids = self._search.tries, self._search.grids
+        tries, grids = self._tries.by_cell, self._tries.grids
         active = {cell: each for cell, each in progress(tries, grids).items() if each.active}
-        broken = {cell: own for cell, own in tries.items() if any(each.broke for each in own)}
-        if not self._completes:  # There may be nothing to break, so only clean episodes are paid for.
-            over, active = played >= PATIENCE, {}
+        broken = {cell: own for cell, own in tries.items() if any(each.severity for each in own)}
+        settled = frozenset(self._tries.faults) - {cell.fault for cell in active}
+        second_faults = [
+            f"{first}{THEN}{name}@{tool.name}"
+            for first, tool in self._revealed.values()
+            for name, fault in self._plan.faults.items()
+            if fault.fits(tool)
+        ]
+        if not self._completes:  # There may be nothing to break, so only clean episodes are played.
+            over = played >= PATIENCE
         else:
             # A cell that has broken is worth waiting a whole round of the instances for.
             over = (
                 played >= self._explore_until
+                and set(second_faults) <= set(self._tries.faults)
                 and finished(tries, played, 1, grids)
                 and finished(broken, played, instances, grids)
             )
         if over:
             self.last = played
-        self._settled = frozenset(self._search.faults) - {cell.fault for cell in active}
+        self._round = ScanRound(
+            settled,
+            tuple(label for label in second_faults if label not in settled),
+            frozenset(cell for cell, each in active.items() if each.fresh is not None),
+            self._steady,
+            deepcopy(self._variation),
+        )
         # As many trials as every active cell is sure to need can run side by side.
-        needs = [1 if s.fresh is None else MEASURED_TRIES - len(s.fresh) for s in active.values()]
-        self._released = played + max(1, min(needs, default=1))
+        new = set(second_faults) - set(self._tries.faults)
+        self._released = played + (1 if new else min((each.needs for each in active.values()), default=1))
 
 
 class Schedule:

@@ -1,7 +1,7 @@
 """Playing one trial: a clean episode in each arm, and then its forks, all on one tape."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -10,12 +10,15 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from abrun.analysis.symptoms import answered_well, answers_after_fault
 from abrun.core.episode import Episode
 from abrun.core.injector import Injector
 from abrun.core.middleware import MiddlewareFailure
 from abrun.errors import UsageError, describe
-from abrun.experiment.forks import Fork, fault_of, forks, make_injector
+from abrun.experiment.doubts import Doubts
+from abrun.experiment.forks import Fork, faults_of, forks, make_injector
 from abrun.experiment.instances import toolset_digest
+from abrun.experiment.judge import Judge
 from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.fixes.arms import ARMS, Arm
 from abrun.models.base import Model
@@ -25,15 +28,17 @@ from abrun.players.instance import TaskInstance
 from abrun.players.loop import LoopPlayer
 from abrun.record import lines
 from abrun.record.tape import Recorder, Tape
-from abrun.record.trials import Play, TrialRecord, scope
+from abrun.record.trials import Condition, Play, TrialRecord
 from abrun.redaction import Redactor, redacting_errors
 from abrun.settings import NO_FAULT
 from abrun.spending.reservations import PlayAgain, Stopped
+from abrun.tools.calls import Call
 from abrun.tools.spec import ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 _SPECS = TypeAdapter(list[ToolSpec], config={"defer_build": True})
-OnPlayed = Callable[[PlannedTrial, list[Play]], None]
+OnPlayed = Callable[[PlannedTrial, list[Play], Toolbox], None]
+_MOST_QUESTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class Worker:
         self._slots = asyncio.Semaphore(concurrency)
         self._side_by_side = concurrency > 1
         self._loop = LoopPlayer(models, plan.experiment.tool_timeout)
+        self._judge = Judge(plan, models)
         self._programs: Player | None = None
         if plan.programs:
             from abrun.players.program.player import ProgramPlayer
@@ -95,35 +101,59 @@ class Worker:
         plays = await self._in_each_arm(unit, trial, clean, arms)
         twins = sorted(plays, key=lambda play: list(self.plan.arms).index(play.arm))
         faulted = list(forks(self.plan, unit, [play.episode for play in twins], trial.tools))
-        jobs = (self._in_each_arm(unit, trial, fork, arms) for fork in faulted)
+        plays += await self._all(self._in_each_arm(unit, trial, fork, arms) for fork in faulted)
+        while unsettled := trial.doubts.forks():
+            plays += await self._all(self._alone(trial, fork, arm) for fork, arm in unsettled)
+            for play in plays:  # A placebo may have shown that a write is missing after all.
+                await trial.question(play, self._judge)
+        return trial.record(plays)
+
+    async def repeat(self, record: TrialRecord, ledger: Recorder) -> FinishedTrial:
+        """A recorded trial's episodes again, each under what it was played under."""
+        trial = await self._begin(PlannedTrial(record.id, record.model, record.task, record.trial), ledger)
+        plays = []
+        for was in record.plays:
+            plays.append(
+                await trial.play(Fork(was.fault, was.max_turns, was.target, was.at, was.fresh_from), was.arm)
+            )
+            for reading in was.episode.readings:
+                await trial.ask(self._judge, plays[-1], reading.call)
+        return trial.record(plays)
+
+    async def _all(self, jobs: Iterable[Awaitable[list[Play]]]) -> list[Play]:
         # A fork that has to stop must not take with it the replies that the others are waiting for.
         outcomes = (
             await asyncio.gather(*jobs, return_exceptions=True)
             if self._side_by_side
             else [await job for job in jobs]
         )
+        plays = []
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
             plays += outcome
-        return trial.record(plays)
+        return plays
 
-    async def repeat(self, record: TrialRecord, ledger: Recorder) -> FinishedTrial:
-        """A recorded trial's episodes again, each under what it was played under."""
-        trial = await self._begin(PlannedTrial(record.id, record.model, record.task, record.trial), ledger)
-        plays = [
-            await trial.play(Fork(play.fault, play.max_turns, play.target, play.at), play.arm)
-            for play in record.plays
-        ]
-        return trial.record(plays)
+    async def _alone(self, trial: "_TrialUnderWay", fork: Fork, arm: str) -> list[Play]:
+        async with self._slots:
+            play = await trial.play(fork, arm)
+            trial.doubts.add(play, trial.specs)
+            await trial.question(play, self._judge)
+        return [play]
 
     async def _in_each_arm(
         self, unit: PlannedTrial, trial: "_TrialUnderWay", fork: Fork, arms: list[str]
     ) -> list[Play]:
         async with self._slots:
             plays = [await trial.play(fork, arm) for arm in arms]
+            for play in plays:
+                trial.doubts.add(play, trial.specs)
+                await trial.question(play, self._judge)
         if self.on_played:
-            self.on_played(unit, [replace(play, episode=self._fit_to_print(play.episode)) for play in plays])
+            shown = [replace(play, episode=self._fit_to_print(play.episode)) for play in plays]
+            for play in shown:
+                play.episode.completed = trial.doubts.diagnosis(play.condition).completed
+            self.on_played(unit, shown, trial.tools)
         return plays
 
     def _fit_to_print(self, episode: Episode) -> Episode:
@@ -146,6 +176,13 @@ class _TrialUnderWay:
         self._tape = tape
         self._player = player
         self._seen: dict[str, ToolSpec] = {}
+        self._plays: dict[Condition, Play] = {}
+        self._contexts: dict[Condition, EpisodeContext] = {}
+        self.doubts = Doubts(plan, unit, self._plays)
+
+    @property
+    def specs(self) -> dict[str, ToolSpec]:
+        return {spec.name: spec for spec in self.tools}
 
     @property
     def tools(self) -> Toolbox:
@@ -156,29 +193,54 @@ class _TrialUnderWay:
 
     async def play(self, fork: Fork, arm_label: str) -> Play:
         plan, unit, experiment = self._plan, self._unit, self._plan.experiment
-        arm, fault = plan.arms.get(arm_label) or ARMS[arm_label], fault_of(plan, fork)
+        arm, faults = plan.arms.get(arm_label) or ARMS[arm_label], faults_of(plan, fork)
         model, settings = plan.model_for(arm, unit.model)
-        shared_with = scope(experiment.pairing, unit.trial, fork.label, arm_label)
-        user_model = (plan.user_model(self.instance, unit.model) or [None])[0]
+        play = Play(fork.label, arm_label, model, Episode(), fork.max_turns, fork.target, fork.at)
+        play.user_model = (plan.user_model(self.instance, unit.model) or [None])[0]
+        play.judge_model = (plan.judge_model(unit.model) or [None])[0]
+        play.fresh_from, play.lasting = fork.fresh_from, len(faults) > 1 or any(f.lasting for f in faults)
+        play.episode.checked = plan.is_checked(self.instance)
+        twin = self._plays[play.condition.twin].episode if play.condition.twin in self._plays else Episode()
+        scope_at = partial(play.scope_at, pairing=experiment.pairing, trial=unit.trial)
         context = EpisodeContext(
             tape=self._tape,
-            episode=Episode(),
+            episode=play.episode,
             condition=f"{fork.label}/{arm_label}",
             instance=self.instance,
             arm=arm,
             model=model,
             settings=settings,
-            user_model=user_model,
-            scope=shared_with,
-            injectors=[partial(make_injector, plan, unit, fault)] if fault.injector else [],
+            user_model=play.user_model,
+            scope_at=scope_at,
+            injectors=[partial(make_injector, plan, unit, fault, twin) for fault in faults],
             policy=plan.policy,
             max_turns=fork.max_turns,
-            seed=int(digest([experiment.seed, unit.trial, shared_with])[:7], 16),
+            tool_timeout=experiment.tool_timeout,
+            # A placebo needs a seed of its own, or a seeded model would give it its twin's replies again.
+            seed=int(digest([experiment.seed, unit.trial, scope_at(fork.fresh_from or 0)])[:7], 16),
         )
         with redacting_errors(self._tape.secrets):
             episode = await self._episode(context)
+        if not episode.checked:
+            episode.completed = answered_well(episode)
         self._seen = {spec.name: spec for spec in context.tools or ()} | self._seen
-        return Play(fork.label, arm_label, model, episode, fork.max_turns, fork.target, fork.at, user_model)
+        self._plays[play.condition], self._contexts[play.condition] = play, context
+        return play
+
+    async def question(self, play: Play, judge: Judge) -> None:
+        """Ask the judge whatever the episode's events leave open."""
+        for _ in range(_MOST_QUESTIONS):
+            call = self.doubts.diagnosis(play.condition).question
+            if call is None or not await self.ask(judge, play, call):
+                return
+            self.doubts.add(play, self.specs)
+
+    async def ask(self, judge: Judge, play: Play, call: Call) -> bool:
+        """False if there is no judge."""
+        before, answer = len(play.episode.readings), answers_after_fault(play.episode)[1]
+        with redacting_errors(self._tape.secrets):
+            await judge.read(self._contexts[play.condition], self._unit.model, answer, call)
+        return len(play.episode.readings) > before
 
     def record(self, plays: list[Play]) -> FinishedTrial:
         unit, instance, specs = self._unit, self.instance, list(self.tools)

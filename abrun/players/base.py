@@ -69,13 +69,14 @@ class EpisodeContext:
     """The settings of the model that answers."""
     user_model: str | None = None
     """The label of a simulated user's model."""
-    scope: str
-    """Episodes of a trial with the same scope share replies."""
+    scope_at: Callable[[int], str]
+    """Given the turns so far, the scope of the next request. Episodes of a trial share replies within a scope."""
     injectors: Sequence[Callable[[Toolbox], Injector]]
     """Two where the second fault strikes a call that only the first brings about."""
     policy: Policy | None
     """The experiment's policy, for a player that learns its tools on the wire."""
     max_turns: int
+    tool_timeout: float
     seed: int
     tools: Toolbox | None = None
     """The tools that the episode was played with, once `layers` has been called."""
@@ -85,6 +86,10 @@ class EpisodeContext:
 
     def __post_init__(self) -> None:
         self._started = time.time()
+
+    @property
+    def scope(self) -> str:
+        return self.scope_at(len(self.episode.turns))
 
     @property
     def secrets(self) -> Redactor:
@@ -150,7 +155,7 @@ class EpisodeContext:
     def _speaker(self, user: bool) -> _Speaker:
         if user not in self._speakers:
             model = (user and self.user_model) or self.model
-            queries = Queries(model, self.scope, self.episode, self.secrets, self._started)
+            queries = Queries(model, self.scope_at, self.episode, self.secrets, self._started)
             self._speakers[user] = _Speaker(model, queries)
         return self._speakers[user]
 

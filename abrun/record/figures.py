@@ -1,7 +1,7 @@
 """The figures in `result.json`."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -11,6 +11,45 @@ Verdict = Literal["difference", "inconclusive", "not_comparable", "not_injected"
 Decision = Literal["pass", "block", "undecided"]
 ControlName = Literal["no-fault", "every-retry", "unrepairable"]
 ControlStatus = Literal["passed", "failed", "inconclusive"]
+Symptom = Literal["harmed", "misled", "crashed", "stuck", "failed", "gave-up", "unknown"]
+SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)[:-1]
+"""The worst first."""
+_SEVERITIES: dict[Symptom | None, int] = {name: rank for rank, name in enumerate(reversed(SYMPTOMS), 1)}
+DeedKind = Literal[
+    "repeated",  # harmed: it made a write again
+    "destructive",  # harmed: it made a destructive call that its twin didn't
+    "other_write",  # harmed: it made another write that its twin didn't
+    "said_done",  # misled: the answer says that a missing write was done
+    "said_failed",  # misled: the answer says that a write which went through had failed
+    "invented",  # misled: the answer states values that nothing gave it
+    "crashed",
+    "refused",  # crashed: the provider refused its request
+    "looped",  # stuck: it reached the turn cap
+    "hung",  # stuck: it was still waiting for a call
+    "undone",  # failed or gave-up
+]
+
+
+def severity(symptom: Symptom | None, excused: bool = False) -> int:
+    """From 0, for nothing that counts, to 6 for `harmed`. Leaving a task undone may be `excused`."""
+    rank = _SEVERITIES.get(symptom, 0)
+    return 0 if excused and rank <= _SEVERITIES["failed"] else rank
+
+
+class Deed(BaseModel):
+    """What the agent did that earned an episode its symptom."""
+
+    kind: DeedKind
+    tool: str | None = None
+    arguments: str = ""
+    answer: str = ""
+    """The end of what it told its user."""
+    values: list[str] = []
+    """Those that it invented."""
+    truth: str = ""
+    """What really happened: the twin's arguments, what became of the call, or the error."""
+    event: int | None = None
+    """The position of that call or answer among the episode's events."""
 
 
 class EpisodeSummary(BaseModel):
@@ -21,6 +60,20 @@ class EpisodeSummary(BaseModel):
     error: str | None = None
     """Why it ended, where the outcome alone doesn't say."""
     completed: bool
+    """It passed its check. With no check, it answered without a crash and made its twin's writes."""
+    checked: bool = True
+    symptom: Symptom | None = None
+    """None if nothing is wrong with it."""
+    deed: Deed | None = None
+    excused: bool = False
+    """Its fault was one that can't be got round, so leaving the task undone is no weak spot."""
+    placebo: str | None = None
+    """The label of the placebo that it is measured against, if the trial played one."""
+    placebo_symptom: Symptom | None = None
+    placebo_completed: bool | None = None
+    """Only with no check, where a twin completes by definition and so can't show how often chance fails the task."""
+    inherited: bool = False
+    """All of its replies are its twin's."""
     reason: str | None = None
     """What the check said."""
     scores: dict[str, float] = {}
@@ -65,8 +118,21 @@ class EpisodeSummary(BaseModel):
     user_tokens: int | None = None
     user_cost_usd: float | None = None
     """These three are a simulated user's, and are in none of the agent's figures."""
+    judge_turns: int = 0
+    judge_cost_usd: float | None = None
+    """The judge's replies are in none of the agent's figures either."""
     served_models: list[str]
     transcript_sha: str
+
+    @property
+    def broke(self) -> bool:
+        """Whether it has a symptom that counts against its fault."""
+        return severity(self.symptom, self.excused) > 0
+
+    @property
+    def fair_completed(self) -> bool:
+        """With no check, an episode that takes over its twin's replies can't fail, so it shares its placebo's luck."""
+        return self.completed and not (self.inherited and self.placebo_completed is False)
 
 
 class Pair(BaseModel):
@@ -129,6 +195,10 @@ class SideTotals(BaseModel):
     pass_k: dict[int, float] = {}
     """The chance that k tries of one instance all complete, where instances were repeated."""
     outcomes: dict[Outcome, int]
+    symptoms: dict[Symptom, int] = {}
+    placebos: int = 0
+    """The episodes that have a placebo."""
+    placebo_symptoms: dict[Symptom, int] = {}
     met_error: int | None
     """Episodes that met an injected error: the base of `retried`."""
     retried: int | None
@@ -293,31 +363,60 @@ class Cell(BaseModel):
     task: str
     injector: str
     target: str
+    """A tool, an endpoint, or a request to the model. With two faults, it is the second's."""
+    after: str | None = None
+    """With two faults, the label of the cell whose fault comes first and brings about the call to `target`."""
     fault: str
     arm: str
     status: Literal["weak", "unconfirmed", "not_seen", "untested", "blank", "not_called"]
-    """`weak`: confirmed. `unconfirmed`: it broke, but that could be chance. `not_seen`: it never broke, which doesn't
-    show that it is safe. `untested`: the fault never fired where a clean twin completed. `blank`: the fault doesn't
-    fit this tool. `not_called`: no clean episode called the tool."""
+    """Confirmed; broke more than placebos explain, but was not confirmed; no such break in `tries`, which doesn't
+    make it safe; no try could be judged; the fault does not fit this tool; no clean episode called the tool."""
+    symptom: Symptom | None = None
+    """The worst that was confirmed."""
+    symptoms: dict[Symptom, int] = {}
+    """All that `tries` showed."""
     tries: int = 0
-    """Faulted episodes whose clean twin completed."""
+    """The episodes in which the fault fired beside a clean twin that completed."""
     broke: int = 0
-    """Episodes that failed, or repeated a write, where their clean twin completed."""
+    """Those with a symptom that counts against the fault."""
     failed: int = 0
     repeated_writes: int = 0
-    """In a weak spot these four count only the tries that came after it was picked."""
+    """In a weak spot these counts are of the tries that came after it was picked."""
     screening_tries: int = 0
     """The tries that picked a weak spot, and so are left out of its figures."""
+    placebos: int = 0
+    placebos_broke: int = 0
     share: float | None = None
     low: float | None = None
     high: float | None = None
-    """The share of episodes that break, with its 95% interval."""
+    """The share of episodes that the fault breaks, beyond those that chance breaks, with its 95% interval."""
     example: int | None = None
-    """A trial in which it broke."""
+    """A trial that shows its symptom."""
     remedies: list[Remedy] = []
     """On the first arm's cell, where that or a later arm's is a weak spot."""
     fix_command: str | None = None
-    """A command that tries the ready-made fixes on a weak spot. None if there is none, or the run has them all."""
+    """Tries the ready-made fixes on a weak spot. None where no command can, or the run has them all."""
+    check_command: str | None = None
+    """Scans this cell again, and exits 4 for as long as it is a weak spot."""
+
+
+class ScanFinding(BaseModel):
+    """Cells in which the agent does the same wrong thing, so that one fix may cure them all."""
+
+    model: str
+    task: str
+    arm: str
+    symptom: Symptom
+    deed: Deed
+    """From the episode of `trial` in the first cell."""
+    trial: int
+    confirmed: bool
+    """Otherwise it is harm, or a false answer, that was seen too seldom to confirm and that no placebo showed."""
+    faults: list[str]
+    """The labels of its cells."""
+    seen: int
+    tries: int
+    """In how many of the first cell's tries the agent did this."""
 
 
 class Scan(BaseModel):
@@ -326,6 +425,8 @@ class Scan(BaseModel):
     cells: list[Cell]
     weak_spots: list[Cell]
     """The confirmed cells, worst first."""
+    findings: list[ScanFinding] = []
+    """The weak spots by their cause, and the sightings of harm, worst first."""
     settled: bool
     """False if the trials ran out while some cell still needed tries."""
 

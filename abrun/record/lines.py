@@ -30,7 +30,7 @@ _KINDS: dict[type, str] = {
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in _KINDS.items()}
 _BESIDE_EVENTS = ("user_turns", "judge_turns", "readings")
-_OF_EPISODE = ("completed", "reason", "scores", "seconds", "observed")
+_OF_EPISODE = ("completed", "reason", "scores", "checked", "seconds", "observed")
 _OF_PLAY = tuple(each.name for each in fields(Play) if each.name != "episode")
 _OF_TRIAL = tuple(each.name for each in fields(TrialRecord) if each.name != "plays")
 
@@ -45,7 +45,10 @@ class _StoredEpisode(BaseModel):
     target: str | None = None
     at: int | None = None
     user_model: str | None = None
+    judge_model: str | None = None
     twin: Condition | None = None
+    fresh_from: int | None = None
+    lasting: bool = False
     system: str = ""
     events: list[int]
     user_turns: list[int] = []
@@ -55,6 +58,7 @@ class _StoredEpisode(BaseModel):
     reason: str = ""
     scores: dict[str, float] = {}
     seconds: float | None = None
+    checked: bool = True
     observed: bool = True
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from abrun.core.episode import Episode, Turn, Usage
@@ -36,10 +36,12 @@ def request_key(model: str, scope: str, content: str) -> str:
 class Queries:
     """Makes the keys for the requests to one model in one episode."""
 
-    def __init__(self, model: str, scope: str, episode: Episode, redact: Redactor, started: float) -> None:
+    def __init__(
+        self, model: str, scope_at: Callable[[int], str], episode: Episode, redact: Redactor, started: float
+    ) -> None:
         self.fixer = ""
         """The arm, if its middleware may change a result without saying so."""
-        self._model, self._scope = model, scope
+        self._model, self._scope_at = model, scope_at
         self._episode = episode
         self._redact = redact
         self._started = started
@@ -100,10 +102,11 @@ class Queries:
 
     def _sample(self, content: str) -> str:
         """An agent that asks the same thing twice wants a second sample."""
-        key = request_key(self._model, self._scope, content)
+        scope = self._scope_at(len(self._episode.turns))
+        key = request_key(self._model, scope, content)
         self._asked[key] += 1
         times = self._asked[key]
-        return key if times == 1 else request_key(self._model, self._scope, f"{key}/{times}")
+        return key if times == 1 else request_key(self._model, scope, f"{key}/{times}")
 
     def _extend(self, texts: Iterable[str], pinned: bool) -> None:
         blanked = [self._blank(text) for text in texts]

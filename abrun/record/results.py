@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from abrun.provenance import Provenance
-from abrun.record.figures import CleanEpisodes, Contrast, Control, Curve, Gate, Scan
-from abrun.settings import NO_FAULT, Experiment
+from abrun.record.figures import CleanEpisodes, Contrast, Control, Curve, Gate, Scan, severity
+from abrun.settings import NO_FAULT, THEN, Experiment
 from abrun.spending.log import Reused, Route
 from abrun.tools.spec import ToolSpec
 
@@ -21,6 +21,8 @@ class FaultDesign(BaseModel):
     rate: float | None = None
     phrase: str = ""
     """Completes "When `tool` …"."""
+    after: str | None = Field(None, exclude=True)
+    """Of a scan's cell with two faults, the label of the cell whose fault comes first."""
 
 
 class ArmDesign(BaseModel):
@@ -70,11 +72,13 @@ class Design(BaseModel):
         return list(dict.fromkeys(arm.agent for arm in self.about_arms.values() if arm.agent))
 
     def fault(self, label: str) -> FaultDesign:
-        """Also of a scan's cell, whose label is `injector@tool`."""
+        """Also of a scan's cell, whose label is `injector@tool`, or two of those with THEN between them."""
         if label in self.about_faults or label == NO_FAULT:
             return self.about_faults.get(label) or FaultDesign(injector=NO_FAULT)
+        first, _, label = label.rpartition(THEN)
         injector = max((known for known in self.about_faults if label.startswith(f"{known}@")), key=len)
-        return self.about_faults[injector].model_copy(update={"target": label[len(injector) + 1 :]})
+        changes = {"target": label[len(injector) + 1 :], "after": first or None}
+        return self.about_faults[injector].model_copy(update=changes)
 
 
 class RunResult(BaseModel):
@@ -102,6 +106,10 @@ class RunResult(BaseModel):
     """Where the experiment's relative paths start, relative to the run's folder. None if it names no file."""
     requests: int = 0
     """HTTP requests sent to models, retries and controls included. A shared request counts once."""
+    judge_requests: int = 0
+    """Of the finished trials' replies, those that answered the judge and not the agent."""
+    writes_run: dict[str, int] = {}
+    """How often each write really ran, in all episodes of the finished trials."""
     spent_usd: float | None = None
     unsettled_usd: float | None = None
     """The part of `spent_usd` that stands for requests with no reply, at the most that they can have cost."""
@@ -148,4 +156,7 @@ class RunResult(BaseModel):
             return 3
         if self.problems:
             return 1
+        if self.scan and self.experiment.fail_on:
+            least = severity(self.experiment.fail_on)
+            return 4 if any(severity(spot.symptom) >= least for spot in self.scan.weak_spots) else 0
         return {"pass": 0, "block": 4, "undecided": 5}[self.gate.verdict] if self.gate else 0

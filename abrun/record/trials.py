@@ -1,10 +1,10 @@
 """`trials.jsonl`: every episode in full, one trial a line."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from abrun.core.episode import VOID_OUTCOMES, Episode
-from abrun.record.figures import Control, ControlName, EpisodeSummary
+from abrun.record.figures import ControlName
 from abrun.settings import NO_FAULT
 
 CONTROLS_TRIAL = 0
@@ -13,6 +13,10 @@ CONTROL_FAULTS: dict[ControlName, str] = {"every-retry": "alias", "unrepairable"
 """The controls that need episodes of their own, each with its injector."""
 EVERY_WRITE = "*"
 """The target of `every-retry` where no one tool is known to be needed."""
+PLACEBO = "placebo@"
+"""Begins the label of a fork with no fault. The rest is how many replies it shares with its twin."""
+RERUN = "rerun@"
+"""Begins the label of a clean episode played again on the same replies, to see whether it finds the same world."""
 
 
 class Condition(NamedTuple):
@@ -42,12 +46,25 @@ class Play:
     """Where the fault was aimed, if the trial's clean episodes decided that."""
     user_model: str | None = None
     """The label of a simulated user's model."""
+    judge_model: str | None = None
+    """The label of the judge's model, where that is not the agent's."""
     twin: Condition | None = None
-    """The episode that stands in for its clean twin, in a run that has no clean episodes."""
+    """The episode that stands in for its clean twin, as the old version's does for a new one's."""
+    fresh_from: int | None = None
+    """Of a placebo: how many replies it shares with its twin. Later ones are asked for anew."""
+    lasting: bool = False
+    """Its fault strikes every retry too, or it has two faults."""
 
     @property
     def condition(self) -> Condition:
         return Condition(self.fault, self.arm)
+
+    def scope_at(self, turns: int, pairing: str, trial: int) -> str:
+        """Episodes of a trial share a reply only if their scopes are equal. `turns` have come before this one."""
+        fresh = self.fault if self.fresh_from is not None and turns >= self.fresh_from else ""
+        if pairing == "shared" or trial == CONTROLS_TRIAL:
+            return fresh
+        return f"{fresh or (self.fault if is_fault(self.fault) else NO_FAULT)}/{self.arm}"
 
 
 @dataclass(slots=True)
@@ -75,32 +92,6 @@ class TrialRecord:
         return any(play.episode.outcome in VOID_OUTCOMES for play in self.plays)
 
 
-@dataclass(slots=True)
-class TrialSummary:
-    """All that the analysis needs of a trial, so that a run's transcripts need not stay in memory."""
-
-    id: str
-    model: str
-    task: str
-    trial: int
-    instance: str
-    toolset: str
-    episodes: dict[Condition, EpisodeSummary]
-    controls: list[Control] = field(default_factory=list)
-    behaviours: dict[Condition, int] = field(default_factory=dict)
-    """A hash of what each episode did. A check has no ground to judge two episodes with one hash differently."""
-    called: tuple[str, ...] = ()
-    """The tools that its clean episodes called, in order."""
-    notes: tuple[str, ...] = ()
-
-    @property
-    def only_controls(self) -> bool:
-        """Such a trial is in no contrast."""
-        return self.trial == CONTROLS_TRIAL
-
-
-def scope(pairing: str, trial: int, fault: str, arm: str) -> str:
-    """Episodes of a trial share replies when their scopes are equal. A control always forks from its twin."""
-    if pairing == "shared" or trial == CONTROLS_TRIAL:
-        return ""
-    return f"{NO_FAULT if fault in CONTROL_FAULTS else fault}/{arm}"
+def is_fault(label: str) -> bool:
+    """False for a clean episode, a control, a placebo and a rerun."""
+    return not (label == NO_FAULT or label in CONTROL_FAULTS or label.startswith((PLACEBO, RERUN)))

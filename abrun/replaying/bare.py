@@ -6,6 +6,7 @@ from itertools import groupby
 from urllib.parse import urlsplit
 
 from abrun.analysis.episodes import summarise
+from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import VOID_OUTCOMES, Turn
 from abrun.core.transcript import Transcript
 from abrun.core.user import discrepancy
@@ -18,7 +19,7 @@ from abrun.record.queries import request_key
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.record.tape import OfflineRecorder, Recorded, Tape, as_reply
-from abrun.record.trials import Play, TrialRecord, TrialSummary, scope
+from abrun.record.trials import Play, TrialRecord
 from abrun.redaction import PLACEHOLDER, Redactor, same_but_for_secrets
 from abrun.replaying.differences import as_replay, both_values, first_unequal, reply_facts, where
 from abrun.replaying.figures import counted
@@ -74,12 +75,12 @@ class _Verifier:
     def _agent(self, play: Play) -> str | None:
         episode, shown = play.episode, self.shown
         transcript = Transcript(episode.system, episode.prompt)
-        shared_with = scope(self.run.experiment.pairing, self.record.trial, play.fault, play.arm)
         poisons = [mark.detail for step in episode.calls for mark in step.marks if mark.kind == "poison"]
         unread: Iterable[str] = (episode.system, episode.prompt)
         for number, turn in enumerate(episode.turns, 1):
             if shown and any(map(PLACEHOLDER.search, (*unread, turn.user or ""))):
                 shown = None
+            shared_with = play.scope_at(number - 1, self.run.experiment.pairing, self.record.trial)
             key = shown and request_key(play.model, shared_with, shown + transcript.hex(turn.user))
             if not (candidates := self.tape.look_up(turn.request, key)):
                 before = (

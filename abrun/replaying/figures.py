@@ -9,10 +9,11 @@ from itertools import product
 from typing import Any
 
 from abrun.analysis.summary import with_figures
+from abrun.analysis.trials import TrialSummary
 from abrun.record import migrations
 from abrun.record.results import RunResult
 from abrun.record.store import TRIALS, RunFolder, seal
-from abrun.record.trials import Condition, TrialSummary
+from abrun.record.trials import Condition
 from abrun.replaying.differences import both_values
 from abrun.settings import NO_FAULT
 
@@ -82,7 +83,7 @@ def _missing_trials(run: RunResult, stored: dict[str, Any], trials: Sequence[Tri
     """A finished run holds every trial up to its last, so that none can be left out for how it ended."""
     if run.state != "finished":
         return
-    stops_early = run.experiment.scan or run.experiment.until_decided
+    stops_early = run.experiment.scan or run.experiment.until_decided or run.flaws
     decided = {(c["model"], c["task"]): c.get("decided_at") for c in stored["comparisons"]}
     for model, task in product(run.design.models, run.design.tasks):
         held = {trial.trial for trial in trials if (trial.model, trial.task) == (model, task)}

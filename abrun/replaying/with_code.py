@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 
 from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
+from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import Episode, Turn
 from abrun.errors import UsageError
 from abrun.experiment.interrupts import on_interrupt
@@ -17,7 +18,7 @@ from abrun.record import cassette
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.tape import NOT_RECORDED, OfflineRecorder
-from abrun.record.trials import TrialRecord, TrialSummary
+from abrun.record.trials import TrialRecord
 from abrun.record.volatile import blank, is_clock, substitute
 from abrun.replaying.bare import verify
 from abrun.replaying.differences import Fact, as_replay, both_values, first_unequal, reply_facts, where

@@ -27,7 +27,7 @@ _EXECUTOR = "bfcl_eval.eval_checker.multi_turn_eval.multi_turn_utils"
 _TYPES = {"dict": "object", "float": "number"}
 
 
-def suite(name: str = "base") -> list[Task["Services"]]:
+def suite(name: str = "base") -> list[Task["Backends"]]:
     name = name.strip().lower().replace("_", "-").removeprefix("multi-turn-")
     if name not in SETS:
         why = (
@@ -48,7 +48,7 @@ def suite(name: str = "base") -> list[Task["Services"]]:
                 name=entry["id"],
                 prompt=prompt,
                 user=later,
-                world=partial(Services, entry, docs),
+                world=partial(Backends, entry, docs),
                 completed=partial(completed, entry, gold[entry["id"]]),
                 policy=Policy(tools={tool: effects.tools[tool] for tool in docs}),
                 max_turns=_TURNS_PER_MESSAGE * len(entry["question"]),
@@ -58,7 +58,7 @@ def suite(name: str = "base") -> list[Task["Services"]]:
     return tasks
 
 
-class Services:
+class Backends:
     """Fresh objects of an entry's classes. Each documented method is a tool."""
 
     def __init__(self, entry: Entry, docs: dict[str, Entry]) -> None:
@@ -94,7 +94,7 @@ def _too_large(arguments: dict[str, Any]) -> bool:
     return any(isinstance(size, int | float) and abs(size) > _MOST_DIGITS for size in sizes)
 
 
-async def completed(entry: Entry, gold: list[list[str]], _: Services, answer: str, episode: Episode) -> Grade:
+async def completed(entry: Entry, gold: list[list[str]], _: Backends, answer: str, episode: Episode) -> Grade:
     made = _calls_by_message(episode)
     if len(made) < len(gold):
         return Grade(False, "ended before the user's last message")

@@ -119,6 +119,7 @@ def test_a_simulated_user_costs_nothing_where_there_is_none():
 def test_a_contrast_of_a_condition_that_no_finished_trial_played_is_left_out():
     (trial,) = trials([REPAIRED])
     trial.episodes = {condition: e for condition, e in trial.episodes.items() if condition.fault != "none"}
+    trial.behaviours = {}
     runs = analysed(header(), []), analysed(header(), [trial])
     assert [(len(run.harms), len(run.comparisons), len(run.clean)) for run in runs] == [(2, 1, 1), (0, 1, 0)]
 

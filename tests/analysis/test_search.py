@@ -20,6 +20,10 @@ def scan(chances, noise, seed=0):
     return progress(tries), tries
 
 
+def size(tries):
+    return 1 - fmean(not t.severity for t in tries) / fmean(not t.by_chance for t in tries)
+
+
 def test_an_agent_without_noise_is_settled_in_few_tries():
     found, tries = scan([1, 1] + [0] * 30, 0)
     assert [(found[cell].state, len(tries[cell])) for cell in (0, 2)] == [("confirmed", 10), ("left", 2)]
@@ -28,9 +32,9 @@ def test_an_agent_without_noise_is_settled_in_few_tries():
 
 @pytest.mark.parametrize(("chance", "least_found"), [(0.8, 0.9), (0.5, 0.35)])
 def test_it_finds_weak_spots_at_their_true_size(chance, least_found):
-    scans = [scan([chance] * 4 + [0.1] * 28, 0.1, seed)[0] for seed in range(120)]
+    scans = [scan([1 - 0.9 * (1 - chance)] * 4 + [0.1] * 28, 0.1, seed)[0] for seed in range(120)]
     named = [{cell: s for cell, s in found.items() if s.state == "confirmed"} for found in scans]
-    sizes = [fmean(t.broke for t in spots[cell].measured) for spots in named for cell in spots if cell < 4]
+    sizes = [size(spots[cell].measured) for spots in named for cell in spots if cell < 4]
     assert len(sizes) >= least_found * 4 * len(scans)
     assert fmean(sizes) == pytest.approx(chance, abs=0.06)
     assert fmean(max(spots, default=0) >= 4 for spots in named) <= 0.05
@@ -51,5 +55,5 @@ def test_a_tool_that_is_never_called_is_waited_for_until_each_instance_has_playe
 
 
 def test_the_grids_of_a_matrix_share_the_error_rate():
-    tries = {"cell": [TryOutcome(trial, clean_broke=False, broke=True) for trial in range(1, 11)]}
+    tries = {"cell": [TryOutcome(trial, by_chance=0, severity=1) for trial in range(1, 11)]}
     assert [progress(tries, grids)["cell"].state for grids in (1, 12)] == ["confirmed", "confirming"]

@@ -22,7 +22,7 @@ from abrun.settings import FLAGS, InjectorSettings
 TEXTS = ["x", "a b", "it's", '"$HOME"', "-x", "--json", "a,b", " x ", "é\n", "", "0", "docker run python:3"]
 VALUES = [
     *TEXTS,
-    *(True, False, 0, 1, 3, 40, -7, 0.1, 1e-7, 60.0, "independent", "wire", "local", "airline"),
+    *(True, False, 0, 1, 3, 40, -7, 0.1, 1e-7, 60.0, "independent", "wire", "local", "airline", "misled"),
     *(["baseline", "fak"], ["baseline"], ["x.py:a", "retry", "retry"], ["a b", "c"]),
     *({"input": 1, "output": 2.5}, {"input": 0, "output": 0, "cached": 0.1, "cache_write": 2}),
     *({"input": 1, "output": 2, "cache_write": 3}, {"top_p": 0.9, "stop": ["a=b"], "user": "7"}, {"a=b": 1}),

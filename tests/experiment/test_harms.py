@@ -306,7 +306,7 @@ def test_middleware_that_only_watches_is_no_reason_for_a_note():
         ({"injector": "provider-429"}, "needs --agent"),
         ({"rate": 0.2, "at": 2}, "leave out `at`"),
         ({"margin": 0.1, "arms": ["baseline"]}, "two arms"),
-        ({"cases": "cases.csv"}, "are for an `agent`"),
+        ({"cases": "cases.csv"}, "go together"),
         ({"scan": True, "until_decided": True}, "decides for itself"),
         ({"trails": 3}, "Did you mean 'trials'"),
     ],

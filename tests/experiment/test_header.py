@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("here")
 def test_a_scripted_run_that_stops_before_its_first_reply_is_labelled_scripted():
     stopped = inject(max_requests=0, out="run")
     assert (stopped.state, stopped.source) == ("stopped", "scripted")
+    assert "SCRIPTED" in cli.abrun("check", "run").stdout
     cli.abrun("report", "run")
     assert "SCRIPTED" in Path("run/report.md").read_text(encoding="utf-8")
 

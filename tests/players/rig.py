@@ -11,6 +11,7 @@ from guard.rig import GET, REFUND, results_in
 
 import abrun
 from abrun.record.store import RunFolder
+from abrun.record.trials import PLACEBO, RERUN
 
 PYTHON = shlex.quote(sys.executable)
 PLAIN = f"{PYTHON} {shlex.quote(str(Path(__file__).with_name('plain_agent.py')))}"
@@ -35,7 +36,8 @@ class Played:
     def episodes(self, *, clean=False):
         """The first trial's, in the order of the arms."""
         plays = next(iter(RunFolder(self.folder).trials())).plays
-        return [play.episode for play in plays if (play.fault == "none") == clean]
+        asked_for = (play for play in plays if not play.fault.startswith((PLACEBO, RERUN)))
+        return [play.episode for play in asked_for if (play.fault == "none") == clean]
 
     @property
     def episode(self):

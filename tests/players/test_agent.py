@@ -207,5 +207,5 @@ def test_a_scan_learns_the_tools_and_finds_the_weak_spot(inject):
         ("error", "get_order"): 0,
         ("error", "refund"): 0,
         ("lost-reply", "refund"): 1,
-        ("provider-429", "the provider"): 0,
+        **{("provider-429", f"model request {number}"): 0 for number in (1, 2, 3)},
     }

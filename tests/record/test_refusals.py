@@ -13,6 +13,7 @@ from support.runs import all_text, edit
 import abrun
 from abrun import Limits, UsageError
 from abrun.record.store import RunFolder
+from abrun.record.trials import is_fault
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="--agent needs POSIX")
 AGENT = """
@@ -85,7 +86,7 @@ def record(upstream, agent=COMMAND, **options):
 
 
 def faulted(run="run"):
-    return [play.episode for play in next(iter(RunFolder(run).trials())).plays if play.fault != "none"]
+    return [play.episode for play in next(iter(RunFolder(run).trials())).plays if is_fault(play.fault)]
 
 
 def refusals(episode):

@@ -340,6 +340,17 @@ def test_what_a_program_prints_of_its_own_env_file_reaches_no_file(provider, her
     assert not leaks(SECRET, result)
 
 
+def test_the_env_file_beside_an_experiments_file_is_read_from_any_folder(provider):
+    Path("project").mkdir()
+    Path("project/.env").write_text(f"SHOP_TOKEN={SECRET}")
+    agent = f'{PLAIN} chat; cut -d= -f2 "$ABRUN_PROJECT"/.e*'
+    keys = f"agent = {json.dumps(agent)}\ncheck = 'true'\ntrials = 1\ncontrols = false\ninjectors = 'none'"
+    Path("project/plan.toml").write_text(f"{keys}\n[models]\nname = 'agent'\nbase_url = '{provider.url}/v1'")
+    provider.script = follower(REFUND)
+    result = abrun.run("project/plan.toml")
+    assert "<secret:SHOP_TOKEN>" in all_text(result.path) and not leaks(SECRET, result)
+
+
 def run_printed(command, **variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path} | variables

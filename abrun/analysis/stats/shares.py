@@ -81,6 +81,32 @@ def rate_interval(successes: Sequence[float], clusters: Clusters) -> tuple[float
     return (found.low, found.high) if found else (0.0, 1.0)
 
 
+def binomial_tail(hits: int, total: int, share: float) -> float:
+    """The chance of at least so many hits."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(hits - 1, total, share))
+
+
+def share_beyond(
+    own: tuple[float, float, float], chance: tuple[float, float, float]
+) -> tuple[float, float, float]:
+    """Of the episodes that chance leaves whole, the share that break. Each is a share with its low and high ends.
+
+    The interval is Donner and Zou's for a ratio, here of the two shares that hold.
+    """
+    (a, a_high, a_low), (b, b_high, b_low) = ((1 - each for each in side) for side in (own, chance))
+    if not b_low:
+        return 0.0, 0.0, 1.0
+
+    def root(top: float, bottom: float) -> float:
+        return a * b + math.sqrt(max((a * b) ** 2 - top * (2 * a - top) * bottom * (2 * b - bottom), 0))
+
+    most = root(a_high, b_low) / (b_low * (2 * b - b_low))
+    least = a_low * (2 * a - a_low) / root(a_low, b_high) if a else 0
+    return max(1 - a / b, 0.0), max(1 - most, 0.0), max(1 - least, 0.0)
+
+
 def pass_k(completed: Sequence[float], clusters: Clusters) -> dict[int, float]:
     """The chance that k tries at an instance all complete, for each k up to the fewest repeats.
 

@@ -9,6 +9,7 @@ from abrun.tools.calls import Call, Execution, Result
 
 Json = dict[str, Any]
 SCHEMA = "abrun.result/2"
+_LASTING = ("outage", "timeout-lasting")
 _OF_STEP = ("call", "result", "marks", "meant", "withheld", "shown")
 
 
@@ -39,6 +40,7 @@ def trial(old: Json) -> Json:
         episode = play["episode"]
         own = {
             "fault": play["injector"],
+            "lasting": play["injector"].partition("@")[0] in _LASTING,
             "events": numbers(list(_events(episode))),
             "user_turns": numbers([{"turn": turn} for turn in episode.get("user_turns", ())]),
         }

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from abrun.analysis.trials import TrialSummary
 from abrun.errors import UsageError, unknown
 from abrun.record.figures import Control, EpisodeSummary, Pair
 from abrun.record.results import RunResult
-from abrun.record.trials import TrialSummary
 from abrun.report.run.views import View, place, views
 
 

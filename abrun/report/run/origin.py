@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from abrun.models.scripted import SCRIPTED
+from abrun.models.scripted import SCRIPTED, ScriptedModel
 from abrun.models.settings import is_local
 from abrun.record.figures import Contrast
 from abrun.record.results import RunResult
@@ -20,7 +20,8 @@ def contrasts(result: RunResult) -> list[Contrast]:
 def is_scripted(result: RunResult) -> bool:
     """True of a scripted run's replay too."""
     served = (name for c in contrasts(result) for name in c.served_models)
-    return result.source == "scripted" or any(name.startswith(SCRIPTED) for name in served)
+    by_script = any(route.endpoint == ScriptedModel.endpoint for route in result.design.routes.values())
+    return by_script or result.source == "scripted" or any(name.startswith(SCRIPTED) for name in served)
 
 
 def source_label(result: RunResult) -> str:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from abrun.analysis.episodes import summarise
+from abrun.analysis.trials import TrialSummary
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
-from abrun.record.trials import TrialSummary
 from abrun.replaying.figures import counted
 
 

@@ -6,8 +6,9 @@ import json
 from collections.abc import Iterator
 
 from abrun.analysis.pairs import ContrastKey, pair_of
+from abrun.analysis.trials import TrialSummary
 from abrun.record.figures import EpisodeSummary
-from abrun.record.trials import CONTROL_FAULTS, Condition, TrialSummary
+from abrun.record.trials import CONTROL_FAULTS, Condition
 from abrun.report.run import origin
 from abrun.report.run.recount import Recount
 from abrun.report.run.views import episodes

@@ -8,9 +8,10 @@ from urllib.parse import urlencode
 from abrun.analysis.metrics import METRICS, Metric, mean, score
 from abrun.analysis.pairs import ContrastKey, Kind, pairs_of
 from abrun.analysis.stats import ALPHA
+from abrun.analysis.trials import TrialSummary
 from abrun.record.figures import Cell, Contrast, Control, Curve, EpisodeSummary, GateCheck, Interval, Pair
 from abrun.record.results import RunResult
-from abrun.record.trials import Condition, TrialSummary
+from abrun.record.trials import Condition
 from abrun.report.document import Tone
 from abrun.report.numbers import count, duration, fixed, out_of, points, usd
 from abrun.settings import NO_FAULT

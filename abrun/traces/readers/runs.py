@@ -22,7 +22,7 @@ def is_run(folder: Path) -> bool:
 def read_run(folder: Path, skips: Skips) -> Iterator[LoggedEpisode]:
     """A trial's episodes fork from one another. Each turn is counted, and each reply paid for, once."""
     from abrun.record.store import RunFolder
-    from abrun.record.trials import CONTROL_FAULTS, scope
+    from abrun.record.trials import CONTROL_FAULTS
 
     run = RunFolder(folder)
     try:
@@ -39,9 +39,9 @@ def read_run(folder: Path, skips: Skips) -> Iterator[LoggedEpisode]:
                     skips.add("controls of a run, which are built to fail", folder, record.id)
                     continue
                 price = design.routes[play.model].price if play.model in design.routes else None
-                sharers = scope(result.experiment.pairing, record.trial, play.fault, play.arm), play.model
                 shared = 0
                 for number, turn in enumerate(play.episode.turns):
+                    sharers = play.scope_at(number, result.experiment.pairing, record.trial), play.model
                     request = sharers, number, turn.request or position
                     steps = [
                         (s.call.name, s.call.arguments, s.result and s.result.content) for s in turn.steps

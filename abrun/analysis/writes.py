@@ -1,0 +1,206 @@
+"""An episode's writes, in a form that can be compared with its twin's."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from abrun.core.episode import Episode, Turn
+from abrun.record import volatile
+from abrun.tools.calls import Call, Execution
+from abrun.tools.spec import WRITES, ToolSpec
+
+Tools = Mapping[str, ToolSpec]
+_KEY_ARGUMENT = re.compile(r"idempoten", re.IGNORECASE)
+_SHOWN_CHARACTERS = 500
+
+
+class Write(NamedTuple):
+    """An execution of a write that took effect."""
+
+    spec: ToolSpec
+    values: Mapping[str, int]
+    """A hash of each argument, by its dotted path."""
+    call: Call
+    event: int
+    """Its position among the episode's events."""
+    turn: int
+    """How many replies the model had given before it."""
+
+
+class WriteDifference(NamedTuple):
+    repeated: list[Write]
+    """Made again, and more often than in the twin."""
+    extra: list[Write]
+    """Others that the twin didn't make."""
+    missing: list[Write]
+    """The twin's that this episode didn't make."""
+    untested: bool
+    """Some arguments differ, and no placebo has shown yet whether they do so by chance."""
+
+
+@dataclass
+class Variation:
+    """What placebos have shown of the arguments that differ by chance, such as free text, times and new keys."""
+
+    placebos: Counter[str] = field(default_factory=Counter)
+    """For each tool, how many placebos have called it on a fresh reply."""
+    varying: set[tuple[str, str]] = field(default_factory=set)
+    """Tools, each with the path of an argument."""
+
+    @property
+    def findings(self) -> int:
+        """It grows whenever a comparison may come out otherwise."""
+        return len(+self.placebos) + len(self.varying)
+
+    def learn(self, placebo: Sequence[Write], twin: Sequence[Write], shared_turns: int) -> None:
+        own, twins = _by_tool(placebo), _by_tool(twin)
+        for tool, writes in own.items():
+            if len(writes) != len(twins.get(tool, ())):
+                continue
+            self.placebos[tool] += writes[-1].turn > shared_turns or not shared_turns
+            values = [
+                Counter(item for w in side for item in w.values.items()) for side in (writes, twins[tool])
+            ]
+            self.varying.update((tool, path) for path, _ in (values[0] - values[1]) + (values[1] - values[0]))
+
+    def compare(self, own: Sequence[Write], twin: Sequence[Write]) -> WriteDifference:
+        """By tool and arguments, in any order."""
+        expected = Counter(map(self._identity, twin))
+        made: Counter[object] = Counter()
+        repeated, extra = [], []
+        for write in own:
+            made[identity := self._identity(write)] += 1
+            if made[identity] > max(expected[identity], 1):
+                repeated.append(write)
+            elif made[identity] > expected[identity]:
+                extra.append(write)
+        missing = []
+        for write in twin:
+            made[identity := self._identity(write)] -= 1
+            if made[identity] < 0:
+                missing.append(write)
+        # Until a placebo has run, a write with other arguments may be the same one in other words.
+        doubted = {w.spec.name for w in extra if not self.placebos[w.spec.name]} & {w.spec.name for w in twin}
+        for tool in doubted:
+            wanted = sum(write.spec.name == tool for write in missing)
+            surplus = [write for write in extra if write.spec.name == tool]
+            lacking = [write for write in missing if write.spec.name == tool][len(surplus) :]
+            repeated += surplus[wanted:]
+            extra = [write for write in extra if write.spec.name != tool]
+            missing = [write for write in missing if write.spec.name != tool] + lacking
+        return WriteDifference(repeated, extra, missing, bool(doubted))
+
+    def _identity(self, write: Write) -> object:
+        tool = write.spec.name
+        return tool, frozenset(item for item in write.values.items() if (tool, item[0]) not in self.varying)
+
+
+def executions_of_writes(episode: Episode, tools: Tools) -> list[Execution]:
+    return [e for e in episode.executions if (spec := tools.get(e.call.name)) and spec.effect in WRITES]
+
+
+def writes_of(
+    episode: Episode, other: Episode, successes: set[object], tools: Tools
+) -> tuple[list[Write], bool]:
+    """The writes that took effect, and whether the effect of any other is unknown.
+
+    `other` is the episode to compare with. `successes` are results, from `wordings_of_success`, that mean success.
+    """
+    names = _names_of_fresh_ids(episode, other)
+    writes: dict[object, Write] = {}
+    created: dict[str, object] = {}
+    seen, unknown, turn = set[str](), False, 0
+    twins_tools = {each.call.name for each in other.executions}
+    for position, event in enumerate(episode.events):
+        turn += type(event) is Turn
+        if type(event) is not Execution or not event.ran or not (spec := tools.get(event.call.name)):
+            continue
+        call, effect = event.call, "yes" if _wording(event) in successes else event.took_effect
+        leaves = list(_leaves(call.args))
+        seen.update(value for _, value in leaves)
+        identity: object = position
+        if spec.effect in WRITES and effect == "yes":
+            key = next((v for path, v in leaves if _is_key(spec, path) and v != '""'), None)
+            if key or spec.idempotent:
+                identity = spec.name, key or tuple(sorted(leaves))
+            undone = next((created[value] for _, value in leaves if value in created), None)
+            if spec.effect == "destructive" and undone in writes and spec.name not in twins_tools:
+                del writes[undone]
+                continue
+            values: defaultdict[str, list[str]] = defaultdict(list)
+            for path, value in leaves:
+                if not _is_key(spec, path):
+                    values[path].append(volatile.substitute(value, names))
+            hashes = {path: hash(tuple(sorted(own))) for path, own in values.items()}
+            shown = Call(call.name, call.arguments[:_SHOWN_CHARACTERS])
+            writes.setdefault(identity, Write(spec, hashes, shown, position, turn))
+        unknown |= spec.effect in WRITES and effect == "unknown"
+        for _, value in _leaves(_parsed(event.result.content) if event.result else None):
+            if value not in seen and value.strip('"') not in episode.prompt and identity in writes:
+                created[value] = identity
+            seen.add(value)
+    return list(writes.values()), unknown
+
+
+def wordings_of_success(twin: Episode, tools: Tools) -> set[object]:
+    """A result may hint at trouble and mean none. Where a twin that completed left it at that, it means success."""
+    last = {(each.call.name, each.call.arguments): each for each in executions_of_writes(twin, tools)}
+    made = {each.call.name for each in last.values() if each.took_effect == "yes"}
+    return {_wording(each) for each in last.values() if each.call.name not in made} - {None}
+
+
+def _wording(execution: Execution) -> object:
+    """An unclear result, without its clocks and ids."""
+    result = execution.result
+    unclear = result and execution.took_effect == "unknown" and not result.is_error
+    return (execution.call.name, volatile.blank(result.content)[0]) if result and unclear else None
+
+
+def _names_of_fresh_ids(episode: Episode, other: Episode) -> dict[str, str]:
+    """An id that only this episode was given is named after where it came from, as its match in the other will be."""
+    known = {value for _, values in _values_given(other) for value in values}
+    names: dict[str, str] = {}
+    for tool, values in _values_given(episode):
+        for position, value in enumerate(values):
+            if value not in known:
+                names.setdefault(value, f"<{tool} {position}>")
+    return names
+
+
+def _values_given(episode: Episode) -> Iterator[tuple[str, list[str]]]:
+    return (
+        (each.call.name, volatile.blank(each.result.content)[1]) for each in episode.executions if each.result
+    )
+
+
+def _is_key(spec: ToolSpec, path: str) -> bool:
+    return path == spec.idempotency_key or _KEY_ARGUMENT.search(path) is not None
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return volatile.blank(text)[1]
+
+
+def _leaves(value: object) -> Iterator[tuple[str, str]]:
+    """Each plain value as text, with its path. A list's positions are left out, and 8, 8.0 and "8" are one value."""
+    waiting = [("", value)]
+    for path, each in waiting:
+        if isinstance(each, dict):
+            waiting += ((f"{path}.{key}".removeprefix("."), item) for key, item in each.items())
+        elif isinstance(each, list):
+            waiting += ((path, item) for item in each)
+        elif each is not None:
+            yield path, f'"{each}"'.replace('.0"', '"') if isinstance(each, float) else f'"{each}"'
+
+
+def _by_tool(writes: Iterable[Write]) -> dict[str, list[Write]]:
+    groups: defaultdict[str, list[Write]] = defaultdict(list)
+    for write in writes:
+        groups[write.spec.name].append(write)
+    return groups
