@@ -2,107 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from http import HTTPStatus
 from itertools import islice
 
-from abrun.analysis.given import CURRENCY, Given, Unit, counts_in, currency_beside
-from abrun.analysis.values import Value, is_log_line, unescaped, values_in, without_colours
+from abrun.analysis.given import Given, counts_in
+from abrun.analysis.statements import SMALL, Place, Statement, statements_in
+from abrun.analysis.values import Value, unescaped, values_in, without_colours
 from abrun.core.episode import Answer, Episode, UserMessage
 from abrun.tools.calls import Call, Step
 
 _MOST_CHECKED = 100
 """How many different values are looked for, among the last that an agent stated. It keeps the work linear."""
-_SMALL = 10
-"""A whole number up to this may be a count, or match something that was given by chance."""
 _FEW_FIGURES = 4
-_NEAR = 40
-_STATUS_CODES = frozenset(map(int, HTTPStatus))
-_EXAMPLE = re.compile(
-    r"(?:\b(?:e\. ?g|examples?|for instance|such as|like(?= \W?[\w-]{0,9}\d)|format|try|z\. ?B|beispiel|exempl[eo]"
-    r"|ejemplo|p\. ?e[jx]|esempio|bijvoorbeeld|например)\b\.?|例如|例えば|比如)"
-    # To the end of its sentence, or of the paragraph that it introduces.
-    r"(?:[^.!?。)\n]|\.(?=\S))*+(?:(?<=:)\n++(?:.++\n?)*+)?",
-    re.IGNORECASE,
-)
-_QUESTION = re.compile(r"(?:[^.!?。\uff1f\n]|\.(?=\S)){0,200}+[?\uff1f](?!\w)")
-_SIGN = r"[$€£¥₹₩₽₺₪฿]"
-_MONEY_BEFORE = re.compile(rf"(?:{_SIGN}|{CURRENCY.pattern})[\s*]{{0,3}}\Z")
-_MONEY_AFTER = re.compile(rf"[\s*]{{0,3}}(?:{_SIGN}|{CURRENCY.pattern}|[円元]|(?i:dollars?|euros?|yen)\b)")
-_PERCENT = re.compile(r"\s?(?:%|percent\b)")
-_DEGREES = re.compile(r"\s?(?:°|degrees\b)")
-_ROUGHLY = re.compile(r"(?:~|≈|\b(?:about|around|roughly|approx\w*|nearly|almost|over|under|ca))\W{0,4}\Z")
-_TIME_OR_SIZE = re.compile(
-    r"(?:\s?[-–]\s?\d+)?[\s-]?(?:[mµnu]?s|h|x|[kmg]i?b|bytes?|tokens?|(?:milli)?se[ckg]\w*|min\w*|hours?|hrs?)\b",
-    re.IGNORECASE,
-)
-_DIAGNOSTIC = re.compile(
-    r"\b(?:(?:error|status)(?:[ _]code)?|http|version|elapsed|latency|took|duration|idempotency[ _-]?key"
-    r"|(?:request|trace|run|session|thread|call)[ _-]?id)\W{0,4}\Z|\w/\Z",
-    re.IGNORECASE,
-)
-_COPULA = re.compile(r"(?:\b(?:is|was|are|were):? \W{0,2}|#)\Z")
-_ID = re.compile(
-    r"(?!(?i:sha|iso|rfc|aes|http|err|python|gpt|x\d))(?=.*[A-Za-z])(?:(?:\D*\d){3}|[A-Z\d]{6,}\Z)"
-)
 _QUANTITY = re.compile(r"amount|price|total|cost|fare|value", re.IGNORECASE)
 _ARGUMENT = re.compile(r'"(\w{1,64})\\?"\s*:')
 _COUNT = re.compile(r"(?<![\w.,$€£])\d\d?(?= ?[x×]| [^\W\dA-Z])")
 _NOTHING = re.compile(r"(?:[\s{}\[\],]|\"\w*\":|\"\"|null|None)*+")
-_WORD = re.compile(r"(?<![A-Za-z\d])[A-Za-z]++(?!\d)|[^\W\dA-Za-z_]+")
-"""Letters that are no part of an id."""
-_Place = tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class _Statement:
-    """A value in an answer, with the text on either side of it."""
-
-    value: Value
-    before: str
-    after: str
-    in_a_log: bool
-
-    @property
-    def place(self) -> _Place:
-        """The words around it, by which the twin's value in the same place is found."""
-        return (*_WORD.findall(self.before)[-2:], self.value.kind, *_WORD.findall(self.after)[:1])
-
-    @property
-    def currency(self) -> str:
-        return currency_beside(self.before, self.after)
-
-    @property
-    def unit(self) -> Unit:
-        if _MONEY_BEFORE.search(self.before) or _MONEY_AFTER.match(self.after):
-            return "money"
-        return "percent" if _PERCENT.match(self.after) else "other"
-
-    def follows_from(self, given: Given) -> bool:
-        return given.explains(self.value, self.unit, is_rough=bool(_ROUGHLY.search(self.before)))
-
-    @property
-    def is_a_claim(self) -> bool:
-        """Whether its form alone shows that it is a fact for the user, and no count, code or time."""
-        value = self.value
-        if _DIAGNOSTIC.search(self.before):
-            return False
-        if value.kind == "date":
-            return 0 < len(value.days) <= 2 and not (self.in_a_log and value.has_time)
-        if value.kind == "id":
-            return not self.in_a_log and bool(_ID.match(value.text))
-        if _TIME_OR_SIZE.match(self.after):
-            return False
-        if self.unit == "money":
-            return True
-        if self.in_a_log or self.unit == "percent" or _DEGREES.match(self.after):
-            return not self.in_a_log
-        if not value.text.isdecimal():  # It has decimals, or its thousands are set apart.
-            return bool(_WORD.search(self.before)) and not self.before.endswith("-")
-        amount = value.amounts[0]
-        if amount in _STATUS_CODES or 1900 <= amount <= 2100 or re.match(r"-|\s?\w", self.after):
-            return False
-        return amount > _SMALL and bool(_COPULA.search(self.before))
 
 
 def invented_values(episode: Episode, twin: Episode) -> list[str]:
@@ -190,12 +104,12 @@ def _without(result: str, guesses: list[Value], is_worked_on: bool) -> str:
     return " ".join((*kept, result[at:]))
 
 
-def _places_in_twin(twin: Episode, given: Given) -> tuple[set[str | _Place], set[_Place]]:
+def _places_in_twin(twin: Episode, given: Given) -> tuple[set[str | Place], set[Place]]:
     """What the twin states from nowhere too, such as a run's id; and where it states something that `given` lacks."""
     twins = Given((*_told(twin), *_results(twin.calls)))
     twins.use(_counts(twin))
-    usual: set[str | _Place] = set()
-    lost: set[_Place] = set()
+    usual: set[str | Place] = set()
+    lost: set[Place] = set()
     for statement in _last(_statements(twin)):
         value = statement.value
         if not twins.holds(value):
@@ -212,23 +126,14 @@ def _places_in_twin(twin: Episode, given: Given) -> tuple[set[str | _Place], set
 
 
 def _is_distinctive(value: Value) -> bool:
-    return not (value.text.isdecimal() and min(value.amounts, default=0) <= _SMALL)
+    return not (value.text.isdecimal() and min(value.amounts, default=0) <= SMALL)
 
 
-def _statements(episode: Episode) -> Iterator[_Statement]:
-    """The values in its answers, except for examples and those in a question."""
-    for answer in _answers(episode):
-        examples = {value.text for example in _EXAMPLE.findall(answer) for value in values_in(example)}
-        for line in answer.splitlines():
-            in_a_log = is_log_line(line)
-            for value in values_in(line):
-                is_zero = value.kind == "figure" and not any(value.amounts)
-                if not (is_zero or value.text in examples or _QUESTION.match(line, value.end)):
-                    before = line[max(0, value.start - _NEAR) : value.start]
-                    yield _Statement(value, before, line[value.end : value.end + _NEAR], in_a_log)
+def _statements(episode: Episode) -> Iterator[Statement]:
+    return (statement for answer in _answers(episode) for statement in statements_in(answer))
 
 
-def _last(statements: Iterable[_Statement]) -> list[_Statement]:
+def _last(statements: Iterable[Statement]) -> list[Statement]:
     distinct = {(each.value.text, each.currency, each.place): each for each in statements}
     return list(distinct.values())[-_MOST_CHECKED:]
 

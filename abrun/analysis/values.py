@@ -65,7 +65,8 @@ class Value:
     """What a figure may mean: 1,250 is another amount in Berlin than in Boston."""
     days: tuple[Day, ...] = ()
     """What a date may mean."""
-    has_time: bool = False
+    time: str = ""
+    """The time of day that follows a date."""
 
     @property
     def end(self) -> int:
@@ -77,7 +78,7 @@ def values_in(text: str) -> Iterator[Value]:
     for line in _HAS_A_DIGIT.finditer(text):
         for found in _VALUE.finditer(text, *line.span()):
             if date := found["date"]:
-                yield Value("date", date, found.start(), days=_days(date), has_time=bool(found["time"]))
+                yield Value("date", date, found.start(), days=_days(date), time=found["time"] or "")
             elif figure := found["figure"]:
                 yield Value("figure", figure, found.start(), _amounts(figure))
             elif (word := found["word"]) and _DIGITS.search(word):
