@@ -72,7 +72,7 @@ class Installs:
         self._project = project
         folders = "|".join(re.escape(str(each)) for each in (project.folder, project.working))
         self._own_path = re.compile(rf"(?<![\w./-])(?:{folders})(?=[/'\"\s]|$)".encode())
-        self._stand_ins: dict[Path, str] = {}
+        self._thin_bins: dict[Path, str] = {}
         """For a folder on PATH, the place of its stand-in."""
         self._checked: set[Path] = set()
         """The script folders of the environments that PATH or a relative path leads to."""
@@ -101,7 +101,7 @@ class Installs:
         return variables
 
     def _moved(self, name: str, part: str, root: Path) -> str:
-        if name == "PATH" and (stand_in := self._stand_ins.get(Path(part))):
+        if name == "PATH" and (stand_in := self._thin_bins.get(Path(part))):
             return f"{root / stand_in}{os.pathsep}{part}"
         place = self._project.place_of(Path(part).resolve()) if part.startswith("/") else None
         # An old version's folder may lack the working folder's environment.
@@ -117,7 +117,7 @@ class Installs:
         layout, thin = self._project.layout, place or "python"
         layout.links.pop(thin, None)
         if on_path:
-            self._stand_ins[on_path] = f"{thin}/bin"
+            self._thin_bins[on_path] = f"{thin}/bin"
         site = f"{thin}/lib/python{python.version}/site-packages"
         layout.folders += [thin, f"{thin}/bin", f"{thin}/lib", site.rpartition("/")[0], site]
         settings = f"home = {python.base.parent}\ninclude-system-site-packages = false\n"

@@ -80,6 +80,8 @@ class ProgramPlayer(Player):
         for option, command in commands:
             if command is not None and not command.strip():
                 raise UsageError(f"{option} needs a command.")
+        if experiment.fault_at == "wire" and any(settings.label == "kill" for settings, _ in faults):
+            raise UsageError("kill can only happen inside a tool. Leave out --fault-at wire.")
         self._experiment, self._arms, self._project, self._models = experiment, arms, project, models
         self._reach = Reach(experiment, faults)
         self._have_called: set[tuple[object, ...]] = set()
