@@ -1,23 +1,26 @@
-"""What an `--agent` episode adds to the program's own time.
+"""What an `--agent` episode adds to the program's own time, and what a scan of a LangChain agent takes.
 
-The program is the refund agent in examples/ship, with three requests and two injectable tools. The model is
-scripted, on a loopback server. The program's own time is that of the program and its check, run directly against
-the same server. Each episode has a case of its own, so no reply is shared.
+The first program is the refund agent in examples/ship, with three requests and two injectable tools. It lies in a
+project of 500 files and 5 MB, beside a HOME with 2,000 files of settings. The model is scripted, on a loopback
+server. The program's own time is that of the program and its check, run directly against the same server. Each
+episode has a case of its own, so no reply is shared. A scan's CPU time is that of abrun and all that it starts.
 """
 
 import asyncio
 import json
 import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from aiohttp import web
 
@@ -26,7 +29,9 @@ from abrun.guard.bench.rig import loopback
 from benchmarks.rows import Row
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "ship"
-AGENT, CHECK = (shlex.join([sys.executable, str(EXAMPLE / name)]) for name in ("current.py", "check.py"))
+LANGCHAIN = Path(__file__).parent / "drivers" / "langchain_agent.py"
+PYTHON = shlex.quote(sys.executable)
+AGENT, CHECK = f"{PYTHON} current.py", f"{PYTHON} check.py"
 TARGET_MS = 50
 
 
@@ -54,14 +59,32 @@ def _serving() -> Iterator[str]:
         loop.call_soon_threadsafe(loop.stop)
 
 
+def _fill(folder: Path, name: str, folders: int, size: int) -> None:
+    for number in range(folders * 10):
+        file = folder / name.format(number // 10) / f"{number}.py"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b"#" * size)
+
+
+@contextmanager
+def _in_a_project() -> Iterator[None]:
+    with TemporaryDirectory() as project, TemporaryDirectory() as home, chdir(project):
+        shutil.copytree(EXAMPLE, project, dirs_exist_ok=True)
+        shutil.copy(LANGCHAIN, project)
+        _fill(Path(project), "src/{}", 50, 10_000)
+        _fill(Path(project), "node_modules/{}", 500, 100)
+        _fill(Path(home), ".app{}", 40, 2_000)
+        _fill(Path(home), ".config/app{}/state", 160, 2_000)
+        with patch.dict(os.environ, HOME=home, OPENAI_API_KEY="EMPTY", LANGSMITH_TRACING="false"):
+            yield
+
+
 def _directly(url: str, cases: list[str]) -> None:
     for case in cases:
-        variables = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "EMPTY", "ABRUN_CASE": case}
-        with TemporaryDirectory() as folder:
-            for command in map(shlex.split, (AGENT, CHECK)):
-                subprocess.run(
-                    command, cwd=folder, env=os.environ | variables, check=True, capture_output=True
-                )
+        variables = {"OPENAI_BASE_URL": f"{url}/v1", "ABRUN_CASE": case}
+        for command in map(shlex.split, (AGENT, CHECK)):
+            subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
+        Path("refunds.jsonl").unlink()
 
 
 def _through_abrun(url: str, cases: list[str]) -> None:
@@ -81,16 +104,15 @@ def _through_abrun(url: str, cases: list[str]) -> None:
         raise RuntimeError(f"The episodes did not run as they should: {result.problems}")
 
 
-def measure(episodes: int = 30, rounds: int = 3) -> list[Row]:
+def _episode_rows(url: str, episodes: int, rounds: int) -> list[Row]:
     cases = [json.dumps({"id": f"A{number}", "total": 10}) for number in range(episodes)]
     times: dict[object, list[float]] = {_directly: [], _through_abrun: []}
-    with _serving() as url:
-        _through_abrun(url, cases[:1])  # Its imports are no episode's cost.
-        for _ in range(rounds):
-            for play in (_directly, _through_abrun):
-                started = time.perf_counter()
-                play(url, cases)
-                times[play].append((time.perf_counter() - started) / episodes * 1000)
+    _through_abrun(url, cases[:1])  # Its imports are no episode's cost.
+    for _ in range(rounds):
+        for play in (_directly, _through_abrun):
+            started = time.perf_counter()
+            play(url, cases)
+            times[play].append((time.perf_counter() - started) / episodes * 1000)
     own, whole = map(statistics.median, times.values())
     return [
         Row("An --agent episode with its check", "ms", whole, "the program alone", own),
@@ -98,6 +120,48 @@ def measure(episodes: int = 30, rounds: int = 3) -> list[Row]:
     ]
 
 
+def _scan(url: str, *options: str) -> tuple[float, float, list[str]]:
+    """Its seconds of CPU and of wall time, and its weak spots."""
+    command = [sys.executable, "-m", "abrun", "scan", "--base-url", url, "--json", *options]
+    command += ["--check", 'test "$(wc -l < refunds.txt)" -eq 1', "--injectors", "error,lost-reply,empty"]
+    before, started = os.times(), time.perf_counter()
+    done = subprocess.run(command, check=True, capture_output=True)
+    after, wall = os.times(), time.perf_counter() - started
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    cpu += sum(float(file.read_text()) for file in Path().glob("*.cpu"))
+    return cpu, wall, sorted(spot["fault"] for spot in json.loads(done.stdout)["scan"]["weak_spots"])
+
+
+def _scan_rows(url: str) -> list[Row]:
+    program = f"{PYTHON} {LANGCHAIN.name}"
+    cpu, wall, found = _scan(url, "--agent", program)
+    client = "curl -sSf --noproxy '*' http://127.0.0.1:$PORT/"
+    served, _, also = _scan(
+        url, "--server", f"{program} $PORT", "--agent", client, "--reset", "rm -f refunds.txt"
+    )
+    if not found or found != also:
+        raise RuntimeError(f"The two scans should find the same weak spots, and found {found} and {also}.")
+    return [
+        Row(
+            "Cores that a LangChain scan keeps busy",
+            "cores",
+            cpu / wall,
+            target="≥ 1.7",
+            met=cpu / wall >= 1.7,
+        ),
+        Row(
+            "Its CPU behind --server", "s", served, "a process an episode", cpu, "≤ 0.25×", served <= cpu / 4
+        ),
+    ]
+
+
+def measure(episodes: int = 30, rounds: int = 3) -> list[Row]:
+    with _serving() as url, _in_a_project():
+        return [*_episode_rows(url, episodes, rounds), *_scan_rows(url)]
+
+
 if __name__ == "__main__":
     for row in measure():
-        print(f"{row.name}: {row.ours:.1f} {row.unit}")
+        print(
+            f"{row.name}: {row.ours:.1f} {row.unit}", f"({row.peer}: {row.theirs:.1f})" if row.theirs else ""
+        )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -35,6 +36,8 @@ def ask(messages):
 
 
 def play():
+    if "INNER" in os.environ:  # Another agent does the work, as a child of this server.
+        return subprocess.check_output(os.environ["INNER"], shell=True, text=True)
     messages = [{"role": "user", "content": "Refund order A7."}]
     while calls := (reply := ask(messages)).get("tool_calls"):
         messages.append(reply)

@@ -6,7 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from guard.rig import GET, REFUND, results_in
 from players.rig import ONCE, PYTHON, is_running, turns, wait_for
+from players.shop import PYTHON_AGENT, WRITE, open_shop, refunder
 from support.cli import COMMAND
 
 import abrun
@@ -114,6 +116,30 @@ def test_faults_that_outlast_a_call_happen_in_the_server(served, here, fault, st
     episode = served(injector=fault, check='test "$(wc -l < refunds.jsonl)" -eq 2').episode
     assert (episode.outcome, episode.completed, len(starts(here))) == ("answered", True, started)
     assert episode.seconds < 30  # It didn't wait for --tool-timeout.
+
+
+def test_a_servers_services_are_the_current_episodes(served, upstream, here, monkeypatch):
+    upstream.script = refunder
+    monkeypatch.setenv("INNER", f"{PYTHON_AGENT} requests")
+    with open_shop() as shop:
+        monkeypatch.setenv("SHOP_URL", shop.url)
+        played = served(injector="lost-reply", target=WRITE, service="SHOP_URL", check="true", trials=2)
+    writes = [sum(each.call.name == WRITE for each in episode.executions) for episode in episodes(played)]
+    assert writes == [1, 2, 1, 2] == [len(refunds) for refunds in shop.sessions.values()]
+    assert len(starts(here)) == 1
+
+
+def test_a_servers_mcp_relay_finds_the_current_episode(served, upstream, monkeypatch):
+    def script(request):
+        name, arguments = [GET, REFUND, (None, None)][
+            sum("error" not in each for each in results_in(request))
+        ]
+        return [(f"mcp__shop__{name}", arguments)] if name else ["Refunded."]
+
+    upstream.script, program = script, SERVER.replace("server_agent.py", "mcp_agent.py")
+    monkeypatch.setenv("INNER", f"{program} {shlex.join(COMMAND)} mcp-relay -- {program} serve")
+    (faulted,) = served(target="mcp__shop__refund").summaries()
+    assert (faulted.struck, faulted.completed, faulted.tool_errors) == ("mcp__shop__refund", True, 1)
 
 
 @pytest.mark.parametrize(
