@@ -98,6 +98,12 @@ def test_home_holds_copies_and_links_only_caches_and_what_is_shared(printed, hom
     assert (home / ".agent/history").stat().st_size == 2_000_000
 
 
+def test_full_folders_in_home_do_not_crowd_out_a_small_ones_settings(printed, home):
+    write(home, {f".config/app{app}/{number}": "" for app in range(20) for number in range(40)})
+    write(home, {".zagent/settings": "one ", ".config/zagent/settings": "two"})
+    assert printed("cat ~/.zagent/settings ~/.config/zagent/settings") == ["one", "two"]
+
+
 def test_sharing_what_does_not_exist_is_refused(printed):
     with pytest.raises(UsageError, match=r"--share '~/\.agnet' is neither"):
         printed("true", share="~/.agnet")

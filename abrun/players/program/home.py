@@ -1,9 +1,9 @@
 """An episode's HOME: copies of the user's settings, and links only to caches and to what `--share` names."""
 
 import os
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from heapq import heappop, heappush
 from pathlib import Path
 
 from abrun.players.program.layout import Layout, entries
@@ -51,22 +51,22 @@ def _place(path: Path) -> str | None:
 
 
 def _add_settings(layout: Layout, real: Path) -> list[str]:
-    """Programs keep settings in hidden files and folders. Those nearest the top go first. Returns the folders."""
-    waiting = deque((entry, f"{HOME}/{entry.name}") for entry in entries(real) if entry.name[0] == ".")
-    # `.config/agent` is as near the top as `.agent` is.
-    waiting = deque(sorted(waiting, key=lambda each: each[0].name != ".config"))
+    """Programs keep settings in hidden files and folders. Returns the folders that were added.
+
+    Those nearest the top go first, and of those the smallest, so that a full folder can't crowd out `~/.aws`.
+    """
+    waiting = [(0, 0, f"{HOME}/{entry.name}", entry) for entry in entries(real) if entry.name[0] == "."]
     folders, room, bytes_left = [], _MAX_ENTRIES, _MAX_BYTES
     while waiting and room:
-        entry, place = waiting.popleft()
+        depth, _, place, entry = heappop(waiting)
         with suppress(OSError):
             if place in layout.links:
                 continue
             if entry.is_dir():
-                inside = [(each, f"{place}/{each.name}") for each in entries(entry.path)]
-                if entry.name == ".config":
-                    waiting.extendleft(reversed(inside))
-                elif len(inside) <= _MAX_ENTRIES_OF_A_FOLDER:
-                    waiting += inside
+                # `.config/agent` is as near the top as `.agent` is.
+                inside, is_top = entries(entry.path), place == f"{HOME}/.config"
+                for each in inside if is_top or len(inside) <= _MAX_ENTRIES_OF_A_FOLDER else ():
+                    heappush(waiting, (0 if is_top else depth + 1, len(inside), f"{place}/{each.name}", each))
                 folders.append(place)
                 room -= 1
             elif entry.is_file() and (size := entry.stat().st_size) <= min(_MAX_FILE_BYTES, bytes_left):
