@@ -249,11 +249,8 @@ class ProgramPlayer(Player):
     async def _check(self, playing: _Playing) -> None:
         if self._experiment.check is None:
             return
-        episode, secrets, limit = (
-            playing.context.episode,
-            playing.context.secrets,
-            self._experiment.tool_timeout,
-        )
+        episode, secrets = playing.context.episode, playing.context.secrets
+        limit = self._experiment.tool_timeout
         environment = playing.environment({"ABRUN_OUTPUT": str(playing.folder.output)})
         async with running("check", self._experiment.check, playing.folder, environment) as check:
             status = await check.status(limit)

@@ -24,7 +24,7 @@ def shared_paths(names: Sequence[str], working: Path) -> list[Path]:
         places = (start / os.path.expanduser(name) for start in (working, Path.home()))  # noqa: PTH111
         if not name.strip() or not (found := next(filter(os.path.exists, places), None)):
             raise UsageError(f"--share '{name}' is neither in this folder nor in your HOME. Create it first.")
-        paths.append(Path(os.path.normpath(found)))
+        paths.append(Path(os.path.normpath(found.absolute())))
     return paths
 
 

@@ -76,7 +76,11 @@ class Servers:
                 server = self._running[slot] = Server(arm, self._setup)
                 await server.open(context)
             server.begin_episode()
-            yield server
+            try:
+                yield server
+            finally:
+                if not server.is_finished:  # It must not act while another arm's episode runs.
+                    await server.close()
 
 
 def _program(arm: Arm) -> tuple[object, ...]:
@@ -96,7 +100,7 @@ class Server:
         self.arm = arm
         self.port = {"PORT": str(_free_port())} if _takes_a_port(arm) else {}
         """The variable that all the arm's commands get, if any."""
-        self._is_finished = False
+        self.is_finished = False
         """It is known to have no work left from its last episode."""
         self._setup = setup
         self._addresses: set[_Address] = set()
@@ -163,24 +167,24 @@ class Server:
             async with asyncio.timeout(5):
                 while await self._accepts():
                     await asyncio.sleep(0.01)
-        self._addresses, self._is_finished = set(), False
+        self._addresses, self.is_finished = set(), False
 
     def begin_episode(self) -> None:
-        self._is_finished = False
+        self.is_finished = False
         self.folder.begin_episode()
         self.command.log.write_bytes(b"")
 
     async def finish(self, episode: Episode, over: asyncio.Event) -> None:
         """After the client has exited, the server's remaining work still belongs to that episode."""
         deadline = time.monotonic() + self._setup.experiment.tool_timeout
-        while not (over.is_set() or self._is_finished) and time.monotonic() < deadline:
+        while not (over.is_set() or self.is_finished) and time.monotonic() < deadline:
             await asyncio.sleep(_LINGER_SECONDS)
-            self._is_finished = self.switchboard.is_quiet(_LINGER_SECONDS) and not over.is_set()
+            self.is_finished = self.switchboard.is_quiet(_LINGER_SECONDS) and not over.is_set()
         # A client that gave up on a hung call leaves the server waiting, to go on in the next episode.
-        self._is_finished &= not any(step.has("hang") for step in episode.calls)
+        self.is_finished &= not any(step.has("hang") for step in episode.calls)
 
     async def is_fit(self) -> bool:
-        if not self._is_finished or self.switchboard.has_strayed or self._idle_gateway.failure:
+        if not self.is_finished or self.switchboard.has_strayed or self._idle_gateway.failure:
             return False
         return await self.crash() is None
 
