@@ -90,7 +90,8 @@ def test_a_crash_of_the_server_is_that_episodes_and_the_next_has_a_new_server(se
     played = served("dying", agent=f"{client()} || true", trials=2)
     crashes = {(each.outcome, each.error) for each in episodes(played, "error")}
     assert crashes == {("crashed", "The server exited with status 7: The bank broke me.")}
-    assert turns(*episodes(played, "none")) == [(3, True)] * 2 and len(starts(here)) == 2
+    others = [*episodes(played, "none"), *episodes(played, "rerun@1")]
+    assert turns(*others) == [(3, True)] * 4 and len(starts(here)) == 3
 
 
 def test_a_failed_request_is_a_crash_with_the_servers_words_and_needs_no_restart(served, here):
@@ -102,7 +103,8 @@ def test_a_failed_request_is_a_crash_with_the_servers_words_and_needs_no_restart
 def test_a_server_that_was_cut_off_cannot_go_on_in_the_next_episode(served, here):
     played = served(max_turns=3, trials=2)
     assert [each.outcome for each in episodes(played, "error")] == ["turn_cap"] * 2
-    assert turns(*episodes(played, "none")) == [(3, True)] * 2 and len(starts(here)) == 2
+    others = [*episodes(played, "none"), *episodes(played, "rerun@1")]
+    assert turns(*others) == [(3, True)] * 4 and len(starts(here)) == 3
 
 
 def test_work_after_the_answer_belongs_to_its_episode_and_work_at_the_start_to_none(served, here):
