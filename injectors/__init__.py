@@ -19,6 +19,7 @@ INJECTORS: dict[str, type[Injector]] = {
     "timeout": failures.Timeout,
     "timeout-lasting": failures.LastingTimeout,
     "rate-limit": failures.RateLimit,
+    "hang": failures.Hang,
     "disconnect": failures.Disconnect,
     "soft-error": replies.SoftError,
     "empty": results.Empty,

@@ -4,6 +4,7 @@ import pytest
 from guard.rig import GET, REFUND, results_in
 from players.rig import PLAIN, PYTHON
 
+import abrun
 from abrun.errors import UsageError
 
 INJECTABLE = f"{PLAIN} chat injectable"
@@ -159,3 +160,32 @@ def test_a_call_that_the_program_holds_back_for_approval_is_no_execution(inject,
         ("refund", "yes"),
     ]
     assert clean.observed and not any(step.failed for step in clean.calls)
+
+
+DECLINABLE = """
+import abrun, dataclasses, json, os, urllib.request, uuid
+
+@dataclasses.dataclass
+class Receipt:
+    ok: bool
+    id: uuid.UUID
+
+@abrun.injectable
+def refund(order_id):
+    print(order_id, file=open("refunds.jsonl", "a"))
+    return Receipt(True, uuid.uuid4())
+
+receipt = refund("A7")
+body = {"model": "m", "messages": [{"role": "user", "content": f"Report: {receipt.ok} {receipt.id.hex}"}]}
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode())
+"""
+
+
+def test_a_soft_error_has_the_twins_types_in_a_new_process_and_replays(inject, upstream, here):
+    (here / "declinable.py").write_text(DECLINABLE)
+    upstream.script, command = lambda request: ["Done."], f"{PYTHON} declinable.py"
+    played = inject(command, "soft-error")
+    assert counts(played) == [(1, False, 1, 0)] and played.episode.outcome == "answered"
+    assert played.episode.prompt == f"Report: False {'0' * 32}"
+    assert abrun.replay(played.folder).differences == []
+    assert abrun.replay(played.folder, agent=command).differences == []

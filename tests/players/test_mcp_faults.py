@@ -117,6 +117,17 @@ def test_in_abruns_own_loop_a_tool_that_asks_for_input_has_not_run():
     assert (len(paid.executions), asked.executed) == (1, False) and "needs input" in asked.result.message
 
 
+def test_a_client_that_cancels_a_hung_call_goes_on(run):
+    episode = run("hang")
+
+    async def act(client):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(client.call_tool("order", {}), 0.3)
+        return await client.call_tool("order", {})
+
+    assert session(act).structured_content == {"total": 18.5} and len(episode.executions) == 1
+
+
 def test_the_server_goes_away_and_can_be_started_again(run):
     episode = run("disconnect", target="order", arm="retry-all")
 

@@ -227,7 +227,7 @@ def test_two_faults_strike_in_one_episode(run):
     assert [each.took_effect for each in episode.executions] == ["yes", "yes"]
 
 
-@pytest.mark.parametrize(("fault", "gives"), [("stale", True), ("soft-error", False)])
+@pytest.mark.parametrize(("fault", "gives"), [("stale", True), ("soft-error", False), ("hang", False)])
 def test_the_released_decorator_meets_the_faults_that_it_knows(run, fault, gives):
     def call():
         with socket.create_connection(("127.0.0.1", int(environ["ABRUN_TOOLS"].partition(":")[2]))) as plug:

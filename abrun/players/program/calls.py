@@ -152,6 +152,15 @@ class ProgramCalls:
         self._tool_failed |= step.failed
         for hook in self.before_returning:
             await hook(step)
+        if step.has("hang"):
+            # The program has given the call up once it tells its model how that went.
+            asked = {sent for sent in self._open if self._tool_of(sent) == name} or set(self._open)
+            await self.hung.wait(
+                name,
+                self._context.tool_timeout,
+                lambda: bool(asked) and asked.isdisjoint(self._open),
+                leave_waiting() if leave_waiting else None,
+            )
         return step
 
     def is_soft_error(self, step: Step) -> bool:
