@@ -102,7 +102,7 @@ class Injector(Middleware):
         return [
             number
             for number, turn in enumerate(turns, 1)
-            if self.provider_status and (self.provider_reply != "cut" or turn.steps)
+            if self.provider_status and (self.provider_reply != "cut" or (turn.streamed and turn.steps))
         ]
 
     def fails_request(self, fits: bool = True) -> bool:

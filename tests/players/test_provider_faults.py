@@ -112,6 +112,7 @@ def test_a_cut_stream_gives_a_lenient_program_the_wrong_value_and_a_retry_the_tw
 def test_a_reply_that_is_not_streamed_is_not_cut(inject):
     played = inject(f"{PLAIN} chat", "provider-cut", None)
     assert played.episode.marks == [] and turns(played.episode) == [(3, True)]
+    assert INJECTORS["provider-cut"](Toolbox()).fitting_requests(played.episode.turns) == []
 
 
 def test_a_cut_stream_holds_all_that_came_before_the_last_value_and_has_no_end(upstream, wire):

@@ -156,6 +156,7 @@ class ProgramRequest(GuardedRequest):
             events = faults.cut(fault, wire, self._stream, reply)
             return web.Response(text=conversation.folder.real(events.decode()), content_type=EVENTS)
         self._turn = recorded.as_turn(self._calls.holds_poison(recorded.request_body))
+        self._turn.streamed = self._stream is not None
         context.episode.add(self._turn)
         conversation.last_reply = recorded.reply
         if not is_readable:
