@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+import urllib.request
 
 import pytest
 from guard.rig import results_in
 from players.in_process import run_fixture  # noqa: F401
 from players.rig import PLAIN, turns, wait_for
+from players.service_rig import fronted
 
 import abrun
 
@@ -83,3 +85,12 @@ def test_a_call_that_is_answered_beside_it_does_not_hide_the_wait(run):
 def test_where_it_cannot_happen_it_does_not_fire(inject, fault, at):
     played = inject(INJECTABLE, fault, fault_at=at)
     assert [(each.injected, each.completed) for each in played.summaries()] == [(0, True)]
+
+
+@pytest.mark.parametrize(("patience", "outcomes"), [(0.2, []), (3, ["hung"])])
+def test_a_service_that_hangs_meets_the_clients_own_timeout(upstream, patience, outcomes):
+    with fronted(upstream.url, fault="hang") as seen:
+        with pytest.raises(TimeoutError):
+            urllib.request.urlopen(f"{seen.url}/orders", b"{}", timeout=patience)
+        time.sleep(max(0, 2.5 - patience))  # Past the episode's limit.
+        assert [failure.outcome for failure in seen.failures] == outcomes and not upstream.raw
