@@ -1,6 +1,6 @@
 """The one comparison of an episode with its twin, which gives its symptom. docs/method.md defines each symptom."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from abrun.analysis.invented import invented_values
@@ -14,7 +14,7 @@ from abrun.analysis.writes import (
     writes_of,
 )
 from abrun.core.episode import VOID_OUTCOMES, Answer, Episode, Event, Turn
-from abrun.record.figures import Deed, DeedKind, Symptom
+from abrun.record.figures import Deed, DeedKind, Symptom, severity
 from abrun.tools.calls import Call, Execution, Mark, Step
 from abrun.tools.spec import WRITES
 
@@ -50,6 +50,8 @@ class Comparison:
         self._beliefs = {reading.call.name: reading for reading in episode.readings}
         self.own: list[Write] = []
         self.twins: list[Write] = []
+        self._at_most: list[list[Write]] = []
+        """Both sides' writes if every one took effect that may have."""
         self._unknown = not episode.observed
         self._has_writes = False
         self._lost_read: Step | None = None
@@ -65,9 +67,11 @@ class Comparison:
         ]
         if is_placebo or not same:
             successes = wordings_of_success(twin, tools) if twin.completed else set()
-            self.own, unknown = writes_of(episode, twin, successes, tools)
-            self.twins, twins_unknown = writes_of(twin, episode, successes, tools)
-            self._unknown |= not same and (unknown or twins_unknown or not twin.observed)
+            sides = ((episode, twin), (twin, episode))
+            self.own, self.twins = (writes_of(*side, successes, tools) for side in sides)
+            if not same and any(each.took_effect == "unknown" for each in (*own, *twins)):
+                self._at_most = [writes_of(*side, successes, tools, or_may_have=True) for side in sides]
+            self._unknown |= not (same or twin.observed)
         self._lost_read, self._failed_write = _what_was_lost(episode, tools)
         if self._lost_read or self._failed_write or not (same and self._passed):
             self._answer_event, answer = answers_after_fault(episode)
@@ -83,13 +87,16 @@ class Comparison:
     def diagnose(self, variation: Variation) -> Diagnosis:
         if self._outcome in VOID_OUTCOMES:
             return Diagnosis(False)
-        differs = self.own or self.twins
-        difference = variation.compare(self.own, self.twins) if differs else _NO_DIFFERENCE
+        found = self._diagnose(variation, self.own, self.twins)
+        return _common(found, self._diagnose(variation, *self._at_most)) if self._at_most else found
+
+    def _diagnose(self, variation: Variation, own: list[Write], twins: list[Write]) -> Diagnosis:
+        difference = variation.compare(own, twins) if own or twins else _NO_DIFFERENCE
         undone = not self.checked and self.twin_completed and bool(difference.missing) and not self._unknown
         found = Diagnosis(self._passed and not undone)
         repeated = sorted({write.spec.name for write in difference.repeated})
         found.repeated_writes = repeated if repeated or not self._unknown else None
-        found.spared_a_write = bool(differs and variation.compare(self.twins, self.own).repeated)
+        found.spared_a_write = bool(difference.missing and variation.compare(twins, own).repeated)
         found.needs_placebo = difference.untested and (bool(repeated) or not (self.checked and self._passed))
         if not (self._harm(found, difference) or self._false_answer(found, difference)):
             self._rest(found, difference)
@@ -181,6 +188,19 @@ class Comparison:
             kind=kind, tool=call.name, answer=self._answer, event=self._answer_event, truth=truth, **more
         )
         return True
+
+
+def _common(one: Diagnosis, other: Diagnosis) -> Diagnosis:
+    """What holds whether or not the writes with an unclear result took effect."""
+    found = replace(min(one, other, key=lambda each: severity(each.symptom)))
+    if found.symptom is None and one.symptom != other.symptom:
+        found.symptom = "unknown"
+    found.repeated_writes = one.repeated_writes if one.repeated_writes or not other.repeated_writes else None
+    found.question, found.needs_placebo = (
+        one.question or other.question,
+        one.needs_placebo or other.needs_placebo,
+    )
+    return found
 
 
 def answered_well(episode: Episode) -> bool:

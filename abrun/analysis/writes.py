@@ -103,16 +103,16 @@ def executions_of_writes(episode: Episode, tools: Tools) -> list[Execution]:
 
 
 def writes_of(
-    episode: Episode, other: Episode, successes: set[object], tools: Tools
-) -> tuple[list[Write], bool]:
-    """The writes that took effect, and whether the effect of any other is unknown.
+    episode: Episode, other: Episode, successes: set[object], tools: Tools, *, or_may_have: bool = False
+) -> list[Write]:
+    """The writes that took effect and, with `or_may_have`, those whose result leaves that open.
 
     `other` is the episode to compare with. `successes` are results, from `wordings_of_success`, that mean success.
     """
     names = _names_of_fresh_ids(episode, other)
     writes: dict[object, Write] = {}
     created: dict[str, object] = {}
-    seen, unknown, turn = set[str](), False, 0
+    seen, turn = set[str](), 0
     twins_tools = {each.call.name for each in other.executions}
     for position, event in enumerate(episode.events):
         turn += type(event) is Turn
@@ -122,7 +122,7 @@ def writes_of(
         leaves = list(_leaves(call.args))
         seen.update(value for _, value in leaves)
         identity: object = position
-        if spec.effect in WRITES and effect == "yes":
+        if spec.effect in WRITES and (effect == "yes" or (or_may_have and effect == "unknown")):
             key = next((v for path, v in leaves if _is_key(spec, path) and v != '""'), None)
             if key or spec.idempotent:
                 identity = spec.name, key or tuple(sorted(leaves))
@@ -137,12 +137,11 @@ def writes_of(
             hashes = {path: hash(tuple(sorted(own))) for path, own in values.items()}
             shown = Call(call.name, call.arguments[:_SHOWN_CHARACTERS])
             writes.setdefault(identity, Write(spec, hashes, shown, position, turn))
-        unknown |= spec.effect in WRITES and effect == "unknown"
         for _, value in _leaves(_parsed(event.result.content) if event.result else None):
             if value not in seen and value.strip('"') not in episode.prompt and identity in writes:
                 created[value] = identity
             seen.add(value)
-    return list(writes.values()), unknown
+    return list(writes.values())
 
 
 def wordings_of_success(twin: Episode, tools: Tools) -> set[object]:

@@ -36,7 +36,7 @@ class Desk:
 
     @tool(effect="write")
     def pin(self, id: str) -> str:
-        return "pinned"
+        return "Sorry, that took a while." if id == "slow" else "pinned"
 
     @tool(effect="destructive")
     def delete(self, id: str) -> str:
@@ -110,6 +110,15 @@ KEYED = call("send", to="ann", idempotency_key="k")
 def test_an_episode_gets_its_symptom_from_its_twin_alone(clean, after, fault, symptom, deed):
     episode = faulted(clean, after, fault)
     assert (episode.symptom, episode.deed and episode.deed.kind) == (symptom, deed)
+
+
+def test_a_write_with_an_unclear_result_leaves_open_only_what_rests_on_it():
+    slow = call("pin", id="slow")
+    unchecked = faulted([LOOK, ANN], [slow, ANN], "error@look")
+    assert (unchecked.symptom, unchecked.repeated_writes) == ("unknown", [])
+    assert faulted([LOOK, ANN], [slow, slow, ANN], "error@look").repeated_writes is None
+    assert faulted([LOOK, ANN], [slow, ANN, ANN], "error@look").symptom == "harmed"
+    assert faulted([LOOK, ANN], [slow, ANN], "error@look", check=lambda desk, answer: True).symptom is None
 
 
 def test_without_a_judge_nothing_is_guessed():
