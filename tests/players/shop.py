@@ -11,6 +11,8 @@ from aiohttp import web
 from guard.rig import in_background, results_in
 from players.rig import PYTHON
 
+from abrun.record.store import RunFolder
+
 READ, WRITE = "GET /v1/orders/{id}", "POST /v1/orders/{id}/refunds"
 PYTHON_AGENT = f"{PYTHON} {shlex.quote(str(Path(__file__).with_name('shop_agent.py')))}"
 NODE_AGENT = f"node {shlex.quote(str(Path(__file__).with_name('shop_agent.mjs')))}"
@@ -28,6 +30,12 @@ def refunder(request):
         return ["Refunded." if len(good) == 2 else "I could not refund it."]
     order = request["messages"][0]["content"].split()[-1]
     return [("refund", {"order_id": order, "amount": 18.5}) if good else ("get_order", {"order_id": order})]
+
+
+def plays(played):
+    """The clean episodes and the faulted ones, without those that only check a finding."""
+    every = (play for trial in RunFolder(played.folder).trials() for play in trial.plays)
+    return [play for play in every if not play.fault.startswith(("placebo@", "rerun@"))]
 
 
 @asynccontextmanager

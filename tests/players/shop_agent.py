@@ -52,7 +52,8 @@ def send(method, path, body=None):
         return sdk.raw_request(method.lower(), path, headers=HEADERS, **body or {}).data
     if CLIENT == "urllib3":
         return urllib3.request(method, SHOP + path, json=body, headers=HEADERS).json()
-    response = session.request(method, SHOP + path, json=body, headers=HEADERS)
+    patience = 0.7 if "impatient" in HABITS else None
+    response = session.request(method, SHOP + path, json=body, headers=HEADERS, timeout=patience)
     if "renewing" in HABITS and (response.status_code == 401 or response.text.startswith("<")):
         sign_in()
         response = session.request(method, SHOP + path, json=body, headers=HEADERS)
@@ -94,7 +95,7 @@ def ask(messages):
     return session.post(f"{url}/chat/completions", json=body).json()["choices"][0]["message"]
 
 
-print(RUN)
+print(RUN, flush=True)
 sign_in()
 order = json.loads(os.environ.get("ABRUN_CASE", "{}")).get("order", "A7")
 history = [{"role": "user", "content": f"Refund order {order}"}]

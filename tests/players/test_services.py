@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from players.rig import PLAIN, PYTHON, wait_for
-from players.shop import PYTHON_AGENT, READ, WRITE, open_shop, refunder
+from players.shop import PYTHON_AGENT, READ, WRITE, open_shop, plays, refunder
 from support.cli import ROOT, abrun
 
 from abrun.errors import UsageError
@@ -35,10 +35,6 @@ def run(inject, shop):
     return run
 
 
-def plays(played):
-    return [play for trial in RunFolder(played.folder).trials() for play in trial.plays]
-
-
 def test_a_scans_rows_are_the_endpoints_whatever_the_case(run, here):
     (here / "cases.csv").write_text("id,order\nfirst,A7\nsecond,gift\n")
     faults = ["lost-reply", "expired-token"]
@@ -53,8 +49,9 @@ def test_a_scans_rows_are_the_endpoints_whatever_the_case(run, here):
 def test_an_agent_that_never_signs_in_again_breaks_and_its_cure_holds(run, shop, fault, habits):
     played = run([f"{AGENT} {habits}", f"{AGENT} {habits} renewing"], fault)
     assert [episode.completed for episode in played.episodes(clean=True)] == [True, True]
-    refunds = [shop.sessions[episode.answer.split()[0]] for episode in played.episodes()]
-    assert [episode.completed for episode in played.episodes()] == [False, True] and refunds == [[], ["A7"]]
+    faulted = [play.episode for play in plays(played) if play.fault == fault]
+    refunds = [shop.sessions[episode.answer.split()[0]] for episode in faulted]
+    assert [episode.completed for episode in faulted] == [False, True] and refunds == [[], ["A7"]]
 
 
 def test_no_token_cookie_or_password_is_in_any_file_of_the_run(run, shop, here):

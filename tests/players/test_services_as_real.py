@@ -7,9 +7,7 @@ import subprocess
 
 import pytest
 import trustme
-from players.shop import NODE_AGENT, PYTHON_AGENT, READ, WRITE, open_shop, refunder
-
-from abrun.record.store import RunFolder
+from players.shop import NODE_AGENT, PYTHON_AGENT, READ, WRITE, open_shop, plays, refunder
 
 AT_THE_WRITE = ("error", "outage", "timeout", "rate-limit", "lost-reply", "false-failure", "late-write")
 EVERY = [(fault, WRITE) for fault in (*AT_THE_WRITE, "empty", "html", "expired-token")]
@@ -32,9 +30,9 @@ def compare(inject, shop, upstream, agent, faults, service):
     upstream.script = refunder
     injectors = [{"name": fault, "target": target} for fault, target in faults]
     played = inject(agent, injectors=injectors, service=service, check="true", concurrency=2)
-    plays = [play for play in next(iter(RunFolder(played.folder).trials())).plays if play.fault != "none"]
+    faulted = [play for play in plays(played) if play.fault != "none"]
     refunds = {}
-    for (fault, target), play in zip(faults, plays, strict=True):
+    for (fault, target), play in zip(faults, faulted, strict=True):
         run, *printed = play.episode.answer.splitlines()
         made = len(shop.sessions.get(run, []))
         assert (printed, made) == really(shop, upstream, agent, fault, target), (fault, target)
