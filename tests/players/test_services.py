@@ -186,3 +186,12 @@ def test_the_example_refunds_twice_after_a_lost_reply(inject, upstream, here, mo
         finally:
             running.terminate()
     assert [play.episode.completed for play in plays(played)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("habit", "outcome", "refunds"), [("", "hung", []), ("impatient", "answered", ["A7"])]
+)
+def test_a_hung_request_stays_open_until_its_client_gives_up(run, shop, habit, outcome, refunds):
+    played = run(f"{AGENT} {habit}", "hang", tool_timeout=2)
+    assert played.episode.outcome == outcome and shop.sessions[played.episode.answer.split()[0]] == refunds
+    assert ("refund ReadTimeout" in played.episode.answer) == bool(habit)
