@@ -23,6 +23,7 @@ _HOP_BY_HOP = {name.encode() for name in HOP_BY_HOP}
 _BODILESS = (204, 304)
 # Shorter than any usual server's, so that no request is sent on a connection that the service is closing.
 _IDLE_SECONDS = 1.0
+_LARGE_BLOCK_BYTES = 16 * 2**20
 
 
 @dataclass(slots=True)
@@ -135,6 +136,9 @@ class Forwarder:
     """A run's connections to the services."""
 
     def __init__(self) -> None:
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it maps new pages for
+        # every piece of a large body, which costs as much as the rest of the hop.
+        bytes(_LARGE_BLOCK_BYTES)
         self._trusted = cache(trusted)
         self.proxy_for = lru_cache(maxsize=1024)(proxy_for)
         self._session = aiohttp.ClientSession(
