@@ -8,6 +8,7 @@ from abrun.cli.output import reserved_stdout
 from abrun.experiment.plan import PlannedTrial
 from abrun.experiment.runner import OnProgress, Progress
 from abrun.record.trials import CONTROL_FAULTS, Play
+from abrun.report.estimate import describe_projection
 from abrun.report.text import printable
 from abrun.settings import NO_FAULT
 
@@ -27,6 +28,8 @@ def shown_progress() -> Iterator[OnProgress]:
         lines = []
         if progress.warning:
             lines = [f"Warning: {progress.warning}"]
+        elif progress.projection:
+            lines = describe_projection(progress.projection)
         elif progress.played and progress.planned <= _MOST_TRIALS and shown < _MOST_LINES:
             lines = _describe(*progress.played)
             shown += 1

@@ -1,10 +1,12 @@
-"""What a run is likely to cost, before it sends anything."""
+"""What a run is likely to cost: before it sends anything, and again once it has played a clean episode."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,19 +16,28 @@ from abrun.experiment.plan import Plan
 from abrun.models.prices import Price
 from abrun.players.instance import Instance, TaskInstance
 from abrun.provenance import Projected
+from abrun.references import FROM_PYTHON
 from abrun.settings import HEADROOM, NO_FAULT
+from abrun.tools.spec import ToolSpec
 
 _REPLY_TOKENS, _RESULT_TOKENS = 60, 100
 _PROGRAM_PROMPT_TOKENS = 2000
+_PROGRAM_TOOLS = [ToolSpec("read", effect="read")] * 3 + [ToolSpec("write", effect="write")] * 2
 _CLEAN_TURNS, _TURNS_A_MESSAGE, _FORK_TURNS = 6, 3, 3
-_SCREENING_TRIALS, _CONFIRMING_TRIALS, _ONE_CELL_IN = 2, 10, 6
+_SCREENING_TRIES, _CONFIRMING_TRIES, _CAUSES, _ONE_IN = 2, 9, 2, 6
+_JUDGE_USAGE = Usage(600, 20)
+_ASSUMED = (
+    f"A clean episode takes {_CLEAN_TURNS} turns, or {_TURNS_A_MESSAGE} for each message of a conversation. The real "
+    f"prompts and schemas count at 4 characters a token, with {_REPLY_TOKENS} tokens a reply and {_RESULT_TOKENS} a "
+    "result. Thinking tokens are left out."
+)
+_SEEN = "Clean episodes are like those played so far."
 _BASIS = (
-    f"A clean episode takes {_CLEAN_TURNS} turns, or {_TURNS_A_MESSAGE} for each message of a conversation, and arms "
-    f"with the same prompts and model share it. A faulted one pays for its last {_FORK_TURNS} turns. In a scan it pays "
-    f"for half of them, each cell gets {_SCREENING_TRIALS} tries and one in {_ONE_CELL_IN} gets {_CONFIRMING_TRIALS} "
-    "more, and the agent uses no more tools than it has turns. The real prompts and schemas count at 4 characters a "
-    f"token, with {_REPLY_TOKENS} tokens a reply and {_RESULT_TOKENS} a result. The most is every episode at its turn "
-    "cap with nothing shared. Retries, thinking tokens and --until-decided are left out."
+    f"Arms with the same prompts and model share a clean episode. A faulted one pays for its last {_FORK_TURNS} turns, "
+    f"and one in {_ONE_IN} is read by the judge. A scan gives each cell {_SCREENING_TRIES} tries, which pay for half "
+    f"of their turns, and {_CAUSES} of an episode's cells {_CONFIRMING_TRIES} more. Each of its trials has a placebo, "
+    "and each instance may call other tools. The most is every episode at its turn cap with nothing shared. Retries "
+    "and --until-decided are left out."
 )
 
 
@@ -34,7 +45,7 @@ class Estimate(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     format: Literal["abrun.estimate/1"] = Field("abrun.estimate/1", alias="schema")
-    provenance: Projected = Projected(basis=_BASIS)
+    provenance: Projected = Projected(basis=f"{_ASSUMED} {_BASIS}")
     trials: int = 0
     episodes: int = 0
     requests: int = 0
@@ -43,32 +54,90 @@ class Estimate(BaseModel):
     most_cost_usd: float | None = 0.0
     unpriced_models: list[str] = []
     cells: int | None = None
-    """In a scan, how many cells its grid has."""
+    """In a scan's dry run, how many cells its grid has."""
     margin: float | None = None
     trials_for_margin: dict[str, int] = {}
     """The trials in which the gate is likely to pass, for versions that are alike and for flaky ones."""
     instances: int | None = None
     """Where a gate has several cases, how many. Each trial that it needs must then be of a different one."""
+    writes: dict[str, int] = {}
+    """About how often each write that a clean episode made will really run, where it acts outside abrun."""
 
 
-def estimate(plan: Plan, prices: dict[str, Price | None]) -> Estimate:
-    experiment = plan.experiment
+@dataclass(frozen=True)
+class Shape:
+    """A clean episode, as far as it bears on what a run costs."""
+
+    turns: int
+    usages: tuple[Usage, ...]
+    """Of its first turns. Empty if the provider gave no counts."""
+    called: Sequence[ToolSpec]
+    """The tools that it calls, or that it picks `calls` of."""
+    calls: int
+    """How many different tools it calls."""
+    offered: int
+    writes: Mapping[str, float] = field(default_factory=dict)
+    other_requests: float = 0
+    other_cost: float | None = 0.0
+    """`other_requests` and `other_cost` are for what is no turn, such as embeddings. No episode shares those."""
+
+
+Seen = Mapping[tuple[str, str], Sequence[Shape]]
+"""By model and task, the clean episodes so far: one for each trial."""
+
+
+class _Batch(NamedTuple):
+    """Some episodes of a trial that are alike."""
+
+    model: str
+    shape: Shape
+    likely: float
+    """How many are likely to be played."""
+    paid: range
+    """The turns that each is likely to pay for."""
+    most: int
+    cap: int
+    """`most` episodes of `cap` turns may be played at the most."""
+    of_agent: bool = True
+    """False for the requests of a simulated user or of the judge."""
+
+
+def estimate(plan: Plan, prices: Mapping[str, Price | None], seen: Seen | None = None) -> Estimate:
+    experiment, seen = plan.experiment, seen or {}
     total = Estimate(unpriced_models=[model for model, price in prices.items() if price is None])
-    likely_cost = most_cost = 0.0
-    for model, task, trial in product(plan.models, plan.tasks, range(1, experiment.trials + 1)):
-        likely_played = not experiment.scan or trial <= _SCREENING_TRIALS + _CONFIRMING_TRIALS
-        total.trials += likely_played
-        opening = _opening_tokens(plan.instance(task, trial))
-        for label, likely, most in _episodes(plan, model, task, trial):
-            total.most_requests += len(most)
-            most_cost += _cost(prices[label], opening, most)
-            if likely_played and likely is not None:
-                total.episodes += 1
-                total.requests += len(likely)
-                likely_cost += _cost(prices[label], opening, likely)
-    total.cost_usd, total.most_cost_usd = (None, None) if total.unpriced_models else (likely_cost, most_cost)
-    if experiment.scan:
-        total.cells = sum(_cells(plan, plan.instance(task, 1))[1] for task in plan.tasks)
+    batches: list[_Batch] = []
+    for model, task in product(plan.models, plan.tasks):
+        shapes = seen.get((model, task), ())
+        rounds = _rounds(plan, task, shapes)
+        # Trials whose instances have not been seen will run other writes than these.
+        known = len({spec.name for shape in shapes for spec in shape.called})
+        share = (
+            min(1, known / (rounds * shapes[0].calls)) if experiment.scan and known and shapes[0].calls else 1
+        )
+        shapes = [replace(each, writes={t: n * share for t, n in each.writes.items()}) for each in shapes]
+        likely = rounds * (_SCREENING_TRIES + _CONFIRMING_TRIES) if experiment.scan else experiment.trials
+        total.trials += min(likely, experiment.trials)
+        for trial in range(1, experiment.trials + 1):
+            shape = shapes[trial % len(shapes)] if shapes else _assumed(plan, plan.instance(task, trial))
+            for batch in _batches(plan, model, task, trial, shape, trial <= rounds * _SCREENING_TRIES):
+                batches.append(batch if trial <= likely else batch._replace(likely=0))
+    total.episodes = round(sum(each.likely for each in batches if each.of_agent))
+    total.requests = round(
+        sum(each.likely * (len(each.paid) + each.shape.other_requests) for each in batches)
+    )
+    total.most_requests = round(sum(each.most * (each.cap + each.shape.other_requests) for each in batches))
+    total.cost_usd = _sum((each.likely, _cost(prices[each.model], each.shape, each.paid)) for each in batches)
+    total.most_cost_usd = _sum(
+        (each.most, _cost(prices[each.model], each.shape, range(each.cap))) for each in batches
+    )
+    if total.unpriced_models:
+        total.cost_usd = total.most_cost_usd = None
+    if seen:
+        total.provenance = Projected(basis=f"{_SEEN} {_BASIS}")
+    if plan.programs or any(each.task.serial for each in plan.task_instances()):
+        total.writes = _writes(batches)
+    if experiment.scan and not seen:
+        total.cells = sum(_grid(plan, plan.instance(task, 1)) for task in plan.tasks)
     if experiment.margin is not None:
         faults = len(plan.faults) + (NO_FAULT not in plan.faults)
         conditions = len(plan.models) * len(plan.tasks) * faults * (len(plan.arms) - 1)
@@ -78,64 +147,115 @@ def estimate(plan: Plan, prices: dict[str, Price | None]) -> Estimate:
     return total
 
 
-def _opening_tokens(instance: Instance) -> int:
+def _assumed(plan: Plan, instance: Instance) -> Shape:
     if isinstance(instance, TaskInstance):
-        return (instance.size + len(instance.task.system + instance.task.prompt)) // 4
-    return _PROGRAM_PROMPT_TOKENS
+        task, tools = instance.task, list(instance.tools)
+        opening = (instance.size + len(task.system + task.prompt)) // 4
+        # A scan's size goes with the square of its turns, so a task with few tools must not count as a long one.
+        usual = min(_CLEAN_TURNS, len(tools) + 1) if plan.experiment.scan else _CLEAN_TURNS
+        turns = max(usual, _TURNS_A_MESSAGE * task.messages)
+    else:
+        tools, opening, turns = _PROGRAM_TOOLS, _PROGRAM_PROMPT_TOKENS, _CLEAN_TURNS
+    turns = min(turns, plan.max_turns(instance))
+    return Shape(turns, (Usage(opening, _REPLY_TOKENS),), tools, min(turns - 1, len(tools)), len(tools))
 
 
-def _clean_turns(instance: Instance) -> int:
-    messages = instance.task.messages if isinstance(instance, TaskInstance) else 1
-    return max(_CLEAN_TURNS, _TURNS_A_MESSAGE * messages)
+def _rounds(plan: Plan, task: str, seen: Sequence[Shape]) -> int:
+    """How many trials a scan takes to reach every tool that some instance calls."""
+    instances, first = plan.tasks[task], seen[0] if seen else _assumed(plan, plan.instance(task, 1))
+    toolsets = {each.toolset: each.tools for each in instances if isinstance(each, TaskInstance)}
+    offered = len({spec.name for tools in toolsets.values() for spec in tools}) or first.offered
+    known = len({spec.name for shape in seen for spec in shape.called}) if seen else first.calls
+    # Until a second instance has been seen, each is taken to call tools of its own.
+    each_adds = (known - first.calls) / (len(seen) - 1) if len(seen) > 1 else first.calls
+    unseen = max(len(instances) - max(len(seen), 1), 0)
+    return max(1, round(min(offered, known + each_adds * unseen) / max(first.calls, 1)))
 
 
-def _cells(plan: Plan, instance: Instance) -> tuple[int, int]:
-    """How many cells an episode is likely to reach, and how many there are. A program's tools are not known yet."""
-    calls = _clean_turns(instance) - 1
-    if not isinstance(instance, TaskInstance):
-        return (cells := len(plan.faults) * calls), cells
-    tools = list(instance.tools)
-    cells = sum(
-        tool.name == fault.settings.target if fault.settings.target else fault.injector.suits(tool)
-        for fault in plan.faults.values()
-        for tool in tools
-        if fault.injector
-    )
-    aimed = all(fault.settings.target for fault in plan.faults.values())
-    return cells if aimed else math.ceil(cells * min(1, calls / len(tools))), cells
+def _grid(plan: Plan, instance: Instance) -> int:
+    """A program's tools are not known before it runs."""
+    shape = _assumed(plan, instance)
+    return round(sum(_cells(plan, replace(shape, calls=shape.offered))))
 
 
-def _episodes(plan: Plan, model: str, task: str, trial: int) -> Iterator[tuple[str, range | None, range]]:
-    """For each episode: its model, the turns it likely pays for (None if likely not played), and the most it can."""
-    instance, shared = plan.instance(task, trial), plan.experiment.pairing == "shared"
-    cap = plan.max_turns(instance)
-    clean, forked_cap = min(_clean_turns(instance), cap), plan.max_turns(instance, cap)
-    forks = most_forks = sum(fault.injector is not None for fault in plan.faults.values())
-    paid = _FORK_TURNS
-    if plan.experiment.scan:
-        (forks, most_forks), paid = _cells(plan, instance), clean // 2 + 1
-        forks = forks if trial <= _SCREENING_TRIALS else math.ceil(forks / _ONE_CELL_IN)
+def _cells(plan: Plan, shape: Shape) -> tuple[float, int]:
+    """How many cells a trial reaches: at tools, and at requests to the model."""
+    faults = plan.faults.values()
+    fitting = sum(fault.fits(tool) for fault in faults for tool in shape.called)
+    share = 1 if all(fault.settings.target for fault in faults) else shape.calls / max(len(shape.called), 1)
+    return fitting * share, shape.turns * sum(bool(f.injector and f.injector.provider_status) for f in faults)
+
+
+def _batches(plan: Plan, model: str, task: str, trial: int, shape: Shape, screens: bool) -> Iterator[_Batch]:
+    """`screens` says that a scan still tries every cell."""
+    experiment, instance = plan.experiment, plan.instance(task, trial)
+    shared, clean = experiment.pairing == "shared", shape.turns
+    cap, forked_cap = plan.max_turns(instance), plan.max_turns(instance, plan.max_turns(instance))
+    forks: float = sum(fault.injector is not None for fault in plan.faults.values())
+    most, at_requests, paid = int(forks), 0.0, _FORK_TURNS
+    placebos = 0 if plan.is_checked(instance) else forks
+    if experiment.scan:
+        forks, at_requests = _cells(plan, shape)
+        most, placebos = max(_grid(plan, instance), math.ceil(forks + at_requests)), 1
+        if screens:
+            paid = clean // 2 + 1
+        else:
+            forks, at_requests = min(forks + at_requests, _CAUSES), 0
     openings = set()
     for position, arm in enumerate(plan.arms.values()):
-        label = plan.model_for(arm, model)[0]
+        label, settings = plan.model_for(arm, model)
+        is_scripted = settings.name.startswith(FROM_PYTHON)
         opening = (label, arm.prompt, arm.system, arm.agent, str(arm.env))
-        yield label, range(0 if shared and opening in openings else clean), range(cap)
+        yield _Batch(label, shape, 1, range(0 if shared and opening in openings else clean), 1, cap)
         openings.add(opening)
         end = min(clean + (position == 0), forked_cap)
         forked = range(max(clean + 1 - paid, 0) if shared else 0, end)
-        yield from (
-            (label, forked if number < forks else None, range(forked_cap)) for number in range(most_forks)
-        )
+        yield _Batch(label, shape, forks, forked, most, forked_cap)
+        # After a provider's fault, the request that is sent again is mostly its twin's.
+        yield _Batch(label, shape, at_requests, range(1), 0, 0)
+        yield _Batch(label, shape, placebos, range(forked.start, clean), min(most, cap), forked_cap)
         if plan.has_controls(task, trial):
             retries = range(end, min(clean + HEADROOM, forked_cap) if position == 0 else end)
-            yield from ((label, retries, range(forked_cap)), (label, range(0), range(0)))
+            yield _Batch(label, shape, plan.is_checked(instance), retries, 1, forked_cap)
+            yield _Batch(label, shape, 1, range(0), 1, 0)
+        bare = replace(shape, other_requests=0, other_cost=0.0)
         if user := plan.user_model(instance, model):
-            messages = range(clean // _TURNS_A_MESSAGE)
-            yield user[0], messages, range(cap + most_forks * forked_cap)
+            yield _Batch(
+                user[0], bare, 1, range(clean // _TURNS_A_MESSAGE), 1, cap + most * forked_cap, False
+            )
+        if judge := plan.judge_model(model) or (experiment.judge is None and not is_scripted and (label,)):
+            asked = (forks + at_requests) / (_ONE_IN if screens else 1) if placebos else 0
+            yield _Batch(judge[0], replace(bare, usages=(_JUDGE_USAGE,)), asked, range(1), most, 1, False)
 
 
-@lru_cache(maxsize=256)  # Most episodes are alike.
-def _cost(price: Price | None, opening: int, turns: range) -> float:
-    """Turn by turn, since the length of each prompt sets its tier."""
-    prompts = (opening + (_REPLY_TOKENS + _RESULT_TOKENS) * turn for turn in turns)
-    return math.fsum(price.cost(Usage(prompt, _REPLY_TOKENS)) for prompt in prompts) if price else 0.0
+def _writes(batches: Sequence[_Batch]) -> dict[str, int]:
+    """Every episode runs its tools from the start, though it shares its twin's replies."""
+    times: defaultdict[str, float] = defaultdict(float)
+    for batch in batches:
+        for tool, each in batch.shape.writes.items() if batch.of_agent else ():
+            times[tool] += each * batch.likely
+    return {tool: round(times[tool]) for tool in sorted(times)}
+
+
+def _sum(costs: Iterable[tuple[float, float | None]]) -> float | None:
+    """Of so many episodes at so much each."""
+    counted = [None if cost is None else count * cost for count, cost in costs if count]
+    return None if None in counted else math.fsum(filter(None, counted))
+
+
+def _cost(price: Price | None, shape: Shape, turns: range) -> float | None:
+    if price is None or shape.other_cost is None or not shape.usages:
+        return None
+    return _cost_of_turns(price, shape.usages, turns) + shape.other_cost
+
+
+@lru_cache(maxsize=1024)  # Most episodes are alike.
+def _cost_of_turns(price: Price, usages: tuple[Usage, ...], turns: range) -> float:
+    """Turn by turn, since the length of each prompt sets its tier. Past the last of `usages`, the prompt grows."""
+    last = len(usages) - 1
+
+    def usage(turn: int) -> Usage:
+        known, growth = usages[min(turn, last)], (_REPLY_TOKENS + _RESULT_TOKENS) * max(turn - last, 0)
+        return replace(known, prompt_tokens=known.prompt_tokens + growth)
+
+    return math.fsum(price.cost(usage(turn)) for turn in turns)

@@ -1,7 +1,7 @@
 """Running the trials of a plan that its folder does not hold yet."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,8 +10,10 @@ from abrun.analysis.episodes import summarise
 from abrun.analysis.summary import with_figures
 from abrun.analysis.trials import TrialSummary
 from abrun.errors import UsageError
+from abrun.experiment.estimate import Estimate
 from abrun.experiment.interrupts import on_interrupt
 from abrun.experiment.plan import Plan, PlannedTrial
+from abrun.experiment.projection import Projector
 from abrun.experiment.recorder import RunRecorder
 from abrun.experiment.reuse import earlier_run
 from abrun.experiment.schedule import Schedule
@@ -21,7 +23,10 @@ from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.record.trials import CONTROL_FAULTS, Play, TrialRecord
 from abrun.redaction import Redactor
+from abrun.settings import NO_FAULT
+from abrun.spending.ledger import OtherSpending
 from abrun.spending.reservations import Stopped
+from abrun.tools.spec import ToolSpec
 
 _FAILED_TRIALS_IN_A_ROW = 8
 _INTERRUPT_GRACE_SECONDS = 3.0
@@ -53,6 +58,8 @@ class Progress:
     played: tuple[PlannedTrial, list[Play]] | None = None
     """One fault's episodes in every arm, if they are the news. A cluster does not report these."""
     warning: str | None = None
+    projection: Estimate | None = None
+    """The whole run's, from its real clean episodes. The first comes before any fault, except on a cluster."""
 
 
 OnProgress = Callable[[Progress], None]
@@ -74,6 +81,7 @@ class Runner:
         self._folder = folder
         self._on_progress = on_progress
         self._schedule = Schedule(plan, self._header)
+        self._projector = Projector(plan, header.design.routes)
         self._trials: list[TrialSummary] = []
         self._playing: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
@@ -96,7 +104,7 @@ class Runner:
         if not self._plan.programs:  # A program may send many requests at once, and all must go.
             self._ledger.most_in_flight = concurrency
         if self._on_progress:
-            executor.on_played = lambda unit, plays, _tools: self._report(played=(unit, plays))
+            executor.on_played = self._on_played
         self._ledger.on_warning = lambda warning: self._report(warning=warning)
         try:
             if not self._schedule.finished:
@@ -150,7 +158,10 @@ class Runner:
 
     async def _play(self, executor: Executor, unit: PlannedTrial) -> None:
         try:
-            self._keep(await executor.play(unit, self._ledger))
+            played = await executor.play(unit, self._ledger)
+            # A cluster shows a trial's clean episodes only now.
+            self._project(unit, played.record.plays, played.tools, OtherSpending())
+            self._keep(played)
             self._replies_when_kept = self._ledger.replies
         except Stopped as stop:
             self._ledger.stop(str(stop))
@@ -203,6 +214,18 @@ class Runner:
         )
         self._requests_counted += len({turn.request for turn in turns})
         return summary
+
+    def _on_played(self, unit: PlannedTrial, plays: list[Play], tools: Iterable[ToolSpec]) -> None:
+        self._report(played=(unit, plays))
+        self._project(unit, plays, tools, self._ledger.others[unit.id])
+
+    def _project(
+        self, unit: PlannedTrial, plays: list[Play], tools: Iterable[ToolSpec], others: OtherSpending
+    ) -> None:
+        clean = [play.episode for play in plays if play.fault == NO_FAULT]
+        if self._on_progress and (projection := self._projector.add(unit, clean, tools, others)):
+            projection.writes = {self._redact(tool): times for tool, times in projection.writes.items()}
+            self._report(projection=projection)
 
     def _report(self, **news: Any) -> None:
         if self._on_progress:

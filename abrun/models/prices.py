@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from importlib.util import find_spec
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -198,15 +199,19 @@ def _listed_name(model: str) -> str:
 
 def _row(name: str) -> dict[str, Any]:
     """Only this row is parsed, since parsing the whole table would slow the start of every run."""
-    found = re.search(re.escape(json.dumps(name).encode()) + rb":\s*(?=\{)", _table())
-    text = _table()[found.end() : found.end() + _LONGEST_ROW].decode(errors="replace") if found else "{}"
+    key = f"{json.dumps(name)}: ".encode()
+    start = _table().find(key + b"{", 0) + len(key)
+    if start < len(key):
+        return {}
+    text = _table()[start : start + _LONGEST_ROW].decode(errors="replace")
     row: dict[str, Any] = json.JSONDecoder().raw_decode(text)[0]
     return row
 
 
 @cache
-def _table() -> bytes:
+def _table() -> mmap:
     """Read without importing litellm, which takes seconds."""
     spec = find_spec("litellm")
     assert spec and spec.origin
-    return Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
+    with Path(spec.origin).with_name("model_prices_and_context_window_backup.json").open("rb") as file:
+        return mmap(file.fileno(), 0, access=ACCESS_READ)

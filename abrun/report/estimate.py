@@ -1,8 +1,9 @@
-"""A dry run's estimate, in the terminal."""
+"""An estimate, in the terminal."""
 
 from textwrap import fill
 
 from abrun.experiment.estimate import Estimate
+from abrun.report.numbers import plural
 from abrun.report.text import printable
 
 
@@ -20,6 +21,16 @@ def describe_estimate(estimate: Estimate) -> str:
         fill(f"Basis: {estimate.provenance.basis}", 80),
     ]
     return "\n".join(lines)
+
+
+def describe_projection(estimate: Estimate) -> list[str]:
+    """The lines for a run that is under way."""
+    cost = "" if estimate.cost_usd is None else f" and ${estimate.cost_usd:,.4f}"
+    lines = [f"PROJECTED from the clean episodes so far: about {estimate.requests:,} requests{cost} in all."]
+    if estimate.writes:
+        times = ", ".join(f"{tool} about {plural(count, 'time')}" for tool, count in estimate.writes.items())
+        lines.append(f"These writes will really run: {times}.")
+    return lines
 
 
 def _margin(estimate: Estimate) -> list[str]:

@@ -43,6 +43,14 @@ class _Traffic:
     """True while a request is in flight that shows whether the provider accepts one of `Model.forms`."""
 
 
+@dataclass
+class OtherSpending:
+    """A trial's requests that are no turns."""
+
+    requests: int = 0
+    cost: float | None = 0.0
+
+
 class RunLedger:
     """The `Ledger` of a run. That protocol documents the methods that a request's sender calls."""
 
@@ -64,6 +72,8 @@ class RunLedger:
         self.troubled = False
         """True once a request has failed in a way that may be caused by that request, or by the provider."""
         self.on_warning: Callable[[str], None] = lambda warning: None
+        self.others: defaultdict[str, OtherSpending] = defaultdict(OtherSpending)
+        """By trial."""
         self._warned: set[str] = set()
         self._folder = log.parent
         self._limits = limits
@@ -113,6 +123,9 @@ class RunLedger:
 
     async def settle_other(self, reservation: Reservation, cost: float | None) -> None:
         self.abandon(reservation)
+        others = self.others[reservation.trial]
+        others.requests += 1
+        others.cost = None if cost is None or others.cost is None else others.cost + cost
         # Where the cost is unknown, what was reserved still counts against the cap.
         self._note(spending.settled(0.0 if cost is None else reservation.reserved, cost))
 

@@ -101,7 +101,7 @@ def test_a_cap_holds_at_todays_price_and_a_resumed_run_keeps_it(provider, here, 
 
 
 def test_a_row_of_the_table_is_read_as_if_all_were():
-    for name, row in list(json.loads(prices._table()).items())[::97]:
+    for name, row in list(json.loads(prices._table()[:]).items())[::97]:
         assert listing(name) == row or name.startswith("gemini-") or "/responses/" in name, name
 
 

@@ -288,3 +288,10 @@ def test_a_programs_own_model_is_warned_of_once_if_it_is_past_its_date(run):
     )
     (warning,) = [progress.warning for progress in heard if progress.warning]
     assert warning.startswith("gpt-5-mini is past its shutdown date")
+
+
+def test_embeddings_are_in_the_projection(run):
+    heard = []
+    result = run(f"{PLAIN}for _ in range(4): {EMBED}\nask()", trials=3, price=PRICE, on_progress=heard.append)
+    (projection,) = [progress.projection for progress in heard if progress.projection]
+    assert (projection.requests, projection.cost_usd) == (result.requests, pytest.approx(result.spent_usd))
