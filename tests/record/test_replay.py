@@ -233,3 +233,18 @@ def test_an_episode_that_now_ends_sooner_is_said_to(run):
     crashed = Episode(recorded.prompt, recorded.system, [Ending("crashed", "It exited.")])
     said = _first_difference(recorded, crashed, str)
     assert said == "turn 1 differs: recorded a turn, replayed the episode's end. It exited."
+
+
+def test_a_replay_checks_the_judges_turns_against_the_cassette(provider, here):
+    def script(failures):
+        if "tools" not in provider.body:
+            return "failed"
+        return "Sorry, that did not work." if any(failures) else follower(REFUND)(failures)
+
+    provider.script, provider.served = script, "m"  # A scripted model is no judge.
+    Path("refunds.py").write_text(REFUNDS)
+    options = {"task": "refunds.py", "injector": "error", "target": "refund", "arms": ["baseline"]}
+    assert inject(**provider.keywords, **options, out="run").judge_requests == 1
+    assert abrun.replay("run").differences == abrun.replay("run", task="refunds.py").differences == []
+    edit("run/cassettes/trial-0001.json", r"\"content\": \"failed\"", r"\"content\": \"done\"")
+    assert "the judge's turn 1: the model's text differs" in abrun.replay("run").differences[0]
