@@ -86,7 +86,9 @@ def _ended_sharing(one: Episode, other: Episode) -> str | None:
             else []
         )
         names = {step.call.name for pair in steps for step in pair}
-        if any(s.marks or s.touched for s in (*one.calls, *other.calls) if s.call.name in names):
+        if any(
+            s.marks or s.touched for s in (*one.calls, *other.calls) if s.call.name in names or not s.shown
+        ):
             return None
         return next((a.call.name for a, b in steps if a.result != b.result), None)
     return None

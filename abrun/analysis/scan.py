@@ -35,6 +35,8 @@ class Grid:
         toolsets = dict.fromkeys(trial.toolset for trial in trials)
         offered = dict.fromkeys(spec.name for key in toolsets for spec in run.design.toolsets[key])
         self.tools = list(dict.fromkeys([*filter(offered.__contains__, self._reached), *offered, *struck]))
+        if run.experiment.service:  # Faults strike the endpoints, and not the model's tools that call them.
+            self.tools = [tool for tool in self.tools if tool in struck or tool not in self._reached]
         if all(aimed := [run.design.about_faults[fault].target for fault in run.design.injectors]):
             self.tools = [tool for tool in self.tools if tool in aimed or tool in struck]
 

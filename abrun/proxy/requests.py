@@ -41,7 +41,10 @@ async def route(
             raise Refusal(400, "Add ?alt=sse to the URL, as Google's SDKs do.")
         return await guard(request, wire, await read_request(request))
     if not routes.is_harmless(method, path):
-        raise Refusal(403, _UNGUARDED.format(f"{method} {path[:200]}"))
+        advice = routes.unread_wire(path)
+        raise Refusal(
+            403, f"{path[:200]} is {advice}." if advice else _UNGUARDED.format(f"{method} {path[:200]}")
+        )
     async with proxy.forward(address(request), request, await read_request(request)) as answer:
         return whole(answer, await read_reply(answer))
 

@@ -1,7 +1,7 @@
 """google-genai's automatic function calling, with its defaults."""
 
 from google import genai
-from shop import INSTRUCTIONS, PROMPT, charge_card, get_order
+from tools import INSTRUCTIONS, PROMPT, charge_card, get_order
 
 client = genai.Client()
 config = genai.types.GenerateContentConfig(system_instruction=INSTRUCTIONS, tools=[get_order, charge_card])

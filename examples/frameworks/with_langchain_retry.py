@@ -2,7 +2,7 @@
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
-from shop import INSTRUCTIONS, MODEL, PROMPT, charge_card, get_order
+from tools import INSTRUCTIONS, MODEL, PROMPT, charge_card, get_order
 
 agent = create_agent(
     f"openai:{MODEL}",

@@ -1,7 +1,7 @@
 """smolagents' tool-calling agent, with its defaults."""
 
-from shop import INSTRUCTIONS, MODEL, PROMPT, charge_card, get_order
 from smolagents import OpenAIModel, ToolCallingAgent, tool
+from tools import INSTRUCTIONS, MODEL, PROMPT, charge_card, get_order
 
 agent = ToolCallingAgent(
     [tool(get_order), tool(charge_card)], OpenAIModel(MODEL), instructions=INSTRUCTIONS, verbosity_level=-1

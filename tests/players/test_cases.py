@@ -3,7 +3,7 @@ import json
 import pytest
 
 from abrun.errors import UsageError
-from abrun.players.program.cases import as_variable, read_cases
+from abrun.players.program.cases import read_cases, variables
 
 ROWS = [{"id": "007", "text": 'Pay $(rm x), "now"; 1.10'}, {"id": "b", "text": "Zoë\nagain"}]
 CSV = 'id,text\n007,"Pay $(rm x), ""now""; 1.10"\nb,"Zoë\nagain"\n'
@@ -84,4 +84,5 @@ def test_an_unusual_case_is_still_a_case(tmp_path, row):
 
 def test_any_row_fits_in_a_variable():
     row = {"text": "a\0b \ud83d é"}
-    assert json.loads(as_variable(row).encode()) == row and "\0" not in as_variable(row)
+    assert json.loads(variables(row)["ABRUN_CASE"].encode()) == row
+    assert not any(b"\0" in (name + value).encode() or "=" in name for name, value in variables(row).items())

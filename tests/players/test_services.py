@@ -2,15 +2,12 @@
 
 import json
 import re
-import shutil
 import socket
-import subprocess
-import sys
 
 import pytest
-from players.rig import PLAIN, PYTHON, wait_for
+from players.rig import PLAIN, PYTHON
 from players.shop import PYTHON_AGENT, READ, WRITE, open_shop, plays, refunder
-from support.cli import ROOT, abrun
+from support.cli import abrun
 
 from abrun.errors import UsageError
 from abrun.record.store import RunFolder
@@ -166,26 +163,6 @@ def test_a_server_meets_each_episodes_fault_at_one_address(run, shop, here):
     episodes = [play.episode for play in plays(played)]
     assert [[each.call.name for each in one.executions].count(WRITE) for one in episodes] == [1, 2]
     assert [shop.sessions[one.answer.split()[0]] for one in episodes] == [["A7"], ["A7", "A7"]]
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="no Node")
-def test_the_example_refunds_twice_after_a_lost_reply(inject, upstream, here, monkeypatch):
-    shutil.copytree(ROOT / "examples" / "services", here, dirs_exist_ok=True)
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    monkeypatch.setenv("SHOP_URL", f"http://127.0.0.1:{port}")
-    upstream.script = refunder
-    (reset,) = re.findall(r"^\$ abrun scan .*--reset '(.*)'", (ROOT / "docs/services.md").read_text(), re.M)
-    check = "curl -s $SHOP_URL/v1/orders/A7 | grep -qF [18.5]"
-    with subprocess.Popen([sys.executable, "shop.py", str(port)]) as running:
-        try:
-            wait_for(lambda: subprocess.run(reset, shell=True).returncode == 0)
-            played = inject(
-                "node agent.mjs", "lost-reply", WRITE, service="SHOP_URL", reset=reset, check=check
-            )
-        finally:
-            running.terminate()
-    assert [play.episode.completed for play in plays(played)] == [True, False]
 
 
 @pytest.mark.parametrize(

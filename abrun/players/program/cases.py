@@ -34,7 +34,7 @@ def read_cases(path: Path) -> list[tuple[str, Row]]:
             " If it is a case, use JSONL, whose rows are all taken."
         )
     for line, row in by_line.items():
-        if len(as_variable(row).encode()) > MAX_ROW_BYTES:
+        if len(_as_json(row).encode()) > MAX_ROW_BYTES:
             raise UsageError(
                 f"{path}, line {line}: the case is larger than the limit of {MAX_ROW_BYTES:,} bytes."
                 " Keep long text in a file, and name that in the row."
@@ -46,8 +46,21 @@ def read_cases(path: Path) -> list[tuple[str, Row]]:
     return list(zip(_names(rows), rows, strict=True))
 
 
-def as_variable(row: Row) -> str:
-    """The value of ABRUN_CASE. Half a surrogate pair stays an escape, since UTF-8 can't hold one."""
+def variables(row: Row) -> dict[str, str]:
+    """The whole row, and each column by itself, so that a command can pass one to a program that is not changed."""
+    texts = {key: value if isinstance(value, str) else _as_json(value) for key, value in row.items()}
+    columns = {
+        f"ABRUN_CASE_{re.sub('[^A-Za-z0-9]+', '_', key).strip('_').upper()}": text.encode(
+            errors="replace"
+        ).decode()
+        for key, text in texts.items()
+        if "\0" not in text  # No variable can hold one.
+    }
+    return {"ABRUN_CASE": _as_json(row), **columns}
+
+
+def _as_json(row: object) -> str:
+    """Half a surrogate pair stays an escape, since UTF-8 can't hold one."""
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 

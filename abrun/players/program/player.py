@@ -16,7 +16,7 @@ from abrun.models.base import Model
 from abrun.players.base import EpisodeContext, Player
 from abrun.players.instance import Case
 from abrun.players.program.calls import ProgramCalls
-from abrun.players.program.cases import as_variable
+from abrun.players.program.cases import variables
 from abrun.players.program.commands import CANNOT_RUN, Command, running
 from abrun.players.program.conversation import Conversation
 from abrun.players.program.folders import Folder, Folders
@@ -58,7 +58,7 @@ class _Playing:
         """What the reset, the agent and the check all get, with a command's `own`."""
         shared = {"ABRUN_EPISODE": self.folder.episode_id, **(self.server.port if self.server else {})}
         if isinstance(case := self.context.instance, Case) and case.row is not None:
-            shared["ABRUN_CASE"] = as_variable(case.row)
+            shared |= variables(case.row)
         return self.folder.environment({**shared, **own})
 
 
