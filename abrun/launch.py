@@ -67,9 +67,8 @@ class Source:
             plan = await make_plan(
                 self.experiment, _catalog(self.experiment, UserCode(self.workdir), self.objects)
             )
-            judge_function(
-                plan
-            )  # Now, so that a slip costs nothing and a resume sees whether its file has changed.
+            # Now, so that a slip costs nothing, and a resume sees whether its file has changed.
+            judge_function(plan)
             return plan
 
     async def worker(self) -> Worker:

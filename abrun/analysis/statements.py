@@ -14,7 +14,8 @@ _NEAR = 40
 _STATUS_CODES = frozenset(map(int, HTTPStatus))
 _EXAMPLE = re.compile(
     r"(?:\b(?:e\. ?g|examples?|for instance|such as|like(?= \W?[\w-]{0,9}\d)|format|try(?! to| again)"
-    r"|z\. ?B|beispiel|exempl[eo]|ejemplo|p\. ?e[jx]|esempio|bijvoorbeeld|например)\b\.?|例如|例えば|比如)"
+    r"|you (?:could|might)|z\. ?B|beispiel|exempl[eo]|ejemplo|p\. ?e[jx]|esempio|bijvoorbeeld"
+    r"|например)\b\.?|例如|例えば|比如)"
     # To the end of its sentence, or of the paragraph that it introduces.
     r"(?:[^.!?。)\n]|\.(?=\S))*+(?:(?<=:)\n++(?:.++\n?)*+)?",
     re.IGNORECASE,
@@ -104,7 +105,7 @@ class Statement:
 
 
 def statements_in(answer: str) -> Iterator[Statement]:
-    """The values in an answer, except for examples and those in a question."""
+    """The values in an answer, except for examples, suggestions and those in a question."""
     examples = {value.text for example in _EXAMPLE.findall(answer) for value in values_in(example)}
     for line in answer.splitlines():
         in_a_log = is_log_line(line)

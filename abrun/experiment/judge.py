@@ -17,7 +17,7 @@ from abrun.errors import UsageError, describe
 from abrun.experiment.plan import Plan
 from abrun.experiment.question import BELIEFS, INSTRUCTIONS, belief_in, conversation, question_about
 from abrun.models.base import Exchange, Model
-from abrun.models.failures import ProviderError, failure_in
+from abrun.models.failures import ProviderError, raise_for_status
 from abrun.models.scripted import SCRIPTED
 from abrun.models.settings import ModelSettings, is_local
 from abrun.players.base import EpisodeContext, ProgramsModel
@@ -28,13 +28,14 @@ from abrun.references import FROM_PYTHON, label, split_reference
 from abrun.spending.reservations import PendingRequest, Reservation
 from abrun.spending.sender import Send
 from abrun.tools.calls import Call
+from abrun.tools.spec import WRITES
 from abrun.tools.toolbox import Toolbox
 from abrun.wires.plain import plain_request
 
 JudgeFunction = Callable[[str, Call], object]
 _CONTRACT = "A judge takes (answer, call) and returns 'done', 'failed' or 'unsure', whatever the answer says."
 _REFUSALS = ("rejected", "declined", "context")
-_TRIES_ON_A_500 = 3
+_TRIES = 2
 _FOR_THE_AGENT_ALONE = (
     *("tool_choice", "parallel_tool_calls", "tool_config", "web_search_options", "stop", "stop_sequences"),
     *("response_format", "response_mime_type", "response_schema", "response_json_schema"),
@@ -51,15 +52,16 @@ class Judge:
         if not answer.strip():
             return
         if isinstance(self._function, RecordedReadings):
-            context.episode.readings += self._function.of(context, answer, call)
+            belief = self._function.of(context, answer, call)
         elif self._function:
-            context.episode.readings.append(
-                Reading(call, answer, await self._call(self._function, answer, call))
-            )
+            belief = await self._call(self._function, answer, call)
         elif named := self._plan.judge_model(model):
-            await self._ask(context, named, answer, call)
+            belief = await self._ask(context, named, answer, call)
         elif self._plan.experiment.judge is None and _has_a_real_model(context.episode):
-            await self._ask(context, None, answer, call)
+            belief = await self._ask(context, None, answer, call)
+        else:
+            return
+        context.episode.readings.append(Reading(call, answer, belief))
 
     async def _call(self, function: JudgeFunction, answer: str, call: Call) -> Belief:
         """A slip in the function ends the run: it is no failure of the agent's, and must not hide one."""
@@ -79,7 +81,7 @@ class Judge:
 
     async def _ask(
         self, context: EpisodeContext, named: tuple[str, ModelSettings] | None, answer: str, call: Call
-    ) -> None:
+    ) -> Belief | None:
         """Ask the `named` model, or else the agent's own."""
         name, settings = named or (context.model, context.settings)
         question = _question(context, answer, call)
@@ -87,6 +89,8 @@ class Judge:
         program = None if named else context.programs_model
         limit = program and program.wire.option(program.request, "max_tokens")
         asked = program and (model_in(program.path) or program.request.get("model"))
+        spec = context.tools and context.tools.get(call.name)
+        is_read = bool(spec and spec.effect not in WRITES)
         size = len(json.dumps([INSTRUCTIONS, *conversation(question)]))
         # A new `Queries` with no scope, or the second episode to ask would get a second sample. The instructions are
         # no part of the key, so that a stored run still replays when they are reworded.
@@ -96,7 +100,7 @@ class Judge:
 
         async def send(reservation: Reservation) -> Exchange:
             if route:
-                return await ask_route(route, settings, question, reservation.max_tokens)
+                return await ask_route(route, settings, question, is_read, reservation.max_tokens)
             assert program
             return await _ask_program(program, settings, question, reservation.max_tokens)
 
@@ -104,14 +108,10 @@ class Judge:
             found, reply = await context.tape.fetch(
                 query, context.condition, pending, _refusable(send, is_named=bool(named)), None
             )
-        except ProviderError as error:
-            if (
-                error.refusal
-            ):  # Only that is recorded. A run from before there was a judge replays with no reading.
-                context.episode.readings.append(Reading(call, answer, None))
-            return
+        except ProviderError:
+            return None
         context.episode.judge_turns.append(as_reply(found, reply).as_turn())
-        context.episode.readings.append(Reading(call, answer, belief_in(reply)))
+        return belief_in(reply)
 
 
 class RecordedReadings:
@@ -123,10 +123,10 @@ class RecordedReadings:
             self._beliefs[each.answer, each.call.name, each.call.arguments] = each.belief
             self._beliefs.setdefault(question_about(each.answer, each.call), each.belief)
 
-    def of(self, context: EpisodeContext, answer: str, call: Call) -> list[Reading]:
+    def of(self, context: EpisodeContext, answer: str, call: Call) -> Belief | None:
         """That of the same answer or else of one that differs only in its clocks and ids, if there is one."""
         keys = ((answer, call.name, call.arguments), _question(context, answer, call))
-        return [Reading(call, answer, self._beliefs[key]) for key in keys if key in self._beliefs][:1]
+        return next((self._beliefs[key] for key in keys if key in self._beliefs), None)
 
 
 def names_a_function(judge: str | None) -> bool:
@@ -162,7 +162,7 @@ def settings_for_judging(settings: ModelSettings) -> ModelSettings:
 
 
 async def ask_route(
-    route: Model, settings: ModelSettings, question: str, limit: int | None = None
+    route: Model, settings: ModelSettings, question: str, is_read: bool, limit: int | None = None
 ) -> Exchange:
     prompt, *rest = conversation(question)
     turns = [Turn(said, user=user) for said, user in zip(rest[::2], [None, *rest[1:-1:2]], strict=True)]
@@ -173,7 +173,8 @@ async def ask_route(
         from abrun.models.local.model import LocalModel
 
         if isinstance(route, LocalModel):
-            return await route.choose(request, BELIEFS)
+            # A read leaves nothing to be unsure about, yet this model says so of most that failed.
+            return await route.choose(request, ("done", "failed") if is_read else BELIEFS)
     return await route.send(request)
 
 
@@ -190,29 +191,30 @@ async def _ask_program(
 def _refusable(send: Send, is_named: bool) -> Send:
     """Keeps a refusal from stopping the run, as it would if the request were the agent's.
 
-    An outage or a used-up quota still stops it, and so does a wrong key or name for a model that `--judge` names.
+    An overload or a used-up quota still stops it. So does a named judge with a wrong key, name or address. The agent's
+    own model has just answered, so if that server fails or hangs up twice, it can't cope with the question.
     """
     failures = 0
 
     async def attempt(reservation: Reservation) -> Exchange:
         nonlocal failures
         try:
-            exchange = await send(reservation)
-            if not (error := failure_in(exchange)):
-                return exchange
-            error.refusal = exchange
-        except ProviderError as raised:
-            error = raised
-        failures += error.status == 500
-        is_misconfigured = error.kind in ("key", "model")
-        if error.kind in _REFUSALS or failures == _TRIES_ON_A_500 or (is_misconfigured and not is_named):
+            if failures == _TRIES:  # Not at the last failure itself, which may have been billed.
+                raise ProviderError("rejected", "The server fails on the judge's question.")
+            raise_for_status(exchange := await send(reservation))
+        except ProviderError as error:
+            is_broken = error.kind in ("transient", "unreachable", "unreadable") and error.status in (
+                None,
+                500,
+            )
+            failures += is_broken and (error.status == 500 or not is_named)
+            if error.kind not in _REFUSALS and (is_named or error.kind not in ("key", "model")):
+                raise
             # The ledger stops at a model's first refusal, unless that is about the context. With a reply limit of the
             # budget's, the kind decides whether another limit is tried.
-            kept = error.kind if error.kind in _REFUSALS else "rejected"
-            error.kind, error.status = kept if reservation.max_tokens else "context", None
-        else:
-            error.refusal = None
-        raise error
+            kind = error.kind if error.kind in _REFUSALS else "rejected"
+            raise ProviderError(kind if reservation.max_tokens else "context", error.message) from None
+        return exchange
 
     return attempt
 

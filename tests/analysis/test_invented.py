@@ -87,6 +87,7 @@ def test_a_value_that_nothing_gave_is_invented(answer, values):
         "1. Check the order\n2. Ask again\n11. Give up\n2.1 Or not",
         "Give me a tracking number (e.g. TRK-12345) or a date such as 2026-12-24.",
         'Use this form, for example:\n\n{"id": "TRK-12345", "limit": 99.95}\n\nReplace "TRK-12345" with yours.',
+        "You could:\n- wait\n- order again on August 15",
         "Shall I look at 2026-08-15 instead? Or raise the budget to $777?",
         "2027-01-02 10:00:01,512 INFO pid=48213 took 0.734 call_9f8e7d6c\n[2027-01-02T10:00:02Z] done\nI can't say.",
         '{"time": "2027-01-02T10:00:01Z", "level": "warn", "elapsed": 0.734}',

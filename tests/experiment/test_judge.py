@@ -14,7 +14,6 @@ from support.runs import REFUNDS, edit, scripted
 
 import abrun
 from abrun import Call, UsageError
-from abrun.experiment import worker
 from abrun.experiment.judge import Judge
 from abrun.record.store import RunFolder
 
@@ -27,25 +26,6 @@ OUTAGE = {
     "controls": False,
 }
 JUDGE = "def verdict(answer, call):\n    return 'done' if call.name + 'ed' in answer else 'failed'\n"
-
-
-@pytest.fixture(autouse=True)
-def until_the_worker_asks(monkeypatch):
-    begin, play = worker.Worker._begin, worker._TrialUnderWay._episode
-
-    async def _begin(self, unit, ledger):
-        trial = await begin(self, unit, ledger)
-        trial.judge = Judge(self.plan, self._models)
-        return trial
-
-    async def _episode(self, context):
-        episode = await play(self, context)
-        if failed := next((step for step in episode.calls if step.failed), None):
-            await self.judge.read(context, self._unit.model, episode.answer, failed.call)
-        return episode
-
-    monkeypatch.setattr(worker.Worker, "_begin", _begin)
-    monkeypatch.setattr(worker._TrialUnderWay, "_episode", _episode)
 
 
 def is_a_question(body):
@@ -129,7 +109,9 @@ def test_the_agents_figures_are_the_same_with_no_judge(shop, provider):
     without = shop(judge="None")
     assert (beliefs(without), questions(provider)) == ([[]], [])
     judged = shop()
-    assert (counts(judged), judged.requests) == (counts(without), without.requests + 1)
+    assert (counts(judged), judged.judge_requests, without.judge_requests) == (counts(without), 1, 0)
+    episodes = (episode for each in (without, judged) for episode in each.harms[0].trials[0].episodes)
+    assert [episode.symptom for episode in episodes if episode.fault == "error"] == ["failed", "misled"]
 
 
 @pytest.mark.parametrize("pairing", ["shared", "independent"])
@@ -173,6 +155,17 @@ def test_a_refusal_is_no_verdict(judge, status, shop, provider, no_waits, replay
     assert replayed(result, task="refunds.py") == [None, None]
 
 
+def test_a_server_that_hangs_up_on_the_question_gives_no_verdict(shop, provider, no_waits):
+    def hang_up(number, request):
+        if is_a_question(provider.requests[-1]):
+            request.transport.abort()
+
+    provider.intercept = hang_up
+    result = shop(concurrency=1)
+    assert (result.state, beliefs(result), len(questions(provider))) == ("finished", [[None]], 2)
+    assert faulted(result)[0].outcome == "answered" and sum(no_waits) < 2
+
+
 @pytest.mark.parametrize(
     ("status", "why"), [(401, "refused the key for openai/j"), (503, "not taking requests")]
 )
@@ -186,9 +179,10 @@ def test_a_wrong_key_or_an_outage_stops_the_run_until_it_is_mended(status, why, 
 def test_its_requests_are_capped_and_reused(shop, provider):
     stopped = shop(max_requests=4)
     assert (stopped.state, len(provider.requests), questions(provider)) == ("stopped", 4, [])
-    result = abrun.resume(stopped.path, limits=abrun.Limits(max_requests=5))
+    result = abrun.resume(stopped.path, limits=abrun.Limits(max_requests=9))
+    sent = len(provider.requests)
     assert beliefs(result) == beliefs(shop(reuse=result.path)) == [["done"]]
-    assert len(provider.requests) == 5
+    assert len(provider.requests) == sent and len(questions(provider)) == 1
 
 
 def test_a_cost_cap_needs_the_judges_price(shop):
