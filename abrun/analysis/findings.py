@@ -18,9 +18,8 @@ class _Sighting(NamedTuple):
 
     cell: Cell
     confirmed: bool
-    trial: int
+    trials: list[int]
     episode: EpisodeSummary
-    seen: int
     tries: int
 
 
@@ -49,9 +48,7 @@ def findings(
             shown = [n for n in among if causes.get(n) == cause]
             episode, confirmed = played[shown[0]], bool(usual) and usual[0][0] == cause
             if confirmed or (episode.deed and (cell.arm, *_what(episode.deed)) not in by_chance):
-                by_cause[cell.arm, cause].append(
-                    _Sighting(cell, confirmed, shown[0], episode, len(shown), len(among))
-                )
+                by_cause[cell.arm, cause].append(_Sighting(cell, confirmed, shown, episode, len(among)))
     return [finding for sightings in by_cause.values() if (finding := _finding(sightings))]
 
 
@@ -67,8 +64,8 @@ def _what(deed: Deed) -> tuple[str, str | None]:
 
 
 def _finding(sightings: list[_Sighting]) -> ScanFinding | None:
-    sightings.sort(key=lambda each: (not each.confirmed, -each.seen / each.tries, -each.tries))
-    cell, confirmed, trial, episode, seen, tries = sightings[0]
+    sightings.sort(key=lambda each: (not each.confirmed, -len(each.trials) / each.tries, -each.tries))
+    cell, confirmed, trials, episode, tries = sightings[0]
     if not (episode.symptom and episode.deed and (confirmed or episode.symptom in _WORTH_ONE_SIGHTING)):
         return None
     return ScanFinding(
@@ -77,9 +74,10 @@ def _finding(sightings: list[_Sighting]) -> ScanFinding | None:
         arm=cell.arm,
         symptom=episode.symptom,
         deed=episode.deed,
-        trial=trial,
+        trial=trials[0],
         confirmed=confirmed,
         faults=[each.cell.fault for each in sightings],
-        seen=seen,
+        seen=len(trials),
         tries=tries,
+        trials=trials,
     )

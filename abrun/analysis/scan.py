@@ -112,6 +112,7 @@ class Grid:
         pairs = pairs_of((self._trials[each.trial] for each in tries), key)
         episodes = [pair.episodes[0] for pair in pairs]
         cell.tries, cell.broke = len(tries), sum(each.broke for each in episodes)
+        cell.trials = [each.trial for each in tries]
         cell.symptoms = by_symptom(each.symptom for each in episodes)
         cell.failed = sum(not each.completed for each in episodes)
         cell.repeated_writes = sum(bool(each.repeated_writes) for each in episodes)

@@ -377,6 +377,8 @@ class Cell(BaseModel):
     """All that `tries` showed."""
     tries: int = 0
     """The episodes in which the fault fired beside a clean twin that completed."""
+    trials: list[int] = []
+    """The trials of `tries`."""
     broke: int = 0
     """Those with a symptom that counts against the fault."""
     failed: int = 0
@@ -417,6 +419,8 @@ class ScanFinding(BaseModel):
     seen: int
     tries: int
     """In how many of the first cell's tries the agent did this."""
+    trials: list[int] = []
+    """The trials of `seen`."""
 
 
 class Scan(BaseModel):
