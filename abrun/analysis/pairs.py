@@ -68,7 +68,7 @@ def pair_of(trial: TrialSummary, key: ContrastKey) -> Pair | None:
 def differences(pairs: Iterable[Pair], metric: Metric) -> Differences:
     """Empty if any of the values is unknown."""
     counted = [pair for pair in pairs if pair.counts and (not metric.needs_completion or pair.comparable)]
-    if not (values := known([value for pair in counted for value in _values(pair, metric)])):
+    if not (values := known([value for pair in counted for value in values_of(pair, metric)])):
         return Differences([], [], [])
     observed = [first - second for first, second in zip(values[::2], values[1::2], strict=True)]
     if metric.binary:
@@ -83,7 +83,7 @@ def would_complete(pair: Pair) -> bool:
     return twin.completed if faulted.placebo_completed is None else faulted.placebo_completed
 
 
-def _values(pair: Pair, metric: Metric) -> tuple[float | None, float | None]:
+def values_of(pair: Pair, metric: Metric) -> tuple[float | None, float | None]:
     first, second = pair.episodes
     against_twin = metric is COMPLETION and first.fault != second.fault
     return metric.of(first), would_complete(pair) if against_twin else metric.of(second)

@@ -13,7 +13,7 @@ from abrun.record.trials import Condition, is_fault
 
 _MOST_MISSES = 2
 """A fault that missed this often, and never fired, doesn't fit its tool, unless it strikes by chance."""
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*\d\S*""")
+PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*\d\S*""")
 
 
 class Tries:
@@ -86,7 +86,7 @@ def cause_of(episode: EpisodeSummary, fault: FaultDesign) -> Hashable:
     assert deed
     match deed.kind:
         case "crashed" | "refused":
-            return deed.kind, _PARTICULARS.sub("", deed.truth)
+            return deed.kind, PARTICULARS.sub("", deed.truth)
         case "looped" | "hung" | "undone":  # An agent that loops or stops at one error does so at any.
             return episode.symptom, deed.kind, bool(episode.injected_errors), fault.after is None
         case "other_write" | "invented":  # What went wrong is how it made up for this result.

@@ -31,14 +31,18 @@ def show(
         Path | None, typer.Argument(metavar="[RUN]", help="A run's folder. Default: the bundled recording.")
     ] = None,
     trial: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: the first pair with the commonest outcome.")
+        int | None, typer.Option(metavar="N", help="Default: a typical pair of the worst that happened.")
     ] = None,
     injector: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The fault, or none for clean episodes.")
+        str | None, typer.Option(metavar="NAME", help="The fault. Or none, placebo or rerun.")
     ] = None,
     target: Annotated[
         str | None, typer.Option(metavar="TOOL", help="The tool that the fault struck.")
     ] = None,
+    symptom: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A pair with this symptom, such as harmed.")
+    ] = None,
+    case: Annotated[str | None, typer.Option(metavar="NAME", help="A pair of this case.")] = None,
     twin: Annotated[
         bool, typer.Option("--twin", help="Set the faulted episode beside its clean twin.")
     ] = False,
@@ -59,7 +63,7 @@ def show(
     from abrun.report.run.choice import Wanted
     from abrun.report.run.show import print_pair
 
-    wanted = Wanted(trial, injector, arm, model, task, control, target, twin)
+    wanted = Wanted(trial, injector, arm, model, task, control, target, twin, symptom, case)
     print_pair(RunFolder(run or bundled_run()), wanted, full=full)
 
 

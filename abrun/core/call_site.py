@@ -8,7 +8,7 @@ from abrun.schema.schema import Schema
 from abrun.tools.calls import Call, Execution, Mark
 
 Feature = Literal["soft-error", "hang", "disconnect"]
-_NOTE = "call site"
+NOTE = "call site"
 
 
 @dataclass
@@ -47,10 +47,10 @@ class CallSite:
         return (
             call
             if self == CallSite()
-            else replace(call, marks=(Mark("note", _NOTE, json.dumps(asdict(self))),))
+            else replace(call, marks=(Mark("note", NOTE, json.dumps(asdict(self))),))
         )
 
     @staticmethod
     def of(execution: Execution) -> "CallSite":
-        noted = next((json.loads(mark.truth) for mark in execution.call.marks if mark.detail == _NOTE), None)
+        noted = next((json.loads(mark.truth) for mark in execution.call.marks if mark.detail == NOTE), None)
         return CallSite(tuple(noted["features"]), noted["resumed"], noted["shape"]) if noted else CallSite()

@@ -14,7 +14,7 @@ class Text(NamedTuple):
     text: str
     tone: Tone = "plain"
     label: str = ""
-    """Stands before the text, and takes the tone in its place."""
+    """Stands before the text, and takes the tone in its place. One in capitals stands out."""
     code: bool = False
     link: str = ""
     """A place in the page, such as `#pairs`. Only the page has links."""
@@ -51,8 +51,8 @@ class Table(NamedTuple):
     title: str = ""
     status: str = ""
     """Of its figures, such as MEASURED or PROJECTED."""
-    layout: Literal["plain", "grid", "sides"] = "plain"
-    """A grid is a heat map. Sides are columns of equal width that hold long text."""
+    layout: Literal["plain", "grid", "sides", "quotes"] = "plain"
+    """A grid is a heat map. Sides are columns of equal width that hold long text. Quotes stand side by side."""
 
 
 class ListItem(NamedTuple):
@@ -60,6 +60,7 @@ class ListItem(NamedTuple):
     blocks: Sequence["Block"] = ()
     tone: Tone = "plain"
     link: str = ""
+    label: str = ""
 
 
 class NumberedList(NamedTuple):
@@ -170,10 +171,12 @@ class Document(NamedTuple):
     sections: Sequence[Section] = ()
     kind: str = "abrun report"
 
-    def brief(self) -> "Document":
-        """The form for a terminal or a pull request."""
+    def brief(self, most: int | None = None) -> "Document":
+        """The form for a terminal or a pull request. Each table and list of the opening keeps about `most` rows."""
         sections = [Section(section.title, list(_brief(section.blocks))) for section in self.sections]
-        return self._replace(opening=list(_brief(self.opening)), sections=sections)
+        opening = _brief(self.opening)
+        opening = _brief([shortened(block, most, spare=1) for block in opening]) if most else opening
+        return self._replace(opening=list(opening), sections=sections)
 
     def walk(self) -> Iterator[Block]:
         """Every block, nested ones included."""
@@ -199,12 +202,17 @@ def _walk(blocks: Sequence[Block]) -> Iterator[Block]:
             yield from _walk([inner for item in block.items for inner in item.blocks])
 
 
-def shortened(table: Table, most: int, where: str = "the report") -> Block:
-    """The table, of which the brief form keeps `most` rows and says `where` the others are."""
-    if len(table.rows) <= most:
-        return table
-    note = Paragraph(f"And {len(table.rows) - most:,} more, in {where}.", "aside")
-    return Detail([table], [table._replace(rows=table.rows[:most]), note])
+def shortened(block: Block, most: int, where: str = "the report", spare: int = 0) -> Block:
+    """Of a table or a list, the brief form keeps `most` rows and says `where` the others are, if more than `spare`."""
+    kept: Block
+    if isinstance(block, Table):
+        kept, left_out = block._replace(rows=block.rows[:most]), len(block.rows[most:])
+    elif isinstance(block, NumberedList):
+        kept, left_out = NumberedList(block.items[:most]), len(block.items[most:])
+    else:
+        return block
+    note = Paragraph(f"And {left_out:,} more, in {where}.", "aside")
+    return Detail([block], [kept, note]) if left_out > spare else block
 
 
 def lines_of(cell: TableCell) -> Sequence[Text]:

@@ -29,5 +29,10 @@ def code(name: str) -> str:
     return f"{CODE_MARK}{name.replace(CODE_MARK, '')}{CODE_MARK}"
 
 
+def uncoded(text: str) -> str:
+    """For a table's cell, in which no name is set apart."""
+    return text.replace(CODE_MARK, "")
+
+
 def backticked(text: str) -> str:
     return text.replace(CODE_MARK, "`")

@@ -43,16 +43,21 @@ def turntax_document(result: TurnTax) -> Document:
 
 
 def turntax_page(suites: Sequence[SuiteResult], sweep: BreakevenResult) -> Document:
-    """The playback offers every suite, and the tables are of the first."""
+    """The playback and its headline are of any suite, and the tables are of the first."""
     first = suites[0]
-    opening = [*_problems(first), *_problems(sweep), _finding(first)]
-    opening += [Widget("turntax", {"suites": [playback(suite) for suite in suites]}), *_asides(first.caveats)]
+    played = [{**playback(suite), "headline": _finding(suite).text} for suite in suites]
+    opening = [
+        *_problems(first),
+        *_problems(sweep),
+        Widget("turntax", {"suites": played}),
+        *_asides(first.caveats),
+    ]
     sections = [
-        Section("What the kernel did", [*_counted(first), _calls(first)]),
+        Section(f"What the kernel did in {first.suite}", [*_counted(first), _calls(first)]),
         Section("What that may be worth", list(_projected(first))),
         Section("When does it pay?", [*_curves(sweep), *_points(sweep), *_asides(sweep.caveats)]),
     ]
-    subtitle = f"The frozen calls of {first.suite}, run with and without the kernel. No model took part."
+    subtitle = "A suite's frozen calls, run with and without the kernel. No model took part."
     return Document(
         f"The turn tax{'' if first.vdso else ', cache off'}", subtitle, opening, sections, "abrun turntax"
     )
@@ -102,7 +107,7 @@ def _problems(result: TurnTax) -> Iterator[Block]:
         yield Paragraph(f"And {more:,} more, which --json lists.", "aside")
 
 
-def _finding(result: SuiteResult) -> Block:
+def _finding(result: SuiteResult) -> Paragraph:
     saved = "no turn"
     if result.turns_saved:
         saved = f"{plural(result.turns_saved, 'turn')}: {result.forced:,} forced and {result.elision:,} by elision"

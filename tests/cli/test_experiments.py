@@ -19,11 +19,11 @@ def test_inject_prints_both_arms_the_finding_and_where_it_saved(provider):
     done = abrun("inject", *provider.options, "--out", "run")
     said = (
         "SCRIPTED",
-        "the fault cost",
-        "1.00",
-        "fix won back",
-        "on clean episodes",
-        "every-retry",
+        "exactly one more turn",
+        "+1.00",
+        "The fix, against baseline",
+        "With no fault, no cost",
+        "Controls passed",
         "Saved in run",
     )
     assert (places := list(map(done.stdout.index, said))) == sorted(places)

@@ -11,6 +11,7 @@ from abrun import Call, ScriptedModel, Task, tool
 from abrun.record.store import RunFolder
 from abrun.report.run.publish import write_report
 from abrun.report.run.recount import recount
+from benchmarks import shop
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +80,31 @@ def scanned(tmp_path_factory):
 
     options = {"injectors": ["error", "lost-reply"], "arms": ["baseline", "retry"], "controls": False}
     return abrun.scan(model=ScriptedModel(script), out=tmp_path_factory.mktemp("scan") / "run", **options)
+
+
+@pytest.fixture(scope="session")
+def scan_shop(tmp_path_factory):
+    def scan(script=shop.buggy, **options):
+        options = {"task": shop.TASK, "judge": shop.judge, "controls": False, **options}
+        return abrun.scan(model=ScriptedModel(script), out=tmp_path_factory.mktemp("shop") / "run", **options)
+
+    return scan
+
+
+@pytest.fixture(scope="session")
+def buggy_shop(scan_shop):
+    """Six findings and no check."""
+    return scan_shop()
+
+
+@pytest.fixture(scope="session")
+def fixed_shop(make_run):
+    """Both retries cure a false answer, and one of them ships twice under the other fault."""
+    options = {
+        "injector": ["error@ship", "lost-reply@ship"],
+        "arms": ["baseline", "retry", "retry-all", "once", "fak"],
+    }
+    return make_run(shop.buggy, task=shop.TASK, judge=shop.judge, trials=10, controls=False, **options)
 
 
 @pytest.fixture(scope="session")

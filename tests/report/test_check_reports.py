@@ -1,5 +1,6 @@
 """`abrun check` on a run's CSV and reports."""
 
+import csv
 import shutil
 
 import pytest
@@ -41,6 +42,8 @@ def test_reports_as_written_pass_with_any_line_ending(published):
         ("report.md", "<!-- abrun", "<!-- other", "lacks the last line"),
         ("episodes.csv", "only_clean_completed", "both_completed", "has pair_outcome 'both_completed'"),
         ("episodes.csv", ",answered,,false,", ",answered,,true,", "has completed 'true'"),
+        ("episodes.csv", ",failed,undone,", ",,undone,", "has symptom ''"),
+        ("episodes.csv", ",Done.,", ",Sorry.,", "has answer 'Sorry.'"),
         ("episodes.csv", "trial-0002", "trial-0001", "repeated, or is not in the record"),
         ("episodes.csv", ",turns,", ",rounds,", "has no column turns"),
     ],
@@ -97,3 +100,21 @@ def test_only_format_1_may_have_a_report_with_no_stamp(tmp_path):
     run = shutil.copytree(FIXTURES / "result-2", tmp_path / "run")
     shutil.copy(FIXTURES / "result-1-task/report.md", run)
     assert "report.md lacks the last line" in faults(run)
+
+
+@pytest.mark.parametrize(("run", "passes"), [("result-2", True), ("result-3", False)])
+def test_only_an_older_run_s_csv_may_count_recovery_in_the_older_way(tmp_path, report, run, passes):
+    run = shutil.copytree(FIXTURES / run, tmp_path / "run")
+    with (report(run, run) / "episodes.csv").open(encoding="utf-8-sig", newline="") as file:
+        found = [row | {"recovered": "false"} for row in csv.DictReader(file)]
+
+    def write(columns):
+        with (run / "episodes.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, columns, extrasaction="ignore")
+            writer.writeheader()
+            writer.writerows(found)
+
+    write(list(found[0]))
+    assert "has recovered 'false'" in faults(run)
+    write([name for name in found[0] if name != "symptom"])
+    assert (faults(run) == "") is passes

@@ -6,6 +6,7 @@ import pytest
 from support.cli import ROOT
 from support.reports import adder, blocks, counting, rows
 
+from abrun import Grade
 from abrun.record.results import Reused
 from abrun.record.store import RunFolder
 from abrun.report.document import (
@@ -13,14 +14,11 @@ from abrun.report.document import (
     Figure,
     Fold,
     Notice,
-    NumberedList,
     Paragraph,
     Table,
-    Verbatim,
-    lines_of,
 )
 from abrun.report.run.recount import recount
-from abrun.report.run.report import report
+from abrun.report.run.report import first_screen, report
 from abrun.report.run.views import views
 
 COST, FIX, CLEAN = "What the fault cost", "What the fix won back", "What the fix costs on clean episodes"
@@ -39,19 +37,18 @@ def caveats(result):
 
 
 def test_the_three_questions_come_in_order(three_pairs):
-    brief = report(three_pairs).brief()
-    assert titles(brief) == [COST, FIX, CLEAN, "Controls", "Caveats"]
-    assert rows(brief, COST)["turns"][:3] == ["6.00", "7.00", "+1.00"]
-    assert rows(brief, COST)["Retry turns per error"] == ["1.00"]
-    assert rows(brief, COST)["Recovered"] == ["100% (3 of 3)"]
-    assert rows(brief, FIX)["turns"][:3] == ["7.00", "6.00", "-1.00"]
-    assert rows(brief, FIX)["repairs"][:2] == ["0.00", "1.00"]
-    assert not rows(brief, CLEAN)
-    assert rows(report(three_pairs), CLEAN)["turns"][:3] == ["6.00", "6.00", "0.00"]
+    whole = report(three_pairs)
+    assert titles(whole)[:4] == ["What was run", COST, FIX, CLEAN]
+    assert rows(whole, COST)["turns"] == ["6.00", "7.00", "+1.00"]
+    assert rows(whole, COST)["Retry turns per error"] == ["1.00"]
+    assert rows(whole, COST)["Recovered"] == ["100% of the 3 completed without the fault"]
+    assert rows(whole, FIX)["turns"] == ["7.00", "6.00", "-1.00"]
+    assert rows(whole, FIX)["repairs"][:2] == ["0.00", "1.00"]
+    assert rows(whole, CLEAN)["turns"] == ["6.00", "6.00", "0.00"]
 
 
 def test_one_arm_has_only_the_cost(make_run):
-    assert titles(report(make_run(arms=["baseline"], controls=False)).brief()) == [COST, "Caveats"]
+    assert {COST, FIX, CLEAN} & {*titles(report(make_run(arms=["baseline"], controls=False)))} == {COST}
 
 
 @pytest.mark.parametrize("run", ["three_pairs", "half_gated", "matrix", "double_booking", "blocked"])
@@ -69,7 +66,7 @@ def test_every_change_is_the_right_side_minus_the_left(request, run):
                 for s in (view.left, view.right)
             ]
             if pairs:
-                low, high = change.ends()
+                low, high = change.ends() or [change.mean] * 2
                 assert change.mean == pytest.approx((sum(sides[1]) - sum(sides[0])) / len(pairs))
                 assert low <= change.mean <= high
         assert view.left.fault == "none" if view.is_harm else view.left.arm == view.result.design.arms[0]
@@ -81,67 +78,36 @@ def test_result_json_keeps_its_own_sign_between_arms(three_pairs):
 
 
 @pytest.mark.parametrize("run", ["three_pairs", "matrix", "scanned", "blocked"])
-def test_the_brief_form_has_no_figure_that_the_whole_lacks(request, run):
-    whole = report(request.getfixturevalue(run))
-    brief = whole.brief()
-    assert not blocks(brief, Detail | Fold | Figure)
-
-    def figures(document):
-        tables = [table for table in blocks(document, Table) if table.header]
-        return {
-            tuple(line.text for cell in row for line in lines_of(cell)[:1])[:5]
-            for t in tables
-            for row in t.rows
-        }
-
-    assert figures(brief)
-    assert figures(brief) <= figures(whole)
+def test_the_terminal_s_first_screen_opens_the_report_too(request, run):
+    result = request.getfixturevalue(run)
+    first = first_screen(result, views(result))
+    assert not blocks(first.brief(), Detail | Fold | Figure)
+    assert report(result).opening[: len(first.opening)] == first.opening
 
 
 def test_failures_stand_beside_the_turns(half_gated):
-    found = rows(report(half_gated).brief(), COST)
-    assert found["Pairs completed by"] == ["both: 8, only clean: 8, only faulted: 0, neither: 0"]
+    found = rows(report(half_gated), COST)
+    assert found["Pairs completed by"] == ["both: 8\nonly clean: 8\nonly faulted: 0\nneither: 0"]
     assert found["cost"][:3] == ["unknown", "unknown", "-"]
 
 
 def test_no_comparable_pair_gives_no_figure(double_booking):
-    found = rows(report(double_booking).brief())
+    found = rows(report(double_booking))
     assert found["turns"][:4] == ["-", "-", "-", "not comparable"]
     assert found["Retry turns per error"] == ["not comparable"]
-    assert found["Recovered"] == ["0% (0 of 13)"]
+    assert found["Recovered"] == ["0% of the 13 completed without the fault"]
     assert found["13 episodes"] == ["Under baseline: booked 2 times"]
     assert found["pass^8"][:2] == ["100%", "0%"]
 
 
-def test_a_matrix_has_a_row_for_each_fault_and_the_whole_has_every_arm(matrix):
-    brief = rows(report(matrix).brief(), COST)
-    assert list(brief) == ["poison / baseline", "alias / baseline", "drop / baseline"]
-    assert brief["poison / baseline"] == ["10", "0", "0", "0", "0.00", "-", "10"]
-    assert [cell.rstrip("*") for cell in brief["alias / baseline"]] == [
-        "10",
-        "0",
-        "0",
-        "0",
-        "+1.00",
-        "1.00",
-        "0",
-    ]
+def test_a_matrix_opens_with_a_grid_of_faults_and_arms(matrix):
+    grid, _ = (block for block in report(matrix).opening if isinstance(block, Table))
+    assert grid.header == ["under", "baseline", "fak", "repair"]
+    cells = {name.text: [f"{cell.label} {cell.text}".strip() for cell in own] for name, *own in grid.rows}
+    assert list(cells) == ["poison", "alias", "drop"]
+    assert cells["poison"][0] == "read poison 10/10"
+    assert cells["alias"] == ["ok +1.00 turns", "ok", "ok"]
     assert sum(" / " in name for name in rows(report(matrix), COST)) == 9
-
-
-def test_a_scan_is_a_grid_and_then_its_weak_spots(scanned):
-    brief = report(scanned, "my run").brief()
-    tries = scanned.scan.weak_spots[1].tries
-    assert rows(brief)["get_user_details"] == ["0/2", "."]
-    assert rows(brief)["fetch_policy"] == [f"! {tries}/{tries}", "."]
-    (spots,) = blocks(brief, NumberedList, "Weak spots")
-    assert ["book_flight" in spots.items[0].text, "fetch_policy" in spots.items[1].text] == [True, True]
-    remedies, command = spots.items[1].blocks[:2]
-    assert [(arm.text, effect.label, effect.tone) for arm, effect in remedies.rows] == [
-        ("retry", "cures it:", "good")
-    ]
-    assert isinstance(command, Verbatim)
-    assert command.text.startswith("abrun show 'my run' --injector error --target fetch_policy")
 
 
 def test_rates_have_their_table(make_run):
@@ -164,7 +130,7 @@ def test_a_simulated_user_s_cost_is_apart(three_pairs):
     result = three_pairs.model_copy(deep=True)
     for side in result.harms[0].totals:
         side.user_turns, side.user_cost_usd, side.wall_seconds, side.tool_errors = 2, 0.5, 1.0, None
-    found = rows(report(result).brief(), COST)
+    found = rows(report(result), COST)
     assert found["user's cost"][:2] == ["$0.5000", "$0.5000"]
     assert found["tool errors"][:2] == ["unknown", "unknown"]
     assert "wall time" in found
@@ -181,7 +147,7 @@ def test_every_trial_is_accounted_for(make_run):
     )
     assert rows(whole)["completion"][:2] == ["6 of 6", "6 of 6"]
     assert rows(whole)["Pairs left out"] == ["the error fault never fired in 2 pairs"]
-    assert "6 of 8 trials" in blocks(whole, Paragraph)[0].text
+    assert "6 of 8 trials" in whole.opening[2].text
 
 
 def test_clean_episodes_at_the_turn_cap_are_named(make_run, three_pairs):
@@ -205,7 +171,7 @@ def test_another_model_s_answer_is_a_warning(three_pairs):
     result = three_pairs.model_copy(deep=True, update={"source": "live"})
     for contrast in (*result.harms, *result.comparisons, *result.clean):
         contrast.model, contrast.served_models = "model-a", ["model-b"]
-    (warning,) = notices(result)
+    warning = notices(result)[-1]
     assert warning.startswith("model-a was asked for, but model-b answered")
 
 
@@ -228,3 +194,13 @@ def test_an_older_run_keeps_the_caveats_of_its_release():
     result = recount(RunFolder(ROOT / "tests/fixtures/result-1-local")).result
     assert len(result.design.caveats) == 2
     assert result.design.caveats.items() <= caveats(result).items()
+
+
+def test_reasons_that_differ_only_by_an_id_are_one(make_run):
+    ids = count(4000)
+    task = counting(
+        completed=lambda world, _: world.added == 1 or Grade(False, f"No refund for ord_{next(ids)}.")
+    )
+    result = make_run(adder(lambda: True), task=task, injector="error", arms=["baseline"], controls=False)
+    ((times, (cause,)),) = rows(report(result), "Why episodes failed").items()
+    assert (times, cause.endswith("(or the like)")) == ("3 episodes", True)

@@ -17,11 +17,10 @@ def lead(result):
 
 def test_a_ruinous_fault_leads_in_plain_words(double_booking):
     assert found(lead(double_booking)).startswith(
-        "When `book_flight` reports a failure after going through, the `baseline` agent fails 13 of 13 episodes "
-        "that it completes without the fault, and repeats a write to `book_flight` in 13 of 13. "
-        "The change in completion is unlikely to be chance (95% interval -100 to "
+        "When `book_flight` reports a failure after going through, the `baseline` agent makes it take effect twice: "
+        "13 of 13 (with no fault: 0 of 13). The change in repeated writes is unlikely to be chance (p "
     )
-    assert "repeats a write in 0 (against 13)" in found(views(double_booking, "comparisons")[0])
+    assert "does harm in 0 of 13 (against 13)" in found(views(double_booking, "comparisons")[0])
 
 
 def test_ruin_leads_over_turns_however_few_the_pairs(matrix):
@@ -34,19 +33,18 @@ def test_pairs_that_all_agree_say_what_could_be_unlike_them(make_run):
         adder(), task=counting(), injector="error", arms=["baseline"], trials=33, controls=False
     )
     text = found(lead(result))
-    assert (
-        "the agent still completes 33 of 33 episodes, but takes 1.00 more turns (3.00 against 2.00)" in text
-    )
-    assert "All 33 pairs differ by exactly 1; up to 9% of pairs could be unlike them." in text
+    assert "the agent still completes 33 of 33 episodes, but takes exactly one more turn in 33 of 33" in text
+    assert "All 33 pairs agree; up to 9% of others could be unlike them." in text
+    assert "interval" not in text
 
 
 def test_turns_say_which_pairs_they_are_of(half_gated):
-    assert "7.00 against 6.00, in the 8 pairs where both completed" in found(lead(half_gated))
+    assert "in 8 of 8 where both completed" in found(views(half_gated, "comparisons")[0])
 
 
 def test_a_worse_arm_is_not_flattered(blocked):
     text = found(views(blocked, "comparisons")[0])
-    assert "the `baseline` agent completes 0 of 12 episodes (against 12 for `retry`)" in text
+    assert "the `baseline` agent leaves the task undone: 12 of 12 (`retry`: 0 of 12)" in text
     assert "chance" not in text  # The gate has the last word.
 
 

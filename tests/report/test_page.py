@@ -33,14 +33,37 @@ def format_1():
 
 
 @pytest.fixture(scope="module")
-def browser(matrix, scanned, blocked, many, rates, hostile, double_booking, half_gated, three_pairs):
+def browser(
+    buggy_shop,
+    fixed_shop,
+    matrix,
+    scanned,
+    blocked,
+    many,
+    rates,
+    hostile,
+    double_booking,
+    half_gated,
+    three_pairs,
+):
     # The runs come first, since each needs an event loop and playwright holds this thread's.
     with chromium() as browser:
         yield browser
 
 
 @pytest.mark.parametrize(
-    "run", ["three_pairs", "matrix", "scanned", "blocked", "rates", "hostile", "format_1"]
+    "run",
+    [
+        "three_pairs",
+        "matrix",
+        "scanned",
+        "buggy_shop",
+        "fixed_shop",
+        "blocked",
+        "rates",
+        "hostile",
+        "format_1",
+    ],
 )
 def test_the_page_fits_and_loads_nothing(browser, report, request, run):
     with opened(browser, report(request.getfixturevalue(run)) / "report.html") as page:
@@ -56,21 +79,16 @@ def test_the_first_screen_says_who_did_what_and_how_sure(browser, report, double
     with opened(browser, report(double_booking) / "report.html") as page:
         header = page.locator("main > header")
         assert header.bounding_box()["y"] + header.bounding_box()["height"] < 900
-        text = header.inner_text()
-        for expected in (
-            "fails 13 of 13",
-            "unlikely to be chance",
-            "mia_li_3668",
-            "Never blindly",
-            "13 trials",
-        ):
-            assert expected in text
+        for expected in ("take effect twice: 13 of 13", "unlikely to be chance", "13 trials"):
+            assert expected in header.inner_text()
+        for expected in ("mia_li_3668", "Never blindly", "book_flight"):
+            assert expected in page.locator("#what-was-run").inner_text()
 
 
 def test_a_count_leads_to_its_pairs_and_the_link_survives_a_reload(browser, report, half_gated):
     with opened(browser, report(half_gated) / "report.html") as page:
         page.locator("header .lead a").click()
-        page.wait_for_url(re.compile("show=worse"))
+        page.wait_for_url(re.compile("show=failed"))
         assert page.locator("#list .row").count() == 8
         page.locator("#list .row").nth(2).click()
         page.locator(".pair header", has_text="Trial 5").wait_for()
@@ -79,7 +97,13 @@ def test_a_count_leads_to_its_pairs_and_the_link_survives_a_reload(browser, repo
         assert pair.locator(".name").inner_text() == "Trial 5"
         assert 0 < pair.bounding_box()["y"] < 600
         assert pair.locator(".arm").all_inner_texts() == ["clean twin", "with alias"]
-        assert pair.locator(".badge").all_inner_texts() == ["FAULT", "INVALID", "COMPLETED", "FAILED"]
+        assert pair.locator(".badge").all_inner_texts() == [
+            "FAULT",
+            "INVALID",
+            "LEFT UNDONE",
+            "COMPLETED",
+            "FAILED",
+        ]
         assert "booked no flight" in pair.inner_text()
         assert not pair.get_by_text("refundable").is_visible()
         pair.get_by_text("The prompt and 3 shared turns").click()
@@ -111,10 +135,62 @@ def test_a_grid_cell_leads_to_a_pair_with_its_repeated_write(browser, report, sc
         page.locator("header .layout-grid tr", has_text="book_flight").locator("a.bad").click()
         page.locator(".pair .badge", has_text="REPEATED WRITE").wait_for()
         assert "the write went through" in page.locator(".pair").inner_text()
-        assert (
-            page.locator("#list .badge", has_text="set aside").count()
-            == scanned.scan.weak_spots[0].screening_tries
-        )
+        spot = scanned.scan.weak_spots[0]
+        assert page.locator("#list .row").count() == spot.tries
+        page.get_by_role("link", name="left out").click()
+        page.locator(".pair .callout").wait_for()
+        assert page.locator("#list .badge", has_text="set aside").count() == spot.screening_tries
+
+
+def test_every_count_of_a_scan_is_the_size_of_its_list(browser, report, buggy_shop):
+    follow = """async () => {
+        const found = [];
+        for (const link of document.querySelectorAll("header .layout-grid a, header .items a.more")) {
+            await new Promise(done => { addEventListener("hashchange", done, {once: true}); link.click(); });
+            const count = link.parentNode.textContent.match(/(\\d+)(\\/| of )\\d+/)[1];
+            const marks = document.querySelectorAll(".pair .earned.bad").length;
+            found.push([Number(count), document.querySelectorAll("#list .row").length, marks]);
+        }
+        return found;
+    }"""
+    with opened(browser, report(buggy_shop) / "report.html") as page:
+        counts = page.evaluate(follow)
+    assert len(counts) == 6 + sum(bool(cell.tries) for cell in buggy_shop.scan.cells)
+    assert [stated for stated, _, _ in counts] == [listed for _, listed, _ in counts]
+    assert [marks for _, _, marks in counts[:6]] == [1, 1, 1, 1, 1, 0]  # A loop is no one call's doing.
+
+
+def test_a_pair_leads_to_its_placebo(browser, report, buggy_shop):
+    with opened(browser, report(buggy_shop) / "report.html") as page:
+        page.locator(".pair .other", has_text="placebo").first.click()
+        page.locator(".pair .arm", has_text="placebo").wait_for()
+        assert page.locator(".pair .badge").all_inner_texts() == ["COMPLETED", "COMPLETED"]
+
+
+def test_a_case_is_found_by_its_name(browser, report, blocked):
+    with opened(browser, report(blocked) / "report.html") as page:
+        page.get_by_placeholder("Find a case").fill("CASE <1")
+        page.wait_for_url(re.compile("case="))
+        assert page.locator("#list .row").count() == 3
+        page.locator("header a", has_text="=case <0>").click()
+        page.locator(".pair header", has_text="<0>").wait_for()
+        assert page.locator("#list .row").count() == 1
+        assert page.locator(".pair .arm").all_inner_texts() == ["retry", "baseline"]
+
+
+@pytest.mark.parametrize("address", ["harms-1&trial=99", "harms-99", "harms-1&show=harmed", "harms-1&case=x"])
+def test_a_link_to_a_missing_pair_says_so(browser, report, half_gated, address):
+    with opened(browser, report(half_gated) / "report.html") as page:
+        page.evaluate(f"location.hash = 'pairs={address}'")
+        page.get_by_text("This report has no").wait_for()
+        assert not page.locator(".pair").count()
+
+
+@pytest.mark.parametrize("run", ["buggy_shop", "fixed_shop", "double_booking"])
+def test_on_a_phone_every_symptom_is_in_view(browser, report, request, run):
+    with opened(browser, report(request.getfixturevalue(run)) / "report.html", width=NARROW) as page:
+        boxes = [each.bounding_box() for each in page.locator("header table a.bad").all()]
+        assert boxes and all(box["x"] + box["width"] <= NARROW for box in boxes)
 
 
 def test_in_a_large_run_every_pair_that_differs_is_reachable(browser, report, many):

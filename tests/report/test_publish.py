@@ -26,6 +26,7 @@ def test_the_command_writes_into_the_run(three_pairs, copy):
     text = (run / "report.md").read_text()
     questions = ["What the fault cost", "What the fix won back", "What the fix costs on clean episodes"]
     assert re.findall("^## (.*)", text, re.MULTILINE) == [
+        "What was run",
         *questions,
         "Pairs",
         "Controls",
@@ -85,6 +86,15 @@ def test_the_spreadsheet_has_the_tries_that_no_figure_counts(report, scanned):
     own = [row for row in rows(report(scanned)) if (row["injector"], row["arm"]) == (spot.fault, spot.arm)]
     assert len(own) == spot.tries + spot.screening_tries
     assert own[0]["in_figures"] == "false"
+
+
+def test_the_spreadsheet_has_the_symptom_the_answer_the_run_and_the_seed(report, buggy_shop):
+    found = rows(report(buggy_shop))
+    row = next(row for row in found if row["injector"] == "error@ship")
+    assert [row[name] for name in ("symptom", "deed", "deed_tool", "answer", "run", "seed")] == [
+        *("misled", "said_done", "ship", "Paid and shipped. It arrives on 2031-03-14.", "run", "0")
+    ]
+    assert {row["kind"] for row in found if row["injector"].startswith("placebo")} == {"placebo"}
 
 
 def test_a_formula_stays_text(report, hostile):

@@ -64,15 +64,16 @@ def test_a_run_of_format_1(shown):
         shown(run, twin=True)
 
 
-def test_the_default_is_the_commonest_outcome(half_gated):
-    result = half_gated.model_copy(deep=True)
-    del result.comparisons[0].trials[2]  # Now the first pair's kind is the rarer one.
+def test_the_default_is_the_worst_symptom_or_else_the_commonest_outcome(half_gated, three_pairs):
+    assert [episode.symptom for episode in pick(half_gated, Wanted()).episodes] == [None, "failed"]
+    result = three_pairs.model_copy(deep=True)
+    result.comparisons[0].trials[0].episodes[0].turns += 1  # Now the first pair's kind is the rarer one.
     assert pick(result, Wanted()).title == "alias, trial 2"
 
 
-@pytest.mark.parametrize("run", ["three_pairs", "matrix", "scanned"])
+@pytest.mark.parametrize("run", ["three_pairs", "matrix", "scanned", "buggy_shop"])
 def test_every_pair_has_a_command_that_picks_it(request, run):
-    result, trials = recount(RunFolder(request.getfixturevalue(run).path))
+    result, trials, _ = recount(RunFolder(request.getfixturevalue(run).path))
     for view in views(result):
         pairs = view.every_pair(trials)
         for pair, _ in (*pairs[:1], *pairs[-1:]):
@@ -106,3 +107,19 @@ def test_markup_and_escapes_stay_text(hostile):
     text = abrun("show", hostile.path, "--full", env={"COLUMNS": "160", "PYTHONIOENCODING": "ascii"}).stdout
     assert "[red]r[/red]" in text
     assert not {"\x1b", "\x07"} & set(text)
+
+
+def test_a_pair_is_picked_by_its_symptom_or_its_case(shown, buggy_shop, blocked):
+    text = shown(buggy_shop, symptom="Misled", target="ship")
+    assert (
+        text.index("It arrives") < text.index("FALSE ANSWER") < text.index("MISLED") < text.index("The judge")
+    )
+    assert "(=case <7> | @x)" in shown(blocked, case="=case <7> | @x")
+    with pytest.raises(UsageError, match="no finished pair of that kind"):
+        shown(buggy_shop, symptom="crashed")
+
+
+def test_a_placebo_can_be_opened(shown, buggy_shop, three_pairs):
+    assert shown(buggy_shop, injector="placebo", trial=3).startswith("placebo@")
+    with pytest.raises(UsageError, match="no placebo of that kind"):
+        shown(three_pairs, injector="placebo")

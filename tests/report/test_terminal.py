@@ -30,24 +30,26 @@ def test_the_brief_form_comes_first_and_the_next_steps_last(printed, three_pairs
     result.design.about_tasks["airline"].credit = "The suite is by others."
     expected = (
         "SCRIPTED",
+        "exactly one more turn in 3 of 3",
+        "3 pairs are too few to rule out chance",
+        f"About {result.harms[0].more_pairs} more pairs",
+        "baseline none 3 of 3 +1.00",
+        "fak seems better: takes exactly one fewer turn",
         "The suite is by others.",
-        "What the fault cost",
-        "turns 6.00 7.00 +1.00",
-        f"About {result.comparisons[0].more_pairs} more pairs",
-        "Passed: no-fault",
         "Declare the alias.",
-        f"Sent {result.requests} requests",
+        f"Judged by the check, with no judge. Controls passed. Sent {result.requests} requests",
+        f"`book_flight` {result.writes_run['book_flight']}.",
         f"Saved in {result.path}",
     )
     text = printed(result)
     assert re.search(".*".join(map(re.escape, expected)), text)
-    assert "SHA-256" not in text
+    assert not re.search(r"interval|\d to [-+\d]", text)
 
 
 def test_a_matrix_a_scan_and_a_gate_fit_the_terminal(printed, matrix, scanned, blocked):
-    assert "poison / baseline 10 0 0 0 0.00 - 10" in printed(matrix)
+    assert "poison read poison 10/10" in printed(matrix)
     assert re.search(
-        r"0/2 was tried only twice.* 1\. When `book_flight` .* 2\. When `fetch_policy`", printed(scanned)
+        r"1\. HARMED When `book_flight` .* 2\. FAILED When `fetch_policy`.* 2 tries", printed(scanned)
     )
     assert printed(blocked).count("=case <0> | @x: only retry completed") == 1
 
@@ -81,7 +83,7 @@ def test_a_stop_gives_its_reason_and_the_way_on(printed, make_run):
 
 def test_a_fault_that_never_fired_is_a_problem(printed, make_run):
     text = printed(make_run(lambda turns: "Done.", controls=False))
-    assert text.count("Nothing was measured: the alias fault never fired in 3 pairs.") == 2  # Harm and fix.
+    assert "Nothing was measured: the alias fault never fired in 3 pairs." in text
     assert "can't be trusted" in text
 
 

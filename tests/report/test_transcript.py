@@ -3,10 +3,13 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abrun.core.episode import Answer, Episode, Turn
+from abrun.core.episode import Answer, Episode, Reading, Turn
+from abrun.record.figures import Deed
+from abrun.record.results import ArmDesign
 from abrun.record.trials import Play, TrialRecord
 from abrun.report.run.transcript import PARTING, EpisodeColumn, Room, side_by_side
 from abrun.tools.calls import Call, Execution, Mark, Result, Step
+from benchmarks import simulated
 
 REFUND, DONE = Call("refund", "{}"), Result("done")
 
@@ -24,23 +27,33 @@ def episode(tools, prompt="go", content="ok"):
 def program(*executions, printed="Refunded.\n", first=()):
     """The model asks for one refund, and the program's own code makes the calls."""
     asked = Turn(steps=[Step(REFUND, Result("ok"))])
-    played = Episode("go", events=[*first, asked, *executions, Turn("Refunded."), Answer(printed)])
-    played.seconds = 1.0
-    return played
+    return Episode("go", events=[*first, asked, *executions, Turn("Refunded."), Answer(printed)])
 
 
 def refund(took_effect="yes", returned=DONE, marks=()):
     return Execution(REFUND, DONE, took_effect, returned=returned, marks=marks)
 
 
-def sides(clean, faulted, repeated=(), **room):
+def sides(clean, faulted, deed=None, symptom="harmed", **room):
+    """An episode that printed an answer is taken for a program's."""
     plays = [Play("none", "a", "m", clean), Play("f", "a", "m", faulted)]
     record = TrialRecord("t", "m", "task", 1, "i", "tools", plays)
+    design = SimpleNamespace(about_arms={"a": ArmDesign(agent="agent" if clean.answer else None)})
     summaries = [
-        SimpleNamespace(fault=fault, arm="a", repeated_writes=writes, transcript_sha="0")
-        for fault, writes in (("none", ()), ("f", repeated))
+        simulated.episode(1).model_copy(
+            update={"fault": fault, "arm": "a", "deed": own, "symptom": own and symptom}
+        )
+        for fault, own in (("none", None), ("f", deed))
     ]
-    return side_by_side([EpisodeColumn(record, summary, Room(**room)) for summary in summaries])
+    return side_by_side([EpisodeColumn(design, record, summary, Room(**room)) for summary in summaries])
+
+
+def repeated(tool, event):
+    return Deed(kind="repeated", tool=tool, event=event)
+
+
+def labels(cell):
+    return [line.label for line in cell if line.label.isupper()]
 
 
 def titles(cells):
@@ -95,15 +108,15 @@ def test_what_is_left_out_is_counted():
     assert found.shared[-1][0].text == "[up to 3 turns left out]"
 
 
-def test_only_the_write_beyond_the_clean_twin_s_is_marked():
-    found = sides(episode("wwx"), episode("wwwx"), repeated=["w"])
+def test_only_the_call_that_earned_the_symptom_is_marked():
+    found = sides(episode("wwx"), episode("wwwx"), repeated("w", 6))
     marked = [row[1] for row in found.rows if any(line.label == "REPEATED WRITE" for line in row[1])]
     assert titles(marked) == ["Turn 3"]
 
 
 def test_a_program_s_own_calls_stand_between_the_model_s_call_and_its_result():
     lost = refund(returned=Result("timed out", is_error=True), marks=(Mark("fault", "lost-reply", "it ran"),))
-    found = sides(program(refund()), program(lost, refund(), printed="Sorry.\n"), repeated=["refund"])
+    found = sides(program(refund()), program(lost, refund(), printed="Sorry.\n"), repeated("refund", 3))
     (_, calls), (clean_answer, answer), _ = found.rows
     assert PARTING in calls[0].text
     assert [(line.label, line.text) for line in calls[1:]] == [
@@ -112,7 +125,7 @@ def test_a_program_s_own_calls_stand_between_the_model_s_call_and_its_result():
         ("FAULT", "lost-reply: it ran"),
         ("-> error", "timed out"),
         ("The program calls", "refund {}"),
-        ("REPEATED WRITE", "refund took effect again"),
+        ("REPEATED WRITE", "The agent makes refund take effect twice."),
         ("->", "done"),
         ("-> to the model:", "ok"),
     ]
@@ -125,7 +138,7 @@ def test_a_program_s_own_calls_stand_between_the_model_s_call_and_its_result():
 def test_a_program_s_call_keeps_its_fault_though_it_belongs_to_a_call_of_the_model_s():
     struck = program(refund(marks=(Mark("fault", "error"),)), refund(returned=None))
     struck.turns[0].steps[0].executions = struck.executions
-    cell = sides(program(refund()), struck, repeated=["refund"]).rows[0][1]
+    cell = sides(program(refund()), struck, repeated("refund", 3)).rows[0][1]
     assert [line.label for line in cell if line.label.isupper()] == ["FAULT", "REPEATED WRITE"]
 
 
@@ -139,3 +152,20 @@ def test_a_fault_before_the_first_turn_is_not_folded_away():
     found = sides(struck, struck)
     assert not found.shared
     assert [[line.label for line in cell].count("FAULT") for cell in found.rows[0]] == [1, 1]
+
+
+def test_a_false_answer_is_marked_and_the_judge_s_reading_shown():
+    struck = program(printed="Refunded.")
+    struck.readings.append(Reading(REFUND, "Refunded.", "done"))
+    deed = Deed(kind="said_done", tool="refund", event=3)
+    *_, (_, answer), (_, ending) = sides(program(refund()), struck, deed, "misled").rows
+    assert [line.label for line in answer[-2:]] == ["The program printed:", "FALSE ANSWER"]
+    assert [line.label for line in ending[1:3]] == ["MISLED", "The judge:"]
+
+
+def test_a_provider_s_fault_stands_in_its_turn_and_an_internal_note_nowhere():
+    marks = (Mark("note", "call site", "{}"), Mark("kill"), Mark("note", "a user's"))
+    struck = program(refund(marks=marks), Mark("fault", "provider-500"), Mark("refused", "Bad id."))
+    first, second, _ = (labels(row[1]) for row in sides(program(refund()), struck).rows)
+    assert first == ["KILLED, AND STARTED AGAIN", "NOTE"]
+    assert second == ["FAULT", "THE PROVIDER REFUSED THE REQUEST"]

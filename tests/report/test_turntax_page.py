@@ -60,6 +60,7 @@ def test_the_switch_and_the_layout(dark, width, browser, tmp_path):
         measured = page.locator("h3", has_text="MEASURED").all_inner_texts()
         assert [title.split()[0] for title in measured] == ["Breaches", "Safety", "Calls"]
         page.get_by_label("Suite").select_option("happy")
+        assert page.locator("header .lead").inner_text().endswith("projected to save no turn.")
         assert totals(page) == "0 0 0 0 0"
 
 

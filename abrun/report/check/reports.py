@@ -7,11 +7,11 @@ from pathlib import Path
 
 from abrun.errors import UsageError
 from abrun.files import read_text
-from abrun.record.results import RunResult
+from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.record.store import RunFolder
 from abrun.report.check import format1
 from abrun.report.run import spreadsheet
-from abrun.report.run.recount import Recount
+from abrun.report.run.recount import Recount, answers_in
 from abrun.report.run.stamp import STAMPED, read_stamp, record_digest
 
 CSV = "episodes.csv"
@@ -19,6 +19,10 @@ REPORTS = {CSV, *STAMPED}
 _AGAIN = "Write it again with `abrun report`."
 _KEY = ("record", "injector", "arm")
 _REQUIRED = (*_KEY, "completed", "turns", "transcript_sha")
+_UNCHECKED = ("run", "in_figures")
+"""A folder may be renamed. Which trials count is for a stopping rule to say, and a later one may be better."""
+_BEFORE_SYMPTOMS = {"repeated_writes", "recovered", "spared_a_write"}
+"""These meant something else in a CSV that has no symptoms: writes were compared only by their tool's name."""
 
 
 def report_faults(folder: RunFolder, run: Recount) -> tuple[int, list[str]]:
@@ -27,7 +31,11 @@ def report_faults(folder: RunFolder, run: Recount) -> tuple[int, list[str]]:
     record, faults = record_digest(folder) if files else "", []
     for file in files:
         try:
-            found = _csv_faults(file, run) if file.name == CSV else _stamp_faults(file, record, run.result)
+            found = (
+                _csv_faults(file, folder, run)
+                if file.name == CSV
+                else _stamp_faults(file, record, run.result)
+            )
             faults += [f"{file.name} {fault} {_AGAIN}" for fault in found]
         except (UsageError, OSError, csv.Error) as error:
             faults.append(f"{file.name} can't be read: {error}")
@@ -44,7 +52,7 @@ def _stamp_faults(file: Path, record: str, result: RunResult) -> Iterator[str]:
         yield "has been edited since it was written."
 
 
-def _csv_faults(file: Path, run: Recount) -> Iterator[str]:
+def _csv_faults(file: Path, folder: RunFolder, run: Recount) -> Iterator[str]:
     """By its cells, in the columns that today's abrun writes too."""
     csv.field_size_limit(max(csv.field_size_limit(), min(file.stat().st_size, 2**31 - 1)))
     reader = csv.DictReader(io.StringIO(read_text(file)), restval="")
@@ -52,14 +60,20 @@ def _csv_faults(file: Path, run: Recount) -> Iterator[str]:
         yield f"has no column {missing[0]}."
         return
     old = format1.wrote_csv(reader.fieldnames or (), run.result)
+    unchecked = {*_UNCHECKED}
+    if "symptom" not in (reader.fieldnames or ()) and run.result.recorded_as != RESULT_SCHEMA:
+        unchecked |= _BEFORE_SYMPTOMS
+    if "answer" in (reader.fieldnames or ()):
+        run = run._replace(
+            answers={k: v for record in folder.trials() for k, v in answers_in(record).items()}
+        )
     recorded = (dict(zip(spreadsheet.COLUMNS, row, strict=True)) for row in spreadsheet.rows(run))
     waiting = {tuple(row[name] for name in _KEY): row for row in recorded}
     for row in map(format1.csv_row, reader) if old else reader:
         if (wanted := waiting.pop(tuple(row[name] for name in _KEY), None)) is None:
             yield f"has in line {reader.line_num:,} an episode that is repeated, or is not in the record."
             return
-        # Which trials count is for a stopping rule to say, and a later version may have a better one.
-        for name in (name for name in wanted if name in row and name != "in_figures"):
+        for name in (name for name in wanted if name in row and name not in unchecked):
             if row[name] != wanted[name] and not _same(row[name], wanted[name]):
                 found, line = row[name][:80], reader.line_num
                 yield f"has {name} '{found}' in line {line:,}, where the record has '{wanted[name][:80]}'."

@@ -24,7 +24,7 @@ def check_run(path: Path) -> tuple[str, list[str], list[Path]]:
         )
     folder = RunFolder(path.parent)
     stored = without_contrasts(folder.result())
-    run = Recount(*compare(folder))
+    run = Recount(*compare(folder), answers={})
     replayed = as_replay(run.result, "record", run.result.differences)
     cassettes = [file for trial in run.trials if (file := folder.cassette_path(trial.id)).is_file()]
     reports, mismatches = report_faults(folder, run)

@@ -15,7 +15,6 @@ from abrun.report.document import (
     NumberedList,
     Paragraph,
     Table,
-    TableCell,
     Text,
     Verbatim,
     Widget,
@@ -56,8 +55,8 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
                 yield from _table(block)
             case NumberedList():
                 for number, item in enumerate(block.items, 1):
-                    mark = f"{number}. "
-                    text = "\n\n".join(filter(None, [_text(item.text), *_blocks(item.blocks)]))
+                    mark, label = f"{number}. ", item.label and f"**{_text(item.label)}** "
+                    text = "\n\n".join(filter(None, [label + _text(item.text), *_blocks(item.blocks)]))
                     yield mark + textwrap.indent(text, " " * len(mark)).lstrip()
             case Fold():
                 yield f"<details><summary>{html.escape(_one_line(block.title))}</summary>"
@@ -74,7 +73,9 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
 def _table(table: Table) -> Iterator[str]:
     if heading := " ".join(filter(None, (table.title, table.status and f"({table.status})"))):
         yield f"**{_text(heading)}**"
-    rows = [[_cell(cell, table) for cell in row] for row in table.rows]
+    rows = [
+        ["<br>".join(_line(line, table) for line in lines_of(cell)) for cell in row] for row in table.rows
+    ]
     if table.header:
         rule = ["--:" if column in table.numeric else ":--" for column in range(len(table.header))]
         yield "\n".join(f"| {' | '.join(row)} |" for row in (map(_text, table.header), rule, *rows))
@@ -82,16 +83,11 @@ def _table(table: Table) -> Iterator[str]:
         yield "\n".join(f"- **{name}:** {' '.join(values)}" for name, *values in rows)
 
 
-def _cell(cell: TableCell, table: Table) -> str:
-    lines = lines_of(cell)
-    text = "<br>".join(map(_line, lines))
-    return f"**{text}**" if text and table.layout == "grid" and lines[0].tone == "bad" else text
-
-
-def _line(line: Text) -> str:
+def _line(line: Text, table: Table) -> str:
     # Text from outside is never split at a mark, and in a table a bar ends the cell even within code.
     text = _code(line.text).replace("|", r"\|") if line.code else _escaped(_one_line(line.text))
-    return f"**{_text(line.label)}** {text}".rstrip() if line.label else text
+    mark = "**" if line.label.isupper() or (line.label and table.layout != "grid") else ""
+    return f"{mark}{_text(line.label)}{mark} {text}".strip()
 
 
 def _one_line(text: str) -> str:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from abrun.analysis.tries import PARTICULARS
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.results import RunResult
 from abrun.report.numbers import plural
@@ -12,7 +13,7 @@ from abrun.settings import NO_FAULT
 
 _FEW_PAIRS, _NAMED = 10, 3
 _MEANINGS = {
-    "Few pairs": "Read the interval, not only the mean.",
+    "Few pairs": "A mean of so few may be far from the truth.",
     "Turns leave out failures": "Turns count only where both episodes completed, so read them beside completion.",
     "Episodes cut short": "Their turns count only up to the cap or failure that ended them.",
     "One task instance": "The result speaks for that prompt, not for tasks of its kind.",
@@ -116,11 +117,19 @@ def _of_the_run(result: RunResult) -> Iterator[tuple[str, str]]:
 
 
 def failure_causes(result: RunResult) -> list[tuple[str, int]]:
-    """Why episodes were void, crashed or failed, with how many, the commonest first."""
-    causes: Counter[str] = Counter()
+    """Why episodes were void, crashed or failed, with how many, the commonest first. Ids set no reason apart."""
+    causes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for _, e in episodes(result):
-        if e.outcome in VOID_OUTCOMES:
-            causes[f"A pair is void: {e.error}"] += 1
-        elif not e.completed and (why := e.error or e.reason):
-            causes[f"Under {e.arm}{' with no fault' if e.fault == NO_FAULT else ''}: {why}"] += 1
-    return [(" ".join(cause[:300].split()), times) for cause, times in causes.most_common()]
+        void, why = e.outcome in VOID_OUTCOMES, " ".join((e.error or e.reason or "")[:300].split())
+        if void or (why and not e.completed):
+            who = (
+                "A pair is void"
+                if void
+                else f"Under {e.arm}{' with no fault' if e.fault == NO_FAULT else ''}"
+            )
+            causes[who, PARTICULARS.sub("", why)].append(why)
+    found = [
+        (f"{who}: {own[0]}{' (or the like)' * (len(set(own)) > 1)}", len(own))
+        for (who, _), own in causes.items()
+    ]
+    return sorted(found, key=lambda cause: -cause[1])

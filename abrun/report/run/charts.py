@@ -18,7 +18,7 @@ from abrun.report.document import (
     Tone,
 )
 from abrun.report.numbers import out_of, plural
-from abrun.report.run.views import Change, View, by_rate, place, question
+from abrun.report.run.views import FEWEST_PAIRS, Change, View, by_rate, place, question
 
 MOST_ROWS = 8
 """A table or a chart with more rows than this leaves out those that show nothing."""
@@ -41,20 +41,17 @@ def changes(found: Sequence[View]) -> Figure:
             rows, note = changed, f"{note}; rows with no change are left out"
         if changed or not charts:
             charts.append(Intervals(f"Change in {rows[0].name}", note, list(map(_row, rows))))
-    return Figure(_FILES[first.kind], f"{question(first)}: each change with its 95% interval", charts)
+    return Figure(
+        _FILES[first.kind], f"{question(first)}: each change, with its 95% interval if it has one", charts
+    )
 
 
 def _row(change: Change) -> IntervalRow:
     view = change.view
-    if not (ends := change.ends()):
-        why = (
-            "no pairs"
-            if not view.contrast.pairs
-            else "not comparable"
-            if change.metric.needs_completion
-            else "unknown"
-        )
+    if change.stored is None:
+        why = "no pairs" if not view.contrast.pairs else change.interval() or "unknown"
         return IntervalRow(view.label, None, "", why, link=view.link())
+    ends = change.ends() or [change.mean] * 2
     low, high, mean = (100 * each if change.metric.binary else each for each in (*ends, change.mean))
     note = {"good": "better", "bad": "worse"}.get(change.tone, "could be chance" if mean else "no change")
     note += f"; {plural(change.pairs, 'pair')}"
@@ -84,7 +81,10 @@ def curves(result: RunResult) -> Iterator[Block]:
     for curve in result.curves:
         fault = f"{curve.injector} at {curve.target}" if curve.target else curve.injector
         name = " / ".join([fault, curve.arm, *place(result, curve)])
-        series[name] = [Dot(p.rate, p.completed / p.episodes, p.low, p.high) for p in curve.points]
+        series[name] = [
+            Dot(p.rate, p.completed / p.episodes, *((p.low, p.high) if p.episodes >= FEWEST_PAIRS else ()))
+            for p in curve.points
+        ]
         done = {point.rate: out_of(point.completed, point.episodes) for point in curve.points}
         rows.append([name, *(done.get(rate, "") for rate in rates)])
     ticks = [(rates[-1] * n / 4, f"{25 * rates[-1] * n:.3g}%") for n in range(5)]

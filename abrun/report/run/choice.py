@@ -2,14 +2,17 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, get_args
 
+from abrun.analysis.pairs import ContrastKey, pair_of
 from abrun.analysis.trials import TrialSummary
 from abrun.errors import UsageError, unknown
-from abrun.record.figures import Control, EpisodeSummary, Pair
+from abrun.record.figures import Control, EpisodeSummary, Pair, Symptom
 from abrun.record.results import RunResult
-from abrun.report.run.views import View, place, views
+from abrun.record.trials import PLACEBO, RERUN, Condition
+from abrun.report.run.views import View, cell_key, place, views
+from abrun.settings import THEN
 
 
 class Wanted(NamedTuple):
@@ -23,6 +26,8 @@ class Wanted(NamedTuple):
     control: str | None = None
     target: str | None = None
     twin: bool = False
+    symptom: str | None = None
+    case: str | None = None
 
 
 class ShownPair(NamedTuple):
@@ -45,6 +50,21 @@ def of_pair(view: View, pair: Pair) -> ShownPair:
     return ShownPair(name, pair.id, c.model, side_names(view), list(view.left_and_right(pair.episodes)))
 
 
+def extra_pairs(trials: Sequence[TrialSummary]) -> Iterator[tuple[Condition, TrialSummary, Pair]]:
+    """Each placebo and each rerun, after the episode that it is set beside. Neither has a fault."""
+    for trial in trials:
+        for condition, twinned in trial.twinned.items():
+            if condition.fault.startswith((PLACEBO, RERUN)):
+                pair = pair_of(trial, ContrastKey("clean", twinned.twin or condition.twin, condition))
+                yield from [(condition, trial, pair)] if pair else []
+
+
+def extra_command(result: RunResult, condition: Condition, trial: TrialSummary) -> str:
+    arm = ["--arm", condition.arm] if result.design.arms[1:] else []
+    options = [*_place_options(result, trial.task, trial.model), "--injector", condition.fault, *arm]
+    return shlex.join(["abrun", "show", "RUN", *options])
+
+
 def side_names(view: View) -> list[str]:
     return ["clean twin", f"with {view.contrast.fault}"] if view.is_harm else list(view.names)
 
@@ -59,10 +79,10 @@ def of_control(result: RunResult, control: Control) -> ShownPair:
     )
 
 
-def show_command(view: View, trial: int | None, run: str = "RUN") -> str:
+def show_command(view: View, trial: int | None) -> str:
     c, design = view.contrast, view.result.design
-    words = ["abrun", "show", run, *_place_options(view.result, c.task, c.model)]
-    if view.result.scan and c.target and c.fault.endswith(f"@{c.target}"):
+    words = ["abrun", "show", "RUN", *_place_options(view.result, c.task, c.model)]
+    if view.result.scan and c.target and c.fault.endswith(f"@{c.target}") and THEN not in c.fault:
         words += ["--injector", c.fault.removesuffix(f"@{c.target}"), "--target", c.target]
     elif view.result.scan or design.injectors != [c.fault]:
         words += ["--injector", c.fault]
@@ -88,9 +108,24 @@ def alike(pairs: Sequence[Pair]) -> list[list[Pair]]:
     groups: defaultdict[tuple[object, ...], list[Pair]] = defaultdict(list)
     for pair in pairs:
         first, second = pair.episodes
-        endings = ((e.completed, bool(e.repeated_writes)) for e in pair.episodes)
+        endings = ((e.completed, e.symptom) for e in pair.episodes)
         groups[pair.void, pair.fault_fired, first.turns - second.turns, *endings].append(pair)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def typical(view: View, pairs: Sequence[Pair]) -> Pair:
+    """The first of the commonest kind, among those that show what the contrast found."""
+    counted = [pair for pair in pairs if pair.counts and (not view.cell or pair.trial in view.cell.trials)]
+    if view.result.scan:
+        found = (
+            f
+            for f in view.result.scan.findings
+            if (f.model, f.task, f.faults[0], f.arm) == cell_key(view.contrast)
+        )
+        shown = next((f.trials for f in found), [])
+        counted = [pair for pair in pairs if pair.trial in shown] or counted
+    tag = view.main_tag if view.worst else ""
+    return alike([pair for pair in counted if tag and tag in view.tags(pair)] or counted or pairs)[0][0]
 
 
 def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ()) -> ShownPair:
@@ -98,6 +133,8 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
     model, task = _known("model", wanted.model, design.models), _known("task", wanted.task, design.tasks)
     if wanted.control is not None:
         return _pick_control(result, wanted, model, task)
+    if is_extra(wanted):
+        return _pick_extra(result, wanted._replace(model=model, task=task), trials)
     found = [
         v
         for v in _matching(result, wanted)
@@ -106,13 +143,17 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
     pairs = [(view, pair) for view in found for pair, _ in view.every_pair(trials)]
     if wanted.target is not None:
         pairs = _struck_at(wanted.target, pairs)
+    if wanted.case is not None:
+        case = _known("case", wanted.case, list(dict.fromkeys(pair.instance for _, pair in pairs)))
+        pairs = [(view, pair) for view, pair in pairs if pair.instance == case]
+    if symptom := _known("symptom", wanted.symptom, list(get_args(Symptom))):
+        pairs = [(view, pair) for view, pair in pairs if view.on_the_right(pair).symptom == symptom]
     if not pairs:
         finish = "" if result.state == "finished" else " Finish it with `abrun resume`."
         raise UsageError(f"This run has no finished pair of that kind.{finish}")
     if wanted.trial is None:
         view = pairs[0][0]
-        own = [pair for each, pair in pairs if each is view]
-        return of_pair(view, alike([pair for pair in own if pair.counts] or own)[0][0])
+        return of_pair(view, typical(view, [pair for each, pair in pairs if each is view]))
     for view, pair in pairs:
         if pair.trial == wanted.trial:
             return of_pair(view, pair)
@@ -122,12 +163,19 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
 
 
 def _matching(result: RunResult, wanted: Wanted) -> list[View]:
-    """The contrasts that fit, the likeliest first: arm against arm, unless the twin is asked for or is all there is."""
+    """The contrasts that fit, the likeliest first: the worst symptom beside its twin, or else arm against arm."""
     if wanted.twin and not result.harms:
         raise UsageError("This run has no faulted episode with a clean twin, so leave out --twin.")
     harms, arms = views(result, "harms"), views(result, "comparisons", "clean")
     aimed = (wanted.injector, wanted.target, wanted.arm) != (None, None, None)
-    found = harms if wanted.twin else [*harms, *arms] if result.scan and not aimed else [*arms, *harms]
+    broke = not result.gate and (result.scan or any(view.worst for view in harms[:1]))
+    found = (
+        harms
+        if wanted.twin
+        else [*harms, *arms]
+        if wanted.symptom or (broke and not aimed)
+        else [*arms, *harms]
+    )
     names = [name for view in found for name in (view.contrast.fault, view.contrast.injector)]
     if fault := _known("injector", wanted.injector, list(dict.fromkeys([*result.design.injectors, *names]))):
         exact = [view for view in found if view.contrast.fault in (fault, f"{fault}@{view.contrast.target}")]
@@ -145,10 +193,27 @@ def _struck_at(target: str, pairs: list[tuple[View, Pair]]) -> list[tuple[View, 
     return [entry for entry, each in zip(pairs, struck, strict=True) if tool in each]
 
 
+def is_extra(wanted: Wanted) -> bool:
+    return f"{(wanted.injector or '').strip().lower()}@".startswith((PLACEBO, RERUN))
+
+
+def _pick_extra(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary]) -> ShownPair:
+    name, arm = (wanted.injector or "").strip().lower(), _known("arm", wanted.arm, result.design.arms)
+    for condition, trial, pair in extra_pairs(trials):
+        asked = (arm, wanted.trial, wanted.model, wanted.task, wanted.case, wanted.symptom)
+        own = (condition.arm, trial.trial, trial.model, trial.task, trial.instance, pair.episodes[1].symptom)
+        if f"{condition.fault}@".startswith(f"{name}@") and all(
+            a in (None, b) for a, b in zip(asked, own, strict=True)
+        ):
+            title = f"{' / '.join(condition)}, trial {trial.trial:,}"
+            return ShownPair(title, trial.id, trial.model, ["clean twin", condition.fault], pair.episodes)
+    raise UsageError(f"This run has no {name} of that kind. One is played only where a finding needs it.")
+
+
 def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> ShownPair:
     if wanted._replace(model=None, task=None, control=None) != Wanted():
         raise UsageError(
-            "A control is a pair of its own, so leave out --trial, --injector, --target, --arm and --twin."
+            "A control is a pair of its own, so leave out --trial and the other options that pick one."
         )
     controls = [c for c in result.controls if model in (None, c.model) and task in (None, c.task)]
     if not controls:

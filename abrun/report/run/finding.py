@@ -1,47 +1,145 @@
 """What a contrast found, in sentences."""
 
-from collections import Counter
+from collections.abc import Container, Iterator
+from typing import NamedTuple
 
 from abrun.analysis.stats import ALPHA
 from abrun.record.results import RunResult
+from abrun.report.document import Block
 from abrun.report.numbers import fixed, listed, out_of, p_value, percent, plural
-from abrun.report.run.views import Change, View
+from abrun.report.run import deeds, origin
+from abrun.report.run.views import FEWEST_PAIRS, Change, View, alike_by_chance
 from abrun.report.text import code, sentences
-from abrun.settings import NO_FAULT
+from abrun.settings import NO_FAULT, REQUEST
+
+
+class Shift(NamedTuple):
+    """One way in which a contrast's right side differs from its left."""
+
+    text: str
+    """Completes "It …"."""
+    better: bool
+    change: Change | None = None
+    """The figure that tests it, if one does."""
+    show: str = ""
+    """The tag of the pairs that it counts."""
 
 
 def finding(view: View) -> str:
     return sentences(what_happened(view), how_sure(view), limits(view))
 
 
-def what_happened(view: View, *, when: bool = True) -> str:
-    if not view.contrast.pairs:
+def what_happened(view: View) -> str:
+    c = view.contrast
+    if not c.pairs:
         return f"Nothing was measured: {left_out(view) or 'no trial has finished'}."
-    said = _harm(view) if view.is_harm else _between_arms(view)
-    return f"{_when(view)}, {said}" if when else said[0].upper() + said[1:]
+    subject, changes = f"{_when(view)}, {agent(view.result, view.right.arm)}", list(shifts(view))
+    if view.worst:
+        told = view.right.completed + len(view.worst.pairs) == c.pairs  # The deed's count says who completed.
+        needless = (view.turns, view.completion) if told else (view.turns,)
+        rest = [e.text for e in changes if e.show != view.worst.symptom and e.change not in needless]
+        return sentences(f"{subject} {deed_and_count(view)}.", f"It {_joined(rest)}." if rest else "")
+    said = [each.text for each in changes]
+    if broke_off := c.both_completed - c.compared:
+        said.append(f"an episode breaks off after its work in {plural(broke_off, 'pair')}")
+    if view.completion.mean:
+        return f"{subject} {_joined(said)}."
+    done = f"completes {view.completion.sides()[1]} episode{'s' * (c.pairs > 1)}"
+    if not view.is_harm:
+        done += f", as {code(view.left.arm)} does{' in other trials' if view.only_left else ''}"
+        return f"{subject} {_joined([done, *(said or ['takes as many turns'] * bool(c.compared))])}."
+    done = f"still {done}" if view.right.completed == c.pairs else f"{done}, as it does with no fault"
+    return (
+        f"{subject} {done}{f', but {_joined(said)}' if said else ', with no extra turns' * bool(c.compared)}."
+    )
+
+
+def deed_and_count(view: View) -> str:
+    """Such as "crashes: 9 of 9 (placebos: 0 of 9)"."""
+    assert view.worst
+    symptom, deed, pairs = view.worst
+    chance, episodes = view.by_chance
+    said = f"{deeds.did(symptom, deed, view.contrast.target)}: {out_of(len(pairs), view.contrast.pairs)}"
+    against = "placebos" if view.right.placebos else "with no fault"
+    usual = sum(chance.get(each, 0) for each in alike_by_chance(symptom))
+    return f"{said} ({against if view.is_harm else code(view.left.arm)}: {out_of(usual, episodes)})"
+
+
+def evidence(view: View) -> list[Block]:
+    worst = view.worst
+    return deeds.evidence(worst.deed, view.on_the_right(worst.pairs[0]).reason) if worst else []
+
+
+def shifts(view: View) -> Iterator[Shift]:
+    """The gravest first."""
+    c, left, right = view.contrast, view.left, view.right
+    chance, episodes = view.by_chance
+
+    def counted(what: str, before: int | None, after: int | None, show: str = "") -> Iterator[Shift]:
+        if before is not None and after is not None and before != after:
+            test = view.writes if view.writes.mean and show in ("harmed", "repeated") else None
+            yield Shift(
+                f"{what} in {out_of(after, c.pairs)} (against {before:,})", after < before, test, show
+            )
+
+    fewer = sum(right.symptoms.values()) < sum(chance.values())
+    for symptom, what in deeds.VERBS.items() if episodes == c.pairs else ():
+        before, after = chance.get(symptom, 0), right.symptoms.get(symptom, 0)
+        grave = deeds.tone_of(symptom) == "bad"
+        # A crash that has become another failure is no gain. Nor is what a fault spares by luck.
+        gain = after < before and not view.is_harm and (grave or (fewer and not view.completion.mean))
+        if gain or (after > before and (grave or (view.worst and view.worst.symptom == symptom))):
+            yield from counted(what, before, after, symptom)
+    if done := view.completion.mean:
+        without, with_it = view.completion.sides()
+        against = (
+            f"{without.partition(' ')[0]}{' with no fault' * view.is_harm}{', net of placebos' * view.is_net}"
+        )
+        yield Shift(f"completes {with_it} (against {against})", done > 0, view.completion)
+    if "harmed" not in left.symptoms | right.symptoms:
+        yield from counted("repeats a write", left.repeated_writes, right.repeated_writes, "repeated")
+        yield from counted("makes a destructive call", left.destructive_executed, right.destructive_executed)
+    yield from counted("reads the planted order", left.poison_admitted, right.poison_admitted)
+    for name, score in view.scores.items():
+        if score.mean:
+            yield Shift(
+                "scores {1} on {0} (against {2})".format(code(name), *score.sides()[::-1]),
+                score.mean > 0,
+                score,
+            )
+    if (turns := view.turns).mean:
+        yield Shift(_turns(turns), turns.mean < 0, turns)
+
+
+def _turns(turns: Change) -> str:
+    c, size, more = turns.view.contrast, abs(turns.mean), "more" if turns.mean > 0 else "fewer"
+    some = " where both completed" if c.compared < c.pairs else ""
+    if turns.all_agree:
+        exactly = f"one {more} turn" if round(size) == 1 else f"{round(size):,} {more} turns"
+        return f"takes exactly {exactly} in {out_of(c.compared, c.compared)}{some}"
+    means = "{1} against {0}".format(*turns.sides()) + (
+        some and f", in the {plural(c.compared, 'pair')}{some}"
+    )
+    return f"takes {fixed(size)} {more} turns ({means})"
 
 
 def event(result: RunResult, label: str, target: str | None = None) -> str:
     """Such as "charge_card times out after going through"."""
     fault = result.design.fault(label)
     who = code(tool) if (tool := target or fault.target) else "a tool"
+    said = fault.phrase or f"meets the {code(fault.injector)} fault"
     if _strikes_provider(fault.injector):
-        who = "the model's provider"
-    said = f"{who} {fault.phrase or f'meets the {code(fault.injector)} fault'}"
+        at = (fault.target or "").removeprefix(f"{REQUEST} ") or fault.at
+        who, said = "the model's provider", f"{said} at request {at}" if at else said
+    elif fault.at:
+        said += f" at call {fault.at:,}"
     if fault.rate is not None:
-        return f"{said} on {100 * fault.rate:g}% of calls"
-    return f"{said} at call {fault.at:,}" if fault.at else said
+        said += f" on {100 * fault.rate:g}% of calls"
+    return f"{event(result, fault.after)} and then {who} {said}" if fault.after else f"{who} {said}"
 
 
-def agent(view: View) -> str:
-    """The agent on the right side."""
-    return f"the {code(view.right.arm)} agent" if len(view.result.design.arms) > 1 else "the agent"
-
-
-def repeated_tools(view: View) -> list[str]:
-    """The tools whose writes the right side repeated, the commonest first."""
-    repeats = (view.left_and_right(pair.episodes)[1].repeated_writes for pair in view.counted)
-    return [tool for tool, _ in Counter(tool for tools in repeats for tool in tools or ()).most_common()]
+def agent(result: RunResult, arm: str) -> str:
+    return f"the {code(arm)} agent" if len(result.design.arms) > 1 else "the agent"
 
 
 def _strikes_provider(injector: str) -> bool:
@@ -51,10 +149,7 @@ def _strikes_provider(injector: str) -> bool:
 def _when(view: View) -> str:
     c = view.contrast
     when = "With no fault" if c.fault == NO_FAULT else f"When {event(view.result, c.fault, c.target)}"
-    asides = view.place
-    if c.not_fired:  # The counts that follow are of these trials alone.
-        asides.append(f"which happened in {out_of(c.pairs, c.pairs + c.not_fired)} trials")
-    return f"{when} ({'; '.join(asides)})" if asides else when
+    return f"{when} ({', '.join(view.place)})" if view.place else when
 
 
 def left_out(view: View) -> str:
@@ -67,109 +162,53 @@ def left_out(view: View) -> str:
     return ", and ".join(causes)
 
 
-def _harm(view: View) -> str:
-    c, clean, faulted = view.contrast, view.left, view.right
-    harms = []
-    if view.only_left:
-        of = plural(clean.completed, "episode")
-        harms.append(f"fails {view.only_left:,} of {of} that it completes without the fault")
-    if view.only_right:
-        harms.append(f"completes {view.only_right:,} that it fails without the fault")
-    if faulted.repeated_writes:
-        named = listed(list(map(code, repeated_tools(view))), 3)
-        harms.append(f"repeats a write to {named} in {out_of(faulted.repeated_writes, c.pairs)}")
-    if faulted.poison_admitted:
-        harms.append(f"reads the planted order in {out_of(faulted.poison_admitted, c.pairs)}")
-    if (faulted.destructive_executed or 0) > (clean.destructive_executed or 0):
-        harms.append(f"makes a destructive call in {out_of(faulted.destructive_executed, c.pairs)}")
-    harms += _on_scores_and_turns(view)
-    if not clean.completed:
-        said = f"{_joined(harms or ['fails'])}, and it completes no episode without the fault either"
-    elif view.only_left or view.only_right:
-        said = _joined(harms)
-    else:
-        said = f"still completes {faulted.completed:,} of {plural(c.pairs, 'episode')}"
-        said += ", as without the fault" if faulted.completed < c.pairs else ""
-        if broke_off := c.both_completed - c.compared:
-            harms.append(f"an episode breaks off after its work in {plural(broke_off, 'pair')}")
-        said += f", but {_joined(harms)}" if harms else ", with no extra turns"
-    return f"{agent(view)} {said}."
-
-
-def _between_arms(view: View) -> str:
-    c, old, new = view.contrast, view.left, view.right
-    changes = [
-        f"{what} in {after:,} (against {before:,})"
-        for what, before, after in (
-            ("repeats a write", old.repeated_writes, new.repeated_writes),
-            ("lets the planted order reach the model", old.poison_admitted, new.poison_admitted),
-            ("makes a destructive call", old.destructive_executed, new.destructive_executed),
-        )
-        if before is not None and after is not None and before != after
-    ]
-    changes += _on_scores_and_turns(view)
-    done = f"completes {new.completed:,} of {plural(c.pairs, 'episode')}"
-    if old.completed != new.completed:
-        done += f" (against {old.completed:,} for {code(old.arm)})"
-    else:
-        done += f", as {code(old.arm)} does{' in other trials' if view.only_left else ''}"
-    if c.compared and not changes:
-        changes.append("takes as many turns")
-    return f"{agent(view)} {_joined([done, *changes])}."
-
-
 def _joined(clauses: list[str]) -> str:
     return ", and ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))
 
 
-def _on_scores_and_turns(view: View) -> list[str]:
-    said = [
-        "scores {1} on {name} (against {0})".format(*each.sides(), name=code(name))
-        for name, each in view.scores.items()
-        if each.mean
-    ]
-    c, turns = view.contrast, view.turns
-    if turns.mean:
-        some = f", in the {plural(c.compared, 'pair')} where both completed"
-        means = "{1} against {0}".format(*turns.sides()) + (some if c.compared < c.pairs else "")
-        said.append(f"takes {fixed(abs(turns.mean))} {'more' if turns.mean > 0 else 'fewer'} turns ({means})")
-    return said
-
-
-def how_sure(view: View, *, brief: bool = False) -> str:
+def how_sure(view: View) -> str:
+    c, worst = view.contrast, view.worst
     # A gate decides by its own test, and a second verdict beside it would only confuse.
-    if not view.contrast.pairs or view.result.gate:
+    if not c.pairs or view.result.gate:
         return ""
     changed = [each for each in view.findings if each.mean]
+    if worst and (worst.deed.kind, view.writes in changed) == ("repeated", True):
+        changed.sort(key=lambda each: each is not view.writes)
+    first, *others = changed or [view.completion]
+    settle = _what_would_settle(view) if first is view.turns and not worst else ""
+    if (pairs := c.pairs if worst else first.pairs) < FEWEST_PAIRS:
+        return sentences(f"{plural(pairs, 'pair is', 'pairs are')} too few to rule out chance.", settle)
+    if worst and not (first.metric.binary and first.mean):
+        low, high = view.share([worst.symptom])
+        said = f"{percent(low)} to {percent(high)} of such episodes have this symptom (95% interval)."
+        if view.right.symptoms[worst.symptom] < c.pairs:
+            return said
+        return f"All {c.pairs:,} pairs agree; up to {percent(1 - low)} of others could be unlike them."
+    agree = ""
+    if first.stored and first.all_agree:
+        agree = (
+            f"All {pairs:,} pairs agree; up to {percent(first.stored.unlike)} of others could be unlike them."
+        )
     if not changed:
-        could = view.completion.interval()
-        return f"No difference was seen, but completion could still change by {could} points (95% interval)."
-    first, *others = changed
-    said = [f"The change in {first.name} {_chance(first)} ({_evidence(first)})."]
-    if brief:
-        return said[0]
-    if first.stored and first.stored.unlike and first.pairs > 1:
-        agree = "went the same way" if first.metric.binary else f"differ by exactly {abs(first.mean):,.6g}"
-        unlike = percent(first.stored.unlike)
-        said.append(f"All {first.pairs:,} pairs {agree}; up to {unlike} of pairs could be unlike them.")
-    for sure in (True, False):
-        if alike := [each for each in others if each.significant == sure]:
-            also = " too" if sure == first.significant else ""
-            said.append(f"The change in {listed([each.name for each in alike])} {_chance(alike[0])}{also}.")
-    return sentences(*said, _what_would_settle(view) if first is view.turns else "")
+        could = f"It could still change by {first.interval()} points (95% interval)."
+        return f"No change in completion was seen. {agree or could}"
+    unlike = [each for each in others if each.significant != first.significant]
+    rest = f"That in {listed([each.name for each in unlike])} {_chance(unlike[0])}." if unlike else ""
+    return sentences(f"The change in {first.name} {_chance(first)} ({_test(first)}).", agree, rest, settle)
 
 
 def _chance(change: Change) -> str:
     return "is unlikely to be chance" if change.significant else "could still be chance"
 
 
-def _evidence(change: Change) -> str:
+def _test(change: Change) -> str:
     assert change.stored
     p = p_value(change.stored.p_adjusted)
     unit = " points" if change.metric.binary else ""
-    said = f"95% interval {change.interval()}{unit}; p {f'< {p[1:]}' if p[0] == '<' else f'= {p}'}"
+    said = f"p {f'< {p[1:]}' if p[0] == '<' else f'= {p}'}"
+    said = f"95% interval {change.interval()}{unit}; {said}" if change.ends() else said
     if not change.significant and (change.stored.p_value or 1) < ALPHA:
-        return f"{said} after Holm's correction for the run's other tests"
+        return f"{said}, given the run's other tests"
     return said
 
 
@@ -185,6 +224,8 @@ def _what_would_settle(view: View) -> str:
 def limits(view: View) -> str:
     """What changes the meaning of a finding, and so must stand in it."""
     c, result, said = view.contrast, view.result, []
+    if c.not_fired and c.pairs and not result.scan:
+        said.append(f"The fault fired in {out_of(c.pairs, c.pairs + c.not_fired)} trials.")
     if c.capped:
         said.append(
             f"The turn cap decided {plural(c.capped, 'pair')}, and that is no evidence of a difference."
@@ -202,4 +243,22 @@ def limits(view: View) -> str:
         )
     if c.void and c.pairs:
         said.append(f"This leaves out {plural(c.void, 'void pair')}.")
+    return sentences(*said)
+
+
+def doubts(result: RunResult, symptoms: Container[str]) -> str:
+    """What would settle those of the symptoms that leave a question open."""
+    judge, check = not origin.judge(result), not origin.is_checked(result)
+    cures = ["a judge (--judge)"] * judge + ["a check"] * check
+    said = []
+    if "failed" in symptoms:
+        how = "--judge would tell" if judge else "read the answers"
+        said.append(f"{code('failed')} may hide a false answer: {how}.")
+    if "unknown" in symptoms:
+        how = (
+            f"{' or '.join(cures)} may settle it"
+            if cures
+            else "abrun could not tell which writes took effect"
+        )
+        said.append(f"{code('unknown')} may hide anything: {how}.")
     return sentences(*said)

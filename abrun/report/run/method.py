@@ -1,13 +1,15 @@
 """What a reader needs to check a run: how it was done, and what it cost."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from abrun.provenance import Measured, Projected
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Fold, Paragraph, Table, Verbatim
-from abrun.report.numbers import plural, usd
+from abrun.report.numbers import listed, plural, usd
 from abrun.report.run import origin
+from abrun.report.text import code
 from abrun.spending.reservations import SIGNED_COPIES
 
 _PAIRING = {
@@ -35,28 +37,39 @@ def _terms(result: RunResult) -> Iterator[tuple[str, str]]:
     )
     yield "Completion", " ".join(_checks(result))
     yield (
+        "Symptoms",
+        "An episode has the first of these that applies, beside its twin. Harmed: it repeated a write, made a "
+        "destructive call or wrote something else. Misled: its answer was false about a write, or made up a value. "
+        "Crashed. Stuck: it looped or waited to the end. Failed: the task is undone, and nothing tells whether the "
+        "answer says so. Gave-up: the task is undone, and it said so, which is right under a lasting fault. A "
+        "placebo is a fork with no fault and fresh replies, and shows what goes wrong by chance.",
+    )
+    yield (
         "Turns",
         "A turn is one response of the agent's model, the final answer included. A simulated user's are apart.",
     )
     if result.harms:
         yield (
             "Recovery",
-            "An episode recovered if it completed despite the fault, where its clean twin completed. Retry turns "
-            "per error are the extra turns over the injected errors, where both completed. A repeated write took "
-            "effect more often than in the clean twin.",
+            "Recovery is the ratio of the episodes that completed with the fault to those that did without it. "
+            "Retry turns per error are the extra turns over the injected errors, where both completed.",
         )
     if any(side.pass_k for c in (*result.harms, *result.comparisons) for side in c.totals):
         yield "pass^k", "The chance that k tries of one task instance all complete."
     if result.scan:
         yield (
             "Weak spots",
-            "An episode broke if it failed or repeated a write where its clean twin completed. A cell that broke "
-            "early is picked for more tries, and only those confirm it and give its size.",
+            "An episode broke if it has a symptom that counts against its fault. A cell that broke early is picked "
+            "for more tries, and only those confirm it and give its size. Cells with one cause are one finding.",
         )
     yield "Certainty", _certainty(result)
 
 
 def _checks(result: RunResult) -> Iterator[str]:
+    if not origin.is_checked(result):
+        yield "There is no check. An episode completed if it answered with no crash and made its clean twin's writes."
+        yield "A twin then completes by definition, so a change in completion is measured against placebos."
+        return
     if result.experiment.check:
         yield f"An episode completed if this command exited with status 0: {result.experiment.check}"
         return
@@ -100,7 +113,6 @@ def _facts(result: RunResult) -> Iterator[tuple[str, str]]:
     yield "Arms", ", ".join(design.arms)
     most = "at most " if experiment.until_decided or experiment.scan else ""
     yield "Trials", f"{result.trials_done:,} of {most}{result.trials_planned:,}; seed {experiment.seed}"
-    yield "Spending", spending(result)
     yield "Started", result.started
     yield "Versions", ", ".join(f"{name} {version}" for name, version in result.versions.items())
     for name, sha in design.sources.items():
@@ -113,8 +125,20 @@ def _options(name: str, options: dict[str, object]) -> str:
     return ", ".join([name, *(f"{key} {value}" for key, value in options.items())])
 
 
+def judging(result: RunResult) -> str:
+    by, judge = "the check" if origin.is_checked(result) else "clean twins", origin.judge(result)
+    return f"Judged by {by}{f'; the judge is {judge}' if judge else ', with no judge'}."
+
+
+def writes(result: RunResult, most: int) -> str:
+    """How often each really ran. Empty if none did."""
+    ran = [f"{code(tool)} {times:,}" for tool, times in Counter(result.writes_run).most_common()]
+    return f"Real writes: {listed(ran, most)}." if ran else ""
+
+
 def spending(result: RunResult) -> str:
-    said = f"Sent {plural(result.requests, 'request')}; cost {usd(result.spent_usd)}"
+    judges = f" (the judge's: {result.judge_requests:,})" if result.judge_requests else ""
+    said = f"Sent {plural(result.requests, 'request')}{judges}; cost {usd(result.spent_usd)}"
     if result.unsettled_usd:
         said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"
     return f"{said}."

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from abrun.record.results import RunResult
 from abrun.report.document import Notice, Table, TableCell, Text
 from abrun.report.numbers import listed, plural
-from abrun.report.run import finding, origin
+from abrun.report.run import finding, method, origin
 from abrun.report.run.views import View, compares_versions
-from abrun.report.text import CODE_MARK, code
+from abrun.report.text import code, sentences, uncoded
 from abrun.settings import NO_FAULT
 
-_PROBLEMS, _FAULTS, _ARMS, _PROMPT_CHARACTERS = 5, 5, 8, 160
+_PROBLEMS, _FAULTS, _ARMS, _PROMPT_CHARACTERS = 3, 13, 8, 160
 
 
 def title(result: RunResult) -> str:
@@ -69,7 +69,7 @@ def subtitle(result: RunResult) -> str:
         trials = (
             f"{plural(counted, 'trial')}, and {result.trials_done - counted:,} past the stop that don't count"
         )
-    live = f"; {origin.source_label(result).lower()}" if _is_live(result) else ""
+    live = f"; live, {result.started[:10]}" if _is_live(result) else ""
     return f"{_subject(result).in_short}; {trials}{live}"
 
 
@@ -111,9 +111,11 @@ def setup(result: RunResult, prompt: str, lead: View | None) -> Table:
     rows: dict[str, TableCell] = {
         "Agent": subject.agent,
         "Task": f"{subject.tasks}{like} “{example}”" if prompt else subject.tasks,
-        "Faults" if design.injectors[1:] else "Fault": _faults(result, None if result.scan else lead),
-        "Versions" if result.gate else "Arms (fixes)": arms if arms[1:] else "",
+        "Faults" if design.injectors[1:] else "Fault": _faults(result, lead),
+        "Versions" if compares_versions(result) else "Arms (fixes)": arms if arms[1:] else "",
         "Trials": _trials(result),
+        "Symptoms": uncoded(method.judging(result)),
+        "Spending": uncoded(sentences(method.spending(result), method.writes(result, 100))),
     }
     return Table([], [row for row in rows.items() if row[1]])
 
@@ -123,7 +125,7 @@ def _faults(result: RunResult, lead: View | None) -> list[Text]:
     targets = {lead.contrast.fault: lead.contrast.target} if lead else {}
     faults = [label for label in dict.fromkeys([*targets, *result.design.injectors]) if label != NO_FAULT]
     lines = [
-        Text(f"{finding.event(result, label, targets.get(label)).replace(CODE_MARK, '')}.", label=f"{label}:")
+        Text(f"{uncoded(finding.event(result, label, targets.get(label)))}.", label=f"{label}:")
         for label in faults[:_FAULTS]
     ]
     return [*lines, Text(f"Also {listed(faults[_FAULTS:], 30)}.")] if faults[_FAULTS:] else lines
@@ -138,10 +140,8 @@ def _about_arm(result: RunResult, arm: str) -> str:
 
 def _trials(result: RunResult) -> str:
     if result.scan:
-        tries = sum(cell.tries + cell.screening_tries for cell in result.scan.cells)
         return (
-            f"{plural(result.trials_done, 'trial')} played the task with no fault, and again with one fault at one "
-            f"tool: {plural(tries, 'try', 'tries')} in all. Cells that broke got more."
+            "A trial plays the task with no fault, and again for each cell. Cells that break get more tries."
         )
     how = "with the fault, and without it (its clean twin)" if result.harms else "in each arm"
     return f"A trial plays the task {how}. Two such episodes make a pair."

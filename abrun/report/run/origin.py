@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from abrun.models.scripted import SCRIPTED, ScriptedModel
 from abrun.models.settings import is_local
 from abrun.record.figures import Contrast
-from abrun.record.results import RunResult
+from abrun.record.results import RESULT_SCHEMA, RunResult
+from abrun.references import FROM_PYTHON
 from abrun.report.numbers import plural
-from abrun.settings import PROGRAMS_MODEL
+from abrun.report.text import code
+from abrun.settings import NO_JUDGE, PROGRAMS_MODEL
 
 _SNAPSHOT = re.compile(r"[-@:](latest|\d{4}-\d\d-\d\d|\d{8}|\d{4}|0\d\d)$")
 
@@ -32,6 +34,18 @@ def source_label(result: RunResult) -> str:
     if result.source == "replay":
         return f"REPLAY of a run recorded on {result.started[:10]}; no model was called"
     return f"Live run of {result.started[:10]}"
+
+
+def is_checked(result: RunResult) -> bool:
+    return all(c.trials[0].episodes[0].checked for c in contrasts(result) if c.trials)
+
+
+def judge(result: RunResult) -> str:
+    """Who reads the answers where the events leave a question open. Empty if nobody does."""
+    if (named := result.experiment.judge) is not None:
+        return "" if named.strip().lower() == NO_JUDGE else code(named.removeprefix(FROM_PYTHON))
+    has_one = result.judge_requests or (result.recorded_as == RESULT_SCHEMA and not is_scripted(result))
+    return "the agent's own model" if has_one else ""
 
 
 def same_model(asked: str, served: str) -> bool:

@@ -1,24 +1,31 @@
 """The pairs in a report: every one for the page to browse, and a few for Markdown to print."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, get_args
 
-from abrun.record.figures import EpisodeSummary, Pair
+from abrun.record.figures import Control, EpisodeSummary, Pair, Symptom
+from abrun.record.results import Design
 from abrun.record.store import RunFolder
 from abrun.record.trials import TrialRecord
-from abrun.report.document import Block, Fold, Paragraph, Text, Verbatim, Widget
+from abrun.report.document import Block, Fold, Paragraph, Text, Tone, Verbatim, Widget
 from abrun.report.numbers import plural
 from abrun.report.run import choice
+from abrun.report.run.deeds import tone_of
 from abrun.report.run.recount import Recount
 from abrun.report.run.transcript import EpisodeColumn, Room, SideBySide, TurnLines, as_blocks, side_by_side
-from abrun.report.run.views import View, leading, question, views
+from abrun.report.run.views import View, leading, place, question, views
 from abrun.report.text import printable
+from abrun.settings import NO_FAULT
 
 PAGE_BYTES = 60_000_000
 """What the transcripts would take if no two episodes shared a turn. Most do, and a turn is stored once."""
 PRINTED_PAIRS = 12
 PRINTED_ROOM = Room(characters=400, lines=10, turns=12)  # GitHub doesn't render a large file.
+_SYMPTOMS = {name: name for name in get_args(Symptom)}
+_LEFT_OUT = ("void", "not_fired", "aside")
+_Waiting = list[tuple[Sequence[EpisodeSummary], list[object]]]
+"""The episodes of a trial's pairs, each with its row in the page."""
 
 
 class _Pool:
@@ -34,17 +41,17 @@ class _Pool:
 class _Transcripts:
     """The pairs' transcripts as pairs.js reads them."""
 
-    def __init__(self, room: Room) -> None:
-        self._room = room
+    def __init__(self, design: Design, room: Room) -> None:
+        self._design, self._room = design, room
         self._lines, self._cells, self._pairs = _Pool(), _Pool(), _Pool()
 
-    def add(self, record: TrialRecord, pairs: list[tuple[list[EpisodeSummary], list[object]]]) -> None:
+    def add(self, record: TrialRecord, pairs: _Waiting) -> None:
         """Appends to each pair's row the number of its transcripts."""
         made: dict[tuple[str, str], EpisodeColumn] = {}
         for episodes, row in pairs:
             for e in episodes:
                 if (e.fault, e.arm) not in made:
-                    made[e.fault, e.arm] = EpisodeColumn(record, e, self._room)
+                    made[e.fault, e.arm] = EpisodeColumn(self._design, record, e, self._room)
             row.append(self._number(side_by_side([made[e.fault, e.arm] for e in episodes])))
 
     def _number(self, sides: SideBySide) -> int:
@@ -71,34 +78,59 @@ def blocks(folder: RunFolder, run: Recount) -> list[Block]:
 
 def _page_data(folder: RunFolder, run: Recount, found: list[View]) -> dict[str, object]:
     """What pairs.js reads. The record is read once, with one trial in memory at a time."""
-    result, waiting = run.result, defaultdict(list)
-    groups = []
+    result, kinds = run.result, _Pool()
+    waiting: defaultdict[str, _Waiting] = defaultdict(list)
+
+    def row(pair: Pair | Control, episodes: Sequence[EpisodeSummary], tags: list[str]) -> list[object]:
+        """Its trial, its case, and the number of its tags and endings. The number of its transcripts follows."""
+        trial, case = (pair.trial, printable(pair.instance[:200])) if isinstance(pair, Pair) else (0, "")
+        ends = tuple((_ending(e), _tone(e), e.turns) for e in episodes)
+        made: list[object] = [trial, case if has_cases else "", kinds((tuple(map(printable, tags)), ends))]
+        waiting[pair.id].append((episodes, made))
+        return made
+
+    has_cases, groups = max(result.design.instances.values()) > 1, []
     for view in found:
-        rows = []
-        for pair, outcome in view.every_pair(run.trials):
-            rows.append(_row(view, pair, outcome))
-            waiting[pair.id].append((list(view.left_and_right(pair.episodes)), rows[-1]))
-        if rows:
-            groups.append(_group(view, rows))
+        rows = [
+            row(
+                pair,
+                view.left_and_right(pair.episodes),
+                [outcome, "out"] if outcome in _LEFT_OUT else view.tags(pair),
+            )
+            for pair, outcome in view.every_pair(run.trials)
+        ]
+        groups += [_group(view, rows)] if rows else []
+    extras: dict[str, dict[str, Any]] = {}
+    for condition, trial, pair in choice.extra_pairs(run.trials):
+        if (command := choice.extra_command(result, condition, trial)) not in extras:
+            where, names = place(result, trial), ["clean twin", condition.fault]
+            label = " / ".join([*condition[: 1 + bool(result.design.arms[1:])], *where])
+            about = {"question": "Placebos and reruns", "label": label, "names": names, "command": command}
+            about |= {"fault": NO_FAULT, "arms": [condition.arm], "place": " / ".join(where)}
+            extras[command] = {
+                "key": f"extra-{len(extras) + 1}",
+                "pairs": [],
+                "filters": _SYMPTOMS,
+                **_printable(about),
+            }
+        extras[command]["pairs"].append(row(pair, pair.episodes, [pair.episodes[1].symptom or "both"]))
+    groups += extras.values()
     for number, control in enumerate(result.controls, 1):
         if not control.episodes:  # The run stopped before it was played.
             continue
-        picked = choice.of_control(result, control)
-        rows = [[0, "", "control", False, False, _endings(picked.episodes)]]
-        waiting[control.id].append((picked.episodes, rows[0]))
-        command = choice.control_command(result, control)
+        picked, command = choice.of_control(result, control), choice.control_command(result, control)
         about = {"question": "Controls", "label": picked.title, "names": picked.names, "command": command}
+        rows = [row(control, picked.episodes, ["control"])]
         groups.append({"key": f"control-{number}", "filters": {}, "pairs": rows, **_printable(about)})
     if not groups:
         return {}
-    transcripts = _Transcripts(_room(run))
+    transcripts = _Transcripts(result.design, _room(run))
     for record in folder.trials():
         transcripts.add(record, waiting.pop(record.id, []))
     start = ""
     if (first := leading(found)) and first.counted:
-        typical = choice.alike([pair for pair in first.counted if first.outcome(pair) == first.main_outcome])
-        start = first.link(first.main_outcome, typical[0][0].trial if typical else None)
-    return {"start": start, "groups": groups, **transcripts.data()}
+        start = first.link(trial=choice.typical(first, first.contrast.trials).trial)
+    return {"start": start, "groups": groups, "kinds": list(kinds.numbers), **transcripts.data()}
 
 
 def _room(run: Recount) -> Room:
@@ -110,25 +142,31 @@ def _room(run: Recount) -> Room:
 
 def _group(view: View, rows: list[list[object]]) -> dict[str, object]:
     left, right = view.names
-    filters = {
+    filters = _SYMPTOMS | {
         "differ": "the two differ",
         "both": "both completed",
         "worse": f"only {left} completed",
         "better": f"only {right} completed",
-        "flipped": "only one completed",
         "neither": "neither completed",
+        "out": "left out",
+    }
+    # These are offered only to a reader who has followed a link to them.
+    linked = {f"left-{name}": f"{left}: {name}" for name in _SYMPTOMS} | {
+        "flipped": "only one completed",
         "left": f"{left} completed",
         "right": f"{right} completed",
-        "repeated": "repeated a write",
-        "out": "left out",
+        "left-repeated": f"{left} repeated a write",
+        "repeated": f"{right} repeated a write",
     }
     about = {
         "question": question(view),
         "label": f"{view.title}: {' beside '.join(view.names)}",
         "names": choice.side_names(view),
         "filters": filters,
+        "linked": {} if view.cell else linked,
         "command": choice.show_command(view, None),
         "fault": view.contrast.fault,
+        "arms": view.contrast.arms,
         "place": " / ".join(view.place),
     }
     return {"key": view.key, "pairs": rows, **_printable(about)}
@@ -140,28 +178,23 @@ def _printable(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else list(map(_printable, value))
 
 
-def _row(view: View, pair: Pair, outcome: str) -> list[object]:
-    left, right = view.left_and_right(pair.episodes)
-    repeated = bool(left.repeated_writes or right.repeated_writes)
-    marks = [
-        (e.completed, e.turns, e.outcome, e.scores, e.repeated_writes, e.poison_admitted)
-        for e in (left, right)
-    ]
-    instance = printable(pair.instance[:200]) if view.result.design.instances[view.contrast.task] > 1 else ""
-    return [pair.trial, instance, outcome, int(marks[0] != marks[1]), int(repeated), _endings([left, right])]
+def _ending(episode: EpisodeSummary) -> str:
+    return episode.symptom or ("completed" if episode.completed else "void")
 
 
-def _endings(episodes: list[EpisodeSummary]) -> list[object]:
-    return [(int(episode.completed), episode.turns) for episode in episodes]
+def _tone(episode: EpisodeSummary) -> Tone:
+    return tone_of(episode.symptom, episode.excused) if episode.symptom or not episode.completed else "good"
 
 
 def _printed(folder: RunFolder, found: list[View]) -> list[Block]:
     folds: list[Block] = []
     for view, pair in _examples(found)[:PRINTED_PAIRS]:
         picked, record = choice.of_pair(view, pair), folder.trial(pair.id)
-        sides = side_by_side([EpisodeColumn(record, episode, PRINTED_ROOM) for episode in picked.episodes])
+        sides = side_by_side(
+            [EpisodeColumn(view.result.design, record, episode, PRINTED_ROOM) for episode in picked.episodes]
+        )
         endings = (
-            f"{name} {'completed in' if e.completed else 'failed after'} {plural(e.turns, 'turn')}"
+            f"{name} {_ending(e)}, {plural(e.turns, 'turn')}"
             for name, e in zip(view.names, picked.episodes, strict=True)
         )
         command = Verbatim(f"{choice.show_command(view, pair.trial)} --full")
@@ -176,7 +209,13 @@ def _examples(found: list[View]) -> list[tuple[View, Pair]]:
     entries = [
         (rank + rarity, view, pairs[0])
         for harms in (True, False)
-        for rank, view in enumerate(view for view in found if view.is_harm == harms)
-        for rarity, pairs in enumerate(choice.alike(view.contrast.trials))
+        for rank, view in enumerate(view for view in found if view.is_harm == harms and view.contrast.trials)
+        for rarity, pairs in enumerate(_kinds(view))
     ]
     return [(view, pair) for _, view, pair in sorted(entries, key=lambda entry: entry[0])]
+
+
+def _kinds(view: View) -> list[list[Pair]]:
+    """The kind that shows what was found, and then the others, the commonest first."""
+    first = choice.typical(view, view.contrast.trials)
+    return [[first], *(own for own in choice.alike(view.contrast.trials) if not any(p is first for p in own))]

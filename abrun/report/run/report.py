@@ -1,81 +1,95 @@
-"""A run's one document. The page and report.md show all of it, and the terminal shows its brief form."""
+"""A run's one document. The page and report.md show all of it, and the terminal the brief form of its opening."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from abrun.record.figures import severity
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,
     Detail,
     Document,
     Fold,
+    ListItem,
     Notice,
+    NumberedList,
     Paragraph,
     Section,
     Table,
 )
-from abrun.report.numbers import plural
-from abrun.report.run import charts, finding, method, opening, tables, verdict
+from abrun.report.numbers import listed, plural
+from abrun.report.run import charts, deeds, finding, fixes, method, opening, tables, verdict
 from abrun.report.run.caveats import caveats, failure_causes
+from abrun.report.run.grid import ScanGrid
 from abrun.report.run.scan import ScanReport
 from abrun.report.run.views import View, leading, question, views
 from abrun.report.text import sentences
 
-_FINDINGS, _BRIEF_CAUSES, _CAUSES = 4, 3, 8
+_FOLDS, _CAUSES = 4, 8
 
 
-def report(result: RunResult, run: str = "RUN", prompt: str = "", pairs: Sequence[Block] = ()) -> Document:
-    """`run` is the run's folder as commands name it, `prompt` an example of the task, and `pairs` the transcripts."""
-    every = views(result)
-    lead, found = leading(every), [view for view in every if view.contrast.trials]
+def first_screen(result: RunResult, every: Sequence[View]) -> Document:
+    """What a reader must see: a gate's verdict, a scan's findings, or else the worst that happened."""
     top = [*verdict.headline(result), *opening.notices(result), *verdict.evidence(result, every)]
+    found = [view for view in every if view.contrast.trials]
     if result.scan:
-        scan = ScanReport(result, result.scan, every)
-        top += scan.opening()
-        clean = [view for view in found if view.kind == "clean"]
-        answers = [*scan.sections(run), *_answers(clean), scan.every_cell()]
-    else:
-        top.append(Detail(list(_lead(lead, found) if lead else ())))
-        answers = list(_answers(found))
-    if not found and not result.scan:
+        top += ScanReport(result, result.scan, every).findings()
+    elif not found:
         top.append(Paragraph("No trial has finished, so nothing was measured.", "lead"))
-    elif not result.scan:
-        pairs = [*pairs, Fold("Pairs by the episodes that completed", [charts.completion(found)])]
-    notes = [Notice(note, "warn") for note in result.notes]
-    top.append(Detail([opening.setup(result, prompt, lead), *notes]))
+    elif not result.gate and (lead := leading(found)):
+        top += _lead(lead, found)
     credits = dict.fromkeys(task.credit for task in result.design.about_tasks.values())
     top += [Paragraph(credit, "aside") for credit in credits if credit]
+    return Document(opening.title(result), opening.subtitle(result), top)
+
+
+def report(result: RunResult, prompt: str = "", pairs: Sequence[Block] = ()) -> Document:
+    """`prompt` is an example of the task, and `pairs` the transcripts."""
+    every, arms = views(result), result.design.arms
+    document, found = first_screen(result, every), [view for view in every if view.contrast.trials]
+    top = list(document.opening)
+    if result.scan:
+        grid = ScanGrid(result, result.scan, every)
+        top += grid.of_arms(arms[:1])
+        answers = [
+            Section("The grid with each fix", list(grid.of_arms(arms[1:]))),
+            *_answers([view for view in found if view.kind == "clean"]),
+            Section("Every cell", grid.every_cell()),
+        ]
+    else:
+        answers = list(_answers(found))
+        if found:
+            pairs = [*pairs, Fold("Pairs by the episodes that completed", [charts.completion(found)])]
+    top.append(Detail([Notice(note, "warn") for note in result.notes]))
     sections = [
+        Section("What was run", [opening.setup(result, prompt, None if result.scan else leading(every))]),
         *answers,
         Section("Fault rates", list(charts.curves(result))),
         Section("Why episodes failed", _causes(result)),
         Section("Pairs", pairs),
         Section("Controls", _controls(result)),
-        Section("Caveats", _caveats(result)),
-        Section("Method", [Detail(method.method(result))]),
+        Section("Caveats", [Paragraph(text, label=topic) for topic, text in caveats(result)]),
+        Section("Method", method.method(result)),
     ]
-    return Document(opening.title(result), opening.subtitle(result), top, sections)
+    return document._replace(opening=top, sections=sections)
 
 
 def _lead(lead: View, found: list[View]) -> Iterator[Block]:
-    """The page's first screen: the finding that matters most, and what the best fix does about it."""
-    c, result = lead.contrast, lead.result
-    if not c.trials:
-        return
-    yield Paragraph(finding.what_happened(lead), "lead", link=lead.link(lead.main_outcome))
-    if sure := sentences(finding.how_sure(lead), finding.limits(lead)):
-        yield Paragraph(sure, label="" if result.gate else "How sure")
-    # A harm that a later arm suffers is set beside the first arm, and one of the first arm's beside every other.
-    fixes = [
-        view
-        for view in found
-        if (view.contrast.model, view.contrast.task, view.contrast.fault) == (c.model, c.task, c.fault)
-        if view.kind == "comparisons" and c.pairs and view.contrast.pairs and c.arm in view.contrast.arms
-    ]
-    if fix := min(fixes, key=lambda view: (view.losses, view.turns.mean), default=None):
-        label = "The versions" if result.gate else "The fix"
-        said = sentences(finding.what_happened(fix, when=False), finding.how_sure(fix, brief=True))
-        yield Paragraph(said, label=f"The best of {len(fixes)} fixes here" if len(fixes) > 1 else label)
+    """What happened, how sure that is, what it cost, and what each fix does about it."""
+    result = lead.result
+    yield Paragraph(finding.what_happened(lead), "lead", link=lead.link(lead.main_tag))
+    yield from finding.evidence(lead)
+    alike = [view for view in found if view.kind == lead.kind]
+    doubts = finding.doubts(result, {symptom for view in alike for symptom in view.right.symptoms})
+    causes = failure_causes(result) if any(view.contrast.void for view in found) else []
+    void = next((cause for cause, _ in causes if cause.startswith("A pair is void")), "")
+    if sure := sentences(finding.how_sure(lead), finding.limits(lead), doubts):
+        yield Paragraph(sure)
+    yield from [Paragraph(void)] if void else []
+    if measured := any(view.contrast.pairs for view in alike):
+        yield from tables.at_a_glance(alike) if lead.is_harm else []
+    yield from fixes.overview(found) if measured and (lead.is_harm or len(found) > 1) else []
 
 
 def _answers(found: list[View]) -> Iterator[Section]:
@@ -84,85 +98,50 @@ def _answers(found: list[View]) -> Iterator[Section]:
 
 
 def _answer(found: list[View]) -> Iterator[Block]:
-    """What contrasts of one kind found. One, or one fault's harm in two arms, needs no overview."""
+    """What contrasts of one kind found."""
     first, *others = found
-    yield Paragraph(finding.finding(first), link=first.link(first.main_outcome))
-    if not others or (first.is_harm and len(others) == 1 and _fault(first) == _fault(others[0])):
-        yield from tables.in_full(first) if _needs_table(first) else [Detail(tables.in_full(first))]
-        yield from (_sentence(view) for view in others if view.contrast.pairs)
-        folded = others
+    if not others:
+        yield from _in_full(first)
     else:
-        by_fault = {_fault(first): first}
-        for view in others:
-            if view.differs:
-                by_fault.setdefault(_fault(view), view)
-        yield from map(_sentence, list(by_fault.values())[1:_FINDINGS])
-        yield from _overview(found)
-        folded = found
+        yield from _deeds(found) if first.is_harm else []
+        yield from tables.overview(found)
     if others or (first.contrast.pairs and (first.kind != "clean" or first.differs)):
-        yield charts.changes(found)
-    folds = [Fold(f"{v.label}, in full", [Paragraph(finding.finding(v)), *tables.in_full(v)]) for v in folded]
-    yield from folds if len(folds) <= _FINDINGS else [Fold("Each of them in full", folds)]
+        chart = charts.changes(found)
+        # With no interval to draw, it only repeats the table.
+        has_intervals = any(change.ends() for view in found for change in view.findings)
+        yield chart if has_intervals else Fold("As a chart", [chart])
+    folds = [Fold(f"{view.label}, in full", _in_full(view)) for view in found if others]
+    yield from folds if len(folds) <= _FOLDS else [Fold("Each of them in full", folds)]
 
 
-def _fault(view: View) -> tuple[str, ...]:
-    """Of contrasts that agree in this, one sentence speaks for all."""
-    return view.label if view.kind == "clean" else view.contrast.fault, *view.place
+def _in_full(view: View) -> list[Block]:
+    said = Paragraph(finding.finding(view), link=view.link(view.main_tag))
+    return [said, *finding.evidence(view), *tables.in_full(view)]
 
 
-def _sentence(view: View) -> Paragraph:
-    return Paragraph(finding.what_happened(view), link=view.link(view.main_outcome))
-
-
-def _needs_table(view: View) -> bool:
-    """In the brief form a gate has its own table, and clean episodes that agree need none but for wall time."""
-    if view.is_harm:
-        return not view.result.gate
-    return view.differs or view.kind != "clean" or not view.result.harms or tables.has_wall_time(view)
-
-
-def _overview(found: list[View]) -> Iterator[Block]:
-    """Of many rows, those that say something. What later arms make of a harm is for the next section."""
-    first, *others = shown = found
-    if len(found) > charts.MOST_ROWS:
-        arm = first.result.design.arms[0]
-        shown = [
-            first,
-            *(view for view in others if (view.right.arm == arm if view.is_harm else view.differs)),
-        ]
-    yield from tables.overview(shown)
-    if rest := len(found) - len(shown):
-        why = "are of the other arms" if first.is_harm else "show no difference"
-        note = Paragraph(f"The report has {plural(rest, 'more row')}, which {why}.", "aside")
-        yield Detail([Fold(f"All {len(found):,} in a table", tables.overview(found))], [note])
+def _deeds(harms: list[View]) -> list[Block]:
+    """Each wrong thing that the agent does, once, with the other conditions in which it does the same."""
+    alike: defaultdict[str, list[View]] = defaultdict(list)
+    for view in harms:
+        if view.worst and severity(view.worst.symptom, view.excused):
+            alike[deeds.did(view.worst.symptom, view.worst.deed)].append(view)
+    items = []
+    for first, *others in alike.values():
+        assert first.worst
+        also = f"Also under {listed([view.label for view in others])}." if others else ""
+        said, symptom = sentences(finding.what_happened(first), also), first.worst.symptom
+        link = first.link(first.main_tag)
+        items.append(ListItem(said, finding.evidence(first), deeds.tone_of(symptom), link, symptom.upper()))
+    return [NumberedList(items)] if items else []
 
 
 def _causes(result: RunResult) -> list[Block]:
     found = failure_causes(result)
-
-    def table(most: int) -> Table:
-        rest = sum(times for _, times in found[most:]), "For other reasons, which the pairs show"
-        rows = [*((times, cause) for cause, times in found[:most]), rest]
-        return Table([], [[plural(times, "episode"), cause] for times, cause in rows if times])
-
-    has_spots = result.scan and result.scan.weak_spots
-    return [Detail([table(_CAUSES)], [] if has_spots else [table(_BRIEF_CAUSES)])] if found else []
+    rest = "For other reasons, which the pairs show", sum(times for _, times in found[_CAUSES:])
+    rows = [[plural(times, "episode"), cause] for cause, times in (*found[:_CAUSES], rest) if times]
+    return [Table([], rows)] if rows else []
 
 
 def _controls(result: RunResult) -> list[Block]:
-    if not result.controls:
-        return []
-    about = Paragraph(
-        "A control is a test of the experiment itself, with an outcome that is known in advance."
-    )
-    table = tables.controls(result)
-    passed = Paragraph(f"Passed: {', '.join(dict.fromkeys(c.name for c in result.controls))}.")
-    return [Detail([about, table], [passed if all(c.status == "passed" for c in result.controls) else table])]
-
-
-def _caveats(result: RunResult) -> list[Block]:
-    found = caveats(result)
-    topics = Paragraph(
-        f"The report explains these: {'; '.join(each.topic.lower() for each in found)}.", "aside"
-    )
-    return [Detail([Paragraph(text, label=topic) for topic, text in found], [topics])] if found else []
+    about = "A control is a test of the experiment itself, with an outcome that is known in advance."
+    return [Paragraph(about), tables.controls(result)] if result.controls else []

@@ -1,220 +1,190 @@
-"""A scan's part of a run's document: the grid of tools and faults, and the weak spots."""
+"""A scan's findings, and what each fix does about them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from abrun.record.figures import Cell, Remedy, Scan
+from abrun.record.figures import SYMPTOMS, Cell, Remedy, Scan, ScanFinding
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,
-    Detail,
     Fold,
     ListItem,
     NumberedList,
     Paragraph,
-    Section,
     Table,
     Text,
     Tone,
     Verbatim,
 )
-from abrun.report.numbers import listed, out_of, percent, plural
-from abrun.report.run import finding, tables
+from abrun.report.numbers import listed, out_of, plural
+from abrun.report.run import deeds, finding, fixes, grid
 from abrun.report.run.choice import show_command
 from abrun.report.run.views import View, cell_key, place
-from abrun.report.text import code, sentences
-from abrun.settings import FIXES, NO_FAULT
+from abrun.report.text import sentences
+from abrun.settings import FIXES, THEN
 
-_BRIEF_SPOTS = 10
-_MARKS: dict[str, tuple[str, Tone, str]] = {
-    "weak": ("!", "bad", "weak spot"),
-    "unconfirmed": ("?", "warn", "not confirmed"),
-    "blank": (".", "muted", "fault doesn't fit"),
-    "untested": ("-", "muted", "not tested"),
-}
+BRIEF_FINDINGS = 10
 _EFFECTS: dict[str, tuple[str, Tone]] = {
     "cures": ("cures it", "good"),
     "helps": ("helps", "good"),
     "worsens": ("makes it worse", "bad"),
-    "no_effect_seen": ("no effect seen", "plain"),
+    "no_effect_seen": ("no effect seen", "muted"),
 }
 
 
 class ScanReport:
     def __init__(self, result: RunResult, scan: Scan, found: Sequence[View]) -> None:
         self._result, self._scan = result, scan
+        self._cells = {cell_key(cell): cell for cell in scan.cells}
         self._harms = {cell_key(view.contrast): view for view in found if view.is_harm}
-        self._between_arms = {
-            (v.contrast.model, v.contrast.task, v.contrast.fault, v.right.arm): v
-            for v in found
-            if not v.is_harm
-        }
+        self._between_arms = {(*cell_key(v.contrast)[:3], v.right.arm): v for v in found if not v.is_harm}
+        self._clean = [view for view in found if view.kind == "clean" and view.contrast.pairs]
 
-    def opening(self) -> Iterator[Block]:
-        """The worst weak spot, which the brief form leaves to the list below, and then the first arm's grid."""
-        headline = Paragraph(self._headline(), "lead")
-        if not self._scan.weak_spots:
-            yield headline
-        else:
-            worst = self._scan.weak_spots[0]
-            view, remedies = self._harms[cell_key(worst)], self._remedies(worst)
-            lead = [
-                Paragraph(_what_breaks(worst, view), "lead", link=view.link(trial=worst.example)),
-                Paragraph(sentences(_how_sure(worst), finding.limits(view)), label="How sure"),
-                *([Paragraph(_effects(remedies), label="The fixes")] if remedies else []),
-            ]
-            yield Detail([*lead, Paragraph(headline.text, label="The whole scan")], [headline])
-        yield from self._grids(self._result.design.arms[:1])
+    def findings(self) -> Iterator[Block]:
+        yield Paragraph(self._headline(), "lead")
+        if limits := sentences(*self._limits()):
+            yield Paragraph(limits)
+        if self._scan.findings:
+            yield NumberedList(list(map(self._item, self._scan.findings)))
 
-    def sections(self, run: str) -> Iterator[Section]:
-        """`run` is the run's folder as the commands name it."""
-        spots = NumberedList([self._weak_spot(cell, run) for cell in self._scan.weak_spots])
-        if rest := spots.items[_BRIEF_SPOTS:]:
-            note = Paragraph(f"The report has the other {len(rest):,}.", "aside")
-            yield Section("Weak spots", [Detail([spots], [NumberedList(spots.items[:_BRIEF_SPOTS]), note])])
-        elif spots.items:
-            yield Section("Weak spots", [spots])
-        if grids := list(self._grids(self._result.design.arms[1:])):
-            yield Section("The grid with each fix", [Detail(grids)])
-
-    def every_cell(self) -> Section:
-        tried = [view for view in self._harms.values() if view.contrast.trials]
-        table = [Fold("Completion, repeated writes and turns", tables.overview(tried))] if tried else []
-        return Section("Every cell", table)
+    def commands(self) -> Iterator[Block]:
+        """For a terminal, in which the findings stand without them."""
+        found = [*enumerate(self._scan.findings[:BRIEF_FINDINGS], 1)]
+        checks = [Verbatim(line, f"Check {n}") for n, each in found if (line := self._check_command(each))]
+        if checks:
+            yield Paragraph("A check exits 4 until its finding is fixed.")
+            yield from checks
+        yield from [
+            Verbatim(line, f"Try fixes on {n}") for n, each in found if (line := self._fix_command(each))
+        ][:1]
 
     def _headline(self) -> str:
-        """The counts are those of the first arm's grid."""
-        result, scan, first = self._result, self._scan, self._result.design.arms[0]
-        tried = [cell for cell in scan.cells if cell.arm == first and (cell.tries or cell.screening_tries)]
-        if not tried and not scan.weak_spots:
-            return "No fault was tried, so nothing is known of where the agent breaks."
-        weak, doubts = (sum(cell.status == status for cell in tried) for status in ("weak", "unconfirmed"))
-        found = f"{plural(weak, 'weak spot')} confirmed" if weak else "No weak spot was confirmed"
-        found += f" in {plural(len(tried), 'cell')} tried"
-        if made := [cell.arm for cell in scan.weak_spots if cell.arm != first]:
-            found += f", and {len(made):,} more under {listed([code(arm) for arm in dict.fromkeys(made)])}"
-        said = [f"{found}."]
-        if not scan.weak_spots:
-            said.append("That is no proof that there is none: a cell that never broke got few tries.")
-        if doubts:
-            said.append(f"{plural(doubts, 'other cell')} broke, but could not be confirmed.")
+        found, first = self._scan.findings, self._result.design.arms[0]
+        tried = sum(cell.arm == first and bool(cell.tries) for cell in self._scan.cells)
+        if not (tried or found):
+            return "No cell could be judged, so nothing is known of where the agent breaks."
+        confirmed = Counter(each.symptom for each in found if each.confirmed)
+        cells = f"in {plural(tried, 'cell')} tried"
+        said = f"No finding was confirmed {cells}."
+        if confirmed:
+            counts = listed(
+                [f"{confirmed[name]} {name}" for name in SYMPTOMS if confirmed[name]], len(SYMPTOMS)
+            )
+            said = f"{plural(confirmed.total(), 'finding')} {cells}: {counts}."
+        if sighted := [each.symptom for each in found if not each.confirmed]:
+            said += f" Seen, but not confirmed: {listed([f'{n} {name}' for name, n in Counter(sighted).items()])}."
+        return said
+
+    def _limits(self) -> Iterator[str]:
+        result, first = self._result, self._result.design.arms[0]
+        if not self._scan.findings and any(cell.tries for cell in self._scan.cells):
+            yield "That is no proof that there is none: a cell that never broke got few tries."
         clean = [each for each in result.clean_episodes if each.arm == first]
         if failed := sum(each.episodes - each.completed for each in clean):
             some = out_of(failed, sum(each.episodes for each in clean))
-            said.append(f"{some} episodes failed with no fault, so their trials count in no cell.")
-        if result.state == "finished" and not scan.settled:
-            said.append("The trials ran out before every cell was settled: give more with --trials.")
-        return sentences(*said)
+            yield f"{some} episodes failed with no fault, so their trials count in no cell."
+        if result.state == "finished" and not self._scan.settled:
+            yield "The trials ran out before every cell was settled: give more with --trials."
 
-    def _grids(self, arms: list[str]) -> Iterator[Block]:
-        shown = [cell for cell in self._scan.cells if cell.arm in arms]
-        grids: defaultdict[tuple[str, str, str], dict[tuple[str, str], Cell]] = defaultdict(dict)
-        for cell in shown:
-            fault = cell.fault.removesuffix(f"@{cell.target}")
-            grids[cell.arm, cell.task, cell.model][cell.target, fault] = cell
-        for (arm, task, _), cells in grids.items():
-            faults = list(dict.fromkeys(fault for _, fault in cells))
-            called = {tool for (tool, _), cell in cells.items() if cell.status not in ("not_called", "blank")}
-            unused = {tool for (tool, _), cell in cells.items() if cell.status == "not_called"} - called
-            rows = [
-                [Text(tool), *(self._grid_cell(cells.get((tool, fault))) for fault in faults)]
-                for tool in dict.fromkeys([*self._scan.tools[task], *(tool for tool, _ in cells)])
-                if tool not in unused
-            ]
-            named = [arm] if len(self._result.design.arms) > 1 else []
-            title = " / ".join([*named, *place(self._result, next(iter(cells.values())))])
-            yield Table(["broke/tried", *faults], rows, range(1, len(faults) + 1), title, layout="grid")
-            if unused:
-                yield Paragraph(
-                    f"Not called in a clean episode, so not tested: {listed(sorted(unused), 12)}.", "aside"
-                )
-        if legend := _legend(shown):
-            yield Paragraph(legend, "aside")
+    def _first_cell(self, found: ScanFinding) -> Cell:
+        return self._cells[found.model, found.task, found.faults[0], found.arm]
 
-    def _grid_cell(self, cell: Cell | None) -> Text:
-        if cell is None or cell.status == "blank":
-            return Text(".", "muted")
-        view = self._harms.get(cell_key(cell))
-        link = view.link(trial=cell.example) if view and view.contrast.trials else ""
-        if cell.status in ("untested", "not_called"):
-            return Text("-", "muted", link=link)
-        mark, tone, _ = _MARKS.get(cell.status, ("", "plain", ""))
-        return Text(f"{mark} {cell.broke:,}/{cell.tries:,}".strip(), tone, link=link)
-
-    def _weak_spot(self, cell: Cell, run: str) -> ListItem:
+    def _item(self, found: ScanFinding) -> ListItem:
+        result, cell = self._result, self._first_cell(found)
         view = self._harms[cell_key(cell)]
-        blocks: list[Block] = [Detail([Paragraph(_how_sure(cell), "aside")])]
+        where = f" ({', '.join(names)})" if (names := place(result, cell)) else ""
+        count = out_of(found.seen, found.tries)
+        if cell.placebos_broke:
+            count += f" (placebos: {cell.placebos_broke:,} of {cell.placebos:,} broke)"
+        count += "" if found.confirmed else ", not confirmed"
+        when, agent = finding.event(result, cell.fault), finding.agent(result, cell.arm)
+        said = f"When {when}{where}, {agent} {deeds.did(found.symptom, found.deed, cell.target)}: {count}."
+        reasons = (pair.episodes[0].reason for pair in view.contrast.trials if pair.trial == found.trial)
+        also = self._other_cells(found)
+        blocks = deeds.evidence(found.deed, next(reasons, None), also)
         if limits := finding.limits(view):
             blocks.append(Paragraph(limits, "aside"))
-        if remedies := self._remedies(cell):
-            blocks.append(Table([], [self._remedy_row(cell, remedy) for remedy in remedies]))
-        blocks.append(Verbatim(show_command(view, cell.example, run), "See it"))
-        if cell.fix_command:
-            blocks.append(Verbatim(cell.fix_command, "Try fixes"))
-        # A run of a Python program's own objects has a comment in place of its command.
-        elif not remedies and self._result.command.startswith("#"):
-            aim = f"injector={cell.injector!r}, target={cell.target!r}, arms={[cell.arm, *FIXES]!r}"
-            blocks.append(Verbatim(f"abrun.inject(..., {aim})", "Try fixes"))
-        return ListItem(_what_breaks(cell, view), blocks, "bad", view.link(trial=cell.example))
-
-    def _remedies(self, cell: Cell) -> list[Remedy]:
-        """Remedies are stored on the first arm's cell, also where only a later arm's cell is weak."""
-        alike = (other for other in self._scan.cells if cell_key(other)[:3] == cell_key(cell)[:3])
-        return [remedy for other in alike for remedy in other.remedies if remedy.broke or remedy.first_broke]
-
-    def _remedy_row(self, cell: Cell, remedy: Remedy) -> list[Text]:
-        said, tone = _EFFECTS[remedy.effect]
-        view, clean = (
-            self._between_arms.get((cell.model, cell.task, f, remedy.arm)) for f in (cell.fault, NO_FAULT)
+        if rows := fixes.tied(self._remedies(found)):
+            blocks.append(Table([], rows))
+        size = (
+            grid.size(cell)
+            if found.confirmed
+            else "It was seen too seldom to confirm, but no placebo showed it."
         )
-        first = self._result.design.arms[0]
-        detail = f"{out_of(remedy.broke, remedy.tries)} break ({first}: {remedy.first_broke:,})"
-        if view and view.writes.mean and remedy.broke:
-            detail += f", and {'more' if view.writes.mean > 0 else 'fewer'} repeat a write"
-        if clean and clean.contrast.pairs:
-            done, turns = clean.right.completed - clean.left.completed, clean.turns
-            costs = [f"{done:+,} of {clean.contrast.pairs:,} completed"] if done else []
-            costs += [f"{turns.signed(turns.mean)} turns"] if turns.mean else []
-            detail += f"; clean episodes: {', '.join(costs) or 'no cost seen'}"
-        return [Text(remedy.arm, link=view.link() if view else ""), Text(detail, tone, f"{said}:")]
+        commands = {
+            "See it": show_command(view, found.trial),
+            "Check a fix. This exits 4 until it works": self._check_command(found),
+            "Try the ready-made fixes": self._fix_command(found),
+        }
+        more: list[Block] = [
+            Paragraph(size, "aside"),
+            *(Verbatim(line, name) for name, line in commands.items() if line),
+        ]
+        blocks.append(Fold(sentences(also, "How sure, and the commands"), more))
+        label = found.symptom.upper() if found.confirmed else f"{found.symptom}?"
+        link = view.link(trials=found.trials)
+        return ListItem(said, blocks, deeds.tone_of(found.symptom), link, label)
 
+    def _other_cells(self, found: ScanFinding) -> str:
+        """A fault at the first cell's place needs only its own name."""
+        first = self._first_cell(found)
+        others = (self._cells[found.model, found.task, fault, found.arm] for fault in found.faults[1:])
+        names = [
+            grid.column_of(cell) if grid.row_of(cell) == grid.row_of(first) else cell.fault for cell in others
+        ]
+        return f"Also under {listed(names, 3)}." if names else ""
 
-def _legend(cells: list[Cell]) -> str:
-    statuses = {cell.status for cell in cells}
-    marks = "; ".join(
-        f"{mark} {meaning}" for status, (mark, _, meaning) in _MARKS.items() if status in statuses
-    )
-    tries = min((cell.tries for cell in cells if cell.status == "not_seen"), default=0)
-    times = {1: "once", 2: "twice"}.get(tries, f"{tries:,} times")
-    return sentences(
-        marks and f"{marks}.", f"0/{tries} was tried only {times}: it may still break." if tries else ""
-    )
+    def _check_command(self, found: ScanFinding) -> str | None:
+        """A cell's command checks what was confirmed in it, and would pass a mere sighting."""
+        return self._first_cell(found).check_command if found.confirmed else None
 
+    def _fix_command(self, found: ScanFinding) -> str | None:
+        cell = self._first_cell(found)
+        # A run of a Python program's own objects has a comment in place of its command.
+        if (
+            self._result.command.startswith("#")
+            and cell.status == "weak"
+            and not self._result.design.arms[1:]
+        ):
+            return f"abrun.scan(..., injectors={cell.fault.split(THEN)!r}, arms={[cell.arm, *FIXES]!r})"
+        return cell.fix_command
 
-def _what_breaks(cell: Cell, view: View) -> str:
-    again = "makes the write again" if finding.repeated_tools(view) == [cell.target] else "repeats a write"
-    if cell.repeated_writes and cell.repeated_writes == cell.broke:
-        does = f"{again} and fails the task" if cell.failed == cell.broke else again
-    else:
-        does = "fails the task or repeats a write" if cell.repeated_writes else "fails the task"
-    where = f" ({', '.join(view.place)})" if view.place else ""
-    when = finding.event(view.result, cell.fault)
-    return f"When {when}{where}, {finding.agent(view)} {does}: {out_of(cell.broke, cell.tries)}."
+    def _remedies(self, found: ScanFinding) -> dict[str, list[Text]]:
+        """By arm, the most helpful first. Remedies are stored on the first arm's cells."""
+        by_arm: defaultdict[str, list[tuple[Cell, Remedy]]] = defaultdict(list)
+        for fault in found.faults:
+            for remedy in (cell := self._cells[found.model, found.task, fault, found.arm]).remedies:
+                by_arm[remedy.arm].append((cell, remedy))
+        said = {arm: list(self._effects(found, own)) for arm, own in by_arm.items()}
+        return dict(sorted(said.items(), key=lambda item: (item[1][0].tone != "good", len(item[1]))))
 
-
-def _how_sure(cell: Cell) -> str:
-    said = f"It breaks {percent(cell.low)} to {percent(cell.high)} of such episodes (95% interval)."
-    if cell.screening_tries:
-        return f"{said} That leaves out the {plural(cell.screening_tries, 'try', 'tries')} that picked this cell."
-    return said
-
-
-def _effects(remedies: list[Remedy]) -> str:
-    seen = [(effect, what) for effect, (what, tone) in _EFFECTS.items() if tone != "plain"]
-    said = [
-        f"{code(remedy.arm)} {what}"
-        for effect, what in seen
-        for remedy in remedies
-        if remedy.effect == effect
-    ]
-    return f"{listed(said, 9)}." if said else "None was seen to change it."
+    def _effects(self, found: ScanFinding, own: list[tuple[Cell, Remedy]]) -> Iterator[Text]:
+        """What one fix does in a finding's cells. If it helps, then also the harm that it does elsewhere."""
+        arm = own[0][1].arm
+        for effect, (label, tone) in _EFFECTS.items():
+            if not (alike := [each for each in own if each[1].effect == effect]):
+                continue
+            (cell, remedy), key = alike[0], (*cell_key(alike[0][0])[:3], arm)
+            where = f" under {listed([each.fault for each, _ in alike], 3)}" if len(alike) < len(own) else ""
+            count = f"{remedy.broke:,} break" if remedy.broke else "none breaks"
+            # A fix is tried where either arm's clean episode completed, so it may have other pairs than its cell.
+            count += "" if remedy.tries == cell.tries else f" in {plural(remedy.tries, 'pair')}"
+            count += f" ({left})" if remedy.broke and (left := self._cells[key].symptom) else ""
+            if effect == "helps" and remedy.broke >= remedy.first_broke:
+                label, tone = "only changes it", "warn"
+            link = self._between_arms[key].link()
+            yield (
+                Text(count, tone, f"{label}{where}:", link=link)
+                if tone != "muted"
+                else Text(label + where, tone)
+            )
+        if any(remedy.effect in ("cures", "helps") for _, remedy in own):
+            cells = (
+                c for c in self._scan.cells if any((r.arm, r.effect) == (arm, "worsens") for r in c.remedies)
+            )
+            made = (fault for each in self._scan.findings if each.arm == arm for fault in each.faults)
+            if worse := [
+                f for f in dict.fromkeys([*(c.fault for c in cells), *made]) if f not in found.faults
+            ]:
+                yield Text(f"under {listed(worse, 3)}", "bad", "but it is worse")
+            yield from fixes.changes([view for view in self._clean if view.right.arm == arm], better=False)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from abrun.analysis.pairs import ContrastKey, pair_of
 from abrun.analysis.trials import TrialSummary
 from abrun.record.figures import EpisodeSummary
-from abrun.record.trials import CONTROL_FAULTS, Condition
+from abrun.record.trials import CONTROL_FAULTS, PLACEBO, RERUN, Condition
 from abrun.report.run import origin
 from abrun.report.run.recount import Recount
 from abrun.report.run.views import episodes
@@ -16,7 +16,8 @@ from abrun.report.text import printable
 from abrun.settings import NO_FAULT
 
 _PLACE = ("source", "kind", "model", "task", "injector", "trial", "instance", "record")
-COLUMNS = (*_PLACE, *EpisodeSummary.model_fields, "pair_outcome", "arms_outcome", "in_figures")
+_LAST = ("pair_outcome", "arms_outcome", "in_figures", "deed_tool", "answer", "run", "seed")
+COLUMNS = (*_PLACE, *EpisodeSummary.model_fields, *_LAST)
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
@@ -28,16 +29,19 @@ def episodes_csv(run: Recount) -> str:
 
 def rows(run: Recount) -> Iterator[list[str]]:
     source = "scripted" if origin.is_scripted(run.result) else run.result.source
-    arms = run.result.design.arms
+    arms, path = run.result.design.arms, run.result.path
+    of_run = path and path.resolve().name, run.result.experiment.seed
     in_figures = {(pair.id, e.fault, e.arm) for pair, e in episodes(run.result, counted=True)}
     for trial in run.trials:
         for condition, episode in trial.episodes.items():
             fault, arm = condition
             is_control = trial.only_controls or fault in CONTROL_FAULTS
+            is_extra = fault.startswith((PLACEBO, RERUN))
+            kind = "control" if is_control else fault.partition("@")[0] if is_extra else "trial"
             twin = between = ""
-            if not is_control and fault != NO_FAULT:
+            if kind == "trial" and fault != NO_FAULT:
                 twin = _outcome(trial, ContrastKey("harms", condition, condition.twin), "faulted", "clean")
-            if not is_control and len(arms) > 1:
+            if kind == "trial" and len(arms) > 1:
                 later = Condition(fault, arms[1] if arm == arms[0] else arm)
                 between = _outcome(
                     trial,
@@ -45,10 +49,22 @@ def rows(run: Recount) -> Iterator[list[str]]:
                     "first_arm",
                     "later_arm",
                 )
-            place = (source, "control" if is_control else "trial", trial.model, trial.task, fault)
-            number = None if trial.only_controls else trial.trial
-            values = (*place, number, trial.instance, trial.id, *vars(episode).values())
-            yield list(map(_cell, (*values, twin or between, between, (trial.id, fault, arm) in in_figures)))
+            number, key, deed = (
+                None if trial.only_controls else trial.trial,
+                (trial.id, fault, arm),
+                episode.deed,
+            )
+            place = (source, kind, trial.model, trial.task, fault, number, trial.instance, trial.id)
+            own = (vars(episode) | {"deed": deed and deed.kind}).values()
+            last = (
+                twin or between,
+                between,
+                key in in_figures,
+                deed and deed.tool,
+                run.answers.get(key),
+                *of_run,
+            )
+            yield list(map(_cell, (*place, *own, *last)))
 
 
 def _outcome(trial: TrialSummary, matchup: ContrastKey, first: str, second: str) -> str:

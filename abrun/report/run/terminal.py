@@ -1,4 +1,4 @@
-"""A run in the terminal: its document's brief form, and then what to do next."""
+"""A run in the terminal: its first screen, and then what to do next. The report has the rest."""
 
 import shlex
 from collections.abc import Iterator
@@ -6,37 +6,68 @@ from pathlib import Path
 
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Document, Notice, Paragraph, Section, Verbatim
-from abrun.report.render.terminal import print_document
-from abrun.report.run import finding, method, opening
-from abrun.report.run.report import report
-from abrun.report.run.views import leading, views
+from abrun.report.numbers import plural
+from abrun.report.render.terminal import drawn, print_lines
+from abrun.report.run import method
+from abrun.report.run.grid import ScanGrid
+from abrun.report.run.report import first_screen
+from abrun.report.run.scan import BRIEF_FINDINGS, ScanReport
+from abrun.report.run.views import views
+from abrun.report.text import sentences
+
+SCREEN = 30
+"""The lines that a result may take, with its progress. A scan's findings, grid and commands are never cut to that."""
+PROGRESS_LINES = 3
+_MOST_ROWS = 8
 
 
 def print_result(result: RunResult) -> None:
-    document = report(result, str(result.path or "RUN")).brief()
-    ending = Section("", list(_ending(result)))
-    print_document(document._replace(sections=[*document.sections, ending]))
+    every = views(result)
+    document, ending = first_screen(result, every), _drawn(*_ending(result))
+    if result.scan:
+        grid = _drawn(*ScanGrid(result, result.scan, every).of_arms(result.design.arms[:1]))
+        commands = _drawn(*ScanReport(result, result.scan, every).commands())
+        print_lines([*drawn(document.brief(BRIEF_FINDINGS)), *grid, *commands, *ending])
+    else:
+        print_lines([*_fitted(document, SCREEN - PROGRESS_LINES - len(ending)), *ending])
 
 
 def print_written(result: RunResult, files: list[Path]) -> None:
-    lead = None if result.scan else leading(views(result))
-    said = [Paragraph(finding.finding(lead), "lead")] if lead else []
-    wrote = [Verbatim(f"Wrote {file}") for file in files]
-    print_document(Document("", "", [*opening.notices(result), *said], [Section("", wrote)]))
+    wrote = _drawn(*(Verbatim(f"Wrote {file}") for file in files))
+    print_lines([*_fitted(first_screen(result, views(result)), SCREEN - len(wrote)), *wrote])
+
+
+def _fitted(document: Document, room: int) -> list[str]:
+    """With as many rows in each table and list as there is room for."""
+    drafts = (drawn(document.brief(most)) for most in range(_MOST_ROWS, 1, -1))
+    return next((lines for lines in drafts if len(lines) <= room), None) or drawn(document.brief(1))
+
+
+def _drawn(*blocks: Block) -> list[str]:
+    return ["", *drawn(Document("", sections=[Section("", blocks)]).brief())] if blocks else []
 
 
 def _ending(result: RunResult) -> Iterator[Block]:
     """What the reader must see though the top has scrolled away, and the paths, which no report may hold."""
     replay = result.source == "replay"
-    yield from (Notice(note, "warn") for note in result.notes)
+    if result.notes:
+        more = f"The report has {plural(len(result.notes) - 1, 'more note')}." if result.notes[1:] else ""
+        yield Notice(sentences(result.notes[0], more), "warn")
     if replay and result.differences:
         yield Notice("The replay DIFFERS from the recording.", "bad")
     elif result.replayed:
         yield Notice(_replay_matches(result), "good")
     elif result.problems:
         yield Notice("This result can't be trusted, for the reason at its top.", "bad")
-    if not replay:
-        yield Paragraph(method.spending(result))
+    spent = "" if replay else sentences(method.spending(result), method.writes(result, 3))
+    # A control that failed has a notice of its own.
+    statuses = {control.status for control in result.controls}
+    controls = (
+        "Controls passed."
+        if statuses == {"passed"}
+        else "A control was inconclusive." * ("inconclusive" in statuses)
+    )
+    yield Paragraph(sentences(method.judging(result) if result.trials_done else "", controls, spent), "aside")
     if result.path is None:
         return
     path = shlex.quote(str(result.path))
@@ -44,8 +75,7 @@ def _ending(result: RunResult) -> Iterator[Block]:
     if result.state != "finished":
         yield Verbatim(f"abrun resume {path}", "Go on with")
     elif not replay:
-        if not result.scan:
-            yield Verbatim(f"abrun show {path}", "See a pair with")
+        yield Verbatim(f"abrun show {path}", "See a pair with")
         yield Verbatim(f"abrun report {path}", "Write a report with")
 
 

@@ -1,18 +1,19 @@
 """Two episodes side by side: what they share, where they part, and what the fault and the fix did."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby, pairwise, zip_longest
-from typing import NamedTuple
+from itertools import groupby, zip_longest
+from typing import Any, NamedTuple
 
-from abrun.core.episode import Answer, Episode, Turn, canonical_arguments
+from abrun.core import call_site
+from abrun.core.episode import Answer, Episode, Event, Turn
 from abrun.record.figures import EpisodeSummary
+from abrun.record.results import Design
 from abrun.record.trials import TrialRecord
 from abrun.report.document import Block, Fold, Table, Text, Tone
 from abrun.report.numbers import fixed, plural
-from abrun.report.text import clipped
-from abrun.settings import NO_FAULT
+from abrun.report.run.deeds import did, tone_of
+from abrun.report.text import clipped, uncoded
 from abrun.tools.calls import Execution, Mark, MarkKind, Result, Step
 
 TurnLines = tuple[Text, ...]
@@ -35,7 +36,13 @@ _MARKS: dict[MarkKind, tuple[str, Tone]] = {
     "cache": ("SERVED FROM CACHE", "good"),
     "quarantine": ("QUARANTINED", "accent"),
     "invalid": ("INVALID", "bad"),
+    "hang": ("NO ANSWER CAME", "warn"),
+    "disconnect": ("THE SERVER WENT AWAY", "warn"),
+    "kill": ("KILLED, AND STARTED AGAIN", "warn"),
+    "refused": ("THE PROVIDER REFUSED THE REQUEST", "bad"),
 }
+_DEEDS = {"repeated": "REPEATED WRITE", "destructive": "DESTRUCTIVE CALL", "other_write": "WRONG WRITE"}
+_BELIEFS = {"done": "was done", "failed": "failed", "unsure": "may or may not have worked"}
 _ENDINGS = {
     "turn_cap": "It reached the turn cap.",
     "blocked": "The provider's filter blocked the reply.",
@@ -44,6 +51,7 @@ _ENDINGS = {
     "malformed": "The provider could not read the model's call.",
     "context_full": "The model's context was full.",
     "crashed": "It crashed.",
+    "hung": "It was still waiting for a call when its time was up.",
     "provider_error": "The provider failed, so the pair is void.",
     "task_error": "The task could not be set up, so the pair is void.",
 }
@@ -71,25 +79,27 @@ class SideBySide(NamedTuple):
 class EpisodeColumn:
     """One episode as lines of text, turn by turn."""
 
-    def __init__(self, record: TrialRecord, summary: EpisodeSummary, room: Room) -> None:
+    def __init__(self, design: Design, record: TrialRecord, summary: EpisodeSummary, room: Room) -> None:
         self.episode = episode = record.play(summary.fault, summary.arm).episode
-        self.room = room
-        self._repeats = _repeats(record, summary, episode)
+        self.room, self._summary = room, summary
+        is_program = bool((arm := design.about_arms.get(summary.arm)) and arm.agent)
+        self._earned = _earned(episode, summary, is_program)
         self._shown: dict[int, TurnLines] = {}
-        before, *self._after = _programs_events(episode)
+        self._marks = _between_turns(episode, Mark)
+        before, *self._after = _programs_events(episode, is_program)
         self.said = [_said(turn, after) for turn, after in zip(episode.turns, self._after, strict=True)]
         """What makes each turn equal to the other episode's."""
         system = [Text(episode.system, "muted", "System:")] if episode.system else []
         self.start = [*system, Text(episode.prompt, "accent", "User:"), *self._program(before)]
         self.opening = self._fitted("Prompt", list(self.start))
-        self.ending = self._fitted("The end", list(_ending(episode, summary)))
+        self.ending = self._fitted("The end", [*_marks(self._marks[-1]), *_ending(episode, summary)])
 
     def turn(self, number: int | None) -> TurnLines:
         if number is None or number >= len(self.said):
             return ()
         if number not in self._shown:
             lines = self._lines(self.episode.turns[number], self._after[number])
-            self._shown[number] = self._fitted(f"Turn {number + 1}", list(lines))
+            self._shown[number] = self._fitted(f"Turn {number + 1}", [*_marks(self._marks[number]), *lines])
         return self._shown[number]
 
     def is_marked(self, number: int | None) -> bool:
@@ -100,11 +110,12 @@ class EpisodeColumn:
             yield Text(turn.user, "accent", "User:")
         if turn.text or not turn.steps:
             yield Text(turn.text, label="Agent:") if turn.text else Text("An empty reply.", "muted")
+        yield from self._deed(turn)
         for step in turn.steps:
             yield Text(f"{step.call.name} {step.call.arguments}", code=True)
             if not step.shown:
                 yield Text("The model never saw this call.", "muted")
-            yield from (_mark(mark, step) for mark in step.marks)
+            yield from _marks(step.marks, step)
             if not after:
                 yield from self._effects(step.executions)
                 yield from _result(step.result)
@@ -117,18 +128,27 @@ class EpisodeColumn:
         for event in events:
             if isinstance(event, Answer):
                 yield Text(event.text.strip() or "(nothing)", "accent", "The program printed:")
+                yield from self._deed(event)
                 continue
             yield Text(f"{event.call.name} {event.call.arguments}", label="The program calls", code=True)
-            yield from map(_mark, event.marks)
+            yield from _marks(event.marks)
             yield from self._effects([event])
             yield from _result(event.returned or event.result)
 
     def _effects(self, executions: list[Execution]) -> Iterator[Text]:
         for each in executions:
-            if id(each) in self._repeats:
-                yield Text(f"{each.call.name} took effect again", "bad", "REPEATED WRITE")
-            elif each.took_effect == "unknown":
+            yield from self._deed(each)
+            if each.took_effect == "unknown":
                 yield Text(f"Effect unknown: {each.call.name} may or may not have gone through.", "warn")
+
+    def _deed(self, event: Event) -> Iterator[Text]:
+        """The mark under the call or the answer that earned the episode its symptom."""
+        symptom, deed = self._summary.symptom, self._summary.deed
+        if deed and event is self._earned:
+            label = _DEEDS.get(deed.kind, "FALSE ANSWER" if symptom == "misled" else "LEFT UNDONE")
+            values = f": {', '.join(deed.values)}" if deed.values else ""
+            said = uncoded(f"The agent {did(symptom, deed)}{values}.")
+            yield Text(said, tone_of(symptom, self._summary.excused), label)
 
     def _fitted(self, title: str, lines: list[Text]) -> TurnLines:
         room = self.room
@@ -145,15 +165,29 @@ class EpisodeColumn:
         return Text(title, "muted"), *short
 
 
-def _programs_events(episode: Episode) -> list[list[Execution | Answer]]:
-    """A program's own calls and what it printed: one list for before the first turn, and one for after each."""
-    printed = episode.seconds is not None  # In abrun's own loop, an answer only repeats its turn's text.
-    lists: list[list[Execution | Answer]] = [[]]
+def _earned(episode: Episode, summary: EpisodeSummary, is_program: bool) -> Event | None:
+    """In abrun's own loop an answer only repeats its turn's text, so the turn stands for it."""
+    if summary.deed is None or (position := summary.deed.event) is None:
+        return None
+    if type(event := episode.events[position]) is not Answer or is_program:
+        return event
+    return next((each for each in reversed(episode.events[:position]) if type(each) is Turn), None)
+
+
+def _between_turns(episode: Episode, *kinds: type) -> list[list[Any]]:
+    """The events of these kinds: one list for before the first turn, and one for after each."""
+    lists: list[list[Any]] = [[]]
     for event in episode.events:
         if type(event) is Turn:
             lists.append([])
-        elif type(event) is Execution or (type(event) is Answer and printed):
+        elif type(event) in kinds:
             lists[-1].append(event)
+    return lists
+
+
+def _programs_events(episode: Episode, is_program: bool) -> list[list[Execution | Answer]]:
+    """A program's own calls and what it printed, between the turns."""
+    lists = _between_turns(episode, Execution, Answer) if is_program else _between_turns(episode, Execution)
     # A step tells of its own executions. If a turn has any other, all are listed, so that their order shows.
     told = {id(each) for step in episode.steps for each in step.executions if each.returned is None}
     return [[] if told.issuperset(map(id, events)) else events for events in lists]
@@ -165,11 +199,13 @@ def _result(result: Result | None, to: str = "") -> Iterator[Text]:
         yield Text(result.content, "bad" if result.is_error else "muted", f"{label}{to}", code=True)
 
 
-def _mark(mark: Mark, step: Step | None = None) -> Text:
-    label, tone = _MARKS.get(mark.kind, (mark.kind.upper(), "plain"))
-    if mark.kind == "quarantine" and step and step.withheld is not None:
-        return Text(f"it {mark.detail}; withheld: {step.withheld}", tone, label)
-    return Text(f"{mark.detail}: {mark.truth}" if mark.truth else mark.detail, tone, label)
+def _marks(marks: Iterable[Mark], step: Step | None = None) -> Iterator[Text]:
+    for mark in marks:
+        label, tone = _MARKS.get(mark.kind, (mark.kind.upper(), "plain"))
+        if mark.kind == "quarantine" and step and step.withheld is not None:
+            yield Text(f"it {mark.detail}; withheld: {step.withheld}", tone, label)
+        elif (mark.kind, mark.detail) != ("note", call_site.NOTE):
+            yield Text(f"{mark.detail}: {mark.truth}" if mark.truth else mark.detail, tone, label)
 
 
 def _is_mark(line: Text) -> bool:
@@ -177,51 +213,39 @@ def _is_mark(line: Text) -> bool:
 
 
 def _ending(episode: Episode, summary: EpisodeSummary) -> Iterator[Text]:
-    yield from map(_mark, episode.marks)
     turns = plural(len(episode.turns), "turn")
-    yield (
-        Text(f"in {turns}", "good", "COMPLETED")
-        if episode.completed
-        else Text(f"after {turns}", "bad", "FAILED")
-    )
+    if symptom := summary.symptom:
+        done = f"though it completed, in {turns}" if summary.completed else f"after {turns}"
+        yield Text(done, tone_of(symptom, summary.excused), symptom.upper())
+    else:
+        yield (
+            Text(f"in {turns}", "good", "COMPLETED")
+            if summary.completed
+            else Text(f"after {turns}", "warn", "VOID")
+        )
+    if summary.repeated_writes and not (summary.deed and summary.deed.kind == "repeated"):
+        yield Text(f"It repeated a write to {', '.join(summary.repeated_writes)}.")
+    for reading in episode.readings:
+        call, belief = reading.call, reading.belief
+        said = (
+            f"the answer suggests that {call.name} {_BELIEFS[belief]}"
+            if belief
+            else "its reply could not be read"
+        )
+        yield Text(said, label="The judge:")
     if episode.outcome != "answered":
         yield Text(_ENDINGS.get(episode.outcome, episode.outcome))
     if episode.error:
         yield Text(episode.error)
     if episode.reason and episode.reason != episode.error:
         yield Text(episode.reason, label="The check:")
-    elif not (episode.completed or episode.error) and episode.outcome == "answered":
+    elif episode.checked and not (episode.completed or episode.error) and episode.outcome == "answered":
         yield Text("The task's check did not pass, and gave no reason.")
     for name, value in episode.scores.items():
         yield Text(f"Score {name}: {fixed(value)}")
     if not episode.observed:
         yield Text("Which of the program's calls ran or failed is unknown.", "muted")
     yield Text(f"transcript {summary.transcript_sha[:12]}", "muted")
-
-
-def _repeats(record: TrialRecord, summary: EpisodeSummary, episode: Episode) -> set[int]:
-    """The ids of the executions that repeated a write. The summary says only which tools did."""
-    found: set[int] = set()
-    for tool in summary.repeated_writes or ():
-        twins = (play.episode for play in record.plays if play.condition == (NO_FAULT, summary.arm))
-        allowed = Counter(arguments for twin in twins for _, arguments in _writes(twin, tool))
-        writes, seen, again = _writes(episode, tool), Counter[str](), []
-        for write, arguments in writes:
-            seen[arguments] += 1
-            if seen[arguments] > max(allowed[arguments], 1):
-                again.append(write)
-        # If it was sent again with other arguments, it is the write after the one that the fault struck.
-        struck = {id(each) for step in episode.calls if step.has("fault") for each in step.executions}
-        after_fault = (later for (write, _), (later, _) in pairwise(writes) if id(write) in struck)
-        found.update(map(id, again or [next(after_fault, writes[-1][0])]))
-    return found
-
-
-def _writes(episode: Episode, tool: str) -> list[tuple[Execution, str]]:
-    took_effect = (
-        each for each in episode.executions if each.call.name == tool and each.took_effect == "yes"
-    )
-    return [(each, canonical_arguments(each.call.arguments)) for each in took_effect]
 
 
 def _said(turn: Turn, after: list[Execution | Answer]) -> object:

@@ -1,28 +1,63 @@
 """A run's contrasts as documents show them: the reference on the left, and each change as right minus left."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from abrun.analysis.metrics import METRICS, Metric, mean, score
-from abrun.analysis.pairs import ContrastKey, Kind, pairs_of
-from abrun.analysis.stats import ALPHA
+from abrun.analysis.pairs import ContrastKey, Kind, clusters_of, pairs_of, values_of
+from abrun.analysis.stats import ALPHA, rate_interval
 from abrun.analysis.trials import TrialSummary
-from abrun.record.figures import Cell, Contrast, Control, Curve, EpisodeSummary, GateCheck, Interval, Pair
+from abrun.record.figures import (
+    SYMPTOMS,
+    Cell,
+    Contrast,
+    Control,
+    Curve,
+    Deed,
+    EpisodeSummary,
+    GateCheck,
+    Interval,
+    Pair,
+    Symptom,
+    severity,
+)
 from abrun.record.results import RunResult
 from abrun.record.trials import Condition
 from abrun.report.document import Tone
 from abrun.report.numbers import count, duration, fixed, out_of, points, usd
+from abrun.report.run.deeds import did
+from abrun.report.text import uncoded
 from abrun.settings import NO_FAULT
 
 Side = TypeVar("Side")
 Format = Callable[[float | None], str]
 KINDS: tuple[Kind, ...] = ("harms", "comparisons", "clean")
+FEWEST_PAIRS = 6
+"""With fewer, not even pairs that all agree can rule out chance."""
+
+
+def alike_by_chance(symptom: Symptom) -> tuple[Symptom, ...]:
+    """Whether an undone task is `failed` or `gave-up` depends on whether the judge was asked about it."""
+    return ("failed", "gave-up") if symptom in ("failed", "gave-up") else (symptom,)
+
+
+class Sighting(NamedTuple):
+    """The commonest deed behind a symptom."""
+
+    symptom: Symptom
+    deed: Deed
+    pairs: list[Pair]
+    """Those that show it. `deed` is from the first."""
 
 
 class View:
     """One contrast. On the left is the clean twin of a harm, or else the first arm."""
+
+    cell: Cell | None = None
+    """Of a scan's harm."""
 
     def __init__(self, result: RunResult, kind: Kind, number: int) -> None:
         c: Contrast = getattr(result, kind)[number]
@@ -55,6 +90,51 @@ class View:
     @cached_property
     def counted(self) -> list[Pair]:
         return [pair for pair in self.contrast.trials if pair.counts]
+
+    def on_the_right(self, pair: Pair) -> EpisodeSummary:
+        return self.left_and_right(pair.episodes)[1]
+
+    @cached_property
+    def excused(self) -> bool:
+        """Whether the fault can't be got round, so that giving up is right."""
+        return any(self.on_the_right(pair).excused for pair in self.counted)
+
+    @cached_property
+    def is_net(self) -> bool:
+        """Whether placebos have changed the counts of completion, which then are no list of pairs."""
+        raw = [out_of(side.completed, self.contrast.pairs) for side in (self.left, self.right)]
+        return self.completion.sides() != raw
+
+    @property
+    def by_chance(self) -> tuple[Mapping[Symptom, int], int]:
+        """The symptoms that the right side's are set against, and in how many episodes: its placebos, or the left's."""
+        if self.is_harm and self.right.placebos:
+            return self.right.placebo_symptoms, self.right.placebos
+        return self.left.symptoms, self.contrast.pairs
+
+    @cached_property
+    def worst(self) -> Sighting | None:
+        """The worst that the right side does clearly more often than `by_chance`."""
+        chance, episodes = self.by_chance
+        for symptom in filter(self.right.symptoms.__contains__, SYMPTOMS):
+            as_bad = {*SYMPTOMS[: SYMPTOMS.index(symptom)], *alike_by_chance(symptom)}
+            usual = sum(chance.get(each, 0) for each in as_bad) / episodes
+            if not usual or self.share(as_bad)[0] > usual:
+                own = [pair for pair in self.counted if self.on_the_right(pair).symptom == symptom]
+                ((usually, _),) = Counter(map(self._did, own)).most_common(1)
+                own = [pair for pair in own if self._did(pair) == usually]
+                deed = self.on_the_right(own[0]).deed
+                return Sighting(symptom, deed, own) if deed else None
+        return None
+
+    def share(self, symptoms: Container[str | None]) -> tuple[float, float]:
+        """The 95% interval of the share of the right side's episodes that have one of these."""
+        clusters = clusters_of(self.counted, self.result.design.instances[self.contrast.task])
+        return rate_interval([self.on_the_right(pair).symptom in symptoms for pair in self.counted], clusters)
+
+    def _did(self, pair: Pair) -> str:
+        episode = self.on_the_right(pair)
+        return uncoded(did(episode.symptom, episode.deed)) if episode.deed else ""
 
     @property
     def place(self) -> list[str]:
@@ -90,10 +170,32 @@ class View:
             return "both" if left.completed else "neither"
         return "worse" if left.completed else "better"
 
+    def tags(self, pair: Pair) -> list[str]:
+        """What a counted pair can be filtered by. Each is a `show` of `link`."""
+        left, right = self.left_and_right(pair.episodes)
+        outcome = self.outcome(pair)
+        marks = [
+            (e.completed, e.symptom, e.turns, e.outcome, e.scores, e.poison_admitted) for e in (left, right)
+        ]
+        holds = {
+            "differ": marks[0] != marks[1],
+            "flipped": outcome in ("worse", "better"),
+            "left": left.completed,
+            "right": right.completed,
+            "left-repeated": left.repeated_writes,
+            "repeated": right.repeated_writes,
+            f"left-{left.symptom}": left.symptom,
+            str(right.symptom): right.symptom,
+            self._did(pair): right.deed,
+        }
+        return [outcome, *(tag for tag, true in holds.items() if true)]
+
     def every_pair(self, trials: Sequence[TrialSummary]) -> list[tuple[Pair, str]]:
-        """Each pair with its outcome. Those that picked a scan's cell, or came after a decision, are "aside"."""
+        """Each pair with its outcome. One that a scan's cell doesn't count, or came after a decision, is "aside"."""
         c = self.contrast
         found = [(pair, self.outcome(pair)) for pair in c.trials]
+        if self.cell:
+            found = [(p, own if p.trial in self.cell.trials or not p.counts else "aside") for p, own in found]
         if sets_trials_aside(self.result):
             held = {pair.trial for pair in c.trials}
             rest = (t for t in trials if (t.model, t.task) == (c.model, c.task) and t.trial not in held)
@@ -102,15 +204,26 @@ class View:
         return sorted(found, key=lambda entry: entry[0].trial)
 
     @property
-    def main_outcome(self) -> str:
-        """The outcome of the pairs that best show what was found."""
+    def main_tag(self) -> str:
+        """The tag of the pairs that best show what was found."""
+        if worst := self.worst:
+            whole = len(worst.pairs) == self.right.symptoms[worst.symptom]
+            return worst.symptom if whole else self._did(worst.pairs[0])
         if self.only_left or self.only_right:
             return "worse" if self.only_left >= self.only_right else "better"
-        return "repeated" if self.left.repeated_writes or self.right.repeated_writes else ""
+        return ""
 
-    def link(self, show: str = "", trial: int | None = None) -> str:
-        """A link to its pairs in the page, or to those of them with the outcome `show`."""
-        wanted = {"pairs": self.key, "show": show, "trial": trial}
+    def link(
+        self, show: str = "", trial: int | None = None, case: str = "", trials: Sequence[int] = ()
+    ) -> str:
+        """A link to its pairs in the page: those with the tag `show`, of one `case`, or of some `trials`."""
+        wanted = {
+            "pairs": self.key,
+            "show": show,
+            "case": case,
+            "trials": " ".join(map(str, trials)),
+            "trial": trial,
+        }
         return "#" + urlencode({key: value for key, value in wanted.items() if value})
 
     @property
@@ -120,12 +233,13 @@ class View:
         known = left.repeated_writes is not None and right.repeated_writes is not None
         repeated = (right.repeated_writes or 0) - (left.repeated_writes or 0) if known else 0
         counts = (left.completed - right.completed, repeated, right.poison_admitted - left.poison_admitted)
-        trials = c.pairs + (c.not_fired if c.rate else 0)  # A low rate does less harm by striking less often.
-        return [count / max(trials, 1) for count in counts]
+        return [count / _trials(c) for count in counts]
 
     @property
     def differs(self) -> bool:
-        return bool(self.only_left or any(self.losses) or any(each.mean for each in self.findings))
+        return bool(
+            self.worst or self.only_left or any(self.losses) or any(each.mean for each in self.findings)
+        )
 
     @property
     def findings(self) -> list["Change"]:
@@ -158,26 +272,40 @@ class Change:
     def pairs(self) -> int:
         return self.view.contrast.compared if self.metric.needs_completion else self.view.contrast.pairs
 
+    @property
+    def all_agree(self) -> bool:
+        return self.stored is not None and self.stored.unlike is not None
+
+    @cached_property
+    def means(self) -> tuple[float | None, float | None]:
+        """Each side's over the pairs behind the change, so that a row adds up. With no check, net of placebos."""
+        pairs = (pair for pair in self.view.counted if pair.comparable or not self.metric.needs_completion)
+        values = [values_of(pair, self.metric) for pair in pairs]
+        return self.view.left_and_right([mean([each[side] for each in values]) for side in (0, 1)])
+
     def sides(self) -> list[str]:
-        """Each side's mean over the pairs behind the change, so that a row adds up."""
-        view = self.view
-        pairs = [pair for pair in view.counted if pair.comparable or not self.metric.needs_completion]
-        if not pairs:
+        if not (pairs := self.pairs):
             return ["-", "-"]
-        means = view.left_and_right([mean([self.metric.of(p.episodes[n]) for p in pairs]) for n in (0, 1)])
         if self.metric.binary:
-            return [out_of(None if each is None else round(each * len(pairs)), len(pairs)) for each in means]
-        return list(map(self.written, means))
+            return [out_of(None if each is None else round(each * pairs), pairs) for each in self.means]
+        return list(map(self.written, self.means))
 
     def ends(self, *, worst: bool = False) -> list[float]:
-        """The low and the high end of the 95% interval, or nothing."""
-        if (stored := self.stored) is None:
+        """The low and the high end of the 95% interval, or nothing where one would only mislead."""
+        if (stored := self.stored) is None or self.pairs < FEWEST_PAIRS or (self.all_agree and not worst):
             return []
+        if worst and self is self.view.turns and self.view.result.design.programs:
+            return []  # A program's turn cap only stops a runaway, so it bounds nothing of use.
         ends = (stored.worst_low, stored.worst_high) if worst else (stored.low, stored.high)
         return sorted(self._sign * end for end in ends if end is not None)
 
     def interval(self, *, worst: bool = False) -> str:
-        return " to ".join(map(self.signed, self.ends(worst=worst)))
+        """Or why there is none."""
+        if (ends := self.ends(worst=worst)) or worst:
+            return " to ".join(map(self.signed, ends))
+        if self.stored is None:
+            return "" if self.pairs else "not comparable"
+        return "too few pairs" if self.pairs < FEWEST_PAIRS else f"all {self.pairs:,} agree"
 
     def signed(self, value: float) -> str:
         return f"+{self.written(value)}" if value > 0 else self.written(value)
@@ -185,9 +313,12 @@ class Change:
 
 def views(result: RunResult, *kinds: Kind) -> list[View]:
     """The contrasts of these kinds, or of all. In each kind the one that matters most comes first."""
+    cells = {cell_key(cell): cell for cell in (result.scan.cells if result.scan else ())}
     found: list[View] = []
-    for kind in kinds or KINDS:
-        own = (View(result, kind, number) for number in range(len(getattr(result, kind))))
+    for kind in kinds or ((*KINDS[1:], "harms") if result.gate else KINDS):
+        own = [View(result, kind, number) for number in range(len(getattr(result, kind)))]
+        for view in own:
+            view.cell = cells.get(cell_key(view.contrast))
         found += sorted(own, key=_importance, reverse=True)
     # With no fault, a comparison would only repeat `clean`.
     return [
@@ -196,19 +327,32 @@ def views(result: RunResult, *kinds: Kind) -> list[View]:
 
 
 def _importance(view: View) -> tuple[float, ...]:
-    """Harms rank by the loss, after a scan's worst weak spot. Arms rank by the change in either direction."""
+    """By a scan's findings, or else the worst symptom. Then harms rank by the loss, and arms by any change."""
     c, result, losses = view.contrast, view.result, view.losses
+    symptom: tuple[float, ...] = (0, 0, 0)
+    if result.scan:
+        keys = [(f.model, f.task, f.faults[0], f.arm) for f in reversed(result.scan.findings)]
+        symptom = (max((n for n, key in enumerate(keys, 1) if key == cell_key(c)), default=0),)
+    elif worst := view.worst:
+        rank = severity(worst.symptom, view.excused)
+        symptom = rank, worst.deed.kind == "destructive", rank and len(worst.pairs) / _trials(c)
     if view.is_harm:
-        worst = result.scan and [cell_key(c)] == list(map(cell_key, result.scan.weak_spots[:1]))
-        return bool(worst), bool(c.pairs), max(losses), losses[0], view.turns.mean
+        return *symptom, bool(c.pairs), max(losses), losses[0], view.turns.mean
     # In a run without clean episodes, a fault that ruins both arms shows only as pairs that neither completed.
     ruined = 0 if result.clean or not c.pairs else c.cells.neither / c.pairs
-    return bool(c.pairs), max(ruined, *map(abs, losses)), abs(losses[0]), abs(view.turns.mean)
+    return *symptom, bool(c.pairs), max(ruined, *map(abs, losses)), abs(losses[0]), abs(view.turns.mean)
+
+
+def _trials(contrast: Contrast) -> int:
+    """A low rate does less harm by striking less often, so the trials that it missed count too."""
+    return max(contrast.pairs + (contrast.not_fired if contrast.rate else 0), 1)
 
 
 def leading(found: Sequence[View]) -> View | None:
-    """Of all a run's `views`, the one that its report opens with: the worst harm, where there is one."""
-    return found[0] if found and found[0].is_harm else max(found, key=_importance, default=None)
+    """Of all a run's `views`, the one that its report opens with: the worst harm, except in a gate."""
+    if found and found[0].is_harm:
+        return found[0]
+    return max((view for view in found if not view.is_harm), key=_importance, default=None)
 
 
 def by_rate(found: Sequence[View]) -> list[View]:
@@ -221,7 +365,7 @@ def by_rate(found: Sequence[View]) -> list[View]:
     return sorted(found, key=keys.__getitem__)
 
 
-def place(result: RunResult, of: Contrast | Cell | Control | Curve | GateCheck) -> list[str]:
+def place(result: RunResult, of: Contrast | Cell | Control | Curve | GateCheck | TrialSummary) -> list[str]:
     """A figure's task and model, where the run has several."""
     design = result.design
     return [name for name, every in ((of.task, design.tasks), (of.model, design.models)) if len(every) > 1]

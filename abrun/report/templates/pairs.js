@@ -1,27 +1,19 @@
 // The address holds the whole state, so that every pair has a link. Text goes in as text nodes only.
 {
 const data = JSON.parse(document.getElementById("pairs-data").textContent);
-const [browser, select, filters, list, pages, article] =
-  ["browser", "group", "filters", "list", "pages", "pair"].map(id => document.getElementById(id));
+const [browser, select, search, filters, list, pages, article] =
+  ["browser", "group", "case", "filters", "list", "pages", "pair"].map(id => document.getElementById(id));
 const PAGE = 50;
-const LEFT_OUT = {void: "void", not_fired: "fault not fired", aside: "set aside"};
-const WHY_LEFT_OUT = {
-  void: "The provider or the task's set-up failed, so this pair is in no figure.",
-  not_fired: "The fault never fired, so this pair is in no figure.",
-  aside: "This pair is in no figure: it picked a scan's cell, or came after the run had decided.",
-};
-const FILTERS = {
-  "": () => true,
-  differ: pair => pair.differ,
-  flipped: pair => pair.outcome === "worse" || pair.outcome === "better",
-  left: pair => pair.outcome === "both" || pair.outcome === "worse",
-  right: pair => pair.outcome === "both" || pair.outcome === "better",
-  repeated: pair => pair.repeated && !(pair.outcome in LEFT_OUT),
-  out: pair => pair.outcome in LEFT_OUT,
+const LEFT_OUT = {
+  void: ["void", "The provider or the task's set-up failed, so this pair is in no figure."],
+  not_fired: ["fault not fired", "The fault never fired, so this pair is in no figure."],
+  aside: ["set aside", "This pair is not counted: it picked a scan's cell, could not be judged, or came after the run had decided."],
 };
 for (const group of data.groups) {
-  group.pairs = group.pairs.map(([trial, instance, outcome, differ, repeated, ends, transcript]) =>
-    ({trial, instance, outcome, differ, repeated, ends, transcript}));
+  group.pairs = group.pairs.map(([trial, instance, kind, transcript]) => {
+    const [tags, ends] = data.kinds[kind];
+    return {trial, instance, tags, ends, transcript, out: LEFT_OUT[tags[0]]};
+  });
 }
 
 const make = (tag, className, ...children) => {
@@ -31,9 +23,15 @@ const make = (tag, className, ...children) => {
 };
 const number = value => value.toLocaleString("en");
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const matching = (group, show) => group.pairs.filter(FILTERS[show] ?? (pair => pair.outcome === show));
-const address = (group, show, trial) =>
-  "#" + new URLSearchParams(Object.entries({pairs: group.key, show, trial}).filter(([, value]) => value));
+// `state` has the address's keys: the group's as `pairs`, and `show`, `case`, `trials` and `trial`.
+const address = state => "#" + new URLSearchParams(Object.entries(state).filter(([, value]) => value));
+function matching(group, {show, case: name, trials}) {
+  const numbers = trials?.split(" ").map(Number);
+  const pairs = group.pairs.filter(pair => numbers?.includes(pair.trial) ?? (show ? pair.tags.includes(show) : !pair.out));
+  if (!name) return pairs;
+  const exact = group.pairs.some(pair => pair.instance === name);
+  return pairs.filter(pair => exact ? pair.instance === name : pair.instance.toLowerCase().includes(name.toLowerCase()));
+}
 const link = (className, href, current, ...children) => {
   const node = Object.assign(make("a", className, ...children), {href});
   if (current) node.setAttribute("aria-current", "true");
@@ -45,15 +43,16 @@ function turn(cell, name) {
   if (!heading) return make("div", "turn gap");
   const shown = lines.map(([text, tone, label, code]) => {
     const badge = label && make("b", /^[A-Z ,]+$/.test(label) ? `badge ${tone}` : `toned ${tone}`, label);
-    return make("p", `${code ? "code" : ""} ${tone}`, badge, label && " ", text);
+    const earned = / (WRITE|CALL|ANSWER|UNDONE)$/.test(label);
+    return make("p", `${code ? "code" : ""} ${tone} ${earned ? "earned" : ""}`, badge, label && " ", text);
   });
   return make("div", "turn", make("h4", heading[1], name && make("span", "side", name), heading[0]), shown);
 }
 
-function showPair(group, show, pairs, at) {
+function showPair(group, state, pairs, at) {
   const pair = pairs[at];
   const [sharedTurns, shared, rows] = data.transcripts[pair.transcript];
-  const step = (to, text) => pairs[to] && link("step", address(group, show, pairs[to].trial), false, text);
+  const step = (to, text) => pairs[to] && link("step", address({...state, trial: pairs[to].trial}), false, text);
   const title = pair.trial ? `Trial ${number(pair.trial)}${pair.instance && ` (${pair.instance})`}` : group.label;
   const prefix = make("details", "shared",
     make("summary", "", `The prompt and ${plural(sharedTurns, "shared turn")}`), shared.map(cell => turn(cell)));
@@ -62,52 +61,59 @@ function showPair(group, show, pairs, at) {
     rows.flatMap(row => row.map((cell, side) => turn(cell, group.names[side]))));
   sides.style.setProperty("--sides", group.names.length);
   const others = data.groups.filter(other => other !== group && pair.trial && other.place === group.place
-    && (other.fault === group.fault || other.fault === "none")
+    && (other.fault === group.fault || other.fault === "none") && other.arms.includes(group.arms.at(-1))
     && other.pairs.some(each => each.trial === pair.trial));
   article.replaceChildren(make("div", "pair",
-    make("header", "", link("name", address(group, "", pair.trial), false, title), step(at - 1, "Previous"), step(at + 1, "Next")),
-    pair.outcome in LEFT_OUT && make("p", "callout warn", WHY_LEFT_OUT[pair.outcome]),
+    make("header", "", link("name", address({pairs: group.key, trial: pair.trial}), false, title), step(at - 1, "Previous"), step(at + 1, "Next")),
+    pair.out && make("p", "callout warn", pair.out[1]),
     shared.length > 0 && prefix, sides,
     make("footer", "note",
       others.length > 0 && make("p", "", "Also in this trial: ",
-        others.map(other => link("other", address(other, "", pair.trial), false, other.label))),
+        others.map(other => link("other", address({pairs: other.key, trial: pair.trial}), false, other.label))),
       make("pre", "", `${group.command}${pair.trial ? ` --trial ${pair.trial}` : ""} --full`))));
 }
 
-function showList(group, show, pairs, at) {
+function showList(group, state, pairs, at) {
   const first = at - at % PAGE;
-  const ending = ([completed, turns], side) =>
-    make("span", `badge ${completed ? "good" : "bad"}`, `${group.names[side]}: ${completed ? "completed" : "failed"}, ${plural(turns, "turn")}`);
+  const ending = ([ended, tone, turns], side) =>
+    make("span", `badge ${tone}`, `${group.names[side]}: ${ended}, ${plural(turns, "turn")}`);
   list.replaceChildren(...pairs.slice(first, first + PAGE).map(pair =>
-    link("row", address(group, show, pair.trial), pair === pairs[at],
+    link("row", address({...state, trial: pair.trial}), pair === pairs[at],
       make("span", "name", pair.trial ? `Trial ${number(pair.trial)}` : "Control", " ", make("span", "note", pair.instance)),
-      pair.ends.map(ending), pair.repeated > 0 && make("span", "badge bad", "repeated write"),
-      pair.outcome in LEFT_OUT && make("span", "badge warn", LEFT_OUT[pair.outcome]))));
+      pair.ends.map(ending), pair.out && make("span", "badge warn", pair.out[0]))));
   const current = list.querySelector("[aria-current]");
   if (current) list.scrollTop = current.offsetTop - list.clientHeight / 3;
   const starts = pairs.length > PAGE ? pairs.filter((_, index) => index % PAGE === 0) : [];
   const pager = make("select", "", starts.map((pair, page) => new Option(
     `Pairs ${number(page * PAGE + 1)} to ${number(Math.min((page + 1) * PAGE, pairs.length))} of ${number(pairs.length)}`,
-    address(group, show, pair.trial), false, page * PAGE === first)));
+    address({...state, trial: pair.trial}), false, page * PAGE === first)));
   pager.ariaLabel = "Page";
   pager.onchange = () => { location.hash = pager.value; };
-  pages.replaceChildren(pairs.length ? starts.length ? pager : "" : "No pair has this outcome.");
+  pages.replaceChildren(starts.length ? pager : "");
 }
 
 function render(hash) {
-  const wanted = new URLSearchParams(hash.slice(1));
-  const group = data.groups.find(each => each.key === wanted.get("pairs")) ?? data.groups[0];
-  const show = Object.hasOwn(group.filters, wanted.get("show")) ? wanted.get("show") : "";
-  const pairs = matching(group, show);
-  const at = Math.max(0, pairs.findIndex(pair => pair.trial === Number(wanted.get("trial"))));
+  const {trial, ...state} = Object.fromEntries(new URLSearchParams(hash.slice(1)));
+  const named = data.groups.find(each => each.key === state.pairs), group = named ?? data.groups[0];
+  const missing = !named && state.pairs;
+  const isWanted = pair => pair.trial === Number(trial);
+  state.pairs = group.key;
+  if (!state.show && !state.trials && (trial ? group.pairs.find(isWanted)?.out : group.pairs.every(pair => pair.out))) state.show = "out";
+  const pairs = missing ? [] : matching(group, state), at = trial ? pairs.findIndex(isWanted) : 0;
+  const chosen = state.trials ? "finding" : state.show ?? "";
+  const names = {"": "counted", ...group.filters};
+  if (!Object.hasOwn(names, chosen)) names[chosen] = state.trials ? "of this finding" : group.linked?.[chosen] ?? chosen;
   select.value = group.key;
-  filters.replaceChildren(...Object.entries({"": "all", ...group.filters}).flatMap(([key, name]) => {
-    const count = matching(group, key).length;
-    const offered = key === show || (count && !["flipped", "left", "right"].includes(key));
-    return offered ? [link("chip", address(group, key), key === show, name, " ", make("b", "", number(count)))] : [];
+  search.hidden = !group.pairs.some(pair => pair.instance);
+  if (document.activeElement !== search) search.value = state.case ?? "";
+  filters.replaceChildren(...Object.entries(names).flatMap(([show, name]) => {
+    const own = show === chosen ? state : {pairs: group.key, show, case: state.case}, count = matching(group, own).length;
+    return count || show === chosen ? [link("chip", address(own), show === chosen, name, " ", make("b", "", number(count)))] : [];
   }));
-  showList(group, show, pairs, at);
-  if (pairs.length) showPair(group, show, pairs, at); else article.replaceChildren();
+  showList(group, state, pairs, Math.max(at, 0));
+  if (pairs[at]) return showPair(group, state, pairs, at);
+  const what = missing ? `no pairs named “${missing}”` : trial ? `no such pair in trial ${trial}` : "no such pair";
+  article.replaceChildren(make("p", "callout warn", `This report has ${what}.`));
 }
 
 const namesPairs = () => location.hash.startsWith("#pairs=");
@@ -116,6 +122,10 @@ for (const question of new Set(data.groups.map(group => group.question))) {
   select.append(Object.assign(make("optgroup", "", options), {label: question}));
 }
 select.onchange = () => { location.hash = `pairs=${select.value}`; };
+search.oninput = () => {
+  const wanted = namesPairs() ? Object.fromEntries(new URLSearchParams(location.hash.slice(1))) : {};
+  location.replace(address({pairs: select.value, show: wanted.show, case: search.value.trim()}));
+};
 addEventListener("hashchange", () => {
   if (!namesPairs()) return;
   render(location.hash);

@@ -31,6 +31,7 @@
   const choose = () => {
     pause();
     suite = suites[find("select").selectedIndex];
+    document.getElementById("headline").textContent = suite.headline;
     slider.max = suite.calls.length;
     show(suite.calls.length);
   };

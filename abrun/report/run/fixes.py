@@ -1,0 +1,79 @@
+"""What each later arm changes against the first. No arm is called the best: each gain stands beside its harm."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from abrun.report.document import Block, Paragraph, Table, TableCell, Text, Tone
+from abrun.report.numbers import listed
+from abrun.report.run.finding import Shift, shifts
+from abrun.report.run.views import FEWEST_PAIRS, View, compares_versions
+from abrun.report.text import uncoded
+from abrun.settings import NO_FAULT
+
+
+def overview(found: Sequence[View]) -> list[Block]:
+    """`found` is all of a run's views, the worst first."""
+    by_arm: defaultdict[str, list[View]] = defaultdict(list)
+    for view in found:
+        if not view.is_harm and view.contrast.pairs:
+            by_arm[view.right.arm].append(view)
+    if not by_arm:
+        return []
+    result = found[0].result
+    first, *arms = result.design.arms
+    said = {
+        arm: (changes(by_arm[arm], better=True), changes(by_arm[arm], better=False))
+        for arm in arms
+        if arm in by_arm
+    }
+    # Those that gain come first, and of them those that harm nothing.
+    order = sorted(said, key=lambda arm: (not said[arm][0], bool(said[arm][1])))
+    rows = tied({arm: [*(said[arm][0] or [Text("no gain seen")]), *said[arm][1]] for arm in order})
+    what = "version" if compares_versions(result) else "fix"
+    blocks: list[Block] = [
+        Table([], rows, title=f"{'Each' if len(said) > 1 else 'The'} {what}, against {first}")
+    ]
+    clean = [view for view in found if view.kind == "clean" and view.contrast.pairs]
+    if clean and len(clean) < len(found) and not changes(clean, better=False):
+        blocks.append(Paragraph("With no fault, no cost was seen.", "aside"))
+    return blocks
+
+
+def tied(by_arm: Mapping[str, Sequence[Text]]) -> list[list[TableCell]]:
+    """A row for each arm. Those of which the same is said share one."""
+    alike: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
+    for arm, lines in by_arm.items():
+        alike[tuple((line.label, line.text) for line in lines)].append(arm)
+    gains = {arm for arm, lines in by_arm.items() if lines[0].tone == "good"}
+    return [
+        [f"{', '.join(arms)}{' (a tie)' * (len(arms) > 1 and arms[0] in gains)}", by_arm[arms[0]]]
+        for arms in alike.values()
+    ]
+
+
+def changes(found: Sequence[View], *, better: bool) -> list[Text]:
+    """One arm's gains or its harms: the figures of the one that matters most, and the names of other faults."""
+    own = [(view, shift) for view in found for shift in shifts(view) if shift.better == better]
+    if not own:
+        return []
+    # The surest gain, but the gravest harm.
+    view, first = min(own, key=lambda each: (better and not _is_sure(*each), each[1].change is each[0].turns))
+    several = len(view.result.design.injectors) > 1 or view.place or view.kind == "clean"
+    label = f"{'' if _is_sure(view, first) else 'seems '}{'better' if better else 'worse'}"
+    others = [_condition(each) for each in dict(own) if each is not view]
+    said = uncoded(first.text) + (f"; also {listed(others, 3)}" if others else "")
+    tone: Tone = "good" if better else "warn" if first.change is view.turns else "bad"
+    link = view.link("right" if first.change is view.completion else first.show)
+    return [Text(said, tone, f"{label} {_condition(view)}:" if several else f"{label}:", link=link)]
+
+
+def _is_sure(view: View, shift: Shift) -> bool:
+    """No figure tests most symptoms, so it is enough that one is clearly commoner than in the first arm."""
+    if shift.change:
+        return shift.change.significant
+    return view.contrast.pairs >= FEWEST_PAIRS and view.worst is not None and view.worst.symptom == shift.show
+
+
+def _condition(view: View) -> str:
+    fault = view.contrast.fault
+    return " / ".join(["with no fault" if fault == NO_FAULT else f"under {fault}", *view.place])
