@@ -175,7 +175,10 @@ class Document(NamedTuple):
         """The form for a terminal or a pull request. Each table and list of the opening keeps about `most` rows."""
         sections = [Section(section.title, list(_brief(section.blocks))) for section in self.sections]
         opening = _brief(self.opening)
-        opening = _brief([shortened(block, most, spare=1) for block in opening]) if most else opening
+        if most:  # Under a header a row is one line, and elsewhere often three.
+            opening = _brief(
+                [shortened(b, most + 2 * bool(getattr(b, "header", ())), spare=1) for b in opening]
+            )
         return self._replace(opening=list(opening), sections=sections)
 
     def walk(self) -> Iterator[Block]:

@@ -28,7 +28,7 @@ def test_inject_prints_both_arms_the_finding_and_where_it_saved(provider):
     )
     assert (places := list(map(done.stdout.index, said))) == sorted(places)
     assert len(provider.requests) <= 45
-    assert "baseline 7 turns, completed | fak 6 turns, completed" in done.stderr
+    assert len((done.stderr + done.stdout).splitlines()) <= 30
     edit("run/cassettes/trial-0001.json", "is booked", "is lost")
     assert "turn 6" in abrun("replay", "run", status=1).stdout
 

@@ -1,6 +1,7 @@
 """`abrun scan`, through the real runner, on scripted agents."""
 
 import json
+import re
 import shlex
 from dataclasses import replace
 
@@ -145,7 +146,7 @@ def test_the_commands_beside_a_weak_spot_run(provider, here):
         "scan", *provider.options, "--task", "refunds.py", "--injectors", "error,lost-reply", "--out", "run"
     )
     assert "When `refund` times out after going through" in " ".join(done.stdout.split())
-    assert "lost-reply@refund" in done.stderr
+    assert re.search(r"^Check 1: abrun scan .*--fail-on harmed", done.stdout, re.MULTILINE)
     spot = json.loads((here / "run/result.json").read_text())["scan"]["weak_spots"][0]
     fixes = abrun_json(*shlex.split(spot["fix_command"])[1:])
     assert fixes["scan"]["weak_spots"][0]["fix_command"] is None

@@ -123,3 +123,8 @@ def test_a_placebo_can_be_opened(shown, buggy_shop, three_pairs):
     assert shown(buggy_shop, injector="placebo", trial=3).startswith("placebo@")
     with pytest.raises(UsageError, match="no placebo of that kind"):
         shown(three_pairs, injector="placebo")
+
+
+def test_a_scan_in_which_nothing_completed_shows_a_clean_episode(shown, scan_shop):
+    text = shown(scan_shop(lambda turns: "No.", task=counting(), judge="none"))
+    assert text.index("Agent: No.") < text.index("FAILED")

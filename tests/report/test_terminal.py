@@ -2,11 +2,14 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support.cli import ROOT
 
 import abrun
+from abrun.cli.progress import shown_progress
+from abrun.experiment.runner import Progress
 from abrun.report.run.terminal import print_result
 
 
@@ -54,6 +57,27 @@ def test_a_matrix_a_scan_and_a_gate_fit_the_terminal(printed, matrix, scanned, b
     assert printed(blocked).count("=case <0> | @x: only retry completed") == 1
 
 
+@pytest.mark.parametrize("run", ["three_pairs", "matrix", "fixed_shop", "double_booking", "blocked"])
+@pytest.mark.parametrize("troubled", [False, True])
+def test_a_result_leaves_room_for_its_progress_in_30_lines(request, capsys, monkeypatch, run, troubled):
+    trouble = {"flaws": ["A flaw. " * 25], "notes": ["A note. " * 25] * 8} if troubled else {}
+    monkeypatch.setenv("COLUMNS", "80")
+    print_result(request.getfixturevalue(run).model_copy(update=trouble))
+    assert len(capsys.readouterr().out.splitlines()) <= 27
+
+
+@pytest.mark.parametrize(("terminal", "lines"), [(True, 0), (False, 2)])
+def test_progress_takes_few_lines(capfd, monkeypatch, terminal, lines):
+    seconds = iter(range(600))
+    monkeypatch.setattr("abrun.cli.progress.time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    with shown_progress() as show:
+        for done in range(500):
+            show(Progress(done, 500, 7 * done))
+    said = capfd.readouterr().err
+    assert (said.count("\n"), "199/500 done, 1393 requests" in said) == (lines, True)
+
+
 def test_a_bare_replay_does_not_claim_that_the_program_ran(printed):
     text = printed(abrun.replay(ROOT / "tests/fixtures/result-1-agent"))
     assert "The program did not run" in text
@@ -98,7 +122,7 @@ def test_an_ascii_terminal_is_served_without_slow_imports(three_pairs):
         "import sys; from abrun.record.store import RunFolder;"
         "from abrun.report.run.terminal import print_result;"
         "result = RunFolder(sys.argv[1]).result(); result.notes = ['caf\\xe9']; print_result(result);"
-        "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm'} & set(sys.modules)"
+        "assert not {'jinja2', 'scipy', 'vcr', 'numpy', 'litellm', 'rich.console'} & set(sys.modules)"
     )
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     out = subprocess.check_output([sys.executable, "-c", code, three_pairs.path], env=environment)

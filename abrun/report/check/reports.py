@@ -63,6 +63,8 @@ def _csv_faults(file: Path, folder: RunFolder, run: Recount) -> Iterator[str]:
     unchecked = {*_UNCHECKED}
     if "symptom" not in (reader.fieldnames or ()) and run.result.recorded_as != RESULT_SCHEMA:
         unchecked |= _BEFORE_SYMPTOMS
+        if not run.result.requests:  # A script that had never answered was not known for one.
+            unchecked.add("source")
     if "answer" in (reader.fieldnames or ()):
         run = run._replace(
             answers={k: v for record in folder.trials() for k, v in answers_in(record).items()}

@@ -135,6 +135,8 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
         return _pick_control(result, wanted, model, task)
     if is_extra(wanted):
         return _pick_extra(result, wanted._replace(model=model, task=task), trials)
+    if trials and wanted == Wanted(wanted.trial) and not any(view.contrast.trials for view in views(result)):
+        return _pick_alone(trials, wanted.trial)
     found = [
         v
         for v in _matching(result, wanted)
@@ -169,13 +171,8 @@ def _matching(result: RunResult, wanted: Wanted) -> list[View]:
     harms, arms = views(result, "harms"), views(result, "comparisons", "clean")
     aimed = (wanted.injector, wanted.target, wanted.arm) != (None, None, None)
     broke = not result.gate and (result.scan or any(view.worst for view in harms[:1]))
-    found = (
-        harms
-        if wanted.twin
-        else [*harms, *arms]
-        if wanted.symptom or (broke and not aimed)
-        else [*arms, *harms]
-    )
+    found = [*harms, *arms] if wanted.symptom or (broke and not aimed) else [*arms, *harms]
+    found = harms if wanted.twin else found
     names = [name for view in found for name in (view.contrast.fault, view.contrast.injector)]
     if fault := _known("injector", wanted.injector, list(dict.fromkeys([*result.design.injectors, *names]))):
         exact = [view for view in found if view.contrast.fault in (fault, f"{fault}@{view.contrast.target}")]
@@ -208,6 +205,15 @@ def _pick_extra(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary
             title = f"{' / '.join(condition)}, trial {trial.trial:,}"
             return ShownPair(title, trial.id, trial.model, ["clean twin", condition.fault], pair.episodes)
     raise UsageError(f"This run has no {name} of that kind. One is played only where a finding needs it.")
+
+
+def _pick_alone(trials: Sequence[TrialSummary], number: int | None) -> ShownPair:
+    """A clean episode, of a run that has no pair, such as a scan in which none completed."""
+    trial = next((each for each in trials if each.trial == number), trials[-1])
+    episode = next(iter(trial.episodes.values()))
+    return ShownPair(
+        f"No pair was played. Trial {trial.trial:,}", trial.id, trial.model, [episode.arm], [episode]
+    )
 
 
 def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> ShownPair:

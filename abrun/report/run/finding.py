@@ -248,17 +248,13 @@ def limits(view: View) -> str:
 
 def doubts(result: RunResult, symptoms: Container[str]) -> str:
     """What would settle those of the symptoms that leave a question open."""
-    judge, check = not origin.judge(result), not origin.is_checked(result)
-    cures = ["a judge (--judge)"] * judge + ["a check"] * check
-    said = []
+    has_judge, said = origin.judge(result), []
     if "failed" in symptoms:
-        how = "--judge would tell" if judge else "read the answers"
+        how = "read the answers" if has_judge else "--judge would tell"
         said.append(f"{code('failed')} may hide a false answer: {how}.")
     if "unknown" in symptoms:
-        how = (
-            f"{' or '.join(cures)} may settle it"
-            if cures
-            else "abrun could not tell which writes took effect"
-        )
+        how = f"{'a check' if has_judge else 'a judge (--judge) or a check'} may settle it"
+        if origin.is_checked(result):
+            how = "abrun could not tell which writes took effect"
         said.append(f"{code('unknown')} may hide anything: {how}.")
     return sentences(*said)

@@ -1,8 +1,9 @@
 """What each later arm changes against the first. No arm is called the best: each gain stands beside its harm."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
+from abrun.record.figures import SYMPTOMS
 from abrun.report.document import Block, Paragraph, Table, TableCell, Text, Tone
 from abrun.report.numbers import listed
 from abrun.report.run.finding import Shift, shifts
@@ -28,7 +29,12 @@ def overview(found: Sequence[View]) -> list[Block]:
     }
     # Those that gain come first, and of them those that harm nothing.
     order = sorted(said, key=lambda arm: (not said[arm][0], bool(said[arm][1])))
-    rows = tied({arm: [*(said[arm][0] or [Text("no gain seen")]), *said[arm][1]] for arm in order})
+    lines = {arm: [*(said[arm][0] or [Text("no gain seen")]), *said[arm][1]] for arm in order}
+    # A line has the figures of only one fault, and a tie must hold under all.
+    figures = {
+        arm: frozenset((_condition(v), s.text) for v in by_arm[arm] for s in shifts(v)) for arm in order
+    }
+    rows = tied(lines, figures)
     what = "version" if compares_versions(result) else "fix"
     blocks: list[Block] = [
         Table([], rows, title=f"{'Each' if len(said) > 1 else 'The'} {what}, against {first}")
@@ -39,16 +45,18 @@ def overview(found: Sequence[View]) -> list[Block]:
     return blocks
 
 
-def tied(by_arm: Mapping[str, Sequence[Text]]) -> list[list[TableCell]]:
-    """A row for each arm. Those of which the same is said share one."""
-    alike: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
-    for arm, lines in by_arm.items():
-        alike[tuple((line.label, line.text) for line in lines)].append(arm)
-    gains = {arm for arm, lines in by_arm.items() if lines[0].tone == "good"}
-    return [
-        [f"{', '.join(arms)}{' (a tie)' * (len(arms) > 1 and arms[0] in gains)}", by_arm[arms[0]]]
-        for arms in alike.values()
-    ]
+def tied(
+    lines: Mapping[str, Sequence[Text]], figures: Mapping[str, Hashable] | None = None
+) -> list[list[TableCell]]:
+    """A row for each arm. Those that have the same lines, and the same `figures` behind them, share one."""
+    alike: defaultdict[Hashable, list[str]] = defaultdict(list)
+    for arm, own in lines.items():
+        alike[*((line.label, line.text) for line in own), figures and figures[arm]].append(arm)
+    rows: list[list[TableCell]] = []
+    for first, *others in alike.values():
+        tie = " (a tie)" if others and lines[first][0].tone == "good" else ""
+        rows.append([", ".join([first, *others]) + tie, lines[first]])
+    return rows
 
 
 def changes(found: Sequence[View], *, better: bool) -> list[Text]:
@@ -56,8 +64,7 @@ def changes(found: Sequence[View], *, better: bool) -> list[Text]:
     own = [(view, shift) for view in found for shift in shifts(view) if shift.better == better]
     if not own:
         return []
-    # The surest gain, but the gravest harm.
-    view, first = min(own, key=lambda each: (better and not _is_sure(*each), each[1].change is each[0].turns))
+    view, first = min(own, key=lambda each: _order(*each))
     several = len(view.result.design.injectors) > 1 or view.place or view.kind == "clean"
     label = f"{'' if _is_sure(view, first) else 'seems '}{'better' if better else 'worse'}"
     others = [_condition(each) for each in dict(own) if each is not view]
@@ -65,6 +72,12 @@ def changes(found: Sequence[View], *, better: bool) -> list[Text]:
     tone: Tone = "good" if better else "warn" if first.change is view.turns else "bad"
     link = view.link("right" if first.change is view.completion else first.show)
     return [Text(said, tone, f"{label} {_condition(view)}:" if several else f"{label}:", link=link)]
+
+
+def _order(view: View, shift: Shift) -> tuple[bool, bool, int]:
+    """The surest gain comes first, but the gravest harm, however unsure."""
+    gravity = SYMPTOMS.index(shift.show) if shift.show in SYMPTOMS else len(SYMPTOMS)
+    return shift.better and not _is_sure(view, shift), shift.change is view.turns, gravity
 
 
 def _is_sure(view: View, shift: Shift) -> bool:

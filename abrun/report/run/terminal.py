@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from abrun.record.results import RunResult
-from abrun.report.document import Block, Document, Notice, Paragraph, Section, Verbatim
+from abrun.report.document import Block, Document, Notice, Paragraph, Section, Table, Verbatim
 from abrun.report.numbers import plural
 from abrun.report.render.terminal import drawn, print_lines
 from abrun.report.run import method
@@ -17,7 +17,7 @@ from abrun.report.text import sentences
 
 SCREEN = 30
 """The lines that a result may take, with its progress. A scan's findings, grid and commands are never cut to that."""
-PROGRESS_LINES = 3
+_PROGRESS_LINES = 3
 _MOST_ROWS = 8
 
 
@@ -29,7 +29,7 @@ def print_result(result: RunResult) -> None:
         commands = _drawn(*ScanReport(result, result.scan, every).commands())
         print_lines([*drawn(document.brief(BRIEF_FINDINGS)), *grid, *commands, *ending])
     else:
-        print_lines([*_fitted(document, SCREEN - PROGRESS_LINES - len(ending)), *ending])
+        print_lines([*_fitted(document, SCREEN - _PROGRESS_LINES - len(ending)), *ending])
 
 
 def print_written(result: RunResult, files: list[Path]) -> None:
@@ -38,9 +38,15 @@ def print_written(result: RunResult, files: list[Path]) -> None:
 
 
 def _fitted(document: Document, room: int) -> list[str]:
-    """With as many rows in each table and list as there is room for."""
-    drafts = (drawn(document.brief(most)) for most in range(_MOST_ROWS, 1, -1))
-    return next((lines for lines in drafts if len(lines) <= room), None) or drawn(document.brief(1))
+    """With as many rows in each table and list as there is room for, and failing that without its last tables."""
+    for most in range(_MOST_ROWS, 0, -1):
+        if len(lines := drawn(draft := document.brief(most))) <= room:
+            return lines
+    blocks = draft.opening
+    for end in reversed([n for n, block in enumerate(blocks) if isinstance(block, Table)]):
+        if len(lines := drawn(draft._replace(opening=blocks[:end]))) <= room:
+            break
+    return lines
 
 
 def _drawn(*blocks: Block) -> list[str]:
@@ -57,7 +63,7 @@ def _ending(result: RunResult) -> Iterator[Block]:
         yield Notice("The replay DIFFERS from the recording.", "bad")
     elif result.replayed:
         yield Notice(_replay_matches(result), "good")
-    elif result.problems:
+    elif result.problems and result.scan:
         yield Notice("This result can't be trusted, for the reason at its top.", "bad")
     spent = "" if replay else sentences(method.spending(result), method.writes(result, 3))
     # A control that failed has a notice of its own.
