@@ -7,6 +7,7 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from abrun.api import estimate as estimate
+    from abrun.api import gate as gate
     from abrun.api import inject as inject
     from abrun.api import replay as replay
     from abrun.api import resume as resume
@@ -69,6 +70,7 @@ else:
         "World": "core.task",
         "WorldSource": "core.task",
         "estimate": "api",
+        "gate": "api",
         "inject": "api",
         "injectable": "injectables",
         "repair_call": "kernel",

@@ -54,8 +54,8 @@ def inject(
     `trials=20`, `target="refund"`, `agent="python agent.py"` or `max_cost=5`. Each is a field of `Experiment`,
     `ModelSettings` or `InjectorSettings`, and `help(abrun.inject)` lists them all.
     """
-    source = "abrun.scan" if options.get("scan") else "abrun.inject"
-    known = [*_OPTIONS, *getfullargspec(inject).kwonlyargs, "scan"]
+    source = "abrun." + next(filter(options.get, ("scan", "gate")), "inject")
+    known = [*_OPTIONS, *getfullargspec(inject).kwonlyargs, "scan", "gate"]
     if wrong := next((key for key in options if key not in known), None):
         raise UsageError(f"{source}: unknown keyword '{wrong}'. {nearest(wrong, known)}")
     options = {key: _with_paths_as_text(value) for key, value in options.items() if value is not None}
@@ -88,6 +88,11 @@ inject.__doc__ = f"{inject.__doc__}\n" + "".join(
 def scan(*, injectors: Sequence[str | type[Injector]] = (), **options: Any) -> RunResult:
     """Each fault at each tool, with repeats where episodes broke. It takes `inject`'s keywords."""
     return inject(**{"injector": injectors, **options, "scan": True})
+
+
+def gate(*, injectors: Sequence[str | type[Injector]] = (), **options: Any) -> RunResult:
+    """A new version against an old one, until `result.gate` has a verdict. It takes `inject`'s keywords."""
+    return inject(**{"injector": injectors, **options, "gate": True})
 
 
 def run(

@@ -24,9 +24,13 @@ def command_for(experiment: Experiment) -> str | None:
     if re.search(rf'(?<!\\)"{FROM_PYTHON}', json.dumps(keys)):
         return None
     options = _options(keys)
-    texts = {key: flag.write(options[key]) for key, flag in FLAGS.items() if options.get(key) is not None}
+    flags = {key: flag for key, flag in FLAGS.items() if experiment.command in flag.commands}
+    texts = {key: flag.write(options[key]) for key, flag in flags.items() if options.get(key) is not None}
     with suppress(UsageError):
-        read_back = {key: FLAGS[key].read(texts[key]) for key in texts} | {"scan": experiment.scan}
+        read_back = {key: FLAGS[key].read(texts[key]) for key in texts} | {
+            "scan": experiment.scan,
+            "gate": experiment.gate,
+        }
         if _keys(from_options("", read_back)) == keys and _shell_can_supply_secrets(texts):
             return with_variables(shlex.join(["abrun", experiment.command, *_words(texts, experiment.scan)]))
     imports, built = "import abrun", f"abrun.Experiment(**{keys!r})"

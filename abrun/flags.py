@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-EXPERIMENT_COMMANDS = ("inject", "scan")
+EXPERIMENT_COMMANDS = ("inject", "scan", "gate")
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,8 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
     with redacting_errors(Redactor()):
         plan = await make_plan(experiment, _catalog(experiment, code, {**objects, **judge}))
     plan.tasks = dict(zip(stored.design.tasks, plan.tasks.values(), strict=True))
+    plan.keys = dict(zip(stored.design.tasks, plan.keys.values(), strict=True))
+    plan.follow(stored.design)
     return await play_again(folder, Worker(plan, {}, Path(), _redactor(plan)), stored.design.arms)
 
 
@@ -148,6 +150,7 @@ async def rerun_programs(folder: RunFolder, commands: Sequence[str]) -> RunResul
     experiment, given = with_programs(stored, commands)
     experiment, judge = _with_recorded_judge(experiment, folder)
     plan = await Source(experiment, workdir, judge).plan()
+    plan.follow(stored.design)
     # Each arm keeps its recorded name, though a program's name comes from its script's.
     plan.arms = {
         name: replace(arm, name=name.partition("#")[0], agent=given[about.agent or ""])
@@ -286,13 +289,17 @@ def _with_gate(folder: RunFolder, result: RunResult) -> RunResult:
     if result.gate:
         from abrun.report.run.gate import write_gate
 
-        write_gate(folder, result)
+        try:
+            write_gate(folder, result)
+        except UsageError as error:  # Everything is paid for, and a resume only writes the files.
+            cause = getattr(error.__context__, "strerror", error)
+            result.state, result.stop_reason = "stopped", f"Can't write in {folder.path}: {cause}."
     return result
 
 
 def _fresh_folder(plan: Plan) -> Path:
     what = next(iter(plan.faults)) if len(plan.faults) * len(plan.models) * len(plan.tasks) == 1 else "matrix"
-    what = "scan" if plan.experiment.scan else what
+    what = what if plan.experiment.command == "inject" else plan.experiment.command
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9]+', '-', label(what))}"
     for number in count(1):
         folder = Path("runs", name if number == 1 else f"{name}-{number}")

@@ -25,6 +25,8 @@ DEFAULT_TRIALS = 3
 DEFAULT_TRIALS_UNTIL_DECIDED = 100
 DEFAULT_TRIALS_OF_A_SCAN = 100
 """Enough to settle a cell that breaks half of its episodes, in an agent that fails a third by chance."""
+DEFAULT_TRIALS_OF_A_GATE = 400
+GATE_MARGIN, GATE_FAULTS = 0.1, ("error", "lost-reply")
 DEFAULT_MAX_TURNS = 12
 HEADROOM = 6
 """The turns that a faulted episode may run past its clean twin."""
@@ -164,7 +166,8 @@ class Experiment(Limits):
             "A,B",
             "Built-in faults, FILE.py:NAME, or all. NAME@TOOL aims one. See `abrun list`.",
             names=("--injector", "--injectors"),
-            default=f"alias; in a scan {', '.join(SCAN_FAULTS)} and others that fit",
+            default=f"alias; in a scan {', '.join(SCAN_FAULTS)} and others that fit; "
+            f"in a gate {', '.join(GATE_FAULTS)}",
             printed="always",
         ),
     ] = Field([InjectorSettings(name="alias")], min_length=1)
@@ -174,12 +177,18 @@ class Experiment(Limits):
         CommaFlag(
             "A,B",
             "Each is compared with the first.",
-            default="baseline,fak; in a scan baseline",
+            default="baseline,fak; in a scan or a gate baseline",
             printed="always",
         ),
     ] = Field(["baseline", "fak"], min_length=1)
     scan: bool = False
     """Try each injector at each tool, and spend the repeats where episodes broke."""
+    gate: bool = False
+    """Compare a new version with an old one until there is a verdict."""
+    base: Annotated[
+        str | None,
+        Flag("REF", "The old version is this git revision of the folder.", commands=("gate",)),
+    ] = None
     trials: Annotated[
         int,
         Field(ge=1, le=1_000_000),
@@ -187,11 +196,14 @@ class Experiment(Limits):
             "N",
             "Trials for each model and task.",
             default=f"{DEFAULT_TRIALS}, or one for each case; at most {DEFAULT_TRIALS_UNTIL_DECIDED} with "
-            f"--until-decided, and {DEFAULT_TRIALS_OF_A_SCAN} in a scan",
+            f"--until-decided, {DEFAULT_TRIALS_OF_A_SCAN} in a scan and {DEFAULT_TRIALS_OF_A_GATE} in a gate",
             printed="always",
         ),
     ] = DEFAULT_TRIALS
-    seed: Annotated[int, Flag("N", "Seeds the faults, and the local model.")] = 0
+    seed: Annotated[int, Flag("N", "Seeds the order of the instances, the faults, and the local model.")] = 0
+    in_order: Annotated[bool, Switch("Play the instances in the file's order, and not in a random one.")] = (
+        False
+    )
     max_turns: Annotated[
         int | None,
         Field(ge=1, le=10_000),
@@ -215,8 +227,9 @@ class Experiment(Limits):
         Field(gt=0, lt=1),
         Flag(
             "SHARE",
-            "Be a gate: block an arm that completes this much less than the first.",
-            commands=("inject",),
+            "Block an arm that completes this much less than the first, or does more harm.",
+            default=f"{GATE_MARGIN} in a gate",
+            commands=("inject", "gate"),
         ),
     ] = None
     fail_on: Annotated[
@@ -286,7 +299,7 @@ class Experiment(Limits):
     @property
     def command(self) -> str:
         """The command that runs an experiment of this kind."""
-        return "scan" if self.scan else "inject"
+        return "scan" if self.scan else "gate" if self.gate else "inject"
 
     @model_validator(mode="before")
     @classmethod
@@ -315,23 +328,33 @@ class Experiment(Limits):
             if _lowered(data.get("fault_at")) == "wire":
                 faults.remove("late-write")
             defaults |= {"injectors": faults, "arms": ["baseline"]}
+        elif data.get("gate"):
+            defaults |= {
+                "injectors": list(GATE_FAULTS),
+                "arms": ["baseline"],
+                "margin": GATE_MARGIN,
+                "until_decided": True,
+            }
         return defaults | data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.scan and (self.margin is not None or self.until_decided):
+        if self.scan and (self.margin is not None or self.until_decided or self.gate):
             raise ValueError(
-                "a scan decides for itself when to stop, so leave out `margin` and `until_decided`"
+                "a scan decides for itself when to stop, so leave out `margin`, `until_decided` and `gate`"
+            )
+        if self.gate and not (self.until_decided and self.margin):
+            raise ValueError(
+                "a gate has a margin, and runs until it is decided. For a fixed size, use `inject`"
             )
         for key, flag in flags_of(Experiment).items():
-            if (
-                self.command not in flag.commands
-                and getattr(self, key) != Experiment.model_fields[key].default
-            ):
+            usual = self.gate if key == "until_decided" else Experiment.model_fields[key].default
+            if self.command not in flag.commands and getattr(self, key) != usual:
                 raise ValueError(f"`{key}` is for {' and '.join(flag.commands)}, not for {self.command}")
-        if self.margin is not None and len(self.arms) < 2:
+        if self.margin is not None and len(self.arms) < 2 and self.base is None:
             raise ValueError(
-                "`margin` compares a new version with an old one, so it needs two arms or agents"
+                "a gate compares a new version with an old one, so it needs two arms or agents"
+                + (", or --base with the old one's git revision" if self.gate else "")
             )
         for kind, items in (("tasks", self.tasks), ("models", self.models), ("injectors", self.injectors)):
             if any(item in items[:position] for position, item in enumerate(items)):

@@ -13,6 +13,7 @@ NAMES = (
     "loops",
     "runs",
     "reports",
+    "growth",
     "programs",
     "bfcl",
     "kernel",

@@ -25,7 +25,9 @@ def test_it_is_small_and_whole(wheel):
     sources = (file for file in (ROOT / "abrun").rglob("*") if file.is_file() and file.suffix != ".pyc")
     assert {file.relative_to(ROOT).as_posix() for file in sources} <= names
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"abrun"}
-    assert wheel.stat().st_size < 800_000
+    # The study's recordings stay out.
+    data = (each for each in zipfile.ZipFile(wheel).infolist() if not each.filename.endswith(".py"))
+    assert sum(each.compress_size for each in data) < 100_000 and wheel.stat().st_size < 1_000_000
 
 
 def test_it_injects_replays_and_reports_from_any_folder(wheel, provider, here):

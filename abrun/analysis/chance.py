@@ -39,7 +39,7 @@ class Unlike:
             self.add(trial)
 
     def add(self, trial: TrialSummary) -> None:
-        if (first := next(iter(trial.placebos.values()), None)) and not first.checked:
+        if (first := next(iter(trial.fresh_tries), None)) and not first.checked:
             self.trials += 1
             self.unlike += first.broke
 

@@ -55,7 +55,7 @@ def judge(
     return controls
 
 
-def merged(trials: Iterable[TrialSummary]) -> list[Control]:
+def merged(trials: Iterable[TrialSummary], run: RunResult) -> list[Control]:
     """One model's controls on one task. A control fails if it fails in any trial."""
     by_name: defaultdict[ControlName, list[Control]] = defaultdict(list)
     for trial in trials:
@@ -64,11 +64,13 @@ def merged(trials: Iterable[TrialSummary]) -> list[Control]:
     if clean := by_name.get("no-fault"):
         unplayed = {
             "status": "inconclusive",
-            "reason": "No clean episode got a tool to work.",
+            "reason": "No clean episode had a working call of the kind that it strikes.",
             "episodes": [],
         }
+        # One tests the check. The other drops an argument of the model's, which never calls an endpoint by name.
+        due = {"every-retry": clean[0].episodes[0].checked, "unrepairable": not run.experiment.service}
         for name in _NAMES:
-            if name != "every-retry" or clean[0].episodes[0].checked:  # It tests the check.
+            if due.get(name):
                 by_name.setdefault(name, [clean[0].model_copy(update={"name": name, **unplayed})])
     return [_deciding(by_name[name]) for name in _NAMES if name in by_name]
 

@@ -10,6 +10,7 @@ from abrun.analysis.chance import shared_state
 from abrun.analysis.fresh import without_fresh_values
 from abrun.analysis.metrics import known
 from abrun.analysis.trials import TrialSummary, Twinned
+from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Variation, executions_of_writes
 from abrun.core.episode import Episode, Turn, Usage, canonical_arguments
 from abrun.errors import UsageError
@@ -52,8 +53,11 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
         ),
         judge_requests=len({turn.request for each in episodes for turn in each.judge_turns}),
     )
-    variation = Variation()
-    trial.teach(variation)
+    if run.experiment.margin is None:
+        trial.teach(variation := Variation())
+    else:
+        trial.versions = Versions.of(record.plays, tools)
+        variation = trial.versions.variation
     trial.diagnose(variation)
     trial.notes = tuple(notes.of_trial(record, trial.episodes, tools))
     trial.shared_state = shared_state(trial)

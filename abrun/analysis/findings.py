@@ -13,7 +13,7 @@ from abrun.record.trials import Condition
 _WORTH_ONE_SIGHTING = ("harmed", "misled")
 
 
-class _Sighting(NamedTuple):
+class _CellCause(NamedTuple):
     """One cause in one cell."""
 
     cell: Cell
@@ -31,7 +31,7 @@ def findings(
 ) -> list[ScanFinding]:
     """Of one model on one task. `measured` has the trials that each cell's counts rest on."""
     by_chance = {(c.arm, *_what(e.deed)) for t in trials.values() for c, e in t.placebos.items() if e.deed}
-    by_cause: defaultdict[Hashable, list[_Sighting]] = defaultdict(list)
+    by_cause: defaultdict[Hashable, list[_CellCause]] = defaultdict(list)
     for cell in cells:
         condition = Condition(cell.fault, cell.arm)
         if condition not in measured:
@@ -48,7 +48,7 @@ def findings(
             shown = [n for n in among if causes.get(n) == cause]
             episode, confirmed = played[shown[0]], bool(usual) and usual[0][0] == cause
             if confirmed or (episode.deed and (cell.arm, *_what(episode.deed)) not in by_chance):
-                by_cause[cell.arm, cause].append(_Sighting(cell, confirmed, shown, episode, len(among)))
+                by_cause[cell.arm, cause].append(_CellCause(cell, confirmed, shown, episode, len(among)))
     return [finding for sightings in by_cause.values() if (finding := _finding(sightings))]
 
 
@@ -63,7 +63,7 @@ def _what(deed: Deed) -> tuple[str, str | None]:
     return deed.kind, deed.tool
 
 
-def _finding(sightings: list[_Sighting]) -> ScanFinding | None:
+def _finding(sightings: list[_CellCause]) -> ScanFinding | None:
     sightings.sort(key=lambda each: (not each.confirmed, -len(each.trials) / each.tries, -each.tries))
     cell, confirmed, trials, episode, tries = sightings[0]
     if not (episode.symptom and episode.deed and (confirmed or episode.symptom in _WORTH_ONE_SIGHTING)):

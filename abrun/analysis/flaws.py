@@ -8,7 +8,7 @@ from abrun.core.episode import VOID_OUTCOMES
 from abrun.errors import nearest
 from abrun.record.figures import Contrast
 from abrun.record.results import RunResult
-from abrun.settings import NO_FAULT
+from abrun.settings import GATE_FAULTS, NO_FAULT, InjectorSettings
 
 
 def flaws(run: RunResult, trials: Sequence[TrialSummary]) -> list[str]:
@@ -68,19 +68,23 @@ def _nothing_measured(run: RunResult) -> Iterator[str]:
     for c in (*run.harms, *run.comparisons) or run.clean:
         fault = c.fault if c.rate is None else c.injector
         groups[c.model, c.task, "" if run.scan else fault].append(c)
+    some_fired = any(c.pairs for c in run.harms or run.comparisons)
     for (model, task, fault), contrasts in groups.items():
         if any(contrast.pairs for contrast in contrasts):
             continue
         if not any(contrast.not_fired for contrast in contrasts):
             yield f"Every {fault or 'faulted'} pair on {task} with {model} failed outside the arms."
-        elif fault and not (_asked_for_as_all(run, contrasts[0]) and any(harm.pairs for harm in run.harms)):
+        elif fault and not (need_not_fire(run, contrasts[0].injector) and some_fired):
             yield f"The {fault} fault never fired on {task} with {model}.{_why_it_missed(run, contrasts[0])}"
 
 
-def _asked_for_as_all(run: RunResult, contrast: Contrast) -> bool:
-    """Whether the fault came from `all` and not by name, in which case it need not fit the task."""
-    named = {settings.label for settings in run.experiment.injectors}
-    return "all" in named and contrast.injector not in named
+def need_not_fire(run: RunResult, injector: str) -> bool:
+    """Whether the fault came from `all` or a gate's defaults, and not by name. It then need not fit the task."""
+    given = run.experiment.injectors
+    if run.experiment.gate and given == [InjectorSettings(name=name) for name in GATE_FAULTS]:
+        return True
+    named = {settings.label for settings in given}
+    return "all" in named and injector not in named
 
 
 def _why_it_missed(run: RunResult, contrast: Contrast) -> str:

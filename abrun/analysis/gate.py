@@ -1,185 +1,204 @@
-"""`--margin`: may a later arm ship, if it may lose that share of the first arm's completion and no more?
-
-A pass needs every condition to pass, so each gets the whole error rate. Any one can block, so they divide it.
-"""
+"""The gate: may a later arm replace the first? docs/statistics.md has the rules."""
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, fmean
+from collections.abc import Iterator, Mapping, Sequence
+from random import Random
 
-from abrun.analysis.metrics import COMPLETION, known
-from abrun.analysis.pairs import ContrastKey, clusters_of, contrast_keys, differences
-from abrun.analysis.stats.levels import ALPHA, MOST_UNITS, bisect
-from abrun.analysis.stats.margins import MarginTest
-from abrun.analysis.stats.units import Units
-from abrun.record.figures import Contrast, Decision, Gate, GateCheck, Pair
+from abrun.analysis.gate_check import ConditionTest, points
+from abrun.analysis.pairs import ContrastKey, contrast_keys, pair_of
+from abrun.analysis.stats.margins import TO_PASS, alike_pairs_worth
+from abrun.analysis.trials import TrialSummary
+from abrun.record.figures import Decision, Gate, GateCheck
 from abrun.record.results import Design, RunResult
 from abrun.settings import NO_FAULT
 
-_FLAKY = 0.05
-_LIKELY = 0.85
+NOTHING_TO_JUDGE = (
+    "The agent makes no write and has no check, so a gate could not tell a good version from a broken one. "
+    "Give it a check: --check, or a Task's `completed`."
+)
+_TRIALS_TO_SHOW_TOOLS = 3
+_FLAKY = 0.1
+_DRAWS, _MOST_ADVISED = 20, 5000
+_MOST_NAMED = 5
 
 
 def judged(design: Design) -> list[ContrastKey]:
     """What a gate judges: arm against arm on clean episodes, and under each fault."""
     faults = [fault for fault in design.injectors if fault != NO_FAULT]
-    return [key for key in contrast_keys(faults, design.arms) if key.kind != "harms"]
+    keys = [key for key in contrast_keys(faults, design.arms) if key.kind != "harms"]
+    return sorted(keys, key=lambda key: key.kind != "clean")
 
 
-class MarginCheck:
-    """One condition of a gate, with a test for a pass and one for a block."""
+class GateTest:
+    """Follows one model on one task."""
 
-    def __init__(self, run: RunResult, task: str, margin: float, pairs: Sequence[Pair] = ()) -> None:
-        design, trials = run.design, run.experiment.trials
-        self._margin, self._instances = margin, design.instances[task]
-        self._most_trials = 0
-        """How far a run that stops early can go, which is once through its cases. 0 in a run of fixed size."""
-        if run.experiment.until_decided:
-            self._most_trials = min(trials, self._instances) if self._instances > 1 else trials
-        conditions = len(design.models) * len(design.tasks) * len(judged(design))
-        self._pass = self._test(1, ALPHA, plainest=0)
-        self._block = self._test(-1, ALPHA / max(conditions, 2), plainest=-1)
-        self._trials = self._pairs = self._completed = 0
-        self.add(*pairs)
+    def __init__(self, run: RunResult, task: str) -> None:
+        design, experiment, keys = run.design, run.experiment, judged(run.design)
+        assert experiment.margin is not None
+        conditions = len(design.models) * len(design.tasks) * len(keys)
+        self.tests = {key: ConditionTest(run, key.first.fault, conditions) for key in keys}
+        self.trials, self.alike = 0, True
+        self.stopped_at: int | None = None
+        self.cases = design.instances[task]
+        self.played: set[str] = set()
+        self._round = self.cases if experiment.gate else min(self.cases, experiment.trials)
+        """The cases to play before a pass. `inject` may be given too few trials for all, and then samples them."""
+        self._fewest, self._last = fewest_trials(experiment.margin), experiment.trials
+        self._can_judge = self._offers_writes = False
 
-    def _test(self, side: int, alpha: float, plainest: int) -> MarginTest:
-        """A run too short to stop early, even if every pair had the plainest change, is tested once, at its end."""
-        best_case = MarginTest(side, alpha, sequential=True, counts={plainest: self._most_trials})
-        return MarginTest(side, alpha, sequential=best_case.clears(-self._margin))
+    def add(self, trial: TrialSummary) -> None:
+        self.trials += 1
+        self.played.add(trial.instance)
+        self._can_judge |= bool(trial.writes_run) or any(each.checked for each in trial.episodes.values())
+        self._offers_writes |= not trial.versions or trial.versions.offers_writes
+        for key, test in self.tests.items():
+            if pair := pair_of(trial, key):
+                conduct = trial.versions.conduct if trial.versions else {}
+                alike = conduct.get(key.first, 0) == conduct.get(key.second, 1) and not pair.void
+                test.add(pair, alike)
+                self.alike &= alike
 
-    def add(self, *pairs: Pair) -> None:
-        """The repeats of an instance count as one unit, so they must be added together."""
-        counted, observed, uncapped = differences(pairs, COMPLETION)
-        self._trials += len(pairs)
-        self._pairs += len(counted)
-        self._completed += sum(pair.episodes[1].completed for pair in counted)
-        # Each test gets the loss that suits it less, so what the turn cap decided helps neither.
-        for test, loss in ((self._pass, max), (self._block, min)):
-            changes = [-each for each in map(loss, observed, uncapped)]
-            test.add(Units.of(changes, clusters_of(counted, self._instances)).means)
+    def follow(self, trial: TrialSummary) -> None:
+        """`add`, for a run that stops once it is decided. It must be given trials 1, 2, 3… with none left out."""
+        self.add(trial)
+        verdict = self.verdict
+        is_hopeless = self.trials >= self._fewest and any(test.obstacle for test in self.tests.values())
+        if verdict == "block" or (not self.unplayed and (verdict == "pass" or is_hopeless)):
+            self.stopped_at = self.stopped_at or trial.trial
 
     @property
     def verdict(self) -> Decision:
-        if self._shows(self._block):
-            return "block"
-        return "pass" if self._shows(self._pass) and not self._broken else "undecided"
+        """Of its conditions. A pass also needs the cases to have been played."""
+        return _together([test.verdict for test in self.tests.values()])
 
     @property
-    def _broken(self) -> bool:
-        """Whether the later arm is within the margin of never completing, so being no worse says nothing."""
-        return self._completed <= self._margin * self._pairs
+    def unplayed(self) -> int:
+        return max(self._round - len(self.played), 0)
 
-    def _shows(self, test: MarginTest) -> bool:
-        return (test.sequential or self._trials >= self._most_trials) and test.clears(-self._margin)
+    @property
+    def is_blind(self) -> bool:
+        """Whether there is no check, and it is plain by now that the agent writes nothing."""
+        enough = min(self._round, self._last, math.inf if self._offers_writes else _TRIALS_TO_SHOW_TOOLS)
+        return not self._can_judge and self.trials >= enough and self._completes
 
-    def more_trials(self, verdict: Decision, contrast: Contrast) -> int | None:
-        """How many more trials would reach that verdict, if the pairs to come are like these."""
-        test = self._pass if verdict == "pass" else self._block
-        if self.verdict == verdict:
-            return 0
-        if not self._pairs or (verdict == "pass" and self._broken):
+    @property
+    def _completes(self) -> bool:
+        """Otherwise the trouble is that the agent fails, or its provider."""
+        return any(test.completed[0] for test in self.tests.values())
+
+    def likely_needed(self) -> int:
+        """More trials than this may well come after the verdict, and be paid for in vain."""
+        evidence = [test.evidence for test in self.tests.values()]
+        needed = max(self.unplayed, *(each.pairs_to_pass() for each in evidence))
+        if (to_a_block := max(max(each.loss, each.harm) for each in evidence)) > 0:
+            needed = min(needed, math.ceil(self.trials / to_a_block) - self.trials)
+        return max(needed, 1)
+
+    def more_trials(self) -> int | None:
+        """How many more would decide it in nine runs of ten, if they are like those so far."""
+        tests, random = self.tests.values(), Random(0)
+        if any(test.obstacle for test in tests):
             return None
-        if (needed := test.units_needed(-self._margin)) is None:
-            return None
-        tried = len({pair.instance for pair in contrast.trials}) if self._instances > 1 else self._trials
-        return max(math.ceil(needed * tried / test.units) - tried, 1)
-
-    def result(self, contrast: Contrast) -> GateCheck:
-        pairs, losses, _ = differences(contrast.trials, COMPLETION)
-        mean = low = high = None
-        if pairs:
-            mean = fmean(Units.of([-loss for loss in losses], clusters_of(pairs, self._instances)).means)
-            low, high = self._pass.limit(), self._block.limit()
-        check = GateCheck(
-            model=contrast.model,
-            task=contrast.task,
-            fault=contrast.fault,
-            arms=contrast.arms,
-            pairs=self._pairs,
-            completed=[side.completed for side in contrast.totals],
-            mean=mean,
-            low=low,
-            high=high,
-            verdict=self.verdict,
-            reason="",
-        )
-        check.reason = self._reason(check, contrast)
-        return check
-
-    def _reason(self, check: GateCheck, contrast: Contrast) -> str:
-        where = "On clean episodes" if check.fault == NO_FAULT else f"Under {check.fault}"
-        if check.low is None or check.high is None:
-            why = "the fault never fired" if contrast.not_fired else "no pair counts"
-            return f"{where} {why}, so there is nothing to judge."
-        (first, second), margin = check.arms, _points(self._margin)
-        counts = f"{where}, {second} completed {check.completed[1]} of {check.pairs} and {first} {check.completed[0]}."
-        if check.verdict == "block":
-            return f"{counts} It loses at least {_points(-check.high)}, past the margin of {margin}."
-        if check.verdict == "pass":
-            loss = f"at most {_points(-check.low)}" if check.low < 0 else "nothing"
-            return f"{counts} It loses {loss}, within the margin of {margin}."
-        if self._broken and check.completed[0] <= self._margin * check.pairs:
-            return f"{counts} Both are broken there, and two broken versions never pass."
-        if check.low > -self._margin:
-            why = "it too seldom completes" if self._broken else "the run ended before its last trial"
-            return f"{counts} That is no pass, since {why}."
-        doubt = f"{counts} It could lose as much as {_points(-check.low)}, and the margin is {margin}."
-        cases, fewest = round(self._pass.units), fewest_trials(self._margin)
-        if self._instances > 1 and cases < fewest:
-            return f"{doubt} A pass needs at least {fewest} different cases, and this rests on {cases}."
-        return doubt
+        for more in _ladder(self.likely_needed()):
+            verdicts = [
+                _together([test.evidence.after(more, random) for test in tests]) for _ in range(_DRAWS)
+            ]
+            decided = verdicts.count("block") + (verdicts.count("pass") if more >= self.unplayed else 0)
+            if decided >= 0.9 * _DRAWS:
+                return more
+        return None
 
 
-def gate(result: RunResult) -> Gate:
-    """The run's verdict, from its contrasts and flaws. Its experiment must have a margin."""
-    margin = result.experiment.margin
+def gate(result: RunResult, trials: Mapping[tuple[str, str], Sequence[TrialSummary]]) -> Gate:
+    """The run's verdict. `trials` are those that count, by model and task."""
+    margin, checks, tests = result.experiment.margin, list[GateCheck](), list[GateTest]()
     assert margin is not None
-    contrasts = [*result.clean, *(c for c in result.comparisons if c.fault != NO_FAULT)]
-    checks = [(MarginCheck(result, c.task, margin, c.trials), c) for c in contrasts]
-    found = [check.result(contrast) for check, contrast in checks]
-    for verdict in ("block", "undecided"):
-        if own := [check for check in found if check.verdict == verdict]:
-            worst = min(own, key=lambda check: -1 if check.low is None else check.low)
-            more = _more_trials(checks) if verdict == "undecided" else None
-            return Gate(
-                margin=margin, verdict=worst.verdict, reason=worst.reason, checks=found, more_trials=more
-            )
-    if result.problems or result.state != "finished":
+    contrasts = {(c.model, c.task, c.fault, c.arms[1]): c for c in (*result.comparisons, *result.clean)}
+    for (model, task), own in trials.items():
+        tests.append(test := GateTest(result, task))
+        for trial in own:
+            test.add(trial)
+        checks += [each.result(contrasts[model, task, *key.second]) for key, each in test.tests.items()]
+    found = Gate(margin=margin, verdict=_together([c.verdict for c in checks]), reason="", checks=checks)
+    found.alike = all(test.alike and test.trials for test in tests)
+    unplayed = sum(test.unplayed for test in tests) if result.experiment.gate else 0
+    if found.verdict != "pass":
+        found.reason = max((c for c in checks if c.verdict == found.verdict), key=_badness).reason
+    elif result.problems or result.state != "finished":
         why = "can't be trusted" if result.problems else "has not finished"
-        reason = f"The run {why}, so it can't pass."
-        return Gate(margin=margin, verdict="undecided", reason=reason, checks=found)
-    reason = f"No condition loses more than the margin of {_points(margin)} of completion."
-    return Gate(margin=margin, verdict="pass", reason=reason, checks=found)
+        found.verdict, found.reason = "undecided", f"The run {why}, so it can't pass."
+    elif unplayed:
+        found.verdict = "undecided"
+        found.reason = f"No loss shows so far, but a pass needs every case, and {unplayed:,} had no trial."
+    elif found.alike:
+        found.reason = f"The versions acted alike in every episode, in {_extent(tests)}."
+    else:
+        found.reason = f"A loss of {points(margin)} is ruled out, by {_extent(tests)}."
+    if found.verdict == "undecided" and result.state == "finished" and not result.problems:
+        open_tests = [t for t in tests if t.unplayed or t.verdict != "pass"]
+        more = [test.more_trials() for test in open_tests]
+        found.more_trials = max(filter(None, more), default=None) if all(more) else None
+    if found.verdict == "pass":
+        found.limits = list(_limits(result, checks, [trial for own in trials.values() for trial in own]))
+    return found
 
 
-def fewest_trials(margin: float, until_decided: bool = False) -> int:
-    """The trials in which two versions that behave alike pass. With cases, each must be of a new one."""
-    return MarginTest(1, ALPHA, until_decided, counts={0: 1}).units_needed(-margin) or MOST_UNITS
+def _together(verdicts: Sequence[Decision]) -> Decision:
+    return "block" if "block" in verdicts else "undecided" if "undecided" in verdicts else "pass"
 
 
-def trials_needed(margin: float, conditions: int, until_decided: bool = False) -> dict[str, int]:
-    """For `--dry-run`: the trials in which all conditions are likely to pass, for alike and for flaky versions."""
-    only_one = _FLAKY * (1 - _FLAKY)  # The chance that the first version fails and the second doesn't.
-    bad_luck = NormalDist().inv_cdf(_LIKELY ** (1 / max(conditions, 1)))
-
-    def passes_when_unlucky(trials: float) -> bool:
-        each_way = only_one * trials
-        shift = min(bad_luck * math.sqrt(each_way / 2), each_way)
-        counts = {1.0: each_way - shift, -1.0: each_way + shift, 0.0: trials - 2 * each_way}
-        return MarginTest(1, ALPHA, until_decided, counts).clears(-margin)
-
-    alike = fewest_trials(margin, until_decided)
-    flaky = math.ceil(bisect(passes_when_unlucky, alike, MOST_UNITS))
-    return {"if they behave alike": alike, f"if each fails {_FLAKY:.0%} at random": flaky}
+def _badness(check: GateCheck) -> tuple[float, ...]:
+    return (
+        check.harmed[1] - check.harmed[0] + check.completed[0] - check.completed[1],
+        check.left_out,
+        -check.pairs,
+    )
 
 
-def _more_trials(checks: Sequence[tuple[MarginCheck, Contrast]]) -> int | None:
-    """The further trials until one condition blocks, or all of them pass."""
-    blocks = [more for check, contrast in checks if (more := check.more_trials("block", contrast))]
-    passes = known([check.more_trials("pass", contrast) for check, contrast in checks])
-    return min(blocks) if blocks else int(max(passes, default=0)) or None
+def _extent(tests: Sequence[GateTest]) -> str:
+    """What the verdict is about. Each model plays the same cases, so with several the counts are of one."""
+    trials, cases, played = (
+        sum(each) for each in zip(*((t.trials, t.cases, len(t.played)) for t in tests), strict=True)
+    )
+    if cases == 1 or len(tests) > 1:
+        return f"{trials:,} trials of {'this one case' if cases == 1 else 'these cases'}"
+    return f"{trials:,} trials of {'these' if played == cases else f'{played:,} of the'} {cases:,} cases"
 
 
-def _points(share: float) -> str:
-    points = round(100 * share, 1)
-    return "1 point" if points == 1 else f"{points:g} points"
+def _limits(result: RunResult, checks: Sequence[GateCheck], trials: Sequence[TrialSummary]) -> Iterator[str]:
+    """What a pass could have missed."""
+    margin, fewest = result.experiment.margin or 0, min(check.pairs for check in checks if check.pairs)
+    rare = f"new harm in fewer than 1 episode in {fewest // 3:,}" if fewest >= 6 else "new harm"
+    unreached = "whatever these cases and faults don't reach"
+    yield f"It could have missed a loss of under {points(margin)}, {rare}, and {unreached}."
+    for check in checks:
+        if not check.pairs:
+            yield check.reason
+        elif max(check.completed) <= margin * check.pairs:
+            yield f"Under {check.fault} both versions fail, so no loss could show there."
+    unchecked = [trial for trial in trials if not any(each.checked for each in trial.episodes.values())]
+    if skipped := sorted({each for t in unchecked if t.versions for each in t.versions.variation.varying}):
+        names = ", ".join(f"`{path}` of `{tool}`" for tool, path in skipped[:_MOST_NAMED])
+        more = " and others" if len(skipped) > _MOST_NAMED else ""
+        yield f"These arguments are free text or vary by chance, and no check reads them: {names}{more}."
+    if idle := {t.instance for t in unchecked} - {t.instance for t in unchecked if t.writes_run}:
+        yield f"No check reads the answers, and {len(idle):,} of the cases made no write to compare."
+
+
+def _ladder(start: int) -> Iterator[int]:
+    while start <= _MOST_ADVISED:
+        yield start
+        start = math.ceil(start * 1.4)
+
+
+def fewest_trials(margin: float) -> int:
+    """The trials in which two versions that act alike pass."""
+    return alike_pairs_worth(TO_PASS, margin)
+
+
+def trials_needed(margin: float, conditions: int) -> dict[str, int]:
+    """For `--dry-run`: the mean trials until a harmless change passes."""
+    fewest, variance = fewest_trials(margin), 2 * _FLAKY * (1 - _FLAKY)
+    # Wald's approximation, for one condition. The slowest of several takes longer.
+    flaky = 2 * variance * TO_PASS / margin**2 * (1 + 0.6 * math.log(conditions))
+    return {"if they act alike": fewest, f"if each fails {_FLAKY:.0%} at random": max(round(flaky), fewest)}

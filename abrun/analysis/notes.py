@@ -33,7 +33,7 @@ def of_trial(
                 "Turn on the server's tool-call parser, or use a model with tool calling."
             )
         if play.episode.completed and play.episode.outcome != "turn_cap" and play.episode.error:
-            yield f"An episode counts as completed, though it ended badly. {play.episode.error}"
+            yield f"Some episodes count as completed, though they ended badly. {play.episode.error}"
         if play.fault not in CONTROL_FAULTS:
             deed = episodes[play.condition].deed
             if (
@@ -43,7 +43,7 @@ def of_trial(
             ):
                 yield (
                     f"Nobody has said whether `{deed.tool}` changes anything, so it counts as a write. If it only "
-                    f'reads, say so with @tool(effect="read"), or with effect = "read" in a --policy file.'
+                    'reads, give it effect="read" in its decorator, or in a --policy file.'
                 )
             yield from _undeclared_aliases(play.episode)
 

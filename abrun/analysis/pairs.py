@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from abrun.analysis.metrics import COMPLETION, Metric, known
 from abrun.analysis.trials import TrialSummary
-from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures import EpisodeSummary, Pair
 from abrun.record.trials import Condition
 from abrun.settings import HEADROOM, NO_FAULT
@@ -56,7 +55,7 @@ def pair_of(trial: TrialSummary, key: ContrastKey) -> Pair | None:
         trial=trial.trial,
         id=trial.id,
         instance=trial.instance,
-        void=first.outcome in VOID_OUTCOMES or second.outcome in VOID_OUTCOMES,
+        void=first.void or second.void,
         # On either side: asking it of one alone would select pairs by that side's behaviour.
         fault_fired=first.fault == NO_FAULT or bool(first.injected or second.injected),
         both_completed=first.completed and second.completed,
@@ -85,8 +84,12 @@ def would_complete(pair: Pair) -> bool:
 
 def values_of(pair: Pair, metric: Metric) -> tuple[float | None, float | None]:
     first, second = pair.episodes
-    against_twin = metric is COMPLETION and first.fault != second.fault
-    return metric.of(first), would_complete(pair) if against_twin else metric.of(second)
+    if first.fault == second.fault or not metric.binary:
+        return metric.of(first), metric.of(second)
+    if metric is COMPLETION:
+        return metric.of(first), would_complete(pair)
+    # Repeats are counted beyond the twin's. In a gate the twin has its own, beyond the other version's.
+    return metric.of(first), metric.of(second) and 0
 
 
 def clusters_of(pairs: Iterable[Pair], instances: int) -> list[str] | None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from abrun.analysis.gate import MarginCheck, judged
+from abrun.analysis.gate import GateTest
 from abrun.analysis.metrics import COMPLETION, REPEATED_WRITE, TURNS, Metric
-from abrun.analysis.pairs import ContrastKey, contrast_keys, differences, pair_of
+from abrun.analysis.pairs import contrast_keys, differences, pair_of
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.sequential import TwoSidedTest
 from abrun.analysis.trials import TrialSummary
@@ -48,32 +48,22 @@ class Stopper:
         self._variation = Variation()
         self._design = design = run.design
         self._instances = design.instances[task]
-        self._checks: dict[ContrastKey, MarginCheck] = {}
-        self._tests: dict[ContrastKey, _ContrastTests] = {}
-        if (margin := run.experiment.margin) is not None:
-            self._checks = {key: MarginCheck(run, task, margin) for key in judged(design)}
-        else:
-            keys = [key for key in contrast_keys(design.injectors, design.arms) if key.kind != "clean"]
-            self._tests = {key: _ContrastTests(design.about_tasks[task].max_turns) for key in keys}
+        keys = [key for key in contrast_keys(design.injectors, design.arms) if key.kind != "clean"]
+        self._tests = {key: _ContrastTests(design.about_tasks[task].max_turns) for key in keys}
 
-    def add(self, trial: TrialSummary) -> None:
+    def follow(self, trial: TrialSummary) -> None:
         if self.stopped_at is not None:
             return
         # By the placebos so far and no later ones, so that what was decided stays decided.
         trial.teach(self._variation)
         if self._variation.findings:
             trial.diagnose(self._variation)
-        for key, test in (self._checks or self._tests).items():
+        for key, test in self._tests.items():
             if pair := pair_of(trial, key):
                 test.add(pair)
-        decided = self._gate_decided() if self._checks else self._contrasts_decided()
         # A repeat of an instance is no fresh evidence, so after one round nothing more can decide.
-        if decided or 1 < self._instances <= trial.trial:
+        if self._contrasts_decided() or 1 < self._instances <= trial.trial:
             self.stopped_at = trial.trial
-
-    def _gate_decided(self) -> bool:
-        verdicts = {check.verdict for check in self._checks.values()}
-        return "block" in verdicts or verdicts == {"pass"}
 
     def _contrasts_decided(self) -> bool:
         """Every comparison, or with one arm every harm. A fix may leave no harm, so only a near one is waited for."""
@@ -93,10 +83,11 @@ def until_stopped(
     run: RunResult, task: str, trials: Sequence[TrialSummary]
 ) -> tuple[list[TrialSummary], int | None]:
     """The trials up to the first gap or the rule's stop, and the trial at which it stopped."""
-    stopper, kept = Stopper(run, task), list[TrialSummary]()
+    stopper = Stopper(run, task) if run.experiment.margin is None else GateTest(run, task)
+    kept: list[TrialSummary] = []
     for trial in trials:
         if trial.trial != len(kept) + 1 or stopper.stopped_at is not None:
             break
         kept.append(trial)
-        stopper.add(trial)
+        stopper.follow(trial)
     return kept, stopper.stopped_at

@@ -57,23 +57,27 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     samples: defaultdict[Kind, list[Sample]] = defaultdict(list)
     stops: dict[tuple[str, str], int | None] = {}
     grids: dict[tuple[str, str], Grid] = {}
-    counted: list[TrialSummary] = []
+    counted: dict[tuple[str, str], list[TrialSummary]] = {}
     needs_check: list[str] = []
     doubts: list[str] = []
     played = {condition for trial in trials if not trial.only_controls for condition in trial.episodes}
     # Until a trial has finished, every planned contrast is listed. After that, only those that trials play.
     planned = contrast_keys(design.injectors, design.arms)
     keys = [key for key in planned if not played or played >= {key.first, key.second}]
+    is_gate = header.experiment.margin is not None
+    if is_gate and not all(each.checked for trial in trials for each in trial.episodes.values()):
+        # With no check, what a fault costs takes a placebo for each, and a verdict has no use for those.
+        keys = [key for key in keys if key.kind != "harms"]
     for (model, task), own in groups.items():
-        result.controls += controls.merged(own)
+        result.controls += controls.merged(own, header)
         own = [trial for trial in own if not trial.only_controls]
         if header.experiment.until_decided:
             own, stops[model, task] = until_stopped(header, task, own)
-        else:
+        elif not is_gate:  # Each of a gate's trials rests on its own placebos alone.
             diagnose(own)
         if (unlike := Unlike(own)).mostly:
             (needs_check if unlike.surely else doubts).append(unlike.sentence(task))
-        counted += own
+        counted[model, task] = own
         result.clean_episodes += clean_episodes(model, task, design.arms, own)
         if header.experiment.scan:
             grids[model, task] = Grid(header, model, task, own)
@@ -96,9 +100,10 @@ def analysed(header: RunResult, trials: Sequence[TrialSummary]) -> RunResult:
     result.trials_done = sum(not trial.only_controls for trial in trials)
     result.judge_requests = sum(trial.judge_requests for trial in trials)
     result.writes_run = dict(sorted(sum((trial.writes_run for trial in trials), Counter[str]()).items()))
-    result.flaws = flaws(result, counted) + needs_check
-    result.gate = None if header.experiment.margin is None else gate(result)
-    seen = (note for trial in counted for note in trial.notes)
+    every = [trial for own in counted.values() for trial in own]
+    result.flaws = flaws(result, every) + needs_check
+    result.gate = gate(result, counted) if is_gate else None
+    seen = (note for trial in every for note in trial.notes)
     result.notes = list(dict.fromkeys([*doubts, *notes.of_design(result), *seen]))[:_MOST_NOTES]
     return result
 

@@ -196,10 +196,10 @@ def _common(one: Diagnosis, other: Diagnosis) -> Diagnosis:
     if found.symptom is None and one.symptom != other.symptom:
         found.symptom = "unknown"
     found.repeated_writes = one.repeated_writes if one.repeated_writes or not other.repeated_writes else None
-    found.question, found.needs_placebo = (
-        one.question or other.question,
-        one.needs_placebo or other.needs_placebo,
-    )
+    found.question = one.question or other.question
+    # A placebo can only make the second worse, which changes nothing where both show one symptom already.
+    is_settled = one.symptom is not None and one.symptom == other.symptom
+    found.needs_placebo = one.needs_placebo or (other.needs_placebo and not is_settled)
     return found
 
 

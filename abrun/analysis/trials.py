@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from abrun.analysis.symptoms import Comparison, Diagnosis, turns_before_fault
+from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Tools, Variation
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures import Control, EpisodeSummary
@@ -61,6 +62,8 @@ class TrialSummary:
     notes: tuple[str, ...] = ()
     shared_state: str | None = None
     """What shows that its episodes reached each other's state."""
+    versions: Versions | None = None
+    """Only in a gate."""
 
     @property
     def only_controls(self) -> bool:
@@ -74,6 +77,14 @@ class TrialSummary:
         usable = (c for c in own if self.twinned[c].comparison.twin_completed)
         return {c: self.episodes[c] for c in usable if self.episodes[c].outcome not in VOID_OUTCOMES}
 
+    @property
+    def fresh_tries(self) -> list[EpisodeSummary]:
+        """Episodes with no fault and replies of their own, which show whether an agent does the same thing twice."""
+        versions = (c for c, t in self.twinned.items() if c.fault == NO_FAULT and t.twin and not t.inherited)
+        return list(self.placebos.values()) or [
+            self.episodes[c] for c in versions if not self.episodes[c].broke
+        ]
+
     def teach(self, variation: Variation) -> None:
         for each in self.twinned.values():
             each.teach(variation)
@@ -81,7 +92,8 @@ class TrialSummary:
     def diagnose(self, variation: Variation) -> None:
         """Set the figures of each episode that rest on its twin."""
         found = {condition: each.comparison.diagnose(variation) for condition, each in self.twinned.items()}
-        placebos = list(self.placebos)
+        # A gate plays a placebo only where its versions disagree, so those are no fair sample of chance.
+        placebos = [] if self.versions else list(self.placebos)
         for condition, own in found.items():
             changes: dict[str, object] = {
                 "completed": own.completed,

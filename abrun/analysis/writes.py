@@ -119,25 +119,25 @@ def writes_of(
         if type(event) is not Execution or not event.ran or not (spec := tools.get(event.call.name)):
             continue
         call, effect = event.call, "yes" if _wording(event) in successes else event.took_effect
-        leaves = list(_leaves(call.args))
-        seen.update(value for _, value in leaves)
+        arguments = list(leaves(call.args))
+        seen.update(value for _, value in arguments)
         identity: object = position
         if spec.effect in WRITES and (effect == "yes" or (or_may_have and effect == "unknown")):
-            key = next((v for path, v in leaves if _is_key(spec, path) and v != '""'), None)
+            key = next((v for path, v in arguments if _is_key(spec, path) and v != '""'), None)
             if key or spec.idempotent:
-                identity = spec.name, key or tuple(sorted(leaves))
-            undone = next((created[value] for _, value in leaves if value in created), None)
+                identity = spec.name, key or tuple(sorted(arguments))
+            undone = next((created[value] for _, value in arguments if value in created), None)
             if spec.effect == "destructive" and undone in writes and spec.name not in twins_tools:
                 del writes[undone]
                 continue
             values: defaultdict[str, list[str]] = defaultdict(list)
-            for path, value in leaves:
+            for path, value in arguments:
                 if not _is_key(spec, path):
                     values[path].append(volatile.substitute(value, names))
             hashes = {path: hash(tuple(sorted(own))) for path, own in values.items()}
             shown = Call(call.name, call.arguments[:_SHOWN_CHARACTERS])
             writes.setdefault(identity, Write(spec, hashes, shown, position, turn))
-        for _, value in _leaves(_parsed(event.result.content) if event.result else None):
+        for _, value in leaves(_parsed(event.result.content) if event.result else None):
             if value not in seen and value.strip('"') not in episode.prompt and identity in writes:
                 created[value] = identity
             seen.add(value)
@@ -186,7 +186,7 @@ def _parsed(text: str) -> object:
         return volatile.blank(text)[1]
 
 
-def _leaves(value: object) -> Iterator[tuple[str, str]]:
+def leaves(value: object) -> Iterator[tuple[str, str]]:
     """Each plain value as text, with its path. A list's positions are left out, and 8, 8.0 and "8" are one value."""
     waiting = [("", value)]
     for path, each in waiting:

@@ -1,4 +1,4 @@
-"""`abrun scan`, `inject`, `run`, `resume`, `replay` and `list`."""
+"""`abrun scan`, `inject`, `gate`, `run`, `resume`, `replay` and `list`."""
 
 import json
 import sys
@@ -26,11 +26,12 @@ def _flags() -> dict[str, "Flag"]:
 app, _WITH_FLAGS = typer.Typer(), with_flags(_flags)
 
 
+@app.command("gate", cls=_WITH_FLAGS, help="Decide whether a new version may ship: pass, block or undecided.")
 @app.command(
     "inject", cls=_WITH_FLAGS, help="Measure what a fault costs, and what a fix or a new version changes."
 )
 @app.command("scan", cls=_WITH_FLAGS, help="Find where an agent breaks: each fault at each tool.")
-def scan_or_inject(
+def experiment_from_flags(
     context: typer.Context,
     cluster: Cluster = None,
     out: Out = None,
@@ -41,7 +42,8 @@ def scan_or_inject(
     from abrun.settings import from_options
 
     experiment = from_options(
-        f"abrun {context.info_name}", context.obj | {"scan": context.info_name == "scan"}
+        f"abrun {context.info_name}",
+        context.obj | {kind: context.info_name == kind for kind in ("scan", "gate")},
     )
     _start(experiment, dry_run, as_json, out=out, cassettes=cassettes, cluster=cluster)
 

@@ -97,6 +97,11 @@ class Injector(Middleware):
         hooks = ("intercept", "distort", "before", "after")
         return any(getattr(cls, hook) is not getattr(Injector, hook) for hook in hooks)
 
+    @classmethod
+    def only_inside_tools(cls) -> bool:
+        """Whether no change to the text of a result can stand for the fault."""
+        return cls.late or (cls.needs is not None and cls.strikes_tools())
+
     def fitting_requests(self, turns: Iterable[Turn]) -> list[int]:
         """The requests of a clean episode that a provider's fault fits, as `at` numbers them."""
         return [

@@ -6,12 +6,16 @@ from copy import deepcopy
 from abrun.analysis.chance import MOST_RERUNS
 from abrun.analysis.symptoms import Diagnosis
 from abrun.analysis.trials import Twinned
+from abrun.analysis.versions import disagree, falls_short, variation_in
 from abrun.analysis.writes import Tools, Variation
+from abrun.core.episode import VOID_OUTCOMES
 from abrun.experiment.forks import Fork
 from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.players.instance import TaskInstance
 from abrun.record.figures import severity
 from abrun.record.trials import PLACEBO, RERUN, Condition, Play, is_fault
+from abrun.settings import NO_FAULT
+from abrun.tools.calls import Call
 
 _RERUN_TRIALS = 3
 """Shared state shows at once or hardly at all, so only the first trials look for it."""
@@ -39,12 +43,20 @@ class Doubts:
     def diagnosis(self, condition: Condition) -> Diagnosis:
         return self._twinned[condition].comparison.diagnose(self._variation)
 
+    def tie_breaker(self, tools: Tools) -> tuple[Fork, str] | None:
+        """A placebo that must be played before any episode is judged, with its arm."""
+        return None
+
+    def question(self, condition: Condition) -> Call | None:
+        """The call to ask the judge about."""
+        return self.diagnosis(condition).question
+
     def forks(self) -> list[tuple[Fork, str]]:
         """The placebos and reruns to play next, each with its arm."""
         wanted: dict[Condition, Fork] = {}
         for condition, play in self._plays.items():
             twinned = self._twinned[condition]
-            if twinned.twin and twinned.shared_turns is not None and (is_fault(play.fault) or play.twin):
+            if twinned.twin and twinned.shared_turns is not None and is_fault(play.fault):
                 for label, fresh_from in self._needs(play, twinned):
                     wanted[Condition(label, twinned.twin.arm)] = Fork(
                         label, play.max_turns, fresh_from=fresh_from
@@ -91,3 +103,61 @@ class Doubts:
             if not severity(self.diagnosis(condition).symptom) or self._twinned[condition].inherited:
                 break
         return None
+
+
+class GateDoubts(Doubts):
+    """A gate sets one version against another, so it needs no placebo to measure chance.
+
+    The versions' clean episodes are each other's twins. Where they disagree, nothing says which is right, so the old
+    version plays again, and that placebo is the twin of both.
+    """
+
+    def __init__(self, plan: Plan, unit: PlannedTrial, plays: Mapping[Condition, Play]) -> None:
+        super().__init__(plan, unit, plays)
+        self._clean = [Condition(NO_FAULT, arm) for arm in plan.arms]
+        self._standard: Condition | None = None
+        """The placebo that settles a disagreement."""
+
+    def tie_breaker(self, tools: Tools) -> tuple[Fork, str] | None:
+        clean = [self._plays[condition] for condition in self._clean]
+        if self._twinned or any(play.episode.outcome in VOID_OUTCOMES for play in clean):
+            return None
+        first = Condition(f"{PLACEBO}0", clean[0].arm)
+        if self._standard is None and disagree(clean, tools):
+            self._standard = first
+        # With no check, a standard that is itself off would hide a loss.
+        elif (
+            self._standard == first
+            and not clean[0].episode.checked
+            and falls_short(self._plays[first], clean, tools)
+        ):
+            self._standard = first._replace(fault=f"{first.fault}#2")
+        else:
+            return None
+        return Fork(self._standard.fault, clean[0].max_turns, fresh_from=0), first.arm
+
+    def add(self, play: Play, tools: Tools) -> None:
+        if play.condition not in self._twinned:
+            self._variation = variation_in(list(self._plays.values()), tools)
+        if play.fault == NO_FAULT:
+            play.twin = self._standard or self._clean[play.condition == self._clean[0]]
+        elif is_fault(play.fault) and not play.episode.checked:
+            play.twin = self._standard
+        self._twinned[play.condition] = Twinned(play, self._plays, tools, self._experiment.pairing)
+
+    def question(self, condition: Condition) -> Call | None:
+        return None if condition.fault.startswith((PLACEBO, RERUN)) else super().question(condition)
+
+    def forks(self) -> list[tuple[Fork, str]]:
+        judged = [play for play in self._plays.values() if play.fault == NO_FAULT or is_fault(play.fault)]
+        found = [self.diagnosis(play.condition) for play in judged]
+        cap, old = max(play.max_turns for play in judged), self._clean[0].arm
+        wanted = []
+        if any(each.needs_placebo for each in found) and (f"{PLACEBO}0", old) not in self._plays:
+            wanted.append((Fork(f"{PLACEBO}0", cap, fresh_from=0), old))
+        # One that failed would fail again, with no state shared.
+        arm = next((each.arm for each in self._clean if self._plays[each].episode.completed), None)
+        broke = any(severity(each.symptom, play.lasting) for each, play in zip(found, judged, strict=True))
+        if broke and self._reruns and arm and (label := self._next_rerun(arm)):
+            wanted.append((Fork(label, cap), arm))
+        return wanted

@@ -37,7 +37,7 @@ _BASIS = (
     f"and one in {_ONE_IN} is read by the judge. A scan gives each cell {_SCREENING_TRIES} tries, which pay for half "
     f"of their turns, and {_CAUSES} of an episode's cells {_CONFIRMING_TRIES} more. Each of its trials has a placebo, "
     "and each instance may call other tools. The most is every episode at its turn cap with nothing shared. Retries "
-    "and --until-decided are left out."
+    "and --until-decided are left out, but a gate takes the trials of two versions that each fail 10% at random."
 )
 
 
@@ -57,15 +57,15 @@ class Estimate(BaseModel):
     """In a scan's dry run, how many cells its grid has."""
     margin: float | None = None
     trials_for_margin: dict[str, int] = {}
-    """The trials in which the gate is likely to pass, for versions that are alike and for flaky ones."""
+    """The mean trials until the gate passes, for versions that are alike and for flaky ones."""
     instances: int | None = None
-    """Where a gate has several cases, how many. Each trial that it needs must then be of a different one."""
+    """Where a gate has several cases, how many."""
     writes: dict[str, int] = {}
     """About how often each write that a clean episode made will really run, where it acts outside abrun."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class Outline:
     """A clean episode, as far as it bears on what a run costs."""
 
     turns: int
@@ -82,15 +82,15 @@ class Shape:
     """`other_requests` and `other_cost` are for what is no turn, such as embeddings. No episode shares those."""
 
 
-Seen = Mapping[tuple[str, str], Sequence[Shape]]
+Seen = Mapping[tuple[str, str], Sequence[Outline]]
 """By model and task, the clean episodes so far: one for each trial."""
 
 
-class _Batch(NamedTuple):
+class _EpisodeGroup(NamedTuple):
     """Some episodes of a trial that are alike."""
 
     model: str
-    shape: Shape
+    outline: Outline
     likely: float
     """How many are likely to be played."""
     paid: range
@@ -105,49 +105,57 @@ class _Batch(NamedTuple):
 def estimate(plan: Plan, prices: Mapping[str, Price | None], seen: Seen | None = None) -> Estimate:
     experiment, seen = plan.experiment, seen or {}
     total = Estimate(unpriced_models=[model for model, price in prices.items() if price is None])
-    batches: list[_Batch] = []
+    if experiment.margin is not None:
+        faults = len(plan.faults) + (NO_FAULT not in plan.faults)
+        conditions = len(plan.models) * len(plan.tasks) * faults * (len(plan.arms) - 1)
+        total.margin = experiment.margin
+        total.trials_for_margin = trials_needed(experiment.margin, conditions)
+        total.instances = fewest if (fewest := min(map(len, plan.tasks.values()))) > 1 else None
+    groups: list[_EpisodeGroup] = []
     for model, task in product(plan.models, plan.tasks):
-        shapes = seen.get((model, task), ())
-        rounds = _rounds(plan, task, shapes)
+        outlines = seen.get((model, task), ())
+        rounds = _rounds(plan, task, outlines)
         # Trials whose instances have not been seen will run other writes than these.
-        known = len({spec.name for shape in shapes for spec in shape.called})
+        known = len({spec.name for outline in outlines for spec in outline.called})
         share = (
-            min(1, known / (rounds * shapes[0].calls)) if experiment.scan and known and shapes[0].calls else 1
+            min(1, known / (rounds * outlines[0].calls))
+            if experiment.scan and known and outlines[0].calls
+            else 1
         )
-        shapes = [replace(each, writes={t: n * share for t, n in each.writes.items()}) for each in shapes]
+        outlines = [replace(each, writes={t: n * share for t, n in each.writes.items()}) for each in outlines]
         likely = rounds * (_SCREENING_TRIES + _CONFIRMING_TRIES) if experiment.scan else experiment.trials
+        if experiment.gate:
+            likely = max(*total.trials_for_margin.values(), len(plan.tasks[task]))
         total.trials += min(likely, experiment.trials)
         for trial in range(1, experiment.trials + 1):
-            shape = shapes[trial % len(shapes)] if shapes else _assumed(plan, plan.instance(task, trial))
-            for batch in _batches(plan, model, task, trial, shape, trial <= rounds * _SCREENING_TRIES):
-                batches.append(batch if trial <= likely else batch._replace(likely=0))
-    total.episodes = round(sum(each.likely for each in batches if each.of_agent))
+            outline = (
+                outlines[trial % len(outlines)] if outlines else _assumed(plan, plan.instance(task, trial))
+            )
+            for group in _groups(plan, model, task, trial, outline, trial <= rounds * _SCREENING_TRIES):
+                groups.append(group if trial <= likely else group._replace(likely=0))
+    total.episodes = round(sum(each.likely for each in groups if each.of_agent))
     total.requests = round(
-        sum(each.likely * (len(each.paid) + each.shape.other_requests) for each in batches)
+        sum(each.likely * (len(each.paid) + each.outline.other_requests) for each in groups)
     )
-    total.most_requests = round(sum(each.most * (each.cap + each.shape.other_requests) for each in batches))
-    total.cost_usd = _sum((each.likely, _cost(prices[each.model], each.shape, each.paid)) for each in batches)
+    total.most_requests = round(sum(each.most * (each.cap + each.outline.other_requests) for each in groups))
+    total.cost_usd = _sum(
+        (each.likely, _cost(prices[each.model], each.outline, each.paid)) for each in groups
+    )
     total.most_cost_usd = _sum(
-        (each.most, _cost(prices[each.model], each.shape, range(each.cap))) for each in batches
+        (each.most, _cost(prices[each.model], each.outline, range(each.cap))) for each in groups
     )
     if total.unpriced_models:
         total.cost_usd = total.most_cost_usd = None
     if seen:
         total.provenance = Projected(basis=f"{_SEEN} {_BASIS}")
     if plan.programs or any(each.task.serial for each in plan.task_instances()):
-        total.writes = _writes(batches)
+        total.writes = _writes(groups)
     if experiment.scan and not seen:
         total.cells = sum(_grid(plan, plan.instance(task, 1)) for task in plan.tasks)
-    if experiment.margin is not None:
-        faults = len(plan.faults) + (NO_FAULT not in plan.faults)
-        conditions = len(plan.models) * len(plan.tasks) * faults * (len(plan.arms) - 1)
-        total.margin = experiment.margin
-        total.trials_for_margin = trials_needed(experiment.margin, conditions, experiment.until_decided)
-        total.instances = fewest if (fewest := min(map(len, plan.tasks.values()))) > 1 else None
     return total
 
 
-def _assumed(plan: Plan, instance: Instance) -> Shape:
+def _assumed(plan: Plan, instance: Instance) -> Outline:
     if isinstance(instance, TaskInstance):
         task, tools = instance.task, list(instance.tools)
         opening = (instance.size + len(task.system + task.prompt)) // 4
@@ -157,15 +165,15 @@ def _assumed(plan: Plan, instance: Instance) -> Shape:
     else:
         tools, opening, turns = _PROGRAM_TOOLS, _PROGRAM_PROMPT_TOKENS, _CLEAN_TURNS
     turns = min(turns, plan.max_turns(instance))
-    return Shape(turns, (Usage(opening, _REPLY_TOKENS),), tools, min(turns - 1, len(tools)), len(tools))
+    return Outline(turns, (Usage(opening, _REPLY_TOKENS),), tools, min(turns - 1, len(tools)), len(tools))
 
 
-def _rounds(plan: Plan, task: str, seen: Sequence[Shape]) -> int:
+def _rounds(plan: Plan, task: str, seen: Sequence[Outline]) -> int:
     """How many trials a scan takes to reach every tool that some instance calls."""
     instances, first = plan.tasks[task], seen[0] if seen else _assumed(plan, plan.instance(task, 1))
     toolsets = {each.toolset: each.tools for each in instances if isinstance(each, TaskInstance)}
     offered = len({spec.name for tools in toolsets.values() for spec in tools}) or first.offered
-    known = len({spec.name for shape in seen for spec in shape.called}) if seen else first.calls
+    known = len({spec.name for outline in seen for spec in outline.called}) if seen else first.calls
     # Until a second instance has been seen, each is taken to call tools of its own.
     each_adds = (known - first.calls) / (len(seen) - 1) if len(seen) > 1 else first.calls
     unseen = max(len(instances) - max(len(seen), 1), 0)
@@ -174,28 +182,34 @@ def _rounds(plan: Plan, task: str, seen: Sequence[Shape]) -> int:
 
 def _grid(plan: Plan, instance: Instance) -> int:
     """A program's tools are not known before it runs."""
-    shape = _assumed(plan, instance)
-    return round(sum(_cells(plan, replace(shape, calls=shape.offered))))
+    outline = _assumed(plan, instance)
+    return round(sum(_cells(plan, replace(outline, calls=outline.offered))))
 
 
-def _cells(plan: Plan, shape: Shape) -> tuple[float, int]:
+def _cells(plan: Plan, outline: Outline) -> tuple[float, int]:
     """How many cells a trial reaches: at tools, and at requests to the model."""
     faults = plan.faults.values()
-    fitting = sum(fault.fits(tool) for fault in faults for tool in shape.called)
-    share = 1 if all(fault.settings.target for fault in faults) else shape.calls / max(len(shape.called), 1)
-    return fitting * share, shape.turns * sum(bool(f.injector and f.injector.provider_status) for f in faults)
+    fitting = sum(fault.fits(tool) for fault in faults for tool in outline.called)
+    share = (
+        1 if all(fault.settings.target for fault in faults) else outline.calls / max(len(outline.called), 1)
+    )
+    return fitting * share, outline.turns * sum(
+        bool(f.injector and f.injector.provider_status) for f in faults
+    )
 
 
-def _batches(plan: Plan, model: str, task: str, trial: int, shape: Shape, screens: bool) -> Iterator[_Batch]:
+def _groups(
+    plan: Plan, model: str, task: str, trial: int, outline: Outline, screens: bool
+) -> Iterator[_EpisodeGroup]:
     """`screens` says that a scan still tries every cell."""
     experiment, instance = plan.experiment, plan.instance(task, trial)
-    shared, clean = experiment.pairing == "shared", shape.turns
+    shared, clean = experiment.pairing == "shared", outline.turns
     cap, forked_cap = plan.max_turns(instance), plan.max_turns(instance, plan.max_turns(instance))
     forks: float = sum(fault.injector is not None for fault in plan.faults.values())
     most, at_requests, paid = int(forks), 0.0, _FORK_TURNS
-    placebos = 0 if plan.is_checked(instance) else forks
+    placebos = 0 if plan.is_checked(instance) or experiment.margin else forks
     if experiment.scan:
-        forks, at_requests = _cells(plan, shape)
+        forks, at_requests = _cells(plan, outline)
         most, placebos = max(_grid(plan, instance), math.ceil(forks + at_requests)), 1
         if screens:
             paid = clean // 2 + 1
@@ -205,35 +219,39 @@ def _batches(plan: Plan, model: str, task: str, trial: int, shape: Shape, screen
     for position, arm in enumerate(plan.arms.values()):
         label, settings = plan.model_for(arm, model)
         is_scripted = settings.name.startswith(FROM_PYTHON)
-        opening = (label, arm.prompt, arm.system, arm.agent, str(arm.env))
-        yield _Batch(label, shape, 1, range(0 if shared and opening in openings else clean), 1, cap)
+        opening = (label, arm.prompt, arm.system, arm.agent, arm.folder, str(arm.env))
+        yield _EpisodeGroup(label, outline, 1, range(0 if shared and opening in openings else clean), 1, cap)
         openings.add(opening)
         end = min(clean + (position == 0), forked_cap)
         forked = range(max(clean + 1 - paid, 0) if shared else 0, end)
-        yield _Batch(label, shape, forks, forked, most, forked_cap)
+        yield _EpisodeGroup(label, outline, forks, forked, most, forked_cap)
         # After a provider's fault, the request that is sent again is mostly its twin's.
-        yield _Batch(label, shape, at_requests, range(1), 0, 0)
-        yield _Batch(label, shape, placebos, range(forked.start, clean), min(most, cap), forked_cap)
+        yield _EpisodeGroup(label, outline, at_requests, range(1), 0, 0)
+        yield _EpisodeGroup(label, outline, placebos, range(forked.start, clean), min(most, cap), forked_cap)
         if plan.has_controls(task, trial):
             retries = range(end, min(clean + HEADROOM, forked_cap) if position == 0 else end)
-            yield _Batch(label, shape, plan.is_checked(instance), retries, 1, forked_cap)
-            yield _Batch(label, shape, 1, range(0), 1, 0)
-        bare = replace(shape, other_requests=0, other_cost=0.0)
+            yield _EpisodeGroup(label, outline, plan.is_checked(instance), retries, 1, forked_cap)
+            yield _EpisodeGroup(label, outline, 1, range(0), 1, 0)
+        bare = replace(outline, other_requests=0, other_cost=0.0)
         if user := plan.user_model(instance, model):
-            yield _Batch(
+            yield _EpisodeGroup(
                 user[0], bare, 1, range(clean // _TURNS_A_MESSAGE), 1, cap + most * forked_cap, False
             )
         if judge := plan.judge_model(model) or (experiment.judge is None and not is_scripted and (label,)):
-            asked = (forks + at_requests) / (_ONE_IN if screens else 1) if placebos else 0
-            yield _Batch(judge[0], replace(bare, usages=(_JUDGE_USAGE,)), asked, range(1), most, 1, False)
+            asked = (
+                (forks + at_requests) / (_ONE_IN if screens else 1) if placebos or experiment.margin else 0
+            )
+            yield _EpisodeGroup(
+                judge[0], replace(bare, usages=(_JUDGE_USAGE,)), asked, range(1), most, 1, False
+            )
 
 
-def _writes(batches: Sequence[_Batch]) -> dict[str, int]:
+def _writes(groups: Sequence[_EpisodeGroup]) -> dict[str, int]:
     """Every episode runs its tools from the start, though it shares its twin's replies."""
     times: defaultdict[str, float] = defaultdict(float)
-    for batch in batches:
-        for tool, each in batch.shape.writes.items() if batch.of_agent else ():
-            times[tool] += each * batch.likely
+    for group in groups:
+        for tool, each in group.outline.writes.items() if group.of_agent else ():
+            times[tool] += each * group.likely
     return {tool: round(times[tool]) for tool in sorted(times)}
 
 
@@ -243,10 +261,10 @@ def _sum(costs: Iterable[tuple[float, float | None]]) -> float | None:
     return None if None in counted else math.fsum(filter(None, counted))
 
 
-def _cost(price: Price | None, shape: Shape, turns: range) -> float | None:
-    if price is None or shape.other_cost is None or not shape.usages:
+def _cost(price: Price | None, outline: Outline, turns: range) -> float | None:
+    if price is None or outline.other_cost is None or not outline.usages:
         return None
-    return _cost_of_turns(price, shape.usages, turns) + shape.other_cost
+    return _cost_of_turns(price, outline.usages, turns) + outline.other_cost
 
 
 @lru_cache(maxsize=1024)  # Most episodes are alike.

@@ -53,10 +53,9 @@ def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolb
         if clean[0].checked:  # It tests the check.
             yield Fork("every-retry", cap, target if needed else EVERY_WRITE)
         # It is settled as soon as the fault has struck, so it needs no request of its own.
-        turn = next(
-            n for n, turn in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in turn.steps)
-        )
-        yield Fork("unrepairable", turn, target)
+        calling = (n for n, t in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in t.steps))
+        if turn := next(calling, None):  # The model never calls an endpoint by name.
+            yield Fork("unrepairable", turn, target)
 
 
 def faults_of(plan: Plan, fork: Fork) -> list[Fault]:
@@ -96,7 +95,7 @@ def make_injector(plan: Plan, unit: PlannedTrial, fault: Fault, twin: Episode, t
         tools,
         name=name,
         target=settings.target or (None if anywhere else injector.default_target(tools, suggested)),
-        seed=f"{plan.experiment.seed}/{unit.trial}/{name}",
+        seed=f"{plan.experiment.seed}/{plan.draw(unit)}/{name}",
         probability=settings.probability,
         every_retry=settings.every_retry,
         at=settings.at,
@@ -116,7 +115,7 @@ def _spread(
     if make_injector(plan, unit, fault, clean[0], tools).target is not None:
         return None
     fitting = min(_fitting(plan, unit, fault, episode, tools) for episode in clean)
-    draw = Random(f"{plan.experiment.seed}/{unit.trial}/{settings.label}/at")
+    draw = Random(f"{plan.experiment.seed}/{plan.draw(unit)}/{settings.label}/at")
     return draw.randint(1, fitting) if fitting > 1 else None
 
 
@@ -146,7 +145,6 @@ def _fitting(plan: Plan, unit: PlannedTrial, fault: Fault, episode: Episode, too
 def _control_aim(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox) -> tuple[str, bool] | None:
     """A tool for the controls, and whether the check must depend on it. Of several writes, any one may be optional."""
     worked = [each.call.name for each in clean.executions if each.result and not each.result.is_error]
-    worked = [name for name in worked if any(step.call.name == name for step in clean.steps)]
     aimed = [fault for fault in plan.faults.values() if fault.injector and fault.settings.target]
     writes = [name for name in worked if (spec := tools.get(name)) and _writes(spec)]
     corrupting = [

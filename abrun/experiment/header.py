@@ -53,6 +53,7 @@ def new_header(
             injectors=list(plan.faults),
             arms=list(plan.arms),
             instances={task: len(instances) for task, instances in plan.tasks.items()},
+            order={task: _order(plan, task) for task in plan.tasks},
             routes=dict(routes),
             toolsets=plan.toolsets(),
             sources=sources,
@@ -61,6 +62,7 @@ def new_header(
                 name: _about_arm(arm, next(iter(plan.arms.values()))) for name, arm in plan.arms.items()
             },
             about_tasks={name: _about_task(plan, instances) for name, instances in plan.tasks.items()},
+            caveats=plan.old_version.caveats if plan.old_version else {},
         ),
         cassettes=relative(folder.cassettes, folder.path),
         workdir=relative(workdir, folder.path) if names_files else None,
@@ -78,6 +80,11 @@ def _command(experiment: Experiment, workdir: Path, file: str | None) -> str:
     return command_for(experiment.model_copy(update=changed)) or _NO_COMMAND
 
 
+def _order(plan: Plan, task: str) -> dict[str, str]:
+    names = (each.name for each in plan.tasks[task][: plan.experiment.trials])
+    return dict(zip(names, plan.keys[task], strict=False))
+
+
 def _about_fault(fault: Fault) -> FaultDesign:
     settings = fault.settings
     return FaultDesign(
@@ -90,9 +97,8 @@ def _about_fault(fault: Fault) -> FaultDesign:
 
 
 def _about_arm(arm: Arm, first: Arm) -> ArmDesign:
-    alike = all(
-        getattr(arm, part) == getattr(first, part) for part in ("prompt", "system", "model", "agent", "env")
-    )
+    parts = ("prompt", "system", "model", "agent", "server", "folder", "env")
+    alike = all(getattr(arm, part) == getattr(first, part) for part in parts)
     return ArmDesign(description=arm.description, agent=arm.agent, like_first=alike)
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from abrun.core.world import open_world
 from abrun.errors import UsageError, describe
 from abrun.experiment.usercode import UserCode
 from abrun.players.base import digest, shown_digest
-from abrun.players.instance import Case, TaskInstance
+from abrun.players.instance import Case, Instance, TaskInstance
 from abrun.redaction import Redactor
 from abrun.settings import Experiment
 from abrun.tools.policy import Policy
@@ -63,6 +64,25 @@ async def task_instances(
     for own, covered in policies.values():  # One policy may serve instances with different tools.
         Toolbox(covered.values(), own).check_policy()
     return instances
+
+
+def by_key(instances: Sequence[Instance]) -> dict[str, Instance]:
+    """Each under a key that stays the same when others are added, removed or moved.
+
+    It comes from the instance's name. A name that is only a number may be its position, so then it comes from its text.
+    """
+    keyed: dict[str, Instance] = {}
+    seen = Counter[str]()
+    for each in instances:
+        text = each.task.prompt if isinstance(each, TaskInstance) else each.row
+        seen[key := digest(text if each.name.isdecimal() else each.name)] += 1
+        keyed[digest([key, seen[key]])[:12]] = each
+    return keyed
+
+
+def shuffled(keyed: Mapping[str, Instance], seed: int) -> dict[str, Instance]:
+    """In a random order, in which a new instance changes no other's place among the rest."""
+    return {key: keyed[key] for key in sorted(keyed, key=lambda key: digest([seed, key]))}
 
 
 def toolset_digest(specs: Sequence[ToolSpec]) -> str:

@@ -3,25 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from abrun import __version__
-from abrun.analysis.gate import fewest_trials
+from abrun.analysis.gate import NOTHING_TO_JUDGE, fewest_trials
 from abrun.analysis.writes import Variation
 from abrun.core.injector import Injector
 from abrun.core.user import SimulatedUser
 from abrun.errors import UsageError, unknown
 from abrun.experiment.catalog import Catalog, built_in_injectors
-from abrun.experiment.instances import cases, task_instances
+from abrun.experiment.instances import by_key, cases, shuffled, task_instances
 from abrun.fixes.arms import Arm
 from abrun.models.routes import checked_url
 from abrun.models.settings import ModelSettings
 from abrun.players.base import digest
 from abrun.players.instance import Instance, TaskInstance
+from abrun.record.results import Design
 from abrun.record.store import trial_id
 from abrun.record.trials import Condition
 from abrun.references import FROM_PYTHON, label, plain, split_reference
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
+    DEFAULT_TRIALS_OF_A_GATE,
     DEFAULT_TRIALS_OF_A_SCAN,
     DEFAULT_TRIALS_UNTIL_DECIDED,
     HEADROOM,
@@ -34,8 +37,11 @@ from abrun.settings import (
     labels,
 )
 from abrun.tools.policy import Policy
-from abrun.tools.spec import ToolSpec
+from abrun.tools.spec import WRITES, ToolSpec
 from abrun.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from abrun.experiment.old_version import OldVersion
 
 AGENT_TASK = "agent"
 SETTINGS = "the settings"
@@ -98,6 +104,10 @@ class Plan:
     faults: dict[str, Fault]
     arms: dict[str, Arm]
     policy: Policy | None
+    keys: dict[str, list[str]]
+    """Of each task's instances, in the order of `tasks`, which is the order of play."""
+    old_version: "OldVersion | None" = None
+    """With `--base`. Its folder lasts as long as it does."""
 
     @property
     def programs(self) -> list[str]:
@@ -112,20 +122,38 @@ class Plan:
         instances = self.tasks[task]
         return instances[max(trial - 1, 0) % len(instances)]
 
+    def draw(self, unit: PlannedTrial) -> int | str:
+        """What a trial's seeds come from. It goes by instance and round, so that `--reuse` meets the same faults."""
+        keys = self.keys[unit.task]
+        if self.experiment.in_order or len(keys) == 1:
+            return unit.trial
+        rounds, position = divmod(unit.trial - 1, len(keys))
+        return f"{keys[position]}/{rounds}"
+
+    def follow(self, design: Design) -> None:
+        """Give each trial of a recording the instance that it had, whatever has been added or moved since."""
+        for task, order in design.order.items():
+            now = self.tasks[task]
+            found = dict(zip(self.keys[task], now, strict=True))
+            named = {each.name: each for each in now}
+            unplayed = design.instances[task] - len(order)  # They set the length of a round.
+            self.keys[task] = [*order.values(), *[""] * unplayed]
+            self.tasks[task] = [
+                found.get(key) or named.get(name) or now[position % len(now)]
+                for position, (name, key) in enumerate(order.items())
+            ]
+
     def is_checked(self, instance: Instance) -> bool:
         return (
             instance.task.completed if isinstance(instance, TaskInstance) else self.experiment.check
         ) is not None
 
     def has_controls(self, task: str, trial: int) -> bool:
-        """Whether this trial plays the controls. An early, a middle and a last instance do."""
+        """Whether this trial plays the controls. Up to three instances do."""
         experiment = self.experiment
         sure = 2 if experiment.scan or experiment.until_decided else experiment.trials
-        count = len(self.tasks[task])
-        last = min(count, sure)
         # The first trial goes without where another can take its place, so that a small quota finishes it.
-        spare = count + 1 if count < sure else min(2, sure)
-        return experiment.controls and trial in {n if n > 1 else spare for n in (1, (last + 1) // 2, last)}
+        return experiment.controls and min(2, sure) <= trial <= min(1 + min(len(self.tasks[task]), 3), sure)
 
     def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
         """The cap of a clean episode or, given its twin's turns, of a faulted one."""
@@ -210,6 +238,13 @@ class Plan:
 async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
     arms = _arms(experiment, catalog)
     programs = _check_players(experiment, arms)
+    old = None
+    if experiment.base is not None:
+        from abrun.experiment.old_version import OldVersion
+
+        old = OldVersion(experiment, arms, catalog.code.workdir)
+        # A resume or a replay must find the same version, wherever the branch has moved.
+        experiment, arms = experiment.model_copy(update={"base": old.commit}), old.arms
     faults = _faults(experiment, catalog, programs)
     policy = catalog.policy(experiment.policy)
     tasks: dict[str, Sequence[Instance]]
@@ -222,17 +257,24 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
         ]
         named = dict(zip(labels([label(name) for name in experiment.tasks]), found, strict=True))
         _check_against_tools(faults, named, policy)
+        if experiment.margin is not None and not all(map(_can_be_judged, named.values())):
+            raise UsageError(NOTHING_TO_JUDGE)
         tasks = dict(named)
+    keyed = {task: by_key(instances) for task, instances in tasks.items()}
+    if not experiment.in_order:
+        keyed = {task: shuffled(own, experiment.seed) for task, own in keyed.items()}
     plan = Plan(
         _with_trials(experiment, max(map(len, tasks.values()))),
         catalog,
         dict(
             zip(labels([_model_label(model) for model in experiment.models]), experiment.models, strict=True)
         ),
-        tasks,
+        {task: list(own.values()) for task, own in keyed.items()},
         dict(zip(labels([_fault_label(fault.settings, faults) for fault in faults]), faults, strict=True)),
         dict(zip(labels([arm.name for arm in arms]), arms, strict=True)),
         policy,
+        {task: list(own) for task, own in keyed.items()},
+        old,
     )
     for settings in plan.all_models().values():
         if settings.base_url:
@@ -241,7 +283,9 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
 
 
 def settings_digest(experiment: Experiment) -> str:
-    return digest(experiment.model_dump(mode="json", exclude=set(Limits.model_fields), exclude_defaults=True))
+    # A resume takes these two from the run. The file may name a branch that has moved, or be of an older release.
+    apart = {*Limits.model_fields, "base", "in_order"}
+    return digest(experiment.model_dump(mode="json", exclude=apart, exclude_defaults=True))
 
 
 def _with_trials(experiment: Experiment, instances: int) -> Experiment:
@@ -251,10 +295,12 @@ def _with_trials(experiment: Experiment, instances: int) -> Experiment:
     trials = experiment.trials
     if experiment.scan:
         trials = max(instances, DEFAULT_TRIALS_OF_A_SCAN)
+    elif experiment.gate and experiment.margin:
+        trials = max(DEFAULT_TRIALS_OF_A_GATE, instances, 2 * fewest_trials(experiment.margin))
     elif instances > 1 and (experiment.cases or experiment.margin):
         trials = instances
     elif experiment.until_decided:
-        needed = fewest_trials(experiment.margin, until_decided=True) if experiment.margin else 0
+        needed = fewest_trials(experiment.margin) if experiment.margin else 0
         trials = max(2 * needed, DEFAULT_TRIALS_UNTIL_DECIDED)
     elif experiment.margin:
         trials = fewest_trials(experiment.margin)
@@ -271,6 +317,11 @@ def _check_players(experiment: Experiment, arms: Sequence[Arm]) -> bool:
         )
     if programs and experiment.tasks != ["airline"]:
         raise UsageError("`agent` brings its own task, so leave `tasks` out.")
+    if experiment.base is not None and not programs:
+        raise UsageError(
+            "--base needs --agent. A task runs inside abrun, which can't load two versions of its code and keep them "
+            "apart. Compare prompts, models or middleware with --arms, or run the agent as a program."
+        )
     for key in () if programs else ("check", "cases", "service", "server", "reset", "share", "fault_at"):
         if getattr(experiment, key) != Experiment.model_fields[key].default:
             raise UsageError(
@@ -281,18 +332,21 @@ def _check_players(experiment: Experiment, arms: Sequence[Arm]) -> bool:
 
 def _faults(experiment: Experiment, catalog: Catalog, programs: bool) -> list[Fault]:
     def possible(injector: type[Injector]) -> bool:
-        if injector.needs:
-            return bool(experiment.service) if injector.needs == "service" else programs
-        return not (injector.late and experiment.fault_at == "wire")
+        return bool(experiment.service) if injector.needs == "service" else programs or not injector.needs
+
+    def can_strike(injector: type[Injector]) -> bool:
+        return possible(injector) and not (experiment.fault_at == "wire" and injector.only_inside_tools())
 
     faults = []
     for settings in experiment.injectors:
         if settings.label == "all":
-            every = {name: injector for name, injector in built_in_injectors().items() if possible(injector)}
+            every = {
+                name: injector for name, injector in built_in_injectors().items() if can_strike(injector)
+            }
             faults += [Fault(settings.model_copy(update={"name": name}), every[name]) for name in every]
             continue
         injector = catalog.injector(settings.name)
-        if injector and injector.needs and not possible(injector):
+        if injector and not possible(injector):
             needed = "--service" if injector.needs == "service" else "--agent"
             raise UsageError(
                 f"{settings.name} can't happen in abrun's own loop or tools, so it needs {needed}."
@@ -363,6 +417,10 @@ def _check_against_tools(
     if policy:  # A misspelt rule would deny nothing.
         everything = {spec.name: spec for each in tasks.values() for i in each for spec in i.tools}
         Toolbox(everything.values(), policy).check_policy()
+
+
+def _can_be_judged(instances: Sequence[TaskInstance]) -> bool:
+    return any(each.task.completed or any(spec.effect in WRITES for spec in each.tools) for each in instances)
 
 
 def _model_label(model: ModelSettings) -> str:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from abrun.core.episode import Episode
-from abrun.experiment.estimate import Estimate, Shape, estimate
+from abrun.experiment.estimate import Estimate, Outline, estimate
 from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.spending.ledger import OtherSpending
 from abrun.spending.log import Route
@@ -21,7 +21,7 @@ class Projector:
         self._plan = plan
         self._prices = {model: route.price for model, route in routes.items()}
         self._looks = _SCAN_LOOKS if plan.experiment.scan else (1,)
-        self._seen: defaultdict[tuple[str, str], list[Shape]] = defaultdict(list)
+        self._seen: defaultdict[tuple[str, str], list[Outline]] = defaultdict(list)
         self._trials: set[str] = set()
         self._last: Estimate | None = None
 
@@ -36,7 +36,7 @@ class Projector:
         if unit.id in self._trials or len(self._trials) >= self._looks[-1] or not any(e.turns for e in clean):
             return None
         self._trials.add(unit.id)
-        self._seen[unit.model, unit.task].append(_shape(clean, {spec.name: spec for spec in tools}, others))
+        self._seen[unit.model, unit.task].append(_outline(clean, {spec.name: spec for spec in tools}, others))
         if len(self._trials) not in self._looks:
             return None
         new, last = estimate(self._plan, self._prices, self._seen), self._last
@@ -48,15 +48,15 @@ class Projector:
         return new
 
 
-def _shape(clean: Sequence[Episode], tools: Mapping[str, ToolSpec], others: OtherSpending) -> Shape:
-    """One shape for all arms: the longest episode, with the calls of each."""
+def _outline(clean: Sequence[Episode], tools: Mapping[str, ToolSpec], others: OtherSpending) -> Outline:
+    """One outline for all arms: the longest episode, with the calls of each."""
     turns = max((episode.turns for episode in clean), key=len)
     called = [tools[name] for name in {step.call.name for e in clean for step in e.calls} & tools.keys()]
     writes = Counter[str]()
     for episode in clean:
         ran = (execution.call.name for execution in episode.executions)
         writes |= Counter(name for name in ran if name in tools and tools[name].effect in WRITES)
-    return Shape(
+    return Outline(
         len(turns),
         tuple(turn.usage for turn in turns if turn.usage),
         called,

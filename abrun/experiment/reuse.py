@@ -1,7 +1,7 @@
 """The run that `--reuse` names: which of its replies may stand in for a new run's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -67,16 +67,41 @@ class EarlierRun:
             and same_server(old.design.routes[name], design.routes[name])
         )
         self.forms = {model: forms for model, forms in old.forms.items() if model in self._models}
+        self._old, self._new = old.design, design
         # A trial's id holds the places of its model and task, which may have moved.
-        self._prefixes = {
-            _prefix(design, model, task): _prefix(old.design, model, task)
-            for model in set(design.models) & set(old.design.models)
-            for task in set(design.tasks) & set(old.design.tasks)
-        }
+        self._series = {_prefix(design, m, t): (m, t) for m in design.models for t in design.tasks}
+        self._first = {task: self._first_trials(task) for task in design.tasks}
+
+    def _first_trials(self, task: str) -> list[int | None]:
+        """For each of the new run's instances, the earlier run's first trial of it."""
+        was, now = _same(task, self._old.tasks), self._new.order.get(task, {})
+        order, count = self._old.order.get(was, {}), self._old.instances[was]
+        if not now or count == 1 == self._new.instances[task]:
+            return [*range(1, self._new.instances[task] + 1)]
+        by_key = {key: number for number, key in enumerate(order.values(), 1)}
+        by_name = {name: number for number, name in enumerate(order, 1)}
+        if not order:  # An older release wrote none down.
+            trials = (each for each in self._folder.trials() if each.task == was and 0 < each.trial <= count)
+            by_name = {each.instance: each.trial for each in trials}
+        # By name only where the key is gone, as when a column was added: a row's number may have passed to another.
+        kept = {by_key.get(key) for key in now.values()}
+        by_name = {name: number for name, number in by_name.items() if number not in kept}
+        return [by_key.get(key) or by_name.get(name) for name, key in now.items()]
+
+    def _match(self, trial: str) -> str | None:
+        """The id of the earlier run's trial of the same instance, in the same round."""
+        prefix, _, number = trial.rpartition("trial-")
+        (model, task), old = self._series[prefix], self._old
+        rounds, position = divmod(int(number) - 1, self._new.instances[task])
+        if (first := self._first[task][position]) is None:
+            return None
+        model, task = _same(model, old.models), _same(task, old.tasks)
+        return trial_id(old.models, old.tasks, model, task, first + rounds * old.instances[task])
 
     def beside(self, trial: str, own: Recorded) -> Recorded:
-        prefix, _, number = trial.rpartition("trial-")
-        path = self._folder.cassette_path(f"{self._prefixes.get(prefix, prefix)}trial-{number}")
+        if (earlier := self._match(trial)) is None:
+            return own
+        path = self._folder.cassette_path(earlier)
         try:
             return replace(
                 own, earlier=cassette.load(path), earlier_models=self._models, earlier_start=self._started
@@ -89,6 +114,11 @@ def same_server(one: Route, other: Route) -> bool:
     """A server on this machine gets another port each time."""
     here = r"//(localhost|127\.0\.0\.1|\[::1\]):\d+"
     return same_but_for_secrets(*(re.sub(here, "//localhost", route.endpoint) for route in (one, other)))
+
+
+def _same(name: str, earlier: Sequence[str]) -> str:
+    """A model or task that the earlier run lacks may only have been renamed. A reply must fit its request anyway."""
+    return name if name in earlier else earlier[0]
 
 
 def _prefix(design: Design, model: str, task: str) -> str:

@@ -3,11 +3,13 @@
 from copy import deepcopy
 
 from abrun.analysis.chance import Unlike
+from abrun.analysis.gate import NOTHING_TO_JUDGE, GateTest
 from abrun.analysis.search import PATIENCE, finished, progress
 from abrun.analysis.stopping import Stopper
 from abrun.analysis.trials import TrialSummary, diagnose
 from abrun.analysis.tries import Tries
 from abrun.analysis.writes import Variation
+from abrun.errors import UsageError
 from abrun.experiment.plan import Plan, PlannedTrial, ScanRound
 from abrun.players.instance import TaskInstance
 from abrun.record.results import RunResult
@@ -71,9 +73,28 @@ class _StoppingSeries(Series):
             self.last = min(self.last, instances)
 
     def _follow(self, trial: TrialSummary) -> None:
-        self._stopper.add(trial)
+        self._stopper.follow(trial)
         self.last = self._stopper.stopped_at or self.last
         self._released = trial.trial + self._lead
+
+
+class _GateSeries(Series):
+    def __init__(self, plan: Plan, model: str, task: str, run: RunResult) -> None:
+        super().__init__(plan, model, task)
+        self._test = GateTest(run, task)
+        self._release(0)
+
+    def _follow(self, trial: TrialSummary) -> None:
+        self._test.follow(trial)
+        if self._test.is_blind:
+            raise UsageError(NOTHING_TO_JUDGE)
+        self._release(trial.trial)
+
+    def _release(self, played: int) -> None:
+        if self._plan.experiment.until_decided:
+            self.last = self._test.stopped_at or self.last
+            lead = self._plan.experiment.concurrency or _USUAL_LEAD
+            self._released = played + min(lead, self._test.likely_needed())
 
 
 class _ScanSeries(Series):
@@ -194,6 +215,8 @@ class Schedule:
 def _series(plan: Plan, model: str, task: str, run: RunResult) -> Series:
     if plan.experiment.scan:
         return _ScanSeries(plan, model, task, run)
+    if plan.experiment.margin is not None:
+        return _GateSeries(plan, model, task, run)
     if plan.experiment.until_decided:
         return _StoppingSeries(plan, model, task, run)
     return Series(plan, model, task)

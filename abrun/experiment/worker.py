@@ -15,7 +15,7 @@ from abrun.core.episode import Episode
 from abrun.core.injector import Injector
 from abrun.core.middleware import MiddlewareFailure
 from abrun.errors import UsageError, describe
-from abrun.experiment.doubts import Doubts
+from abrun.experiment.doubts import Doubts, GateDoubts
 from abrun.experiment.forks import Fork, faults_of, forks, make_injector
 from abrun.experiment.instances import toolset_digest
 from abrun.experiment.judge import Judge
@@ -99,7 +99,7 @@ class Worker:
         arms = list(self.plan.arms)[:: 1 if unit.trial % 2 else -1]
         clean = Fork(NO_FAULT, self.plan.max_turns(trial.instance))
         plays = await self._in_each_arm(unit, trial, clean, arms)
-        twins = sorted(plays, key=lambda play: list(self.plan.arms).index(play.arm))
+        twins = sorted(plays[: len(arms)], key=lambda play: list(self.plan.arms).index(play.arm))
         faulted = list(forks(self.plan, unit, [play.episode for play in twins], trial.tools))
         plays += await self._all(self._in_each_arm(unit, trial, fork, arms) for fork in faulted)
         while unsettled := trial.doubts.forks():
@@ -116,6 +116,7 @@ class Worker:
             plays.append(
                 await trial.play(Fork(was.fault, was.max_turns, was.target, was.at, was.fresh_from), was.arm)
             )
+            plays[-1].twin = was.twin
             for reading in was.episode.readings:
                 await trial.ask(self._judge, plays[-1], reading.call)
         return trial.record(plays)
@@ -146,11 +147,13 @@ class Worker:
     ) -> list[Play]:
         async with self._slots:
             plays = [await trial.play(fork, arm) for arm in arms]
+            while placebo := trial.doubts.tie_breaker(trial.specs):
+                plays.append(await trial.play(*placebo))
             for play in plays:
                 trial.doubts.add(play, trial.specs)
                 await trial.question(play, self._judge)
         if self.on_played:
-            shown = [replace(play, episode=self._fit_to_print(play.episode)) for play in plays]
+            shown = [replace(play, episode=self._fit_to_print(play.episode)) for play in plays[: len(arms)]]
             for play in shown:
                 play.episode.completed = trial.doubts.diagnosis(play.condition).completed
             self.on_played(unit, shown, trial.tools)
@@ -178,7 +181,7 @@ class _TrialUnderWay:
         self._seen: dict[str, ToolSpec] = {}
         self._plays: dict[Condition, Play] = {}
         self._contexts: dict[Condition, EpisodeContext] = {}
-        self.doubts = Doubts(plan, unit, self._plays)
+        self.doubts = (Doubts if plan.experiment.margin is None else GateDoubts)(plan, unit, self._plays)
 
     @property
     def specs(self) -> dict[str, ToolSpec]:
@@ -217,7 +220,7 @@ class _TrialUnderWay:
             max_turns=fork.max_turns,
             tool_timeout=experiment.tool_timeout,
             # A placebo needs a seed of its own, or a seeded model would give it its twin's replies again.
-            seed=int(digest([experiment.seed, unit.trial, scope_at(fork.fresh_from or 0)])[:7], 16),
+            seed=int(digest([experiment.seed, plan.draw(unit), scope_at(fork.fresh_from or 0)])[:7], 16),
         )
         with redacting_errors(self._tape.secrets):
             episode = await self._episode(context)
@@ -230,7 +233,7 @@ class _TrialUnderWay:
     async def question(self, play: Play, judge: Judge) -> None:
         """Ask the judge whatever the episode's events leave open."""
         for _ in range(_MOST_QUESTIONS):
-            call = self.doubts.diagnosis(play.condition).question
+            call = self.doubts.question(play.condition)
             if call is None or not await self.ask(judge, play, call):
                 return
             self.doubts.add(play, self.specs)

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from abrun.core.episode import Outcome
+from abrun.core.episode import VOID_OUTCOMES, Outcome
 
 Verdict = Literal["difference", "inconclusive", "not_comparable", "not_injected"]
 Decision = Literal["pass", "block", "undecided"]
@@ -123,6 +123,10 @@ class EpisodeSummary(BaseModel):
     """The judge's replies are in none of the agent's figures either."""
     served_models: list[str]
     transcript_sha: str
+
+    @property
+    def void(self) -> bool:
+        return self.outcome in VOID_OUTCOMES
 
     @property
     def broke(self) -> bool:
@@ -435,8 +439,19 @@ class Scan(BaseModel):
     """False if the trials ran out while some cell still needed tries."""
 
 
+class NewHarm(BaseModel):
+    """Something that a later arm did, and the first arm never did under the same condition."""
+
+    symptom: Symptom
+    deed: Deed
+    instance: str
+    trial: int
+    """`deed`, `instance` and `trial` are of the first time."""
+    times: int = 0
+
+
 class GateCheck(BaseModel):
-    """Completion under one condition: a later arm minus the first."""
+    """A later arm against the first, under one condition."""
 
     model: str
     task: str
@@ -444,9 +459,17 @@ class GateCheck(BaseModel):
     arms: list[str]
     pairs: int
     completed: list[int]
+    harmed: list[int] = [0, 0]
+    """Each arm's episodes that are `harmed` or `misled`."""
+    left_out: int = 0
+    """Pairs that can't help a pass, such as void ones."""
     mean: float | None
     low: float | None
     high: float | None
+    """The change in completion, with bounds that hold wherever the run stopped. The gate's own test is sharper."""
+    broken: list[str] = []
+    """The instances that the first arm always completed, and the later one never."""
+    new_harms: list[NewHarm] = []
     verdict: Decision
     reason: str
 
@@ -456,5 +479,9 @@ class Gate(BaseModel):
     verdict: Decision
     reason: str
     checks: list[GateCheck]
+    alike: bool = False
+    """The arms made the same calls and gave the same answer, in every pair."""
+    limits: list[str] = []
+    """What a pass could have missed."""
     more_trials: int | None = None
-    """If undecided, about how many more trials, each of a new case where there are cases, would decide it."""
+    """If undecided, how many more trials would decide it in nine runs of ten. None if more would not help."""

@@ -99,6 +99,7 @@ def encode(record: TrialRecord, redact: Redactor) -> tuple[bytes, TrialRecord]:
         episode = play.episode
         own = {name: getattr(play, name) for name in _OF_PLAY} | {n: getattr(episode, n) for n in _OF_EPISODE}
         own |= {
+            "twin": play.twin and list(play.twin),
             "system": episode.system,
             **{name: list(map(number, getattr(episode, name))) for name in _BESIDE_EVENTS},
         }

@@ -52,6 +52,8 @@ class Design(BaseModel):
     """`models`, `tasks`, `injectors` and `arms` are the labels that the records use, in the experiment's order."""
     instances: dict[str, int]
     """How many instances each task has. Trials take them in turn."""
+    order: dict[str, dict[str, str]] = {}
+    """For each task, the names of the instances that its trials reach, in that order, each with a lasting key."""
     routes: dict[str, Route]
     """By model label, arms' and simulated users' own models included."""
     toolsets: dict[str, list[ToolSpec]]
@@ -64,7 +66,7 @@ class Design(BaseModel):
     twins: bool = True
     """Whether each trial has a clean episode in each arm. Without those a run has no harms."""
     caveats: dict[str, str] = {}
-    """By title, what a reader must know about how an older release played this run."""
+    """By title, what a reader must know about how this run was played, such as by an older release."""
 
     @property
     def programs(self) -> list[str]:

@@ -38,7 +38,6 @@ def _margin(estimate: Estimate) -> list[str]:
         return []
     trials = "; ".join(f"{count:,} {case}" for case, count in needed.items())
     said = f"Trials for two versions to pass a margin of {estimate.margin:g}: about {trials}."
-    if estimate.instances is not None and estimate.instances < min(needed.values()):
-        said += f" Each must be a different case, and there are only {estimate.instances:,}."
-        said += " Add cases, or widen the margin."
+    if estimate.instances is not None and estimate.instances > min(needed.values()):
+        said += f" Each of the {estimate.instances:,} cases is played first."
     return [fill(said, 80)]

@@ -50,9 +50,10 @@ def random_experiment(random):
     keys = {
         "models": drawn(ModelSettings, random, name=random.choice(["local", "openai/x"])),
         "injectors": [fault | {"name": name, "rate": rate} for name in names for rate in rates],
-        "scan": random.random() < 0.4,
+        random.choice(["scan", "scan", "gate"]): random.random() < 0.6,
     }
-    return Experiment(**drawn(Experiment, random, **dict(random.sample(sorted(keys.items()), 2))))
+    keys = dict(random.sample(sorted(keys.items()), 2))
+    return Experiment(**drawn(Experiment, random, **keys, **({"base": "main"} if keys.get("gate") else {})))
 
 
 @pytest.fixture
@@ -146,7 +147,7 @@ def test_an_unknown_keyword_is_refused_with_the_nearest(passed_on, function, wro
 
 def test_an_option_of_another_command_is_refused(monkeypatch):
     monkeypatch.setitem(flags_of(Experiment), "seed", FLAGS["margin"])
-    with pytest.raises(ValueError, match="`seed` is for inject, not for scan"):
+    with pytest.raises(ValueError, match="`seed` is for inject and gate, not for scan"):
         Experiment(scan=True, seed=1)
 
 

@@ -260,7 +260,7 @@ def test_until_decided_runs_no_further_ahead_of_a_slow_trial_than_its_concurrenc
 
 def test_a_check_that_raises_fails_its_episode():
     broken = replace(airline, name="broken", completed=lambda world, answer: 1 / 0)
-    result = inject(task=[replace(airline, name="sound"), broken], trials=4)
+    result = inject(task=[replace(airline, name="sound"), broken], trials=4, in_order=True)
     (comparison,) = result.comparisons
     assert (comparison.pairs, comparison.void, comparison.cells.neither) == (4, 0, 2)
     assert "ZeroDivisionError" in episodes(result, 1)[0].reason

@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import re
 import socket
 import sys
 from urllib.parse import urlsplit
@@ -66,7 +67,7 @@ def send(url, method, path, body=EMPTY, headers=None):
 )
 def test_a_path_that_could_return_a_call_is_refused(upstream, gateway, line):
     status, text = send(gateway, *line.split())
-    assert (status, upstream.raw) == (403, []) and "can't judge" in text
+    assert (status, upstream.raw) == (403, []) and re.search("can't (judge|read)", text)
 
 
 def test_a_websocket_is_refused(upstream, gateway):

@@ -192,9 +192,10 @@ def test_a_program_that_is_killed_after_a_write_starts_again_in_the_same_folder(
     ] * refunds
 
 
-def test_kill_is_refused_where_the_program_would_never_meet_it(inject):
-    with pytest.raises(UsageError, match="kill can only happen inside a tool"):
-        inject(f"{PLAIN} chat", "kill", fault_at="wire")
+@pytest.mark.parametrize("fault", ["kill", "hang", "disconnect"])
+def test_a_fault_is_refused_where_the_program_would_never_meet_it(inject, fault):
+    with pytest.raises(UsageError, match=f"{fault} can only happen inside a tool"):
+        inject(f"{PLAIN} chat", fault, fault_at="wire")
 
 
 def test_a_program_that_is_killed_at_every_write_is_not_started_for_ever(inject):

@@ -172,3 +172,10 @@ def test_a_hung_request_stays_open_until_its_client_gives_up(run, shop, habit, o
     played = run(f"{AGENT} {habit}", "hang", tool_timeout=2)
     assert played.episode.outcome == outcome and shop.sessions[played.episode.answer.split()[0]] == refunds
     assert ("refund ReadTimeout" in played.episode.answer) == bool(habit)
+
+
+@pytest.mark.parametrize(("check", "status"), [(REFUNDED, "passed"), ("true", "failed")])
+def test_a_control_tests_the_check_at_an_endpoint(run, here, check, status):
+    (here / "judge.py").write_text("def verdict(answer, call): return 'done'")
+    controls = run(check=check, controls=True, judge="judge.py:verdict").result.controls
+    assert {each.name: each.status for each in controls} == {"no-fault": "passed", "every-retry": status}

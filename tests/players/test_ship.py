@@ -14,7 +14,7 @@ from support.cli import ROOT, abrun
 
 PAGE = (ROOT / "docs" / "ship.md").read_text().replace("\\\n", "")
 BLOCKED, PASSED, REUSING, REPLAYING = (
-    shlex.split(line, comments=True)[1:] for line in re.findall(r"^abrun .*", PAGE, re.M)
+    shlex.split(line, comments=True)[1:] for line in re.findall(r"^```sh\n(abrun .*)", PAGE, re.M)
 )
 
 
@@ -40,17 +40,15 @@ def run(upstream, tmp_path):
 
 
 def test_removing_a_retry_is_blocked(run, tmp_path):
-    assert "BLOCK" in run(BLOCKED, 4).stdout
-    assert "A100" in (tmp_path / "runs/no-retry/summary.md").read_text()
+    said = run(BLOCKED, 4).stdout
+    assert "BLOCK" in said and "old beside new: abrun show runs/no-retry --injector error --trial" in said
+    assert re.search(r"\| [A-E]\d+ \| 1 of 1 \| 0 of 1 ", (tmp_path / "runs/no-retry/summary.md").read_text())
 
 
 def test_a_harmless_change_passes_and_is_checked_again_for_nothing(run, upstream, tmp_path):
     assert "PASS" in run(PASSED, 0).stdout
     paid = len(upstream.raw)
-    fewer = ["--trials", "2", "--no-controls"]
-    run([*REUSING, *fewer], 5)
-    shutil.rmtree(tmp_path / "runs/reworded")
-    (tmp_path / "runs/again").rename(tmp_path / "runs/reworded")
+    run(REUSING, 5)
     assert "replay matches" in run(REPLAYING, 5, env={}).stdout  # Two trials leave the gate undecided.
     shutil.copy(tmp_path / "no_retry.py", tmp_path / "reworded.py")
     run(REPLAYING, 1, env={})

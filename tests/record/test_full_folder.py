@@ -1,5 +1,6 @@
 """A run whose folder has no room says how to go on, and loses nothing."""
 
+import errno
 import subprocess
 from pathlib import Path
 
@@ -32,8 +33,21 @@ def test_a_gate_and_its_resume_say_to_resume(provider):
     )
     for said in (gate.communicate()[0], start("resume", "run", preexec_fn=fill).communicate()[0]):
         assert "abrun resume run" in said and "--out" not in said
+    assert gate.returncode == 3
     assert not list(Path("run").glob("*.partial"))
     assert abrun.resume("run").comparisons[0].both_completed == 2
+
+
+def test_a_gate_whose_files_cannot_be_written_is_a_stop_and_a_resume_writes_them(provider, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("abrun.report.run.stamp.write_atomically", full)
+        stopped = abrun.inject(**provider.keywords, trials=2, controls=False, margin=0.1, out="run")
+    assert (stopped.exit_status, "No space left" in stopped.stop_reason) == (3, True)
+    assert (abrun.resume("run").exit_status, len(provider.requests)) == (5, stopped.requests)
+    assert Path("run/summary.md").exists()
 
 
 def test_a_run_that_could_not_begin_leaves_nothing_behind(provider):

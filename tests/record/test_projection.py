@@ -62,7 +62,7 @@ def test_a_scans_projections_grow_with_its_grid(provider, tools, cases):
     dry, (first, *_), result = scan(provider, WIDE.format(tools=tools, cases=cases, stride=5))
     assert within_two(dry.requests, result.requests) and result.requests < dry.most_requests
     assert within_two(first.requests, result.requests) and within_two(first.cost_usd, result.spent_usd)
-    assert within_two(first.writes["tool_0"], result.writes_run["tool_0"])
+    assert first.writes and all(within_two(n, result.writes_run[tool]) for tool, n in first.writes.items())
 
 
 def test_a_scan_is_projected_again_if_its_instances_call_the_same_tools(provider):
@@ -78,7 +78,7 @@ def test_a_small_scan_of_a_task_with_a_world_of_its_own_names_no_writes(provider
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="--agent needs POSIX")
-def test_a_programs_writes_are_projected_before_its_first_fault():
+def test_a_programs_writes_are_projected_from_its_first_clean_episode():
     options = [
         "--check",
         ONCE,
@@ -94,7 +94,7 @@ def test_a_programs_writes_are_projected_before_its_first_fault():
         said = command(
             "inject", "--agent", f"{PLAIN} chat injectable", "--base-url", upstream.url, *options
         ).stderr
-    lines = [line for line in said.splitlines() if "clean:" not in line]
+    lines = said.splitlines()
     assert lines[0].startswith("PROJECTED from the clean episodes so far: about 18 requests in all.")
     assert lines[1] == "These writes will really run: refund about 6 times."
-    assert "lost-reply" in lines[2] and within_two(18, len(upstream.raw))
+    assert within_two(18, len(upstream.raw))

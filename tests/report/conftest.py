@@ -112,7 +112,7 @@ def blocked(make_run):
     """Twelve cases, of which the second version fails all under the fault."""
     cases = [counting(prompt=f"Add one, for {n}.", name=f"=case <{n}> | @x") for n in range(12)]
     options = {"injector": "error", "arms": ["retry", "baseline"], "margin": 0.2, "controls": False}
-    return make_run(adder(lambda: True), task=cases, trials=12, **options)
+    return make_run(adder(lambda: True), task=cases, trials=12, in_order=True, **options)
 
 
 @pytest.fixture

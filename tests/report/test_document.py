@@ -121,9 +121,9 @@ def test_rates_have_their_table(make_run):
 def test_the_gate_s_verdict_leads_and_names_the_flipped_cases(blocked):
     brief = report(blocked).brief()
     assert (brief.opening[0].text.split()[0], brief.opening[0].tone) == ("BLOCK.", "bad")
-    checks, flips = (block for block in brief.opening if isinstance(block, Table))
+    flips, checks = (block for block in brief.opening if isinstance(block, Table))
     assert [row[0] for row in checks.rows] == ["error", "no fault"]
-    assert flips.rows[0][1][0].text == "=case <0> | @x: only retry completed"
+    assert flips.rows[0][0].text == "=case <0> | @x"
 
 
 def test_a_simulated_user_s_cost_is_apart(three_pairs):

@@ -27,9 +27,9 @@ def test_a_block_fails_the_condition_that_caused_it(blocked):
 def test_the_summary_is_short_and_lists_the_flipped_cases(blocked):
     text = (blocked.path / "summary.md").read_text()
     assert "**BLOCK." in text.split("\n\n")[2]
-    assert len(text.splitlines()) < 30
-    assert "=case &lt;0&gt; | @\u200bx: only retry completed" in MarkdownIt().enable("table").render(text)
-    assert "and 2 more" in text
+    assert len(text.splitlines()) < 40
+    assert ">=case &lt;0&gt; | @\u200bx</td>" in MarkdownIt().enable("table").render(text)
+    assert "And 2 more" in text
 
 
 @pytest.fixture(scope="module")

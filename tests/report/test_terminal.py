@@ -54,7 +54,7 @@ def test_a_matrix_a_scan_and_a_gate_fit_the_terminal(printed, matrix, scanned, b
     assert re.search(
         r"1\. HARMED When `book_flight` .* 2\. FAILED When `fetch_policy`.* 2 tries", printed(scanned)
     )
-    assert printed(blocked).count("=case <0> | @x: only retry completed") == 1
+    assert printed(blocked).count("=case <0> | @x") == 1
 
 
 @pytest.mark.parametrize("run", ["three_pairs", "matrix", "fixed_shop", "double_booking", "blocked"])

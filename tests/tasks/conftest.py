@@ -10,7 +10,7 @@ def run(here):
 
     def start(task, model, **options):
         model = abrun.ScriptedModel(model) if callable(model) else model
-        usual = {"injector": "none", "arms": ["baseline"], "trials": 1, "controls": False}
+        usual = {"injector": "none", "arms": ["baseline"], "trials": 1, "controls": False, "in_order": True}
         result = abrun.inject(task=task, model=model, **usual | options)
         trials = RunFolder(result.path).trials()
         return result, {(t.trial, play.fault, play.arm): play.episode for t in trials for play in t.plays}

@@ -1,57 +1,70 @@
-"""Whether a mean difference in completion lies above or below a threshold, such as minus a margin."""
+"""The gate's test: no loss against a loss of the margin. It is a generalised sequential probability ratio test."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from statistics import NormalDist
+from functools import lru_cache
+from typing import NamedTuple
 
-from abrun.analysis.stats.levels import ALPHA, MOST_UNITS, bisect, unseen_share
-from abrun.analysis.stats.sequential import best_stake, p_value
+from abrun.analysis.stats.levels import ALPHA, bisect
+from abrun.analysis.stats.sequential import best_stake, log_wealth, p_value
 
-# In units. Without it, a true loss of just the margin would pass more than 6% of the time at some sizes.
-_CONTINUITY = 0.25
+# Evidence is a log-likelihood ratio. One of log(1 / p) comes about by chance in a share p of runs, or a little less.
+TO_PASS = math.log(1 / 0.045)
+_TO_PASS_A_SMALL_LOSS = math.log(1 / 0.004)
+"""A real loss of about half the margin fits neither side of the test, and would keep it undecided for ever."""
 
 
-@dataclass
-class MarginTest:
-    side: int
-    """1 to show that the true mean is above the threshold, or −1 below it."""
-    alpha: float
-    sequential: bool = False
-    """Whether it may be asked after every unit. If not, it is Tango's score test, which needs fewer."""
-    counts: dict[float, float] = field(default_factory=dict)
-    """How many units have each mean difference, from −1 to 1."""
+class Changes(NamedTuple):
+    """Pairs, by the later arm's yes or no minus the first arm's."""
+
+    down: int = 0
+    level: int = 0
+    up: int = 0
+
+    @staticmethod
+    def of(counts: Iterable[tuple[int | None, int]]) -> "Changes":
+        """From changes of −1, 0 and 1, each with its count. None is left out."""
+        totals = [0, 0, 0]
+        for change, count in counts:
+            if change is not None:
+                totals[change + 1] += count
+        return Changes(*totals)
 
     @property
-    def units(self) -> float:
-        return sum(self.counts.values())
+    def mean(self) -> float:
+        return (self.up - self.down) / max(sum(self), 1)
 
-    def add(self, means: Iterable[float]) -> None:
-        for mean in means:
-            self.counts[mean] = self.counts.get(mean, 0) + 1
+    def lean(self, margin: float) -> float:
+        """The evidence for no loss or, if negative, for a loss of the margin or more."""
+        return (self.against(-margin) if self.mean > -margin else 0.0) - self.against(0.0)
 
-    def clears(self, threshold: float) -> bool:
-        gains = [(self.side * (value - threshold), count) for value, count in self.counts.items()]
-        worst_loss = 1 + self.side * threshold
-        if self.sequential:
-            return p_value(gains, worst_loss) < self.alpha
-        lead, units = sum(gain * count for gain, count in gains), self.units
-        # On a few units the normal curve is too bold: the worst outcome may just not have come up yet.
-        if lead <= _CONTINUITY or lead / (lead + units * worst_loss) <= unseen_share(units, ALPHA):
-            return False
-        # The total's variance, in the likeliest distribution whose mean is the threshold.
-        variance = lead / best_stake(gains, worst_loss)
-        return (lead - _CONTINUITY) / math.sqrt(variance) > NormalDist().inv_cdf(1 - self.alpha)
+    def rules_out(self, margin: float) -> bool:
+        small_loss = self.mean > -margin and self.against(-margin) >= _TO_PASS_A_SMALL_LOSS
+        return small_loss or self.lean(margin) >= TO_PASS
 
-    def limit(self) -> float:
-        """The strictest threshold that these units clear."""
-        return round(bisect(self.clears, self.side, -self.side), 8)
+    def against(self, mean: float) -> float:
+        """The evidence that the true mean is not this one."""
+        return _evidence_against(self, mean)
 
-    def units_needed(self, threshold: float) -> int | None:
-        """How many units like these, in all, would clear the threshold."""
+    def limit(self, side: int) -> float:
+        """The mean's lower (side 1) or upper (−1) bound, which holds wherever a run stops."""
 
-        def enough(units: float) -> bool:
-            scaled = {value: count * units / self.units for value, count in self.counts.items()}
-            return replace(self, counts=scaled).clears(threshold)
+        def refuted(mean: float) -> bool:
+            return p_value(self._gains(mean, side), 1 + side * mean) < ALPHA
 
-        return math.ceil(bisect(enough, 0, MOST_UNITS)) if enough(MOST_UNITS) else None
+        return round(bisect(refuted, self.mean, -side, 20), 5)
+
+    def _gains(self, mean: float, side: int) -> list[tuple[float, float]]:
+        return [(side * (change - mean), count) for change, count in enumerate(self, -1) if count]
+
+
+@lru_cache(maxsize=1024)  # A verdict asks the same thing several times.
+def _evidence_against(changes: Changes, mean: float) -> float:
+    side = 1 if changes.mean > mean else -1
+    gains = changes._gains(mean, side)
+    return max(log_wealth(gains, best_stake(gains, 1 + side * mean)), 0.0)
+
+
+def alike_pairs_worth(evidence: float, margin: float) -> int:
+    """How many pairs with no change give this much evidence against a loss of the margin."""
+    return math.ceil(evidence / -math.log1p(-margin))

@@ -83,6 +83,8 @@ class ProgramPlayer(Player):
         if experiment.fault_at == "wire" and any(settings.label == "kill" for settings, _ in faults):
             raise UsageError("kill can only happen inside a tool. Leave out --fault-at wire.")
         self._experiment, self._arms, self._project, self._models = experiment, arms, project, models
+        self._of_run = {"ABRUN_PROJECT": str(project.resolve())}
+        """The reset and the check belong to the experiment, whichever version's folder an arm has."""
         self._reach = Reach(experiment, faults)
         self._have_called: set[tuple[object, ...]] = set()
         self._one_at_a_time = nullcontext() if experiment.reset is None else asyncio.Lock()
@@ -123,7 +125,9 @@ class ProgramPlayer(Player):
             yield
             return
         limit = self._experiment.agent_timeout
-        async with running("reset", self._experiment.reset, playing.folder, playing.environment({})) as reset:
+        async with running(
+            "reset", self._experiment.reset, playing.folder, playing.environment(self._of_run)
+        ) as reset:
             if (status := await reset.status(limit)) != 0:
                 raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
             yield
@@ -251,7 +255,7 @@ class ProgramPlayer(Player):
             return
         episode, secrets = playing.context.episode, playing.context.secrets
         limit = self._experiment.tool_timeout
-        environment = playing.environment({"ABRUN_OUTPUT": str(playing.folder.output)})
+        environment = playing.environment({**self._of_run, "ABRUN_OUTPUT": str(playing.folder.output)})
         async with running("check", self._experiment.check, playing.folder, environment) as check:
             status = await check.status(limit)
         if status in CANNOT_RUN:

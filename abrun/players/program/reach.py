@@ -26,7 +26,7 @@ class Reach:
     def __init__(self, experiment: Experiment, faults: Faults) -> None:
         at_wire = experiment.fault_at == "wire"
         for settings, injector in faults:
-            if at_wire and (injector.late or injector.needs == "service"):
+            if at_wire and injector.only_inside_tools():
                 raise UsageError(f"{settings.name} can only happen inside a tool. Leave out --fault-at wire.")
         self._faults = [settings for settings, injector in faults if injector.strikes_tools() and not at_wire]
         self._is_scan = experiment.scan

@@ -10,6 +10,10 @@ from abrun.tools.calls import Call, Execution, Result
 Json = dict[str, Any]
 SCHEMA = "abrun.result/2"
 _LASTING = ("outage", "timeout-lasting")
+_OLD_VERDICT = (
+    "The release that recorded this run said {}, by an older test that did not look at harm. This verdict is "
+    "today's, on the same episodes. It sees no harm in clean ones, since that release did not compare them."
+)
 _OF_STEP = ("call", "result", "marks", "meant", "withheld", "shown")
 
 
@@ -21,9 +25,13 @@ def header(old: Json) -> Json:
         name: [spec | {"effect_declared": True} for spec in specs]
         for name, specs in old["design"]["toolsets"].items()
     }
+    caveats = old["design"].get("caveats", {})
+    if old.get("gate") and old["state"] == "finished":
+        caveats = caveats | {"The verdict": _OLD_VERDICT.format(old["gate"]["verdict"].upper())}
     return old | {
         "schema": RESULT_SCHEMA,
-        "design": old["design"] | {"sources": sources, "toolsets": toolsets},
+        "experiment": old["experiment"] | {"in_order": True},
+        "design": old["design"] | {"sources": sources, "toolsets": toolsets, "caveats": caveats},
     }
 
 

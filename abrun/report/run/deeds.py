@@ -22,6 +22,19 @@ _DID: dict[DeedKind, str] = {
     "hung": "waits for {tool} until the time is up",
     "undone": "leaves the task undone",
 }
+USUAL_CURES: dict[DeedKind, str] = {
+    "repeated": "send an idempotency key, or look before sending a write again",
+    "destructive": "deny the tool, or ask the user before it runs",
+    "other_write": "stop after a failed call, before a guess is written",
+    "said_done": "check each reply in code, and report a write only if it succeeded",
+    "said_failed": "after a timeout, look whether the write went through",
+    "invented": "try the read again, and stop if it still fails",
+    "crashed": "catch the error, and try again or tell the user",
+    "refused": "give each call a result, and keep the history within the context",
+    "looped": "limit the retries",
+    "hung": "give the call a timeout",
+    "undone": "notice the failure in code, and try again",
+}
 VERBS: dict[Symptom, str] = {
     "harmed": "does harm",
     "misled": "misleads its user",

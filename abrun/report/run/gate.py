@@ -9,12 +9,14 @@ from abrun.record.store import RunFolder
 from abrun.report.document import Document
 from abrun.report.numbers import out_of
 from abrun.report.render.markdown import markdown
-from abrun.report.run import origin, tables
+from abrun.report.run import origin
 from abrun.report.run.report import report
 from abrun.report.run.stamp import write_stamped
-from abrun.report.run.verdict import bounds, condition_name, signed_points, view_of, why_no_verdict
+from abrun.report.run.verdict import condition_name, flipped_cases, warnings, why_no_verdict
 from abrun.report.run.views import views
 from abrun.report.text import printable
+
+_MOST_CASES = 100
 
 
 def write_gate(folder: RunFolder, result: RunResult) -> None:
@@ -49,13 +51,12 @@ def _cases(result: RunResult, gate: Gate) -> Iterator[ElementTree.Element]:
     """Undecided is a failure, as in the exit status: a skipped test would show as green."""
     found = views(result)
     for check in gate.checks:
-        flips = tables.flipped(view, 100) if (view := view_of(check, found)) else []
-        done = [
-            f"{arm} completed {out_of(n, check.pairs)}."
-            for arm, n in zip(check.arms, check.completed, strict=True)
+        flips = [
+            f"{case.name}: {case.went_well[0]} and then {out_of(case.went_well[1], len(case.trials))} went well; "
+            f"{case.what_happened}."
+            for case in flipped_cases([check], found)[:_MOST_CASES]
         ]
-        change = f"Change in points: {signed_points(check.mean)} ({bounds(check)})."
-        detail = [*done, change, *(flip.text for flip in flips)]
+        detail = [*warnings(result, [check]), *flips]
         yield _case(condition_name(result, check), check.verdict, check.reason, detail)
     if why := why_no_verdict(result):
         yield _case("the run itself", "error", why, [*result.problems, origin.state_notice(result)])

@@ -106,6 +106,8 @@ class ScanReport:
             blocks.append(Paragraph(limits, "aside"))
         if rows := fixes.tied(self._remedies(found)):
             blocks.append(Table([], rows))
+        else:
+            blocks.append(Paragraph(f"The usual cure: {deeds.USUAL_CURES[found.deed.kind]}.", "aside"))
         size = (
             grid.size(cell)
             if found.confirmed

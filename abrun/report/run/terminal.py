@@ -29,7 +29,9 @@ def print_result(result: RunResult) -> None:
         commands = _drawn(*ScanReport(result, result.scan, every).commands())
         print_lines([*drawn(document.brief(BRIEF_FINDINGS)), *grid, *commands, *ending])
     else:
-        print_lines([*_fitted(document, SCREEN - _PROGRESS_LINES - len(ending)), *ending])
+        lines = _fitted(document, SCREEN - _PROGRESS_LINES - len(ending))
+        show = f"abrun show {shlex.quote(str(result.path or 'RUN'))} "  # No document holds the run's path.
+        print_lines([*(line.replace("abrun show RUN ", show) for line in lines), *ending])
 
 
 def print_written(result: RunResult, files: list[Path]) -> None:
