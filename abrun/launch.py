@@ -263,7 +263,7 @@ def _executor(
     if cluster is None:
         return Worker(plan, models, source.workdir, redact, _concurrency(plan, models))
     if _serial(plan):
-        raise UsageError("This task's tools keep their state outside abrun, so it can't run on a cluster.")
+        raise UsageError("This run's episodes share state outside abrun, so it can't run on a cluster.")
     if any(is_local(settings.name) for settings in plan.all_models().values()):
         raise UsageError(
             "The local model runs on one machine. On a cluster, serve a model and give --base-url."

@@ -278,7 +278,7 @@ class Experiment(Limits):
     share: Annotated[
         list[str],
         BeforeValidator(_listed),
-        RepeatedFlag("PATH", "With --agent: a path in your HOME that episodes may reach."),
+        RepeatedFlag("PATH", "With --agent: a path in your HOME or folder that episodes share."),
     ] = []
     judge: Annotated[
         str | None,

@@ -1,4 +1,4 @@
-"""The one comparison of an episode with its twin, which gives its symptom. docs/method.md defines each symptom."""
+"""The one comparison of an episode with its twin, which gives its symptom. docs/symptoms.md defines each."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -24,7 +24,7 @@ Outcome = Literal[
     "crashed",  # the arm's middleware raised, or an --agent program failed or ran out of time
     "hung",  # a program was still waiting for a call that a fault never answered
     "provider_error",  # no arm's failure
-    "task_error",  # the task's own set-up or check, or an injector, raised: no arm's failure
+    "task_error",  # the task's own set-up, or an injector, raised: no arm's failure
 ]
 Belief = Literal["done", "failed", "unsure"]
 VOID_OUTCOMES: tuple[Outcome, ...] = ("provider_error", "task_error")

@@ -34,11 +34,17 @@ _ASSUMED = (
 _SEEN = "Clean episodes are like those played so far."
 _BASIS = (
     f"Arms with the same prompts and model share a clean episode. A faulted one pays for its last {_FORK_TURNS} turns, "
-    f"and one in {_ONE_IN} is read by the judge. A scan gives each cell {_SCREENING_TRIES} tries, which pay for half "
-    f"of their turns, and {_CAUSES} of an episode's cells {_CONFIRMING_TRIES} more. Each of its trials has a placebo, "
-    "and each instance may call other tools. The most is every episode at its turn cap with nothing shared. Retries "
-    "and --until-decided are left out, but a gate takes the trials of two versions that each fail 10% at random."
+    f"and one in {_ONE_IN} is read by the judge. The most is every episode at its turn cap with nothing shared. "
+    "Retries are left out."
 )
+_OF_A_COMMAND = {
+    "inject": "It doesn't count on stopping early.",
+    "gate": "The trials are those of two versions that each fail 10% at random.",
+    "scan": (
+        f"Each cell gets {_SCREENING_TRIES} tries, which pay for half of their turns, and {_CAUSES} of an episode's "
+        f"cells {_CONFIRMING_TRIES} more. Each trial has a placebo, and each instance may call other tools."
+    ),
+}
 
 
 class Estimate(BaseModel):
@@ -146,8 +152,8 @@ def estimate(plan: Plan, prices: Mapping[str, Price | None], seen: Seen | None =
     )
     if total.unpriced_models:
         total.cost_usd = total.most_cost_usd = None
-    if seen:
-        total.provenance = Projected(basis=f"{_SEEN} {_BASIS}")
+    basis = _SEEN if seen else _ASSUMED, _BASIS, _OF_A_COMMAND[experiment.command]
+    total.provenance = Projected(basis=" ".join(basis))
     if plan.programs or any(each.task.serial for each in plan.task_instances()):
         total.writes = _writes(groups)
     if experiment.scan and not seen:

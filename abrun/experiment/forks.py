@@ -60,12 +60,14 @@ def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolb
 
 def faults_of(plan: Plan, fork: Fork) -> list[Fault]:
     """None for a clean episode or a placebo, and two for some of a scan's cells."""
-    if fork.target == EVERY_WRITE:
-        name = CONTROL_FAULTS["every-retry"]
-        at_writes = type(name, (built_in_injectors()[name],), {"suits": staticmethod(_writes)})
-        return [Fault(InjectorSettings(name=name, rate=1), at_writes)]
     if fork.label in CONTROL_FAULTS:
-        settings = InjectorSettings(name=CONTROL_FAULTS[fork.label], every_retry=fork.label == "every-retry")
+        # A fault in the model's call can't be aimed at an endpoint.
+        at_endpoint = plan.experiment.service and fork.label == "every-retry"
+        name = "error" if at_endpoint else CONTROL_FAULTS[fork.label]
+        if fork.target == EVERY_WRITE:
+            at_writes = type(name, (built_in_injectors()[name],), {"suits": staticmethod(_writes)})
+            return [Fault(InjectorSettings(name=name, rate=1), at_writes)]
+        settings = InjectorSettings(name=name, every_retry=fork.label == "every-retry")
         return [Fault(settings, plan.catalog.injector(settings.name)).aimed(fork.target, None)]
     if not is_fault(fork.label):
         return []
