@@ -59,12 +59,10 @@ class StreamedReply:
 
     def rest(self, edited: Json | None) -> bytes:
         """All that the client has yet to get, given the reply as it was edited, if it was."""
-        held = (
-            (event.raw for event in self._held)
-            if edited is None
-            else self._stream.edited_events(self._held, edited)
-        )
-        return self.opening() + b"".join(held)
+        # Only calls are edited, and a reply without one holds nothing back.
+        if edited is None or not self._held:
+            return self.opening() + b"".join(event.raw for event in self._held)
+        return self.opening() + b"".join(self._stream.edited_events(self._held, edited))
 
     def opening(self) -> bytes:
         """The events before the held ones that the client has yet to get."""

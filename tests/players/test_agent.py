@@ -58,6 +58,17 @@ def test_a_streaming_program_may_hold_several_conversations(upstream, inject, he
     assert turns(fak) == [(8, True)] and all(step.has("repair") for step in fak.steps)
 
 
+def test_a_streamed_answer_may_follow_a_call_that_the_program_never_saw(upstream, inject, here, monkeypatch):
+    (here / "streaming.py").write_text(
+        "import os\nfrom guard.rig import PATHS, Client\nfor wire in PATHS:\n"
+        "    print(Client(os.environ['ABRUN_GATEWAY_URL'], wire, streamed=True).ask().text)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    upstream.script = lambda request: ["It is down."] if results_in(request) else [REFUND]
+    episode = inject(f"{PYTHON} streaming.py", "outage", fault_at="wire", check="true").episode
+    assert (episode.outcome, episode.answer.splitlines()) == ("answered", ["It is down."] * 4)
+
+
 def test_a_signed_turn_shows_the_corrupted_call_under_its_signature(upstream, inject, wire):
     upstream.script = follower(THINK)
     episode = inject(f"{PLAIN} {wire}", arms=["fak"]).episode
