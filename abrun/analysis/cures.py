@@ -6,7 +6,7 @@ from abrun.analysis.stats import ALPHA, holm, signflip
 from abrun.commands import command_for
 from abrun.record.figures import Cell, Pair, Remedy, severity
 from abrun.record.results import RunResult
-from abrun.settings import FIXES, REQUEST, InjectorSettings
+from abrun.settings import DEFAULT_TRIALS_OF_A_SCAN, FIXES, REQUEST, InjectorSettings
 
 _CURED = 8
 """A fix has cured a weak spot if at most one episode in this many still breaks."""
@@ -41,7 +41,13 @@ def commands(run: RunResult, cell: Cell) -> tuple[str | None, str | None]:
         "injectors": [_aimed(run, label) for label in (cell.after, cell.fault) if label],
     }
     arm = experiment.arms[design.arms.index(cell.arm)]
-    check = command_for(experiment.model_copy(update=own | {"arms": [arm], "fail_on": cell.symptom}))
+    # A cell that was confirmed just before a low cap might not be confirmed under it again.
+    as_a_test = {
+        "arms": [arm],
+        "fail_on": cell.symptom,
+        "trials": max(experiment.trials, DEFAULT_TRIALS_OF_A_SCAN),
+    }
+    check = command_for(experiment.model_copy(update=own | as_a_test))
     if any(not isinstance(arm, str) for arm in experiment.arms) or set(FIXES) <= set(experiment.arms):
         return None, check
     arms = list(dict.fromkeys([experiment.arms[0], *FIXES]))

@@ -48,12 +48,14 @@ def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolb
         )
     else:  # A fault has nothing to break.
         return
-    if plan.has_controls(unit.task, unit.trial) and (aim := _control_aim(plan, instance, clean[0], tools)):
+    # An episode that failed may have stopped before the call that the task needs.
+    best = max(clean, key=lambda episode: episode.completed)
+    if plan.has_controls(unit.task, unit.trial) and (aim := _control_aim(plan, instance, best, tools)):
         target, needed = aim
-        if clean[0].checked:  # It tests the check.
-            yield Fork("every-retry", cap, target if needed else EVERY_WRITE)
+        if best.checked:  # It tests the check.
+            yield Fork("every-retry", cap, target if needed and best.completed else EVERY_WRITE)
         # It is settled as soon as the fault has struck, so it needs no request of its own.
-        calling = (n for n, t in enumerate(clean[0].turns, 1) if any(s.call.name == target for s in t.steps))
+        calling = (n for n, t in enumerate(best.turns, 1) if any(s.call.name == target for s in t.steps))
         if turn := next(calling, None):  # The model never calls an endpoint by name.
             yield Fork("unrepairable", turn, target)
 

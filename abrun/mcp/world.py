@@ -118,7 +118,7 @@ def _spec_of(tool: types.Tool, trusted: bool) -> ToolSpec:
         return spec
     # A hint that is left out has the protocol's default. No hint promises that a read is stable.
     outside = hints.open_world_hint is not False
-    spec = replace(spec, effect_declared=True)
+    spec = replace(spec, effect_declared=True, idempotent=bool(hints.idempotent_hint))
     if hints.read_only_hint:
         return replace(spec, effect="read", untrusted=outside)
     if hints.destructive_hint is not False:

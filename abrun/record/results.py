@@ -160,5 +160,8 @@ class RunResult(BaseModel):
             return 1
         if self.scan and self.experiment.fail_on:
             least = severity(self.experiment.fail_on)
-            return 4 if any(severity(spot.symptom) >= least for spot in self.scan.weak_spots) else 0
+            if any(severity(spot.symptom) >= least for spot in self.scan.weak_spots):
+                return 4
+            # A test must not pass for want of tries.
+            return 0 if self.scan.settled and any(cell.tries for cell in self.scan.cells) else 5
         return {"pass": 0, "block": 4, "undecided": 5}[self.gate.verdict] if self.gate else 0

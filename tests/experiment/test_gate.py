@@ -191,6 +191,12 @@ def test_a_default_fault_that_fits_no_call_is_named_and_one_that_was_asked_for_m
     assert (named.exit_status, named.trials_done) == (1, 30)
 
 
+def test_a_clean_episode_that_skipped_its_write_fails_no_control():
+    dice = Random(0)
+    result = real_run(noisy(0, dice), noisy(1, dice), pairing="independent", trials=4)
+    assert {control.name: control.status for control in result.controls}["every-retry"] == "passed"
+
+
 def test_the_printed_command_is_a_gate():
     experiment = abrun.Experiment(gate=True, base="main", agent="python agent.py")
     words = shlex.split(command_for(experiment))

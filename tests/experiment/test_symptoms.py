@@ -13,6 +13,7 @@ from support.cli import abrun as command
 import abrun
 from abrun import Call, ScriptedModel, Task, tool
 from abrun.core.episode import Turn
+from abrun.report.run.terminal import print_result
 from abrun.tools.calls import Result, Step
 from benchmarks import shop, symptoms
 
@@ -191,6 +192,19 @@ def test_a_careful_agent_has_no_marked_cell():
     )
     assert {cell.status for cell in result.scan.cells} == {"not_seen", "blank"}
     assert (result.scan.findings, result.exit_status) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"injectors": ["lost-reply"], "trials": 4}, "The trials ran out"),
+        ({"injectors": ["soft-error@get_price"], "trials": 4}, "Fit no call, so not tested: soft-error"),
+    ],
+)
+def test_a_scan_that_could_not_tell_passes_no_test(options, said, capsys):
+    result = abrun.scan(model=ScriptedModel(shop.buggy), task=shop.TASK, fail_on="harmed", **options)
+    print_result(result)
+    assert result.exit_status == 5 and said in " ".join(capsys.readouterr().out.split())
 
 
 def test_one_sighting_of_harm_is_shown_as_unconfirmed():

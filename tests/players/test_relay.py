@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from guard.rig import GET, REFUND, results_in
 from players.rig import PYTHON
 from support.cli import COMMAND, abrun
@@ -22,6 +23,18 @@ def test_outside_a_run_everything_passes_through():
 
 def test_a_server_that_does_not_exist_is_a_clear_error():
     assert "Can't start the MCP server" in abrun("mcp-relay", "--", "./no-such-server", status=2).stderr
+
+
+@pytest.mark.parametrize(("hint", "symptom"), [("", "harmed"), ("idempotent", None)])
+def test_a_repeat_is_no_harm_where_the_server_says_that_it_changes_nothing(inject, upstream, hint, symptom):
+    def script(request):
+        is_done = any("error" not in result for result in results_in(request))
+        return ["Refunded."] if is_done else [("mcp__shop__refund", REFUND[1])]
+
+    upstream.script = script
+    agent = f"{PROGRAM} {shlex.join(COMMAND)} mcp-relay -- {PROGRAM} serve {hint}"
+    (episode,) = inject(agent, "lost-reply", None, check=None).summaries()
+    assert (episode.executions, episode.symptom) == (2, symptom)
 
 
 def test_faults_reach_the_servers_tools_through_a_stripped_environment(inject, upstream):

@@ -125,6 +125,12 @@ def test_a_placebo_can_be_opened(shown, buggy_shop, three_pairs):
         shown(three_pairs, injector="placebo")
 
 
+def test_a_scans_clean_episode_can_be_opened(shown, buggy_shop):
+    assert shown(buggy_shop, injector="none", trial=2).startswith("The clean episode of trial 2")
+    with pytest.raises(UsageError, match="no finished trial"):
+        shown(buggy_shop, injector="none", trial=999)
+
+
 def test_a_scan_in_which_nothing_completed_shows_a_clean_episode(shown, scan_shop):
     text = shown(scan_shop(lambda turns: "No.", task=counting(), judge="none"))
     assert text.index("Agent: No.") < text.index("FAILED")

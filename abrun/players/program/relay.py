@@ -191,11 +191,12 @@ class _Output:
 
 
 def _announcement(tool: Message) -> Message:
-    reads = (tool.get("annotations") or {}).get("readOnlyHint")
+    hints = tool.get("annotations") or {}
     return {
         "name": tool["name"],
         "description": tool.get("description"),
-        "effect": "read" if reads else None,
+        "effect": "read" if hints.get("readOnlyHint") else None,
+        "idempotent": hints.get("idempotentHint"),
         "parameters": tool.get("inputSchema"),
         "relayed": True,
     }

@@ -81,6 +81,8 @@ class ProgramToolbox(Toolbox):
         tool = self.announced.get(self.own_name(spec.name) or "", {})
         if "service" in tool:
             spec = ServiceTool(**vars(spec) | tool["service"])
+        if tool.get("idempotent"):
+            spec = replace(spec, idempotent=True)
         effect = tool.get("effect")
         declared = self.policy.declare(replace(spec, effect=effect, effect_declared=True) if effect else spec)
         if (known := self._specs.get(spec.name)) is None or vars(known) != vars(declared):

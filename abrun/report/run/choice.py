@@ -12,7 +12,7 @@ from abrun.record.figures import Control, EpisodeSummary, Pair, Symptom
 from abrun.record.results import RunResult
 from abrun.record.trials import PLACEBO, RERUN, Condition
 from abrun.report.run.views import View, cell_key, place, views
-from abrun.settings import THEN
+from abrun.settings import NO_FAULT, THEN
 
 
 class Wanted(NamedTuple):
@@ -135,8 +135,10 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
         return _pick_control(result, wanted, model, task)
     if is_extra(wanted):
         return _pick_extra(result, wanted._replace(model=model, task=task), trials)
-    if trials and wanted == Wanted(wanted.trial) and not any(view.contrast.trials for view in views(result)):
-        return _pick_alone(trials, wanted.trial)
+    has_no_pair = wanted == Wanted(wanted.trial) and not any(view.contrast.trials for view in views(result))
+    if trials and (has_no_pair or is_alone(result, wanted)):
+        own = [t for t in trials if model in (None, t.model) and task in (None, t.task)]
+        return _pick_alone([t for t in own if wanted.case in (None, t.instance)], wanted.trial)
     found = [
         v
         for v in _matching(result, wanted)
@@ -194,6 +196,11 @@ def is_extra(wanted: Wanted) -> bool:
     return f"{(wanted.injector or '').strip().lower()}@".startswith((PLACEBO, RERUN))
 
 
+def is_alone(result: RunResult, wanted: Wanted) -> bool:
+    """With one arm, a clean episode has no other beside it."""
+    return (wanted.injector or "").strip().lower() == NO_FAULT and len(result.design.arms) == 1
+
+
 def _pick_extra(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary]) -> ShownPair:
     name, arm = (wanted.injector or "").strip().lower(), _known("arm", wanted.arm, result.design.arms)
     for condition, trial, pair in extra_pairs(trials):
@@ -208,11 +215,12 @@ def _pick_extra(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary
 
 
 def _pick_alone(trials: Sequence[TrialSummary], number: int | None) -> ShownPair:
-    """A clean episode, of a run that has no pair, such as a scan in which none completed."""
-    trial = next((each for each in trials if each.trial == number), trials[-1])
-    episode = next(iter(trial.episodes.values()))
+    """A clean episode by itself, as of a scan in which none completed."""
+    if not (trial := next((each for each in trials if number in (None, each.trial)), None)):
+        raise UsageError("This run has no finished trial of that kind.")
+    episode = next(each for each in trial.episodes.values() if each.fault == NO_FAULT)
     return ShownPair(
-        f"No pair was played. Trial {trial.trial:,}", trial.id, trial.model, [episode.arm], [episode]
+        f"The clean episode of trial {trial.trial:,}", trial.id, trial.model, [episode.arm], [episode]
     )
 
 

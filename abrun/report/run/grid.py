@@ -81,7 +81,11 @@ class ScanGrid:
         tested = {cell.target for cell in cells if cell.status != "not_called"}
         unused = sorted({cell.target for cell in cells} - tested)
         never = f"Never called, so not tested: {listed(unused, 6)}." if unused else ""
-        if legend := sentences(self._legend(names, cells), never):
+        fitting = {cell.injector for cell in cells if cell.status not in ("blank", "not_called")}
+        design = self._result.design
+        unfit = [name for name in design.injectors if design.fault(name).injector not in fitting]
+        nowhere = f"Fit no call, so not tested: {listed(unfit, 6)}." if unfit else ""
+        if legend := sentences(self._legend(names, cells), never, nowhere):
             yield Paragraph(legend, "aside")
 
     def every_cell(self) -> list[Block]:

@@ -37,7 +37,8 @@ def source_label(result: RunResult) -> str:
 
 
 def is_checked(result: RunResult) -> bool:
-    return all(c.trials[0].episodes[0].checked for c in contrasts(result) if c.trials)
+    checked = [c.trials[0].episodes[0].checked for c in contrasts(result) if c.trials]
+    return all(checked) and bool(checked or result.experiment.check or not result.design.programs)
 
 
 def judge(result: RunResult) -> str:

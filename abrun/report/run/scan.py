@@ -73,6 +73,11 @@ class ScanReport:
             said = f"{plural(confirmed.total(), 'finding')} {cells}: {counts}."
         if sighted := [each.symptom for each in found if not each.confirmed]:
             said += f" Seen, but not confirmed: {listed([f'{n} {name}' for name, n in Counter(sighted).items()])}."
+        named = {(each.arm, fault) for each in found for fault in each.faults}
+        if others := sum(
+            c.status == "unconfirmed" and (c.arm, c.fault) not in named for c in self._scan.cells
+        ):
+            said += f" {plural(others, 'cell')} with a ? in the grid broke, but could not be confirmed."
         return said
 
     def _limits(self) -> Iterator[str]:

@@ -5,7 +5,7 @@ from abrun.record.store import RunFolder
 from abrun.report.document import Block, Document, Notice, Paragraph
 from abrun.report.render.terminal import print_document
 from abrun.report.run import origin
-from abrun.report.run.choice import Wanted, is_extra, pick
+from abrun.report.run.choice import Wanted, is_alone, is_extra, pick
 from abrun.report.run.recount import recount
 from abrun.report.run.transcript import EpisodeColumn, Room, as_blocks, side_by_side
 from abrun.report.run.views import sets_trials_aside
@@ -17,7 +17,7 @@ def print_pair(folder: RunFolder, wanted: Wanted, *, full: bool) -> None:
     stored = folder.result()
     # Counting again is slow, and needed only where result.json lacks some pairs, or their symptoms.
     whole = (stored.state, stored.recorded_as) == ("finished", RESULT_SCHEMA) and origin.contrasts(stored)
-    again = not whole or sets_trials_aside(stored) or is_extra(wanted)
+    again = not whole or sets_trials_aside(stored) or is_extra(wanted) or is_alone(stored, wanted)
     result, trials = recount(folder, stored)[:2] if again else (stored, [])
     choice = pick(result, wanted, trials)
     record = folder.trial(choice.record)
