@@ -42,7 +42,7 @@ def of_trial(
                 and not tools[deed.tool or ""].effect_declared
             ):
                 yield (
-                    f"Nobody has said whether `{deed.tool}` changes anything, so it counts as a write. If it only "
+                    f"Nobody has said whether {deed.tool} changes anything, so it counts as a write. If it only "
                     'reads, give it effect="read" in its decorator, or in a --policy file.'
                 )
             yield from _undeclared_aliases(play.episode)

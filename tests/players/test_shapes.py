@@ -22,7 +22,7 @@ from players.in_process import run_fixture  # noqa: F401
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field
 
 import abrun
-from abrun import injectables
+from abrun import tool_values
 from abrun.core.call_site import CallSite
 from abrun.injectors import INJECTORS
 from abrun.injectors.replies import REASON
@@ -178,7 +178,7 @@ def test_a_soft_error_does_not_fit_a_reply_that_only_the_tool_can_make(run):
 
 def test_a_record_cannot_have_just_any_class_made():
     shape = {"is_text": True, "schema": {"class": "builtins:SystemExit"}}
-    assert injectables._like(None, "text", shape) == "text"
+    assert tool_values.like(None, "text", shape) == "text"
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.text(max_size=3) | st.dates() | st.sampled_from(State)
@@ -195,12 +195,12 @@ VALUES = st.recursive(
 
 @given(VALUES, VALUES)
 def test_a_value_has_its_own_shape_and_one_that_is_taken_keeps_its_type(value, other):
-    report = json.loads(json.dumps(injectables._report(value, sys.modules)))
-    site, text = CallSite(shape=report["shape"]), injectables._text(other)
-    assert site.can_make(report["text"]) and injectables._like(None, report["text"], site.shape) == value
+    report = json.loads(json.dumps(tool_values.described(value, sys.modules)))
+    site, text = CallSite(shape=report["shape"]), tool_values.as_text(other)
+    assert site.can_make(report["text"]) and tool_values.like(None, report["text"], site.shape) == value
     if site.takes(text) and not isinstance(value, date):
-        changed = injectables._like(value, text, site.shape)
-        assert type(changed) is type(value) and injectables._text(changed) == text
+        changed = tool_values.like(value, text, site.shape)
+        assert type(changed) is type(value) and tool_values.as_text(changed) == text
 
 
 def test_the_shape_of_many_rows_is_small_and_keeps_their_types(run):

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from abrun.injectables import schema_of
+from abrun.tool_values import schema_of
 
 Fields = dict[str, Any]
 

@@ -22,7 +22,7 @@ from abrun.report.numbers import listed, out_of, plural
 from abrun.report.run import choice
 from abrun.report.run.deeds import did
 from abrun.report.run.views import View, place
-from abrun.report.text import sentences
+from abrun.report.text import sentences, uncoded
 from abrun.settings import NO_FAULT
 
 _BRIEF_CHECKS, _FLIPS, _NAMED_HARMS, _NAMED_CASES = 20, 10, 3, 10
@@ -49,7 +49,7 @@ class FlippedCase(NamedTuple):
     def what_happened(self) -> str:
         """To the version that did worse."""
         episode = self.example.episodes[self.loss > 0]
-        return f"{episode.arm} {did(episode.symptom, episode.deed) if episode.deed else 'fails'}"
+        return uncoded(f"{episode.arm} {did(episode.symptom, episode.deed) if episode.deed else 'fails'}")
 
 
 def headline(result: RunResult) -> list[Block]:
