@@ -18,7 +18,7 @@ from abrun.tasks.airline_varied import TRIPS
 from abrun.tasks.bfcl import suite
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LINKING = [*PAGES, *sorted(ROOT.glob("e*/**/*.md"))]
+LINKING = [*PAGES, *sorted(page for page in ROOT.glob("e*/**/*.md") if "node_modules" not in page.parts)]
 STAND_IN = """#!{python}
 import abrun.launch
 from abrun.cli import main

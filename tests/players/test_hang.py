@@ -81,9 +81,8 @@ def test_a_call_that_is_answered_beside_it_does_not_hide_the_wait(run):
     assert run.failures.pop().outcome == "hung"
 
 
-@pytest.mark.parametrize(("fault", "at"), [("hang", "wire"), ("disconnect", "tool")])
-def test_where_it_cannot_happen_it_does_not_fire(inject, fault, at):
-    played = inject(INJECTABLE, fault, fault_at=at)
+def test_a_tool_with_no_connection_cannot_be_disconnected(inject):
+    played = inject(INJECTABLE, "disconnect", fault_at="tool")
     assert [(each.injected, each.completed) for each in played.summaries()] == [(0, True)]
 
 

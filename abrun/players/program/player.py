@@ -80,8 +80,6 @@ class ProgramPlayer(Player):
         for option, command in commands:
             if command is not None and not command.strip():
                 raise UsageError(f"{option} needs a command.")
-        if experiment.fault_at == "wire" and any(settings.label == "kill" for settings, _ in faults):
-            raise UsageError("kill can only happen inside a tool. Leave out --fault-at wire.")
         self._experiment, self._arms, self._project, self._models = experiment, arms, project, models
         self._of_run = {"ABRUN_PROJECT": str(project.resolve())}
         """The reset and the check belong to the experiment, whichever version's folder an arm has."""
