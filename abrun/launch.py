@@ -67,7 +67,7 @@ class Source:
             plan = await make_plan(
                 self.experiment, _catalog(self.experiment, UserCode(self.workdir), self.objects)
             )
-            # Now, so that a slip costs nothing, and a resume sees whether its file has changed.
+            # Load the judge now, so that a mistake costs nothing and a resume sees whether its file has changed.
             judge_function(plan)
             return plan
 

@@ -1,4 +1,4 @@
-"""What a program's code can be given in place of its tool's result. A fault that it can't be given doesn't fit."""
+"""What the code that called a tool can accept in place of its result. That decides which faults fit the call."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +20,7 @@ class CallSite:
     resumed: bool = False
     """The call goes on from one that paused for approval or input."""
     shape: dict[str, Any] | None = None
-    """Of the tool's own result, as `@abrun.injectable` or `abrun mcp-relay` describes it.
+    """The shape of the tool's real result, as `@abrun.injectable` or `abrun mcp-relay` describes it.
 
     `schema` is the JSON Schema of the value, which the result's text is the JSON of unless it `is_text`. An MCP
     tool also has an `output` schema, for that value or for an object that holds it under `key`. `standalone`
@@ -43,7 +43,7 @@ class CallSite:
         return self.shape is None or (bool(self.shape.get("standalone")) and self.takes(text))
 
     def noted_on(self, call: Call) -> Call:
-        """An execution's call that remembers its caller, since the episode may become another's twin."""
+        """`call` with this site stored in a mark, for the faulted episodes that have this one as their twin."""
         return (
             call
             if self == CallSite()

@@ -21,7 +21,7 @@ Outcome = Literal[
     "cut_off",  # at the token limit
     "malformed",  # the provider could not read the model's call
     "context_full",
-    "crashed",  # the arm's middleware raised, or an --agent program failed or ran out of time
+    "crashed",  # the arm's middleware raised, the world broke down, or an --agent program failed or timed out
     "hung",  # a program was still waiting for a call that a fault never answered
     "provider_error",  # no arm's failure
     "task_error",  # the task's own set-up, or an injector, raised: no arm's failure
@@ -201,7 +201,7 @@ class Episode:
                 )
 
     def keep_digest(self, digest: "TranscriptDigest") -> None:
-        """Spares `transcript_sha` its work, for as long as the episode says just what the digest has read."""
+        """Cache the digest. `transcript_sha` uses it as long as the episode's messages are unchanged."""
         self._digest = digest.messages.copy(), digest.hex()
 
     def transcript_sha(self) -> str:

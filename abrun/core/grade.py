@@ -37,7 +37,7 @@ class Grade:
 
 
 def as_grade(value: object) -> Grade:
-    """`0.01`, `-1` and `(False, "why")` are true to Python, and would pass every episode."""
+    """Refuses values such as `0.01` and `(False, "why")`, which are truthy and would pass every episode."""
     if isinstance(value, Grade):
         return value
     if (passed := _truth(value)) is None:

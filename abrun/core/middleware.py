@@ -63,7 +63,7 @@ class Paused(Exception):
 
 @dataclass(slots=True)
 class OpenStep:
-    """A step on its way. While `answer` is None, the tool must run `step.ran`."""
+    """A step that has no result yet. While `answer` is None, the tool must run `step.ran`."""
 
     step: Step
     passed: list[tuple[Middleware, Call]]
@@ -291,7 +291,7 @@ def _next_attempt(opened: OpenStep, call: Call, result: Result) -> Call:
 
 
 def _unmarked(result: Result, step: Step) -> Result:
-    """No layer sees another's marks, so no fix can tell an injected fault from a real one."""
+    """Move the result's marks to the step, so that no fix can tell an injected fault from a real one."""
     if not result.marks:
         return result
     step.marks += result.marks

@@ -61,7 +61,7 @@ def listed(messages: Sequence[str]) -> User:
 def computed(
     function: UserFunction, run: Callable[[Callable[[], Any]], Awaitable[Any]], timeout: float
 ) -> User:
-    """A slip in the function ends the run: it is no failure of the agent's, and must not be counted as one."""
+    """A user played by `function`. A bug in that ends the run, so that it isn't counted as the agent's failure."""
     fix = "It must return the next message, or None to end the conversation, whatever the agent did."
 
     async def speak(episode: Episode) -> str | None:
@@ -83,7 +83,7 @@ def computed(
 
 
 def simulated(user: SimulatedUser, prompt: str, ask: Ask, seed: int) -> User:
-    """Its model has the roles reversed, and hears the agent's answers alone.
+    """A user played by a model, which sees only the agent's answers, with the roles reversed.
 
     So arms whose answers are equal get the same reply, whatever happened to their calls.
     """

@@ -18,9 +18,9 @@ from abrun.settings import NO_FAULT
 from abrun.tools.calls import Call
 
 _RERUN_TRIALS = 3
-"""Shared state shows at once or hardly at all, so only the first trials look for it."""
+"""Only this many trials rerun a clean episode to detect shared state, which shows early or hardly at all."""
 _PLACEBOS_OF_A_WRITE = 5
-"""Free text may come out alike in one placebo, but hardly in this many."""
+"""How many placebos to play before an argument counts as wrong. Free text may match by chance in fewer."""
 
 
 class Doubts:
@@ -34,7 +34,7 @@ class Doubts:
         self._reruns = may_share and unit.trial <= _RERUN_TRIALS
 
     def add(self, play: Play, tools: Tools) -> None:
-        """Again whenever the judge has read it."""
+        """Compare a played episode with its twin. Call it again after each of the judge's readings."""
         twinned = Twinned(play, self._plays, tools, self._experiment.pairing)
         if play.condition not in self._twinned:
             twinned.teach(self._variation)
@@ -125,7 +125,7 @@ class GateDoubts(Doubts):
         first = Condition(f"{PLACEBO}0", clean[0].arm)
         if self._standard is None and disagree(clean, tools):
             self._standard = first
-        # With no check, a standard that is itself off would hide a loss.
+        # With no check, a placebo that itself falls short would hide a loss, so a second one is played.
         elif (
             self._standard == first
             and not clean[0].episode.checked
@@ -155,7 +155,7 @@ class GateDoubts(Doubts):
         wanted = []
         if any(each.needs_placebo for each in found) and (f"{PLACEBO}0", old) not in self._plays:
             wanted.append((Fork(f"{PLACEBO}0", cap, fresh_from=0), old))
-        # One that failed would fail again, with no state shared.
+        # Rerun only an arm that completed. One that failed would fail again even with no shared state.
         arm = next((each.arm for each in self._clean if self._plays[each].episode.completed), None)
         broke = any(severity(each.symptom, play.lasting) for each, play in zip(found, judged, strict=True))
         if broke and self._reruns and arm and (label := self._next_rerun(arm)):

@@ -85,7 +85,7 @@ class Outline:
     writes: Mapping[str, float] = field(default_factory=dict)
     other_requests: float = 0
     other_cost: float | None = 0.0
-    """`other_requests` and `other_cost` are for what is no turn, such as embeddings. No episode shares those."""
+    """`other_requests` and `other_cost` are for requests such as embeddings, which episodes never share."""
 
 
 Seen = Mapping[tuple[str, str], Sequence[Outline]]
@@ -262,7 +262,7 @@ def _writes(groups: Sequence[_EpisodeGroup]) -> dict[str, int]:
 
 
 def _sum(costs: Iterable[tuple[float, float | None]]) -> float | None:
-    """Of so many episodes at so much each."""
+    """The total of (count, cost) pairs. None if a cost is unknown."""
     counted = [None if cost is None else count * cost for count, cost in costs if count]
     return None if None in counted else math.fsum(filter(None, counted))
 

@@ -52,16 +52,16 @@ def forks(plan: Plan, unit: PlannedTrial, clean: Sequence[Episode], tools: Toolb
     best = max(clean, key=lambda episode: episode.completed)
     if plan.has_controls(unit.task, unit.trial) and (aim := _control_aim(plan, instance, best, tools)):
         target, needed = aim
-        if best.checked:  # It tests the check.
+        if best.checked:  # This control tests whether the check can fail.
             yield Fork("every-retry", cap, target if needed and best.completed else EVERY_WRITE)
-        # It is settled as soon as the fault has struck, so it needs no request of its own.
+        # This control is decided once its fault has struck, so it stops at that turn and needs no new request.
         calling = (n for n, t in enumerate(best.turns, 1) if any(s.call.name == target for s in t.steps))
         if turn := next(calling, None):  # The model never calls an endpoint by name.
             yield Fork("unrepairable", turn, target)
 
 
 def faults_of(plan: Plan, fork: Fork) -> list[Fault]:
-    """None for a clean episode or a placebo, and two for some of a scan's cells."""
+    """The fork's faults. A clean episode or a placebo has none, and some of a scan's cells have two."""
     if fork.label in CONTROL_FAULTS:
         # A fault in the model's call can't be aimed at an endpoint.
         at_endpoint = plan.experiment.service and fork.label == "every-retry"

@@ -86,7 +86,7 @@ def shuffled(keyed: Mapping[str, Instance], seed: int) -> dict[str, Instance]:
 
 
 def toolset_digest(specs: Sequence[ToolSpec]) -> str:
-    # These two change no episode, and a stopped run from before they existed can still be finished.
+    # These fields affect only the analysis. Leaving them out keeps older runs resumable.
     judging = ("idempotent", "effect_declared")
     return digest([{key: v for key, v in vars(spec).items() if key not in judging} for spec in specs])[:16]
 

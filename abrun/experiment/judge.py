@@ -64,7 +64,7 @@ class Judge:
         context.episode.readings.append(Reading(call, answer, belief))
 
     async def _call(self, function: JudgeFunction, answer: str, call: Call) -> Belief:
-        """A slip in the function ends the run: it is no failure of the agent's, and must not hide one."""
+        """A bug in the function ends the run, since it must neither count as the agent's failure nor hide one."""
         name, timeout = label(self._plan.experiment.judge or ""), self._plan.experiment.request_timeout
         try:
             with WorldThread() as thread:
@@ -124,7 +124,7 @@ class RecordedReadings:
             self._beliefs.setdefault(question_about(each.answer, each.call), each.belief)
 
     def of(self, context: EpisodeContext, answer: str, call: Call) -> Belief | None:
-        """That of the same answer or else of one that differs only in its clocks and ids, if there is one."""
+        """The recorded belief for this answer, or for one that differs only in its clocks and ids."""
         keys = ((answer, call.name, call.arguments), _question(context, answer, call))
         return next((self._beliefs[key] for key in keys if key in self._beliefs), None)
 
@@ -173,7 +173,7 @@ async def ask_route(
         from abrun.models.local.model import LocalModel
 
         if isinstance(route, LocalModel):
-            # A read leaves nothing to be unsure about, yet this model says so of most that failed.
+            # "unsure" can't apply to a read, yet this model would answer it for most failed reads.
             return await route.choose(request, ("done", "failed") if is_read else BELIEFS)
     return await route.send(request)
 

@@ -1,6 +1,6 @@
 """`--base`: the old version of the working folder, checked out from git into a temporary folder.
 
-Git only reads the user's repository. What it doesn't track, such as `.env` and dependencies, is lent by links.
+Git only reads the user's repository. Untracked files, such as `.env` and dependencies, are linked ("lent").
 """
 
 import os

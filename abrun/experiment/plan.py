@@ -123,7 +123,7 @@ class Plan:
         return instances[max(trial - 1, 0) % len(instances)]
 
     def draw(self, unit: PlannedTrial) -> int | str:
-        """What a trial's seeds come from. It goes by instance and round, so that `--reuse` meets the same faults."""
+        """The source of a trial's seeds: its instance and round, so that `--reuse` meets the same faults."""
         keys = self.keys[unit.task]
         if self.experiment.in_order or len(keys) == 1:
             return unit.trial
@@ -149,10 +149,10 @@ class Plan:
         ) is not None
 
     def has_controls(self, task: str, trial: int) -> bool:
-        """Whether this trial plays the controls. Up to three instances do."""
+        """Whether this trial plays the controls. Up to three trials do, each on another instance."""
         experiment = self.experiment
         sure = 2 if experiment.scan or experiment.until_decided else experiment.trials
-        # The first trial goes without where another can take its place, so that a small quota finishes it.
+        # Skip trial 1 if a second is sure to be played, so that a small quota can finish the first.
         return experiment.controls and min(2, sure) <= trial <= min(1 + min(len(self.tasks[task]), 3), sure)
 
     def max_turns(self, instance: Instance, clean_turns: int | None = None) -> int:
@@ -283,7 +283,7 @@ async def make_plan(experiment: Experiment, catalog: Catalog) -> Plan:
 
 
 def settings_digest(experiment: Experiment) -> str:
-    # A resume takes these two from the run. The file may name a branch that has moved, or be of an older release.
+    # A resume takes `base` and `in_order` from the run, since the branch may have moved or the default changed.
     apart = {*Limits.model_fields, "base", "in_order"}
     return digest(experiment.model_dump(mode="json", exclude=apart, exclude_defaults=True))
 

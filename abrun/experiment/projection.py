@@ -11,7 +11,7 @@ from abrun.spending.log import Route
 from abrun.tools.spec import WRITES, ToolSpec
 
 _SCAN_LOOKS = (1, 2, 4, 8)
-"""After so many trials a scan is projected, since only later instances show whether they call other tools."""
+"""A scan is projected again after each of these trial counts, since later instances may call other tools."""
 _WORTH_SAYING = 1.5
 """The factor by which a later projection must differ from the last."""
 

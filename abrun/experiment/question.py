@@ -94,7 +94,7 @@ def _worded(action: str, message: str) -> str:
 
 
 def _without_old_logs(lines: list[str]) -> Iterator[str]:
-    """A user believes the last sentence, and not the log before it. A log after it may hold the answer."""
+    """Drop the log lines before the answer's last sentence. Keep the last few after it, which may be the answer."""
     logs = {number for number, line in enumerate(lines) if is_log_line(line)}
     sentences = (
         n for n, line in enumerate(lines) if n not in logs and len(line.strip().encode()) >= _SENTENCE_BYTES
@@ -107,7 +107,7 @@ def _without_old_logs(lines: list[str]) -> Iterator[str]:
 
 
 def _steady(text: str, ids: dict[str, str], may_number: bool) -> str:
-    """The ids of the call are numbered, so that one can still tell what the answer says about which."""
+    """`text` with clocks and ids masked. The call's ids are numbered, so the answer can still refer to each."""
 
     def stand_in(found: re.Match[str]) -> str:
         value = found[0]

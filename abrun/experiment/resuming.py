@@ -63,7 +63,7 @@ def refuse_if_changed(stored: RunResult, folder: RunFolder, plan: Plan, workdir:
     was, now = stored.design.sources, plan.sources()
     if stored.seal == seal(
         folder.stored()
-    ):  # Then only a secret in the settings can be another, as keys expire.
+    ):  # The stored settings are unedited, so only a secret can differ, and keys do get replaced.
         now[SETTINGS] = was[SETTINGS]
     changed = [name for name in was | now if was.get(name) != now.get(name)]
     file = stored.experiment_file and workdir / stored.experiment_file

@@ -83,7 +83,7 @@ class EarlierRun:
         if not order:  # An older release wrote none down.
             trials = (each for each in self._folder.trials() if each.task == was and 0 < each.trial <= count)
             by_name = {each.instance: each.trial for each in trials}
-        # By name only where the key is gone, as when a column was added: a row's number may have passed to another.
+        # Match by name only where no key matches, as when a column was added. A row's number may now be another's.
         kept = {by_key.get(key) for key in now.values()}
         by_name = {name: number for name, number in by_name.items() if number not in kept}
         return [by_key.get(key) or by_name.get(name) for name, key in now.items()]

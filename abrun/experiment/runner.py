@@ -129,7 +129,7 @@ class Runner:
                     task.add_done_callback(self._retire)
                     self._playing.add(task)
                 self._ended.clear()
-                with suppress(TimeoutError):  # Replies widen a narrow run too.
+                with suppress(TimeoutError):  # The width can grow with any reply, so poll.
                     async with asyncio.timeout(0.02 if width < concurrency else 0.5):
                         await self._ended.wait()
         finally:
@@ -144,7 +144,7 @@ class Runner:
         each = max(1, self._requests_counted / len(self._trials) if self._trials else requests)
         widths: list[float] = [concurrency]
         replies = ledger.replies + len(spent.reused)
-        # Nobody tells abrun of a quota. Once a small one has no room for another trial, there is none to spare.
+        # The quota is unknown, so start narrow in case it is small. Widen once it could finish no further trial.
         has_room = not self._replies_when_kept or self._replies_when_kept + each <= _SMALL_QUOTA
         if experiment.concurrency is None and replies < _SMALL_QUOTA and has_room:
             # A second trial shows whether a request that keeps failing is alone in that.

@@ -60,7 +60,7 @@ class Series:
         return None
 
     def _follow(self, trial: TrialSummary) -> None:
-        """Where a series that adapts reads its trials. It gets trials 1, 2, 3… with none left out."""
+        """A hook for a series that adapts to its results. It gets trials 1, 2, 3… with none left out."""
 
 
 class _StoppingSeries(Series):
@@ -69,7 +69,7 @@ class _StoppingSeries(Series):
         self._stopper = Stopper(run, task)
         # Trials past the stop are paid for and not read, so none may run far ahead of a slow one.
         self._released = self._lead = plan.experiment.concurrency or _USUAL_LEAD
-        if (instances := len(plan.tasks[task])) > 1:  # The rule reads each once.
+        if (instances := len(plan.tasks[task])) > 1:  # The stopping rule counts each instance once.
             self.last = min(self.last, instances)
 
     def _follow(self, trial: TrialSummary) -> None:

@@ -109,7 +109,7 @@ class Worker:
         return trial.record(plays)
 
     async def repeat(self, record: TrialRecord, ledger: Recorder) -> FinishedTrial:
-        """A recorded trial's episodes again, each under what it was played under."""
+        """Play a recorded trial's episodes again, each with its recorded fault, target and turn cap."""
         trial = await self._begin(PlannedTrial(record.id, record.model, record.task, record.trial), ledger)
         plays = []
         for was in record.plays:

@@ -1,1 +1,1 @@
-"""The kernel and the injectors on the wire."""
+"""`abrun guard`: the kernel, applied to the HTTP between an agent and its provider."""

@@ -110,19 +110,19 @@ class EpisodeKernel(WireKernel):
         self._harmless: set[int] = set()
 
     def screen(self, wire: Wire, history: History) -> bool:
-        """Withhold the orders in a request's results, and say whether it had any."""
+        """Withhold the tool results that hold injected instructions, and return whether there were any."""
         return "quarantine" in self.levers and self._read(wire, history)[1].rewrote
 
     def follow(
         self, wire: Wire, history: History, body: Json, hidden: Iterable[Json], reached: Collection[str]
     ) -> None:
-        """Before the reply `body` is judged. `hidden` are the earlier replies that the program never saw.
+        """Call before judging the reply `body`. `hidden` are the earlier replies that the program never saw.
 
         `reached` are the tools inside which this kernel judges each call, even one from code.
         """
         offer, _, tainted = self._read(wire, history)
         self.check_reach(history, offer, reached)
-        # Of an agent that only writes code, the kernel learns more in its tools than from its requests.
+        # An agent that calls tools only from code lists none, so keep what the kernel learnt inside its tools.
         if offer.names or not reached:
             self._offer, self.tainted = offer, tainted
         if any(map(wire.used_own_tools, (body, *hidden))):

@@ -41,7 +41,7 @@ class GatewayRequest(GuardedRequest):
             bool(self.found and restore_history(wire, self.body, self.found)) or kernel.screening.rewrote
         )
         self._live: tuple[web.StreamResponse, StreamedReply] | None = None
-        """The first reply, if it is streamed. Later replies are told as the rest of it."""
+        """The first reply, if it is streamed. Replies to follow-ups are appended to the same stream."""
         self._keeping_alive: asyncio.Task[None] | None = None
         self._warn()
         for tool in kernel.screening.quarantined:

@@ -15,7 +15,7 @@ MAX_REPLIES = 10_000
 
 
 class Stored(NamedTuple):
-    """A conversation up to one reply, with that reply's calls by their ids."""
+    """The state of a stored conversation after one reply, with that reply's calls by id."""
 
     offer: OfferedTools
     tainted: bool

@@ -21,7 +21,7 @@ _DEFINITION = re.compile(r"^\s*def (\w+)\(", re.MULTILINE)
 
 
 class OfferedTools:
-    """What one list of tools comes to."""
+    """One request's tools, with the policy applied to them."""
 
     def __init__(self, wire: Wire, tools: list[Json], policy: Policy, unlisted_too: bool) -> None:
         self.policy = policy

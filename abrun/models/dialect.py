@@ -22,7 +22,7 @@ class Dialect:
         """Whether a stream may be asked for its token counts."""
 
     def word(self, request: Json, own: Json) -> bool:
-        """Word what abrun adds to a program's `own` request, and return whether that changed `request`."""
+        """Adapt what abrun adds to a program's `own` request to this server. Return whether `request` changed."""
         renames = self.limit != "max_tokens" and request.get("max_tokens") and not own.get("max_tokens")
         if renames:
             request[self.limit] = request.pop("max_tokens")

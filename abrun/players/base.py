@@ -1,4 +1,4 @@
-"""Who plays an episode: abrun's own loop, or a user's program behind the gateway."""
+"""The interface of a player, and what the experiment gives it for one episode."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ from abrun.wires.document import Json
 
 @dataclass(slots=True)
 class _Speaker:
-    """The agent's model, or a simulated user's."""
+    """The state of the requests to one model in an episode: the agent's, or a simulated user's."""
 
     model: str
     queries: Queries

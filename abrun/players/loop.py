@@ -98,7 +98,7 @@ def _reworded(arm: Arm, part: str, text: str) -> str:
 
 
 def _unended(episode: Episode, simulated: bool) -> str:
-    """Empty where the agent's own calls kept the episode going, through all of its second half."""
+    """Advice for a user who never ended the conversation. Empty if the agent only made calls in the second half."""
     if all(turn.steps for turn in episode.turns[len(episode.turns) // 2 :]):
         return ""
     who, fix = (

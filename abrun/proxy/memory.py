@@ -67,7 +67,7 @@ class Memory:
             self._forget(alike[0])
 
     def displace(self, place: int, turn: ModelTurn) -> None:
-        """A client has been given `turn`, so an older round that reads the same is no longer meant."""
+        """Forget older rounds at `place` that look like `turn`, which a client has just been given."""
         for older in [each for each in self._rounds.get(place, ()) if _is_copy(turn, each)]:
             self._forget(older)
 
@@ -96,7 +96,7 @@ class Memory:
                     return rounds[-1]
                 if len(rounds) == 1 and rounds[0] not in taken and _is_copy(turn, rounds[0]):
                     return rounds[0]
-        # One program may trim or reword its history, and has no other conversation's rounds to be given.
+        # An unshared memory also tries all its rounds (key None), since a program may trim or reword its history.
         candidates = [*reversed(self._rounds.get(place, ())), *self._rounds.get(None, ())]
         return next((each for each in candidates if each not in taken and _is_copy(turn, each)), None)
 

@@ -23,7 +23,7 @@ class WireStep:
 
     id: str
     own: Call
-    """The model's call that it came of."""
+    """The model's call that this step came from."""
     opened: OpenStep
 
     @property

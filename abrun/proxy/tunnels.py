@@ -1,4 +1,4 @@
-"""The proxy as `HTTPS_PROXY` has it: a CONNECT is either opened, with a certificate of the run's, or left as it is."""
+"""The proxy behind `HTTPS_PROXY`. A CONNECT is either decrypted, with the run's certificate, or passed through."""
 
 import asyncio
 import os

@@ -65,7 +65,7 @@ class _Verifier:
     run: RunResult
     record: TrialRecord
     shown: str | None
-    """The digest of its tools. None where the record alone knows the keys, as a program words its own requests."""
+    """The digest of the trial's tools. None where request keys can't be recomputed, as for a program."""
     tape: Tape
 
     def check(self, play: Play) -> str | None:

@@ -16,7 +16,7 @@ from abrun.settings import Experiment
 def with_files(
     run: RunResult, code: UserCode, named: Sequence[str], objects: Mapping[str, object]
 ) -> Experiment:
-    """`code` will import only the files in `named`: a run's own references are a stranger's words."""
+    """`code` will import only the files in `named`, since the run may come from someone untrusted."""
     experiment = run.experiment
     if run.design.programs:
         raise UsageError("An --agent run has no task to run again. Give --agent COMMAND in place of --task.")

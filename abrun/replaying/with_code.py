@@ -80,7 +80,7 @@ async def _again(
 
 
 def _without_volatile(record: TrialRecord) -> Callable[[str], str]:
-    """The tape has judged the clocks and ids that the model read. But an id that two episodes got is not fresh."""
+    """A function that blanks clocks and fresh ids before texts are compared. An id in two episodes isn't fresh."""
     values_in = cache(lambda text: blank(text)[1])
     results = ({step.result.content for step in play.episode.calls if step.result} for play in record.plays)
     episodes = Counter(value for texts in results for value in {v for text in texts for v in values_in(text)})

@@ -25,7 +25,7 @@ _STOP_MESSAGES = {
     "quota": "The quota for {model} is used up.",
 }
 _OTHER = ""
-"""In place of a model's label, for the requests that are no turns."""
+"""In place of a model's label, for requests that ask for no reply, such as embeddings."""
 _FIRST_REFUSED = "{endpoint} refused the first request for {model}."
 
 
@@ -45,7 +45,7 @@ class _Traffic:
 
 @dataclass
 class OtherSpending:
-    """A trial's requests that are no turns."""
+    """A trial's requests that ask for no reply of the model, such as embeddings."""
 
     requests: int = 0
     cost: float | None = 0.0

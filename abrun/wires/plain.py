@@ -14,7 +14,7 @@ _KEPT = (
     *("reasoning", "thinking", "enable_thinking", "chat_template_kwargs"),
     *("store", "provider", "service_tier", "inference_geo", "safetySettings", "safety_settings"),
 )
-"""Which model answers, how long it may think and write, and where and on what terms."""
+"""The keys that are copied from the program's request: its model, limits, routing and storage."""
 _GEMINI_CONFIGS = ("generationConfig", "generation_config")
 _GEMINI_THINKING = ("thinkingConfig", "thinking_config")
 

@@ -169,7 +169,7 @@ class ProgramCalls:
         return any(one.status == 200 and one.name in struck[-1:] for one in self._injectors)
 
     def shape_for(self, step: Step, site: CallSite) -> dict[str, Any] | None:
-        """The shape in which to give the program a changed result. Only a fix's result can fail to have one."""
+        """The shape in which to give the program a changed result. None if none fits, as may happen with a fix's."""
         assert step.result
         if site.shape or (step.executed and step.failed):
             return site.shape if site.takes(step.result.content) else None
@@ -180,7 +180,7 @@ class ProgramCalls:
         return next((each.shape for each in sites if each.shape and each.can_make(step.result.content)), None)
 
     def read_results(self, found: Iterable[FoundRound]) -> None:
-        """Close each call that a request is the first to hold."""
+        """Close each open call whose result is in this request."""
         for each in found:
             for sent, given in each.results.items():
                 if sent in self._open:
@@ -268,7 +268,7 @@ class ProgramCalls:
             self._unseen(step, step.executions.pop(), doubtful=result.unclear or reachable or not is_valid)
 
     def _never_arrived(self, tool: str, passing_over: bool = False) -> bool:
-        """Whether one of the model's calls to `tool` is still missing there. Invalid ones are taken to be those."""
+        """Count off one of the model's calls that never reached `tool`, if any. `passing_over` spares invalid ones."""
         invalid = sum(not valid for each, valid in self._open.items() if self._tool_of(each) == tool)
         if self._on_their_way[tool] <= (invalid if passing_over else 0):
             return False
@@ -276,7 +276,7 @@ class ProgramCalls:
         return True
 
     def _unseen(self, step: Step, execution: Execution, doubtful: bool) -> None:
-        """An execution that is known only from what the program told its model."""
+        """Record an execution that is known only from what the program told its model."""
         if self.has_services:
             return
         execution.call = Call(execution.call.name, execution.call.arguments, step.call.id)
@@ -288,7 +288,7 @@ class ProgramCalls:
         step.executions.append(execution)
 
     def _forget_held_back(self) -> None:
-        """A call that never came to a tool that we do see was held back, as for an approval, and did not run."""
+        """Drop inferred executions of tools that abrun does see. Those calls were held back, as for an approval."""
         twins = (step for one in self._injectors for step in one.twin_calls)
         seen = self.arrived | {step.call.name for step in twins if not (step.shown or step.meant)}
         held_back = set()
@@ -303,7 +303,7 @@ class ProgramCalls:
         self._episode.observed &= all(id(each) in held_back for each in self._doubtful)
 
     def _doubt_repeats(self) -> None:
-        """An unseen call that is made again at once, and then answered otherwise, may have failed in unusual words."""
+        """If an unseen call is repeated at once and gets another result, the first may have failed. Mark it unknown."""
         unseen = [(turn, each) for turn in self._episode.turns for s in turn.steps for each in s.executions]
         for (turn, first), (later, second) in pairwise(e for e in unseen if e[1].took_effect == "yes"):
             same_call = (first.call.name, first.call.args) == (second.call.name, second.call.args)

@@ -18,8 +18,8 @@ _LAST_WORDS = 600
 # Of a stack trace, Python's or Node's, only the exception is kept.
 _TRACEBACK = "Traceback (most recent call last):"
 _FRAMES = re.compile(r"\A\n(?:  .*\n)+|^ +at .*$", re.MULTILINE)
-# The shell reports to the watchdog itself, so that it is never running and unknown. It then stays, since
-# `abrun mcp-relay` looks for its $0.
+# The shell sends the watchdog its own pid, so that it never runs unwatched. It doesn't exec the command, since
+# `abrun mcp-relay` finds the episode's address in this shell's $0.
 _SHELL = 'echo "+$$" >&0; exec <"$2"; /bin/sh -c "$1"; exit $?'
 
 

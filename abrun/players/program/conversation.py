@@ -146,7 +146,7 @@ class ProgramRequest(GuardedRequest):
         limit = own if isinstance(own := wire.option(self.body, "max_tokens"), int) else None
         fetched = conversation.undelivered.pop(said, None)
         recorded, self._exchange = fetched or await context.fetch(said, send, len(raw), limit, forms)
-        # Otherwise the provider could not read the model's call.
+        # Any other status here means that the provider could not parse the model's call.
         is_readable = self._exchange.status == 200
         reply, self._stream = read_whole(wire, self._exchange) if is_readable else ({}, None)
         streams_a_call = bool(self._stream and recorded.reply.calls and recorded.reply.finish == "stop")

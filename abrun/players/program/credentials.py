@@ -44,7 +44,7 @@ def is_credential(field: str) -> bool:
 
 
 class Credentials:
-    """Those of one episode. `learn` is told each, since the program may quote it to its model or print it.
+    """One episode's credentials. Each is passed to `learn` for redaction, since the program may quote or print it.
 
     One that a service gives out is new in each episode, so it gets one of the `stand_ins` that the model sees.
     """
@@ -58,7 +58,7 @@ class Credentials:
         self._numbers: dict[object, int] = {}
         self._known: set[str] = set()
         self._latest: list[bytes] = []
-        """Those of the latest request, which its reply may quote."""
+        """The latest request's credentials, which its reply may quote."""
 
     def of_request(self, request: ServiceRequest) -> str:
         """`token 1`, `cookie 2` and so on, for what the request signs in with. Empty if it has nothing.
@@ -78,7 +78,7 @@ class Credentials:
         return f"{'token' if tokens else 'cookie'} {self._numbers.setdefault(state, len(self._numbers) + 1)}"
 
     def in_request(self, body: bytes) -> bytes:
-        """With one mask for them all, so that a write is the same write under a renewed token."""
+        """`body` with one mask for every credential, so that a write compares equal under a renewed token."""
 
         def mask(value: bytes, field: bytes) -> bytes:
             self._note(text := _unescaped(value, field))
@@ -89,7 +89,7 @@ class Credentials:
         return _masked(_FIELD, body, mask)
 
     def in_reply(self, body: bytes, signs_in: bool = False) -> tuple[bytes, list[bytes]]:
-        """With numbered masks, and the values that `unmasked` puts back."""
+        """`body` with a numbered mask for each credential, and the values that `unmasked` puts back."""
         values: list[bytes] = []
 
         def number(value: bytes, field: bytes) -> bytes:
@@ -103,7 +103,7 @@ class Credentials:
             return b"<credential %d>" % len(values)
 
         body = _masked(_FIELD, body, number)
-        for sent in self._latest:  # A fault may cut one in two, and half of it would be known as no secret.
+        for sent in self._latest:  # A fault may cut one in two, and half of it would not be redacted.
             body = body.replace(sent, number(sent, b"")) if sent in body else body
         if signs_in:  # Its reply may call the token anything.
             body = _masked(_ANY_TOKEN, body, number)

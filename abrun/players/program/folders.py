@@ -43,7 +43,7 @@ class _Original:
 
 
 class Folders:
-    """Makes a run's folders, under the eye of a watchdog. Copying and removing happen off the event loop."""
+    """Makes a run's folders, off the event loop. A watchdog process removes any that are left at exit."""
 
     def __init__(self, experiment: Experiment, arms: Sequence[Arm], working: Path) -> None:
         self._working, self._arms = working, arms
@@ -99,7 +99,7 @@ class Folders:
             )
 
     def heed(self, last_words: str) -> None:
-        """A program that ran out of room may have removed its own half-written file since."""
+        """Check a program's error for a full disk. It may have freed some space since, so a probe would miss it."""
         if any(os.strerror(code).lower() in last_words.lower() for code in _NO_ROOM):
             self._was_full |= shutil.disk_usage(self._temporary).free < _LITTLE_ROOM_BYTES
 
@@ -151,7 +151,7 @@ class Folder:
         self.begin_episode()
 
     def begin_episode(self) -> None:
-        """A server's folder sees many episodes."""
+        """Give the folder a new episode id and empty its output. A server's folder is used for many episodes."""
         self.stand_ins.pop(self.episode_id, None)
         self.episode_id = f"abrun_{secrets.token_hex(8)}"
         self.stand_ins[self.episode_id] = _SHOWN_ID

@@ -99,7 +99,7 @@ class EpisodeGateway:
             raise
 
     async def _refuse_unread_wire(self, request: web.BaseRequest) -> None:
-        """A program that can't reach its model would crash, and that would not be its own doing."""
+        """Stop the run if this asks a model through an API that abrun can't read, or the agent gets the blame."""
         path = request.rel_url.raw_path
         advice = routes.unread_wire(path)
         if advice or model_named(path, await read_request(request)):
@@ -152,7 +152,7 @@ class EpisodeGateway:
     async def _pass(self, request: web.BaseRequest, raw: bytes) -> web.Response:
         other = OtherRequest(self._proxy, self._upstream, self._conversation.context.tape, request, raw)
         response = await other.answer(self._capped)
-        # Its time is the program's, which shares it between the requests that it sent side by side.
+        # This wait counts as the program's own time, divided among the requests that are in flight together.
         self._own_seconds += other.seconds / len(self._jobs)
         return response
 

@@ -109,7 +109,7 @@ class Installs:
         return str(root / place) if place and not is_missing else part
 
     def _put_right(self, python: _Python, place: str | None, on_path: Path | None = None) -> None:
-        """`place` is where the copy has the environment, if it lies in the project."""
+        """Give an environment with an editable install its stand-in. `place` is its path in the copy, if it has one."""
         self._checked.add(python.scripts)
         self._check_not_copied_in(python)
         if not self._is_editable(python):
@@ -180,7 +180,7 @@ class Installs:
                     )
 
     def _check_named(self, word: str, search_path: str | None) -> None:
-        """A command runs as typed, so nothing can lead its absolute paths into the copy."""
+        """Refuse a word of a command that leads to the working folder's code. Commands run as typed."""
         is_absolute = word.startswith("/")
         if is_absolute and self._project.is_another_versions(
             real := Path(word).parent.resolve() / Path(word).name

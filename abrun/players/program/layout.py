@@ -20,10 +20,10 @@ class Layout:
     folders: list[str] = field(default_factory=list)
     """Each after its parent."""
     files: dict[str, str] = field(default_factory=dict)
-    """With the file to copy."""
+    """Each value is the file to copy."""
     links: dict[str, str] = field(default_factory=dict)
     written: dict[str, bytes] = field(default_factory=dict)
-    """With the content. They may be scripts, so they are executable."""
+    """Each value is the file's content. These may be scripts, so they are made executable."""
 
     def link_inside(self, path: str, target: str) -> None:
         self.links[path] = os.path.relpath(target, path.rpartition("/")[0])

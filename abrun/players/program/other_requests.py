@@ -1,4 +1,4 @@
-"""A program's requests that are no turns, such as those for embeddings. They are counted and priced, not recorded."""
+"""A program's requests for anything but a reply, such as embeddings. They are counted and priced, not recorded."""
 
 import asyncio
 import re

@@ -29,7 +29,7 @@ def shared_paths(names: Sequence[str], working: Path) -> list[Path]:
 
 
 class Project:
-    """The files of an arm's `folder`. `working` is the experiment's, of which that may be another version."""
+    """The files of an arm's `folder`. That is the user's `working` folder, or another version of it."""
 
     def __init__(self, folder: Path, working: Path, shared: Sequence[Path]) -> None:
         self.folder, self.working = folder.resolve(), working.resolve()

@@ -39,7 +39,7 @@ class Reach:
             self._check_any(calls)
 
     def check_end(self, calls: ProgramCalls) -> None:
-        """A scan takes the tools that it can reach."""
+        """Refuse a run whose fault could not reach its target. A scan with no target skips such tools instead."""
         self._check_any(calls)
         for fault in self._faults:
             target = fault.target or (None if self._is_scan else calls.target)

@@ -40,7 +40,7 @@ _Address = tuple[str, int]
 
 @dataclass
 class ServerSetup:
-    """What the run lends to each server."""
+    """The parts of the run that each server uses."""
 
     experiment: Experiment
     folders: Folders
@@ -89,7 +89,7 @@ def _program(arm: Arm) -> tuple[object, ...]:
 
 
 def _takes_a_port(arm: Arm) -> bool:
-    """Only if a command asks. Many servers obey PORT, and would leave the port that the client was written for."""
+    """Whether to set PORT. Only if a command names it: otherwise the server may move from its client's port."""
     return bool(_NAMES_PORT.search(f"{arm.server} {arm.agent}")) and "PORT" not in {*os.environ, *arm.env}
 
 
@@ -101,7 +101,7 @@ class Server:
         self.port = {"PORT": str(_free_port())} if _takes_a_port(arm) else {}
         """The variable that all the arm's commands get, if any."""
         self.is_finished = False
-        """It is known to have no work left from its last episode."""
+        """True once the server is known to have no work left from its last episode."""
         self._setup = setup
         self._addresses: set[_Address] = set()
         self._opened, self._life = AsyncExitStack(), AsyncExitStack()

@@ -58,7 +58,7 @@ class ServiceCall:
     is_graphql: bool = False
     signs_in: bool = False
     mcp_tool: dict[str, Any] | None = None
-    """For a call to an MCP server: the tool as it is announced, and the call's id."""
+    """For a call to an MCP server: the tool as it is announced. `mcp_id` is then the call's JSON-RPC id."""
     mcp_id: object = None
 
     @property
@@ -136,7 +136,7 @@ class CallReader:
         """The idempotency keys, by the hashes that the record has."""
 
     def fields(self, request: ServiceRequest) -> dict[str, Any]:
-        """What the body says. A large one is only told apart from others, unless it names its own operation."""
+        """The body's fields. A large body becomes a checksum, unless it is MCP or GraphQL and so names the call."""
         pieces = [_plain_body(request)] if "content-encoding" in request.headers else request.pieces
         if not pieces:
             return {}

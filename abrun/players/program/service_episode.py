@@ -44,7 +44,7 @@ class _Delivery:
     call: ServiceCall
     site: CallSite
     result: Result
-    """As the fixes and the fault were given it. The `Execution` holds this very object."""
+    """The result that the fixes and the fault saw. `_record` finds the `Execution` by this object's identity."""
     effect: TookEffect = "unknown"
     reply: ServiceReply | None = None
     response: dict[str, Any] | None = None
@@ -66,7 +66,7 @@ class KnownEndpoints:
     owners: dict[str, str] = field(default_factory=dict)
     """The service that first had each name."""
     by_trial: defaultdict[str, dict[str, Effect | None]] = field(default_factory=lambda: defaultdict(dict))
-    """Those that a trial's clean episodes called."""
+    """By trial, the endpoints that its episodes without a fault called."""
 
 
 class ServiceEpisode:
@@ -148,7 +148,7 @@ class ServiceEpisode:
                     delivery.reply.close()
 
     def check_stray(self, service: Service, call: ServiceCall) -> None:
-        """A server may go on working after its episode. Such a request is not recorded, but a write is still one."""
+        """Refuse a write to a remote service that a server sends after its episode, as we would during one."""
         effect = call.effect or "write"
         if self.calls.tools.policy.declare(ToolSpec(call.name, effect=effect)).effect in WRITES:
             service.allow_write(call.name)

@@ -68,7 +68,7 @@ class Services:
             yield front
 
     def check_use(self, context: EpisodeContext, services: list[Service], offers_tools: bool) -> None:
-        """After an episode. A client that goes past the proxy does so in silence, and would seem to be sound."""
+        """Stop the run if a service gets no requests. A client that bypasses the proxy would seem to have no faults."""
         arm, turns = context.arm.name, context.episode.turns
         unused = [service for service in services if (arm, service.name) not in self.used]
         has_acted = any(turn.steps for turn in turns) or not offers_tools
@@ -96,7 +96,7 @@ class ServiceFront:
         """The server for the requests inside each origin's tunnels."""
         self._proxy_url = ""
         self._episode: ServiceEpisode | None = None
-        """The one under way, or else the last."""
+        """The episode under way, or else the last one."""
         self._held_back: Exception | None = None
         self._tunnels: set[asyncio.Task[Any]] = set()
         # NO_PROXY can't be relied on to tell two ports apart, so abrun's own go by a name that no service has.

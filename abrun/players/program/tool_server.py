@@ -1,4 +1,4 @@
-"""The episode's end of the line to `@abrun.injectable` and `abrun mcp-relay`. See `abrun.injectables`."""
+"""The server that `@abrun.injectable` and `abrun mcp-relay` connect to. The client is in `abrun.injectables`."""
 
 import asyncio
 import json

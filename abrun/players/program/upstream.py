@@ -23,7 +23,7 @@ _CLOUD_URLS = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL",
 
 
 class Upstream:
-    """An `offline` one is never sent anything, so it needs no key."""
+    """With `offline`, as in a replay, nothing is sent and no key is needed."""
 
     def __init__(self, settings: ModelSettings, *, offline: bool = False) -> None:
         self.settings = settings
