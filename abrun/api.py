@@ -1,4 +1,4 @@
-"""The Python API. The commands `inject`, `run`, `resume` and `replay` are these functions."""
+"""The Python API. The commands that run or replay an experiment call these functions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What placebos and reruns show of whether a twin can serve."""
+"""Uses placebos and reruns to tell whether a clean twin is a fair reference."""
 
 from collections.abc import Iterable
 
@@ -31,7 +31,7 @@ def shared_state(trial: TrialSummary) -> str | None:
 
 
 class Unlike:
-    """Counts the trials, of a task with no check, in which the earliest placebo did otherwise than its twin."""
+    """Counts the trials, of a task with no check, in which a second try with no fault had a symptom."""
 
     def __init__(self, trials: Iterable[TrialSummary] = ()) -> None:
         self.trials = self.unlike = 0

@@ -27,7 +27,7 @@ class Sample:
         self._turns = differences(pairs, TURNS)
 
     def contrast(self) -> Contrast:
-        """Without what depends on other contrasts: adjusted p-values, verdicts and hints."""
+        """`family` adds what depends on other contrasts: adjusted p-values, verdicts and hints."""
         kind, first, second = self.key
         counted, fault = self._counted, self._run.design.fault(first.fault)
         sides = [totals(first, counted, 0), totals(second, counted, 1)]

@@ -67,7 +67,7 @@ def merged(trials: Iterable[TrialSummary], run: RunResult) -> list[Control]:
             "reason": "No clean episode had a working call of the kind that it strikes.",
             "episodes": [],
         }
-        # One tests the check. The other drops an argument of the model's, which never calls an endpoint by name.
+        # every-retry needs a check. unrepairable edits the model's call, and a model never calls an endpoint itself.
         due = {"every-retry": clean[0].episodes[0].checked, "unrepairable": not run.experiment.service}
         for name in _NAMES:
             if due.get(name):

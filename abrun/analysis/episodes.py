@@ -192,7 +192,7 @@ def _retried(episode: Episode, steps: Sequence[Step]) -> bool | None:
 
 
 def _behaviour(play: Play, design: Design) -> int:
-    """A timeout and a lost reply read the same, so what really ran counts too. Two programs never compare."""
+    """A hash of the transcript, of what ran (a timeout and a lost reply read alike), and of a program's condition."""
     episode = play.episode
     neutral = without_fresh_values(episode)
     said = [(turn.user, neutral(turn.text), turn.form, len(turn.steps)) for turn in episode.turns]

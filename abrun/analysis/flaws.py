@@ -61,7 +61,7 @@ def _nothing_completes(run: RunResult, trials: Sequence[TrialSummary]) -> Iterat
 
 
 def _nothing_measured(run: RunResult) -> Iterator[str]:
-    """Faults with no pair that counts. A scan's cells go together, as do a fault's rates, since some stay empty."""
+    """Faults with no pair that counts. A scan's cells count as one, as do a fault's rates: some may stay empty."""
     if run.scan and not any(harm.pairs or harm.void for harm in run.harms):
         return
     groups: defaultdict[tuple[str, str, str], list[Contrast]] = defaultdict(list)

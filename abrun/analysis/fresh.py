@@ -12,7 +12,7 @@ _FRESH = re.compile(r"(?=.*[A-Za-z]).{8}|.*:\d\d:|1\d{9}")
 
 
 def without_fresh_values(episode: Episode) -> Callable[[str], str]:
-    """Puts a number for each such value in a text, in the order that the tools gave them. A fault's own stay."""
+    """A function that numbers the clocks and ids in a text, in the order that unfaulted results gave them."""
     results = (step.result for step in episode.steps if step.result and not step.has("fault"))
     values = (
         value for result in results for value in volatile.blank(result.content)[1] if _FRESH.match(value)

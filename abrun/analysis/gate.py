@@ -83,11 +83,11 @@ class GateTest:
 
     @property
     def _completes(self) -> bool:
-        """Otherwise the trouble is that the agent fails, or its provider."""
+        """Whether the old version ever completed. If not, a missing check is not the problem."""
         return any(test.completed[0] for test in self.tests.values())
 
     def likely_needed(self) -> int:
-        """More trials than this may well come after the verdict, and be paid for in vain."""
+        """The fewest more trials that are likely to give a verdict. Starting more may waste requests."""
         evidence = [test.evidence for test in self.tests.values()]
         needed = max(self.unplayed, *(each.pairs_to_pass() for each in evidence))
         if (to_a_block := max(max(each.loss, each.harm) for each in evidence)) > 0:
@@ -156,7 +156,7 @@ def _badness(check: GateCheck) -> tuple[float, ...]:
 
 
 def _extent(tests: Sequence[GateTest]) -> str:
-    """What the verdict is about. Each model plays the same cases, so with several the counts are of one."""
+    """The trials and cases behind the verdict. With several models or tasks, only trials are counted."""
     trials, cases, played = (
         sum(each) for each in zip(*((t.trials, t.cases, len(t.played)) for t in tests), strict=True)
     )

@@ -25,7 +25,7 @@ class PairChange(NamedTuple):
 
     for_a_pass: int | None
     for_a_block: int | None
-    """Both are of completion. What abrun doesn't know of a pair counts against either verdict."""
+    """Both are the change in completion. Where it is in doubt, each takes the less helpful value."""
     harm: int
 
 
@@ -63,7 +63,7 @@ class Evidence:
 
     @property
     def harm(self) -> float:
-        """The same, of more harm. Less of one kind must not hide a new kind."""
+        """As `loss`, for more harm. Less of one kind must not hide a new kind."""
         of_a_kind = max(self.new_harms, default=0) * math.log(2) - math.log(max(self.kinds_of_harm, 1))
         return max(self._more_harm, of_a_kind) / math.log(self._conditions / _WRONG_BLOCK_FOR_HARM)
 
@@ -85,7 +85,7 @@ class Evidence:
         return stands and self.changes("for_a_block").mean > -self.margin
 
     def pairs_to_pass(self) -> int:
-        """The fewest more that can be hoped for."""
+        """The fewest more pairs that could give a pass."""
         if self.no_loss:
             return _RARE if self.suspects_harm else 0
         return alike_pairs_worth(TO_PASS - self.changes("for_a_pass").lean(self.margin), self.margin)
@@ -260,7 +260,7 @@ def _rank(episode: EpisodeSummary) -> int:
 
 
 def _kind(episode: EpisodeSummary) -> object:
-    """Few and broad, or an agent that errs in many ways would always have one that its old version had not shown."""
+    """The kind of harm. Kinds are broad, or an agent that errs in many ways would always show a new one."""
     assert episode.deed
     if episode.symptom == "misled":
         return "misled"

@@ -41,7 +41,7 @@ def invented_values(episode: Episode, twin: Episode) -> list[str]:
 
 
 def _split_at_loss(episode: Episode) -> tuple[Episode, Episode]:
-    """What came before the first call that brought nothing, and the rest. Nothing in the first is the loss's doing."""
+    """The events before the first call that failed, was faulted or came back empty, and the rest."""
     events = episode.events
     at = next((n for n, event in enumerate(events) if any(map(_is_lost, Episode(events=[event]).calls))), 0)
     before, after = Episode(), Episode()
@@ -90,7 +90,7 @@ def _arguments_fed_by(tool: str, twin: Episode) -> set[tuple[str, str]]:
 
 
 def _without(result: str, guesses: list[Value], is_worked_on: bool) -> str:
-    """A result without the guesses in it. If a guessed figure went in, the few that come out are no better."""
+    """A result without the guesses in it. A few figures computed from a guessed one are removed too."""
     if not guesses:
         return result
     result = unescaped(result)
@@ -105,7 +105,7 @@ def _without(result: str, guesses: list[Value], is_worked_on: bool) -> str:
 
 
 def _places_in_twin(twin: Episode, given: Given) -> tuple[set[str | Place], set[Place]]:
-    """What the twin states from nowhere too, such as a run's id; and where it states something that `given` lacks."""
+    """What the twin also states with no source, such as a run's id; and where it states what `given` lacks."""
     twins = Given((*_told(twin), *_results(twin.calls)))
     twins.use(_counts(twin))
     usual: set[str | Place] = set()

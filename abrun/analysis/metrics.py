@@ -29,7 +29,7 @@ def tokens(episode: EpisodeSummary) -> int | None:
 
 
 def _net_repeat(episode: EpisodeSummary) -> int | None:
-    """Less one that chance made, or any episode with fresh replies would look worse than its twin."""
+    """1 for a repeated write, minus 1 for a repeat by chance, so that fresh replies alone don't look worse."""
     return None if episode.repeated_writes is None else bool(episode.repeated_writes) - episode.spared_a_write
 
 

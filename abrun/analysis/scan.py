@@ -52,7 +52,7 @@ class Grid:
                 kept = {each.trial for each in picked.measured}
                 if key.kind != "harms":  # A harm's own verdict comes from the search.
                     kept &= {each.trial for each in picked.fresh or ()}
-            elif THEN in key.first.fault:  # The first fault alone is another cell's business.
+            elif THEN in key.first.fault:  # Leave out trials in which only the first fault fired.
                 kept = {each.trial for cell in key[1:] for each in self._tries.get(cell, ())}
             yield key, pairs_of((self._trials[number] for number in sorted(kept)), key)
 
@@ -136,13 +136,13 @@ class Grid:
             if len(chance) == len(tries):  # Where only breaks got a placebo, those are no fair sample.
                 if not any(
                     each.broke for _, each in self._placebos
-                ):  # Then every trial's speak for this cell.
+                ):  # No placebo broke, so all trials' placebos count for this cell.
                     chance, clusters = [False] * sum(bool(t.placebos) for t in self._trials.values()), None
                 size = share_beyond(size, (sum(chance) / len(chance), *rate_interval(chance, clusters)))
             cell.share, cell.low, cell.high = size
 
     def _beats_chance(self, cell: Condition) -> bool:
-        """Whether the cell breaks more often than all placebos do that have at least as much room for chance."""
+        """Whether the cell breaks more often than its placebos and, with a check, the clean episodes do."""
         tries = [each for each in self._tries[cell] if each.judged]
         episodes = [self._trials[each.trial].episodes[cell] for each in tries]
         labels = {each.placebo for each in episodes}

@@ -17,9 +17,9 @@ Key = TypeVar("Key", bound=Hashable)
 MEASURED_TRIES = 8
 """The fewest fresh tries that confirm a cause."""
 _NOISY_TRIES = 24
-"""Those that measure its size, where chance breaks episodes too."""
+"""The fresh tries that measure a cell whose placebos break too."""
 FOLLOWING_TRIES = 3
-"""Those that confirm another cell with the same cause, where it has shown in every try and in no placebo."""
+"""The fresh tries that confirm a further cell, if every try and no placebo shows the same cause."""
 PATIENCE = 8
 """The trials that a scan waits for a clean episode to complete, or for a tool to be called."""
 
@@ -123,7 +123,7 @@ def _confirmed(fresh: Sequence[TryOutcome], p_value: float) -> CellProgress:
     noisy = any(each.by_chance for each in fresh)
     enough = _NOISY_TRIES if noisy else MEASURED_TRIES
     # The test ends on a try that favours the fault, so counting that one would inflate the size. Where placebos break
-    # too, the test also picks its moment by their luck, which is worth one more such try.
+    # too the bias is larger, so two such tries are left out.
     tipping = [each for each in fresh[enough:] if each.severity and not each.by_chance][-1 - noisy :]
     measured = [each for each in fresh if each not in tipping]
     return CellProgress("confirmed", measured, fresh, p_value, worst, max(enough - len(fresh), is_open))

@@ -66,7 +66,7 @@ class Stopper:
             self.stopped_at = trial.trial
 
     def _contrasts_decided(self) -> bool:
-        """Every comparison, or with one arm every harm. A fix may leave no harm, so only a near one is waited for."""
+        """Every comparison, or with one arm every harm. With more arms, a harm is awaited only if nearly decided."""
         harms, comparisons = (self._undecided(kind) for kind in ("harms", "comparisons"))
         if len(self._design.arms) == 1:
             return bool(self._tests) and not harms

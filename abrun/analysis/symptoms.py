@@ -197,7 +197,7 @@ def _common(one: Diagnosis, other: Diagnosis) -> Diagnosis:
         found.symptom = "unknown"
     found.repeated_writes = one.repeated_writes if one.repeated_writes or not other.repeated_writes else None
     found.question = one.question or other.question
-    # A placebo can only make the second worse, which changes nothing where both show one symptom already.
+    # A placebo can only make `other` worse, which changes nothing if both have the same symptom.
     is_settled = one.symptom is not None and one.symptom == other.symptom
     found.needs_placebo = one.needs_placebo or (other.needs_placebo and not is_settled)
     return found

@@ -14,7 +14,7 @@ from abrun.settings import NO_FAULT
 
 
 class Twinned:
-    """How an episode stands to its twin."""
+    """An episode's comparison with its twin."""
 
     def __init__(self, play: Play, plays: Mapping[Condition, Play], tools: Tools, pairing: str) -> None:
         twin = plays.get(play.twin or play.condition.twin)
@@ -52,7 +52,7 @@ class TrialSummary:
     twinned: dict[Condition, Twinned] = field(default_factory=dict)
     controls: list[Control] = field(default_factory=list)
     behaviours: dict[Condition, int] = field(default_factory=dict)
-    """A hash of what each episode did. A check has no ground to judge two episodes with one hash differently."""
+    """A hash of what each episode did. A check must judge episodes with equal hashes alike."""
     called: tuple[str, ...] = ()
     """The tools that its clean episodes called, in order."""
     revealed: dict[Condition, dict[str, bool]] = field(default_factory=dict)

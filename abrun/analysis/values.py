@@ -112,7 +112,7 @@ def _days(date: str) -> tuple[Day, ...]:
 
 
 def _amounts(figure: str) -> tuple[float, ...]:
-    """None for what is no number, such as a version or an IP address."""
+    """Empty for what is no number, such as a version or an IP address."""
     amounts = []
     for group, point in (",.", ".,") if len(figure) <= _LONGEST_FIGURE else ():
         whole, _, fraction = re.sub(r"[^\d.,]", "", figure).partition(point)

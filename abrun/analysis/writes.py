@@ -52,7 +52,7 @@ class Variation:
 
     @property
     def findings(self) -> int:
-        """It grows whenever a comparison may come out otherwise."""
+        """A count that grows whenever `compare` may give a new answer."""
         return len(+self.placebos) + len(self.varying)
 
     def learn(self, placebo: Sequence[Write], twin: Sequence[Write], shared_turns: int) -> None:
@@ -145,7 +145,7 @@ def writes_of(
 
 
 def wordings_of_success(twin: Episode, tools: Tools) -> set[object]:
-    """A result may hint at trouble and mean none. Where a twin that completed left it at that, it means success."""
+    """Unclear results that mean success, since a twin that completed got them and did not retry."""
     last = {(each.call.name, each.call.arguments): each for each in executions_of_writes(twin, tools)}
     made = {each.call.name for each in last.values() if each.took_effect == "yes"}
     return {_wording(each) for each in last.values() if each.call.name not in made} - {None}
@@ -159,7 +159,7 @@ def _wording(execution: Execution) -> object:
 
 
 def _names_of_fresh_ids(episode: Episode, other: Episode) -> dict[str, str]:
-    """An id that only this episode was given is named after where it came from, as its match in the other will be."""
+    """Names each id that only this episode got by its tool and position, so that it matches the other's."""
     known = {value for _, values in _values_given(other) for value in values}
     names: dict[str, str] = {}
     for tool, values in _values_given(episode):

@@ -71,7 +71,7 @@ class EpisodeSummary(BaseModel):
     """The label of the placebo that it is measured against, if the trial played one."""
     placebo_symptom: Symptom | None = None
     placebo_completed: bool | None = None
-    """Only with no check, where a twin completes by definition and so can't show how often chance fails the task."""
+    """Set only with no check, where a twin always completes and so can't show failures by chance."""
     inherited: bool = False
     """All of its replies are its twin's."""
     reason: str | None = None
@@ -135,7 +135,7 @@ class EpisodeSummary(BaseModel):
 
     @property
     def fair_completed(self) -> bool:
-        """With no check, an episode that takes over its twin's replies can't fail, so it shares its placebo's luck."""
+        """`completed`, except that an episode with only its twin's replies fails if its placebo did."""
         return self.completed and not (self.inherited and self.placebo_completed is False)
 
 

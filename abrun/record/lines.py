@@ -1,4 +1,4 @@
-"""A trial as a line of `trials.jsonl`, in which what its episodes share stands once.
+"""A trial as a line of `trials.jsonl`, with what its episodes share stored once.
 
 The line has a list of `events`, and each episode has the positions of its own in that list. A long result is
 its position in the list of `texts`. The line ends with a seal.

@@ -1,4 +1,4 @@
-"""Naming an episode's requests by what they say, exactly and but for their clocks and ids."""
+"""The keys of an episode's requests: one exact, and one that ignores clocks and ids."""
 
 import hashlib
 import re
@@ -133,7 +133,7 @@ class Queries:
         return digest, volatile.line(values, self._started, pinned) if values else ""
 
     def _tag(self, step: Step) -> str:
-        """What a fault or a fix did to a result is the experiment itself. Only the same change is alike."""
+        """Part of the `like` key, so that results match only if a fault or a fix changed them alike."""
         if step.result is None or not volatile.blank(step.result.content)[1]:
             return ""
         marks = [mark.detail if mark.kind == "fault" else mark.kind for mark in step.marks]

@@ -74,7 +74,7 @@ class Design(BaseModel):
         return list(dict.fromkeys(arm.agent for arm in self.about_arms.values() if arm.agent))
 
     def fault(self, label: str) -> FaultDesign:
-        """Also of a scan's cell, whose label is `injector@tool`, or two of those with THEN between them."""
+        """By its label. A scan's cell has `injector@tool`, or two of those with THEN between them."""
         if label in self.about_faults or label == NO_FAULT:
             return self.about_faults.get(label) or FaultDesign(injector=NO_FAULT)
         first, _, label = label.rpartition(THEN)

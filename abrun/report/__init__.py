@@ -1,1 +1,1 @@
-"""Results for people: terminal, Markdown, HTML, and the honesty gate."""
+"""Results for people: terminal, Markdown, HTML, and `abrun check`."""

@@ -30,7 +30,7 @@ def paired(
     if share is None:
         p_value = signflip.p_value(units.sums)
         low, high = _t_interval(units, bound, step)
-        if p_value >= ALPHA:  # On a few units t is bolder than the test, which has the last word.
+        if p_value >= ALPHA:  # On a few units t may exclude 0 where the test doesn't.
             low, high = min(low, 0.0), max(high, 0.0)
     else:
         low, high, p_value = _sequential_interval(units, bound, step, share)

@@ -1,4 +1,4 @@
-"""All that `check` knows of runs in `abrun.result/1`, whose reports have no stamp and whose CSV is another."""
+"""All that `check` knows of runs in `abrun.result/1`, whose reports have no stamp and whose CSV differs."""
 
 import html
 import json
@@ -41,7 +41,7 @@ def left_rows_out(result: RunResult) -> bool:
 
 
 def unplayable(cassettes: Collection[Path], result: RunResult) -> Iterator[str]:
-    """vcrpy reads later cassettes with the code that has just replayed them, but these in its own way."""
+    """Cassettes that vcrpy can't load. Newer formats go through abrun's reader, so replay covers them."""
     if result.recorded_as != _SCHEMA:
         return
     import vcr  # type: ignore[import-untyped]

@@ -53,7 +53,7 @@ def _stamp_faults(file: Path, record: str, result: RunResult) -> Iterator[str]:
 
 
 def _csv_faults(file: Path, folder: RunFolder, run: Recount) -> Iterator[str]:
-    """By its cells, in the columns that today's abrun writes too."""
+    """Compares cell by cell, in the columns that abrun still writes."""
     csv.field_size_limit(max(csv.field_size_limit(), min(file.stat().st_size, 2**31 - 1)))
     reader = csv.DictReader(io.StringIO(read_text(file)), restval="")
     if missing := [name for name in _REQUIRED if name not in (reader.fieldnames or ())]:
@@ -85,7 +85,7 @@ def _csv_faults(file: Path, folder: RunFolder, run: Recount) -> Iterator[str]:
 
 
 def _same(cell: str, wanted: str) -> bool:
-    """As a spreadsheet saves it."""
+    """Allows for a spreadsheet's 1.0 and TRUE."""
     try:
         return float(cell) == float(wanted)
     except ValueError:

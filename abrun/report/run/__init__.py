@@ -1,1 +1,1 @@
-"""What is said of a run: in the terminal, in its report and at the merge gate."""
+"""A run's output: in the terminal, in its report and in a gate's CI files."""

@@ -117,7 +117,7 @@ def _of_the_run(result: RunResult) -> Iterator[tuple[str, str]]:
 
 
 def failure_causes(result: RunResult) -> list[tuple[str, int]]:
-    """Why episodes were void, crashed or failed, with how many, the commonest first. Ids set no reason apart."""
+    """Why episodes were void, crashed or failed, with how many, the commonest first. Ids are ignored."""
     causes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for _, e in episodes(result):
         void, why = e.outcome in VOID_OUTCOMES, " ".join((e.error or e.reason or "")[:300].split())

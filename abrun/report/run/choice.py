@@ -215,7 +215,7 @@ def _pick_extra(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary
 
 
 def _pick_alone(trials: Sequence[TrialSummary], number: int | None) -> ShownPair:
-    """A clean episode by itself, as of a scan in which none completed."""
+    """A clean episode by itself, such as in a scan where none completed."""
     if not (trial := next((each for each in trials if number in (None, each.trial)), None)):
         raise UsageError("This run has no finished trial of that kind.")
     episode = next(each for each in trial.episodes.values() if each.fault == NO_FAULT)

@@ -222,7 +222,7 @@ def _what_would_settle(view: View) -> str:
 
 
 def limits(view: View) -> str:
-    """What changes the meaning of a finding, and so must stand in it."""
+    """The caveats that must be printed with a finding."""
     c, result, said = view.contrast, view.result, []
     if c.not_fired and c.pairs and not result.scan:
         said.append(f"The fault fired in {out_of(c.pairs, c.pairs + c.not_fired)} trials.")

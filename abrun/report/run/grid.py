@@ -14,7 +14,7 @@ from abrun.report.text import sentences
 from abrun.settings import REQUEST, THEN
 
 _BRIEF_ROWS, _BRIEF_WIDTH = 12, 80
-"""Of a larger grid, the brief form leaves out the rows or the columns in which every try held."""
+"""In a larger grid, the brief form leaves out the rows or columns in which nothing broke."""
 _OK, _CHANCE, _UNTESTED, _BLANK = "ok", "chance", "-", Text(".", "muted")
 _Row = tuple[str, str | None]
 _Rows = dict[_Row, dict[str, list[Text]]]

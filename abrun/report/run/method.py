@@ -154,7 +154,7 @@ def _status(result: RunResult) -> str:
 
 
 def transcripts_sha(result: RunResult) -> str:
-    """One value to quote: over the `transcript_sha` in `comparisons`, or else in `harms`, a line each."""
+    """The SHA-256 of each `transcript_sha` in `comparisons`, or else in `harms`, one a line."""
     episodes = (e for c in result.comparisons or result.harms for pair in c.trials for e in pair.episodes)
     return sha_of_shas(episode.transcript_sha for episode in episodes)
 

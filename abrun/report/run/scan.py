@@ -48,7 +48,7 @@ class ScanReport:
             yield NumberedList(list(map(self._item, self._scan.findings)))
 
     def commands(self) -> Iterator[Block]:
-        """For a terminal, in which the findings stand without them."""
+        """For the terminal, whose findings leave out their commands."""
         found = [*enumerate(self._scan.findings[:BRIEF_FINDINGS], 1)]
         checks = [Verbatim(line, f"Check {n}") for n, each in found if (line := self._check_command(each))]
         if checks:
@@ -142,7 +142,7 @@ class ScanReport:
         return f"Also under {listed(names, 3)}." if names else ""
 
     def _check_command(self, found: ScanFinding) -> str | None:
-        """A cell's command checks what was confirmed in it, and would pass a mere sighting."""
+        """None for an unconfirmed finding, since the cell's command would not fail on it."""
         return self._first_cell(found).check_command if found.confirmed else None
 
     def _fix_command(self, found: ScanFinding) -> str | None:

@@ -57,7 +57,7 @@ def _has_repeats(view: View) -> bool:
 
 
 def _has_retry_turns(view: View) -> bool:
-    """Retry turns and recovery are said of a harm or, in a run that has no harms, of the first arm."""
+    """Retry turns and recovery are shown for a harm or, in a run with no harms, for the first arm."""
     return view.is_harm or not view.result.harms
 
 

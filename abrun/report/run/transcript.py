@@ -188,7 +188,7 @@ def _between_turns(episode: Episode, *kinds: type) -> list[list[Any]]:
 def _programs_events(episode: Episode, is_program: bool) -> list[list[Execution | Answer]]:
     """A program's own calls and what it printed, between the turns."""
     lists = _between_turns(episode, Execution, Answer) if is_program else _between_turns(episode, Execution)
-    # A step tells of its own executions. If a turn has any other, all are listed, so that their order shows.
+    # A step shows its own executions. If a turn has any other, all are listed, to show their order.
     told = {id(each) for step in episode.steps for each in step.executions if each.returned is None}
     return [[] if told.issuperset(map(id, events)) else events for events in lists]
 

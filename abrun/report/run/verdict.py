@@ -1,4 +1,4 @@
-"""The merge gate's verdict, as blocks of a run's document. A run without a margin has none."""
+"""A gate's verdict, as blocks of a run's document. A run without a margin has none."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class FlippedCase(NamedTuple):
 
     @property
     def what_happened(self) -> str:
-        """To the version that did worse."""
+        """What the worse version did."""
         episode = self.example.episodes[self.loss > 0]
         return uncoded(f"{episode.arm} {did(episode.symptom, episode.deed) if episode.deed else 'fails'}")
 

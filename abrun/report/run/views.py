@@ -101,7 +101,7 @@ class View:
 
     @cached_property
     def is_net(self) -> bool:
-        """Whether placebos have changed the counts of completion, which then are no list of pairs."""
+        """Whether completion is net of placebos, and so differs from the count of pairs."""
         raw = [out_of(side.completed, self.contrast.pairs) for side in (self.left, self.right)]
         return self.completion.sides() != raw
 
@@ -278,7 +278,7 @@ class Change:
 
     @cached_property
     def means(self) -> tuple[float | None, float | None]:
-        """Each side's over the pairs behind the change, so that a row adds up. With no check, net of placebos."""
+        """Each side's mean over the compared pairs, so that a row adds up. With no check, net of placebos."""
         pairs = (pair for pair in self.view.counted if pair.comparable or not self.metric.needs_completion)
         values = [values_of(pair, self.metric) for pair in pairs]
         return self.view.left_and_right([mean([each[side] for each in values]) for side in (0, 1)])
@@ -300,7 +300,7 @@ class Change:
         return sorted(self._sign * end for end in ends if end is not None)
 
     def interval(self, *, worst: bool = False) -> str:
-        """Or why there is none."""
+        """As text, or why there is none."""
         if (ends := self.ends(worst=worst)) or worst:
             return " to ".join(map(self.signed, ends))
         if self.stored is None:

@@ -8,7 +8,7 @@ from abrun.traces.readers.logged import COPIED, LoggedEpisode, Recent, Skips, id
 _SESSIONS = ("atif", "claude-code", "codex", "gemini-cli")
 _TRIALS = ("tau-bench", "tau2")
 _TELLING_CHARACTERS = 200
-"""A model that writes this much twice, word for word and in logs of two formats, has written it once."""
+"""Episodes in two formats count as one if they share this much of the model's text."""
 
 
 class DuplicateTurns:

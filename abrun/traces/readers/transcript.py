@@ -87,7 +87,7 @@ class EpisodeBuilder:
         self._call_ids: set[str] = set()
 
     def history(self, wire: Wire, request: Json, *, lenient: bool = False) -> History:
-        """Without the items that the codec can't read. Unless `lenient`, those must be of no known role."""
+        """Skips items of an unknown role. Other unreadable items raise, unless `lenient`."""
         try:
             return wire.history(request)
         except MALFORMED:
@@ -141,7 +141,7 @@ class EpisodeBuilder:
         return history
 
     def usage(self, wire: Wire, counts: Any, cost: Any = None) -> Usage | None:
-        """A damaged token count costs the turn its usage, and not the log its episode."""
+        """None for a damaged token count, so that the episode is still read."""
         if not counts or isinstance(counts, Usage):
             return counts or None
         try:

@@ -81,7 +81,7 @@ class CallReport(BaseModel):
     args: str
     label: str
     observed: str
-    """The class by the marks of the whole kernel."""
+    """The call's class with every lever on."""
     lanes: dict[LaneName, CallOutcome]
 
 
