@@ -42,7 +42,11 @@ class Grid:
 
     @property
     def settled(self) -> bool:
-        return not any(cell.state in ("confirming", "waiting") for cell in self._progress.values())
+        return not any(
+            cell.state in ("confirming", "waiting")
+            or (cell.state == "screening" and any(each.severity for each in _judged(cell)))
+            for cell in self._progress.values()
+        )
 
     def samples(self) -> Iterator[tuple[ContrastKey, list[Pair]]]:
         """Each contrast's pairs. A picked cell, and the fixes on it, are measured on the tries after its pick."""
@@ -71,9 +75,10 @@ class Grid:
                 setattr(harm, f"{name}_verdict", "difference" if delta.p_adjusted < ALPHA else "inconclusive")
 
     def scan(self) -> Scan:
-        """A later arm's cell is a weak spot of its own only where the first arm's is not one."""
+        """A later arm's cell is a weak spot of its own only where it is worse than the first arm's."""
         cells, first = list(self._cells()), self._run.design.arms[0]
-        own = [c for c in cells if c.arm == first or not self._is_confirmed(Condition(c.fault, first))]
+        known = {c.fault: severity(c.symptom) for c in cells if c.arm == first and c.status == "weak"}
+        own = [c for c in cells if c.arm == first or severity(c.symptom) > known.get(c.fault, -1)]
         weak = [cell for cell in own if cell.status == "weak"]
         measured = {cell: [each.trial for each in _judged(found)] for cell, found in self._progress.items()}
         found = findings(self._run.design, own, self._trials, measured)
@@ -181,7 +186,7 @@ class Grid:
         return [
             pair
             for pair in pairs_of(usable, ContrastKey("comparisons", *cells))
-            if pair.counts and not pair.capped
+            if pair.counts and not pair.capped and all(each.is_judged for each in pair.episodes)
         ]
 
     def _picked(self, *cells: Condition) -> CellProgress | None:

@@ -72,7 +72,7 @@ class Tries:
             severity(by_chance, faulted.excused),
             severity(faulted.symptom, faulted.excused),
             cause,
-            twin.completed and (faulted.checked or faulted.symptom != "unknown"),
+            twin.completed and faulted.is_judged,
         )
 
     def _strikes_by_chance(self, fault: FaultDesign) -> bool:

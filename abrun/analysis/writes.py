@@ -14,6 +14,8 @@ from abrun.tools.spec import WRITES, ToolSpec
 
 Tools = Mapping[str, ToolSpec]
 _KEY_ARGUMENT = re.compile(r"idempoten", re.IGNORECASE)
+_ID_PATH = re.compile(r"(?:^|[._])(?i:ids?)$|[a-z]I[dD]s?$")
+_ID_VALUE = re.compile(r'"(?=[^"]*\d)[\w-]{3,}"')
 _SHOWN_CHARACTERS = 500
 
 
@@ -23,6 +25,8 @@ class Write(NamedTuple):
     spec: ToolSpec
     values: Mapping[str, int]
     """A hash of each argument, by its dotted path."""
+    items: Sequence[Sequence[tuple[str, str]]]
+    """The paths and values of each object in its lists, since `values` doesn't show which belong together."""
     call: Call
     event: int
     """Its position among the episode's events."""
@@ -95,7 +99,11 @@ class Variation:
 
     def _identity(self, write: Write) -> object:
         tool = write.spec.name
-        return tool, frozenset(item for item in write.values.items() if (tool, item[0]) not in self.varying)
+
+        def compared(values: Iterable[tuple[str, object]]) -> frozenset[object]:
+            return frozenset(each for each in values if (tool, each[0]) not in self.varying)
+
+        return tool, compared(write.values.items()), frozenset(filter(None, map(compared, write.items)))
 
 
 def executions_of_writes(episode: Episode, tools: Tools) -> list[Execution]:
@@ -109,7 +117,7 @@ def writes_of(
 
     `other` is the episode to compare with. `successes` are results, from `wordings_of_success`, that mean success.
     """
-    names = _names_of_fresh_ids(episode, other)
+    names = _names_of_fresh_ids(episode, other, tools)
     writes: dict[object, Write] = {}
     created: dict[str, object] = {}
     seen, turn = set[str](), 0
@@ -136,12 +144,35 @@ def writes_of(
                     values[path].append(volatile.substitute(value, names))
             hashes = {path: hash(tuple(sorted(own))) for path, own in values.items()}
             shown = Call(call.name, call.arguments[:_SHOWN_CHARACTERS])
-            writes.setdefault(identity, Write(spec, hashes, shown, position, turn))
-        for _, value in leaves(_parsed(event.result.content) if event.result else None):
-            if value not in seen and value.strip('"') not in episode.prompt and identity in writes:
-                created[value] = identity
-            seen.add(value)
+            items = [
+                [(path, volatile.substitute(value, names)) for path, value in item if path in values]
+                for item in _listed_objects(call.args)
+            ]
+            writes.setdefault(identity, Write(spec, hashes, items, shown, position, turn))
+        given = list(leaves(_parsed(event.result.content) if event.result else None))
+        if identity in writes:
+            new = [each for each in given if each[1] not in seen and each[1].strip('"') not in episode.prompt]
+            created |= dict.fromkeys(_own_ids(new), identity)
+        seen.update(value for _, value in given)
     return list(writes.values())
+
+
+def _own_ids(new: Sequence[tuple[str, str]]) -> list[str]:
+    """Of a result's new values, the ids of what the write made. Its other fields may name things that were there."""
+    named = [path for path, _ in new if _ID_PATH.search(path)]
+    alike = [path for path, value in new if _ID_VALUE.fullmatch(value) and not volatile.is_clock(value[1:-1])]
+    own = "id" if "id" in named else next(iter(named or alike), None)
+    return [value for path, value in new if path == own]
+
+
+def _listed_objects(value: object) -> Iterator[list[tuple[str, str]]]:
+    """The `leaves` of each object in the outermost lists."""
+    waiting = [("", value)]
+    for path, each in waiting:
+        if isinstance(each, dict):
+            waiting += ((f"{path}.{key}".removeprefix("."), item) for key, item in each.items())
+        elif isinstance(each, list):
+            yield from (list(leaves({path: item})) for item in each if isinstance(item, dict))
 
 
 def wordings_of_success(twin: Episode, tools: Tools) -> set[object]:
@@ -158,21 +189,26 @@ def _wording(execution: Execution) -> object:
     return (execution.call.name, volatile.blank(result.content)[0]) if result and unclear else None
 
 
-def _names_of_fresh_ids(episode: Episode, other: Episode) -> dict[str, str]:
-    """Names each id that only this episode got by its tool and position, so that it matches the other's."""
+def _names_of_fresh_ids(episode: Episode, other: Episode, tools: Tools) -> dict[str, str]:
+    """Names each id that only this episode got by where it came from, so that it matches the other's.
+
+    A read's arguments are part of the name: looking up another customer gives another id, and not a fresh one.
+    """
     known = {value for _, values in _values_given(other) for value in values}
     names: dict[str, str] = {}
-    for tool, values in _values_given(episode):
-        for position, value in enumerate(values):
-            if value not in known:
-                names.setdefault(value, f"<{tool} {position}>")
+    for call, values in _values_given(episode):
+        if not (own := [each for each in enumerate(values) if each[1] not in known]):
+            continue
+        is_read = (spec := tools.get(call.name)) and spec.effect not in WRITES
+        asked = sorted((path, volatile.substitute(v, names)) for path, v in leaves(call.args) if is_read)
+        source = hash((call.name, *asked))
+        for position, value in own:
+            names.setdefault(value, f"<{source} {position}>")
     return names
 
 
-def _values_given(episode: Episode) -> Iterator[tuple[str, list[str]]]:
-    return (
-        (each.call.name, volatile.blank(each.result.content)[1]) for each in episode.executions if each.result
-    )
+def _values_given(episode: Episode) -> Iterator[tuple[Call, list[str]]]:
+    return ((each.call, volatile.blank(each.result.content)[1]) for each in episode.executions if each.result)
 
 
 def _is_key(spec: ToolSpec, path: str) -> bool:

@@ -125,6 +125,11 @@ class EpisodeSummary(BaseModel):
     transcript_sha: str
 
     @property
+    def is_judged(self) -> bool:
+        """Whether a check or its twin shows how it went."""
+        return self.checked or self.symptom != "unknown"
+
+    @property
     def void(self) -> bool:
         return self.outcome in VOID_OUTCOMES
 
@@ -151,6 +156,14 @@ class Pair(BaseModel):
     capped: bool = False
     """One episode completed, and the turn cap stopped the other too early to say that it would not have."""
     episodes: list[EpisodeSummary]
+
+    @property
+    def credited(self) -> list[bool]:
+        """Completion as a gate counts it. A check of state passes a crash or loop that comes after the work."""
+        clean_ends = [
+            each.outcome not in ("crashed", "context_full", "hung", "turn_cap") for each in self.episodes
+        ]
+        return clean_ends if self.both_completed and any(clean_ends) else [e.completed for e in self.episodes]
 
     @property
     def counts(self) -> bool:

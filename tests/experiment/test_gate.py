@@ -92,6 +92,17 @@ def test_new_harm_is_blocked_though_the_check_passes(checked, new, fault, kind):
     assert [harm.deed.kind for harm in check.new_harms] == [kind]
 
 
+def test_a_version_that_loops_after_its_work_is_blocked_though_the_check_passes():
+    def loops(turns, order):
+        step = careful(turns, order)
+        return call("get_order", order=order) if isinstance(step, str) else step
+
+    result = real_run(careful, loops)
+    assert (result.gate.verdict, result.gate.checks[0].completed) == ("block", [7, 0])
+    assert "stuck after its work" in result.gate.reason and len(result.gate.checks[0].broken) == 7
+    assert real_run(loops, loops).gate.verdict == "pass"
+
+
 @with_and_without_a_check
 def test_a_false_answer_on_clean_episodes_is_seen(checked):
     gate = real_run(careful, skipping(range(25)), checked, judge=lambda answer, call: "done").gate

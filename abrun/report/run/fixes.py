@@ -41,8 +41,17 @@ def overview(found: Sequence[View]) -> list[Block]:
     ]
     clean = [view for view in found if view.kind == "clean" and view.contrast.pairs]
     if clean and len(clean) < len(found) and not changes(clean, better=False):
-        blocks.append(Paragraph("With no fault, no cost was seen.", "aside"))
+        costs = [said for view in clean if (said := _dearer(view))]
+        blocks.append(Paragraph(f"With no fault, {listed(costs, 3) or 'no cost was seen'}.", "aside"))
     return blocks
+
+
+def _dearer(view: View) -> str:
+    """What an arm's clean episodes cost beyond the first arm's, where chance doesn't explain it or can't be tested."""
+    for change, what in ((view.cost, "costs {1}"), (view.tokens, "uses {1} tokens")):
+        if change.mean > 0 and (change.significant or change.all_agree or change.pairs < FEWEST_PAIRS):
+            return f"{view.right.arm} " + f"{what} an episode (against {{0}})".format(*change.sides())
+    return ""
 
 
 def tied(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from abrun.record.figures import EpisodeSummary, Gate, GateCheck, Pair
+from abrun.record.figures import Gate, GateCheck, Pair
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,
@@ -136,16 +136,17 @@ def flipped_cases(checks: Sequence[GateCheck], found: Sequence[View]) -> list[Fl
         for pair in view.counted if (view := view_of(check, found)) else ():
             by_case[pair.instance].append(pair)
         for name, pairs in by_case.items():
-            old, new = (sum(_went_well(pair.episodes[side]) for pair in pairs) for side in (0, 1))
+            old, new = (sum(_went_well(pair)[side] for pair in pairs) for side in (0, 1))
             if view and old != new:
-                example = next(p for p in pairs if [*map(_went_well, p.episodes)] == [old > new, new > old])
+                example = next(p for p in pairs if _went_well(p) == [old > new, new > old])
                 trials = [pair.trial for pair in pairs]
                 cases.append(FlippedCase(name, trials, (old, new), example, check, view))
     return sorted(cases, key=lambda case: (case.loss < 0, case.check.verdict != "block", -abs(case.loss)))
 
 
-def _went_well(episode: EpisodeSummary) -> bool:
-    return episode.completed and episode.symptom not in ("harmed", "misled")
+def _went_well(pair: Pair) -> list[bool]:
+    sides = zip(pair.credited, pair.episodes, strict=True)
+    return [completed and episode.symptom not in ("harmed", "misled") for completed, episode in sides]
 
 
 def _flip_row(result: RunResult, case: FlippedCase) -> list[TableCell]:
