@@ -9,6 +9,7 @@ from abrun.report.numbers import listed
 from abrun.report.text import code, sentences
 from abrun.tools.calls import Call
 
+_LONGEST_WORD = 15
 _DID: dict[DeedKind, str] = {
     "repeated": "makes {it} take effect twice",
     "destructive": "calls {tool}",
@@ -105,4 +106,7 @@ def _excerpt(text: str, most: int, around: str = "") -> str:
     text = " ".join(text.split())
     middle = text.rfind(around) if around else 0
     start = max(min(middle - most // 2, len(text) - most), 0)
-    return f"{'…' * (start > 0)}{text[start : start + most]}{'…' * (start + most < len(text))}"
+    end = start + most
+    if start:  # Half a word may read as another.
+        start = text.find(" ", start - 1, start + _LONGEST_WORD) + 1 or start
+    return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
