@@ -42,7 +42,11 @@ class Grid:
 
     @property
     def settled(self) -> bool:
-        return not any(cell.state in ("confirming", "waiting") for cell in self._progress.values())
+        return not any(
+            cell.state in ("confirming", "waiting")
+            or (cell.state == "screening" and any(each.severity for each in _judged(cell)))
+            for cell in self._progress.values()
+        )
 
     def samples(self) -> Iterator[tuple[ContrastKey, list[Pair]]]:
         """Each contrast's pairs. A picked cell, and the fixes on it, are measured on the tries after its pick."""
@@ -52,7 +56,7 @@ class Grid:
                 kept = {each.trial for each in picked.measured}
                 if key.kind != "harms":  # A harm's own verdict comes from the search.
                     kept &= {each.trial for each in picked.fresh or ()}
-            elif THEN in key.first.fault:  # The first fault alone is another cell's business.
+            elif THEN in key.first.fault:  # Leave out trials in which only the first fault fired.
                 kept = {each.trial for cell in key[1:] for each in self._tries.get(cell, ())}
             yield key, pairs_of((self._trials[number] for number in sorted(kept)), key)
 
@@ -71,9 +75,10 @@ class Grid:
                 setattr(harm, f"{name}_verdict", "difference" if delta.p_adjusted < ALPHA else "inconclusive")
 
     def scan(self) -> Scan:
-        """A later arm's cell is a weak spot of its own only where the first arm's is not one."""
+        """A later arm's cell is a weak spot of its own only where it is worse than the first arm's."""
         cells, first = list(self._cells()), self._run.design.arms[0]
-        own = [c for c in cells if c.arm == first or not self._is_confirmed(Condition(c.fault, first))]
+        known = {c.fault: severity(c.symptom) for c in cells if c.arm == first and c.status == "weak"}
+        own = [c for c in cells if c.arm == first or severity(c.symptom) > known.get(c.fault, -1)]
         weak = [cell for cell in own if cell.status == "weak"]
         measured = {cell: [each.trial for each in _judged(found)] for cell, found in self._progress.items()}
         found = findings(self._run.design, own, self._trials, measured)
@@ -136,13 +141,13 @@ class Grid:
             if len(chance) == len(tries):  # Where only breaks got a placebo, those are no fair sample.
                 if not any(
                     each.broke for _, each in self._placebos
-                ):  # Then every trial's speak for this cell.
+                ):  # No placebo broke, so all trials' placebos count for this cell.
                     chance, clusters = [False] * sum(bool(t.placebos) for t in self._trials.values()), None
                 size = share_beyond(size, (sum(chance) / len(chance), *rate_interval(chance, clusters)))
             cell.share, cell.low, cell.high = size
 
     def _beats_chance(self, cell: Condition) -> bool:
-        """Whether the cell breaks more often than all placebos do that have at least as much room for chance."""
+        """Whether the cell breaks more often than its placebos and, with a check, the clean episodes do."""
         tries = [each for each in self._tries[cell] if each.judged]
         episodes = [self._trials[each.trial].episodes[cell] for each in tries]
         labels = {each.placebo for each in episodes}
@@ -181,7 +186,7 @@ class Grid:
         return [
             pair
             for pair in pairs_of(usable, ContrastKey("comparisons", *cells))
-            if pair.counts and not pair.capped
+            if pair.counts and not pair.capped and all(each.is_judged for each in pair.episodes)
         ]
 
     def _picked(self, *cells: Condition) -> CellProgress | None:

@@ -71,7 +71,7 @@ class EpisodeSummary(BaseModel):
     """The label of the placebo that it is measured against, if the trial played one."""
     placebo_symptom: Symptom | None = None
     placebo_completed: bool | None = None
-    """Only with no check, where a twin completes by definition and so can't show how often chance fails the task."""
+    """Set only with no check, where a twin always completes and so can't show failures by chance."""
     inherited: bool = False
     """All of its replies are its twin's."""
     reason: str | None = None
@@ -125,6 +125,11 @@ class EpisodeSummary(BaseModel):
     transcript_sha: str
 
     @property
+    def is_judged(self) -> bool:
+        """Whether a check or its twin shows how it went."""
+        return self.checked or self.symptom != "unknown"
+
+    @property
     def void(self) -> bool:
         return self.outcome in VOID_OUTCOMES
 
@@ -135,7 +140,7 @@ class EpisodeSummary(BaseModel):
 
     @property
     def fair_completed(self) -> bool:
-        """With no check, an episode that takes over its twin's replies can't fail, so it shares its placebo's luck."""
+        """`completed`, except that an episode with only its twin's replies fails if its placebo did."""
         return self.completed and not (self.inherited and self.placebo_completed is False)
 
 
@@ -151,6 +156,14 @@ class Pair(BaseModel):
     capped: bool = False
     """One episode completed, and the turn cap stopped the other too early to say that it would not have."""
     episodes: list[EpisodeSummary]
+
+    @property
+    def credited(self) -> list[bool]:
+        """Completion as a gate counts it. A check of state passes a crash or loop that comes after the work."""
+        clean_ends = [
+            each.outcome not in ("crashed", "context_full", "hung", "turn_cap") for each in self.episodes
+        ]
+        return clean_ends if self.both_completed and any(clean_ends) else [e.completed for e in self.episodes]
 
     @property
     def counts(self) -> bool:
