@@ -41,7 +41,7 @@ def overview(found: Sequence[View]) -> list[Block]:
     ]
     clean = [view for view in found if view.kind == "clean" and view.contrast.pairs]
     if clean and len(clean) < len(found) and not changes(clean, better=False):
-        costs = [said for view in clean if (said := _dearer(view))]
+        costs = list(filter(None, map(_dearer, clean)))
         blocks.append(Paragraph(f"With no fault, {listed(costs, 3) or 'no cost was seen'}.", "aside"))
     return blocks
 
