@@ -43,7 +43,7 @@ def of_trial(
             ):
                 yield (
                     f"Nobody has said whether {deed.tool} changes anything, so it counts as a write. If it only "
-                    'reads, give it effect="read" in its decorator, or in a --policy file.'
+                    'reads, give it effect="read" in a --policy file, or in its decorator if it has one.'
                 )
             yield from _undeclared_aliases(play.episode)
 
