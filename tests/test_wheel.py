@@ -45,3 +45,9 @@ def test_it_injects_replays_and_reports_from_any_folder(wheel, provider, here):
             [sys.executable, "-S", "-c", program, *arguments], capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
+
+
+def test_with_no_dependencies_the_command_says_what_is_missing(wheel):
+    program = f"import sys; sys.path.append({str(wheel)!r}); from abrun.cli import main"
+    done = subprocess.run([sys.executable, "-IS", "-c", program], capture_output=True, text=True)
+    assert done.stderr.startswith("Error: abrun was installed with --no-deps")

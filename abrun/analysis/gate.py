@@ -178,7 +178,7 @@ def _limits(result: RunResult, checks: Sequence[GateCheck], trials: Sequence[Tri
             yield f"Under {check.fault} both versions fail, so no loss could show there."
     unchecked = [trial for trial in trials if not any(each.checked for each in trial.episodes.values())]
     if skipped := sorted({each for t in unchecked if t.versions for each in t.versions.variation.varying}):
-        names = ", ".join(f"`{path}` of `{tool}`" for tool, path in skipped[:_MOST_NAMED])
+        names = ", ".join(f"{path} of {tool}" for tool, path in skipped[:_MOST_NAMED])
         more = " and others" if len(skipped) > _MOST_NAMED else ""
         yield f"These arguments are free text or vary by chance, and no check reads them: {names}{more}."
     if idle := {t.instance for t in unchecked} - {t.instance for t in unchecked if t.writes_run}:

@@ -6,9 +6,14 @@ import os
 import sys
 from contextlib import suppress
 
-import typer
-
 from abrun.errors import UsageError
+
+try:
+    import typer
+except ModuleNotFoundError:
+    sys.exit(
+        "Error: abrun was installed with --no-deps, which serves only the decorator. Install it without that."
+    )
 
 
 def make_app() -> typer.Typer:

@@ -1,5 +1,6 @@
 """`abrun gate` through the real runner, with scripted agents."""
 
+import re
 import shlex
 from dataclasses import replace
 from itertools import count
@@ -10,6 +11,7 @@ import pytest
 import abrun
 from abrun.commands import command_for
 from abrun.record.store import RunFolder
+from abrun.report.run.terminal import print_result
 from benchmarks.gate import Till, call, careful, noisy, real_run, tasks
 
 with_and_without_a_check = pytest.mark.parametrize("checked", [True, False])
@@ -101,6 +103,17 @@ def test_a_version_that_loops_after_its_work_is_blocked_though_the_check_passes(
     assert (result.gate.verdict, result.gate.checks[0].completed) == ("block", [7, 0])
     assert "stuck after its work" in result.gate.reason and len(result.gate.checks[0].broken) == 7
     assert real_run(loops, loops).gate.verdict == "pass"
+
+
+def test_a_noisy_pass_shows_its_totals_and_the_flips_both_ways(capsys):
+    dice = Random(0)
+    result = real_run(noisy(0.9, dice), noisy(0.9, dice), pairing="independent", margin=0.2)
+    print_result(result)
+    said = " ".join(capsys.readouterr().out.split())
+    assert re.search(
+        r"PASS.* [1-9]\d* got worse \(order-.*, and [1-9]\d* better.* lost-reply pass.*could have missed",
+        said,
+    )
 
 
 @with_and_without_a_check

@@ -137,7 +137,9 @@ def writes(result: RunResult, most: int) -> str:
 
 
 def spending(result: RunResult) -> str:
-    judges = f" (the judge's: {result.judge_requests:,})" if result.judge_requests else ""
+    # The judge's count includes replies that were reused, and so not sent.
+    was_sent = result.judge_requests and not result.reused
+    judges = f" (the judge's: {result.judge_requests:,})" if was_sent else ""
     said = f"Sent {plural(result.requests, 'request')}{judges}; cost {usd(result.spent_usd)}"
     if result.unsettled_usd:
         said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"

@@ -66,9 +66,7 @@ def subtitle(result: RunResult) -> str:
     trials = plural(result.trials_done, "trial")
     stops = {(c.model, c.task): c.decided_at for c in origin.contrasts(result)}
     if stops and all(stops.values()) and (counted := sum(filter(None, stops.values()))) < result.trials_done:
-        trials = (
-            f"{plural(counted, 'trial')}, and {result.trials_done - counted:,} past the stop that don't count"
-        )
+        trials = f"{plural(counted, 'trial')}, and {result.trials_done - counted:,} more that don't count"
     live = f"; live, {result.started[:10]}" if _is_live(result) else ""
     return f"{_subject(result).in_short}; {trials}{live}"
 

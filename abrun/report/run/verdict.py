@@ -19,7 +19,7 @@ from abrun.report.document import (
     shortened,
 )
 from abrun.report.numbers import listed, out_of, plural
-from abrun.report.run import choice
+from abrun.report.run import choice, deeds
 from abrun.report.run.deeds import did
 from abrun.report.run.views import View, place
 from abrun.report.text import sentences, uncoded
@@ -113,12 +113,7 @@ def evidence(result: RunResult, found: Sequence[View]) -> Iterator[Block]:
     for case in flipped_cases(gate.checks, found):
         worst.setdefault((case.check.task, case.name), case)
     if cases := list(worst.values()):
-        header = ["case that flipped", *names, "under", "what happens"]
-        yield shortened(
-            Table(header, [_flip_row(result, case) for case in cases], range(1, 3)), _FLIPS, "junit.xml"
-        )
-        command = choice.show_command(cases[0].view, cases[0].example.trial)
-        yield Detail([], [Verbatim(command, "See the first, old beside new")])
+        yield from _flips(result, cases, names, gate.verdict == "pass")
     checks = sorted(gate.checks, key=lambda check: list(_TONES).index(check.verdict))
     has_harm = any(any(check.harmed) for check in checks)
     header = ["under", "verdict", *(f"{name} completed" for name in names), *["harmed or misled"] * has_harm]
@@ -126,6 +121,25 @@ def evidence(result: RunResult, found: Sequence[View]) -> Iterator[Block]:
     yield shortened(Table(header, rows, range(2, 5)), _BRIEF_CHECKS, "junit.xml")
     if gate.limits and not why_no_verdict(result):
         yield Paragraph(sentences(*gate.limits), "aside")
+
+
+def _flips(
+    result: RunResult, cases: Sequence[FlippedCase], names: list[str], passed: bool
+) -> Iterator[Block]:
+    rows, first = [_flip_row(result, case) for case in cases], cases[0]
+    title = "Cases that flipped, and how often each completed with no harm"
+    table = Table(["case", *names, "under", "what happens"], rows, range(1, 3), title=title)
+    if passed:  # The top of the table alone would show only losses, and crowd out the totals.
+        worse = [case.name[:_NAME_CHARACTERS] for case in cases if case.loss > 0]
+        which = f" ({listed(worse, _NAMED_HARMS)})" if worse else ""
+        said = f"Cases that flipped: {len(worse):,} got worse{which}, and {len(cases) - len(worse):,} better."
+        yield Detail([table], [Paragraph(said)])
+    else:
+        yield shortened(table, _FLIPS, "junit.xml")
+        deed = first.example.episodes[first.loss > 0].deed
+        yield from deeds.evidence(deed, None) if deed else ()
+    command = choice.show_command(first.view, first.example.trial)
+    yield Detail([], [Verbatim(command, "See the first, old beside new")])
 
 
 def flipped_cases(checks: Sequence[GateCheck], found: Sequence[View]) -> list[FlippedCase]:
