@@ -93,7 +93,7 @@ class Redactor:
         self._finder: tuple[BytesAhoCorasick, list[bytes]] | None = None
         self._started = False
         given = [each for one in (*settings, *SETTINGS_IN_CODE.values()) for each in _strings("", one)]
-        variables = [*sorted(os.environ.items()), *_dotenv_variables(folder, [text for _, text in given])]
+        variables = [*sorted(os.environ.items()), *dotenv_variables(folder, [text for _, text in given])]
         self._variables = {
             value.strip(): name
             for name, value in reversed(variables)
@@ -319,7 +319,7 @@ def _strings(key: str, value: object) -> Iterator[tuple[str, str]]:
         yield key, value
 
 
-def _dotenv_variables(folder: Path, commands: list[str]) -> Iterator[tuple[str, str]]:
+def dotenv_variables(folder: Path, commands: list[str]) -> Iterator[tuple[str, str]]:
     """Those that a program may load by itself: from its project, from beside a path that it names, or from above."""
     words = {word for command in commands for word in re.findall(r"[\w./-]+", command)}
     # A module's dots are folders too.

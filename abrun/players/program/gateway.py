@@ -87,6 +87,9 @@ class EpisodeGateway:
         learn_keys(request, self._secrets.add)
         method, path = request.method, request.rel_url.raw_path
         try:
+            if doubt := self._upstream.doubt(request):
+                self.fail(UsageError(doubt))
+                raise Refusal(403, doubt)
             if self._upstream.is_reachable and routes.is_harmless(method, path):
                 return await self._once_done(
                     self._start(partial(self._pass, request, await read_request(request)))

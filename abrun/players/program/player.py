@@ -25,7 +25,7 @@ from abrun.players.program.reach import Faults, Reach
 from abrun.players.program.servers import Server, Servers, ServerSetup
 from abrun.players.program.services import Services
 from abrun.players.program.tool_server import serving_tools
-from abrun.players.program.upstream import Upstream, pointed_at
+from abrun.players.program.upstream import Destinations, Upstream, pointed_at
 from abrun.proxy.server import Proxy
 from abrun.settings import Experiment
 from abrun.spending.reservations import Stopped
@@ -91,6 +91,7 @@ class ProgramPlayer(Player):
     async def open(self) -> None:
         self._folders = Folders(self._experiment, self._arms, self._project)
         self._opened.callback(self._folders.close)
+        self._destinations = Destinations.of(self._project, self._arms)
         self._proxy = Proxy()
         self._opened.push_async_callback(self._proxy.close)
         self._services = await self._opened.enter_async_context(Services(self._experiment, self._proxy))
@@ -133,7 +134,7 @@ class ProgramPlayer(Player):
     def _gateway(
         self, context: EpisodeContext, calls: ProgramCalls, folder: Folder
     ) -> tuple[Conversation, EpisodeGateway]:
-        upstream = Upstream(context.settings, offline=context.offline)
+        upstream = Upstream(context.settings, self._destinations, offline=context.offline)
         conversation = Conversation(context, calls, upstream, folder, self._reach)
         local = cast("LocalModel | None", self._models.get(context.model))
         capped = self._experiment.max_cost is not None and upstream.is_reachable

@@ -2,17 +2,21 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 from aiohttp import web
 from multidict import CIMultiDict
 
+from abrun.fixes.arms import Arm
 from abrun.models.dialect import Dialect
-from abrun.models.keys import PLACEHOLDER, PROVIDERS, key_for
+from abrun.models.keys import PLACEHOLDER, PROVIDERS, Provider, key_for
 from abrun.models.prices import Price, listed_price
 from abrun.models.settings import ModelSettings, is_local
 from abrun.proxy.routes import Address, gemini_model_in, model_in, with_model
+from abrun.redaction import dotenv_variables
 from abrun.settings import PROGRAMS_MODEL
 from abrun.wires.base import Wire
 from abrun.wires.document import Json
@@ -22,11 +26,36 @@ _CREDENTIAL = re.compile(r"authorization|key|token|secret|cookie", re.IGNORECASE
 _CLOUD_URLS = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL")
 
 
+@dataclass
+class Destinations:
+    """What a run's episodes share about where a program's requests and keys may go."""
+
+    moved: dict[str, str] = field(default_factory=dict)
+    """The providers that a `.env` file gives another server, each with the variable that does so."""
+
+    @staticmethod
+    def of(project: Path, arms: Sequence[Arm]) -> "Destinations":
+        commands = [text for arm in arms for text in (arm.agent, arm.server) if text]
+        folders = {project, *(arm.folder for arm in arms if arm.folder)}
+        return Destinations(
+            {
+                name: variable
+                for folder in folders
+                for variable, url in dotenv_variables(folder, commands)
+                for name, issuer in PROVIDERS.items()
+                if variable in issuer.url_variables and not (issuer.stand_in or _is_own(issuer, url))
+            }
+        )
+
+
 class Upstream:
     """With `offline`, as in a replay, nothing is sent and no key is needed."""
 
-    def __init__(self, settings: ModelSettings, *, offline: bool = False) -> None:
+    def __init__(
+        self, settings: ModelSettings, destinations: Destinations | None = None, *, offline: bool = False
+    ) -> None:
         self.settings = settings
+        self._destinations = destinations or Destinations()
         self.is_reachable = not (offline or is_local(settings.name))
         self._name = re.sub(r"^(openai|anthropic|gemini)/", "", settings.name)
         self._names_model = settings.name != PROGRAMS_MODEL and not is_local(settings.name)
@@ -38,6 +67,17 @@ class Upstream:
 
     def address(self, request: web.BaseRequest) -> Address:
         return self._addresses[_issuer(request)]
+
+    def doubt(self, request: web.BaseRequest) -> str | None:
+        """Why this request must not be sent, if it may be meant for another server and hold that server's key."""
+        variable = self._destinations.moved.get(_issuer(request))
+        if not variable or self.settings.base_url or not self.is_reachable:
+            return None
+        return (
+            f"A .env file of the project sets {variable}. abrun doesn't load that file, and would send the agent's"
+            f" request and key to {self.address(request).origin}. Export {variable} with the server that you mean,"
+            " or give --base-url."
+        )
 
     def dialect(self, request: web.BaseRequest, model: str) -> Dialect:
         return _dialect(str(self.address(request).of(request.rel_url.raw_path, "")), model)
@@ -111,6 +151,13 @@ def pointed_at(url: str) -> dict[str, str]:
         "ABRUN_GATEWAY_URL": url,
         **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
     }
+
+
+def _is_own(issuer: Provider, url: str) -> bool:
+    try:
+        return issuer.owns(url)
+    except ValueError:
+        return False
 
 
 @lru_cache(maxsize=256)
