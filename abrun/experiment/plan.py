@@ -189,7 +189,11 @@ class Plan:
             or judge.startswith(FROM_PYTHON)
         ):
             return None
-        return self._own_model(judge, "judge", model)
+        name, settings = self._own_model(judge, "judge", model)
+        if name != model and self.models[model].name == PROGRAMS_MODEL and not settings.base_url:
+            # They are for the program's provider, which may not be the judge's.
+            settings = settings.model_copy(update={"api_key_env": None, "headers": {}})
+        return name, settings
 
     def all_models(self) -> dict[str, ModelSettings]:
         arms = (self.model_for(arm, model) for model in self.models for arm in self.arms.values())

@@ -45,3 +45,36 @@ def test_dotenv_may_name_the_usual_server(inject, homes, here):
     (here / ".env").write_text(f"OPENAI_BASE_URL={homes['openai'].url}/v1\nOPENAI_API_KEY={KEY}\n")
     inject(LOADS_DOTENV, "none", None, models=NO_SERVER_GIVEN)
     assert keys_at(homes["openai"]) == {KEY}
+
+
+ASKS_TWO = """
+import json, os, urllib.request
+def post(path, variable, **body):
+    headers = {"authorization": f"Bearer {os.environ[variable]}"}
+    urllib.request.urlopen(urllib.request.Request(os.environ["ABRUN_GATEWAY_URL"] + path, json.dumps(body).encode(), headers))
+hello = [{"role": "user", "content": "Hello."}]
+post("/v1/moderations", "OPENAI_API_KEY", input="Hello.")
+post("/v1/messages", "ANTHROPIC_API_KEY", model="m", messages=hello)
+post("/v1/chat/completions", "OPENAI_API_KEY", model="m", messages=hello)
+"""
+NAMED = {"name": "agent", "api_key_env": "MY_KEY", "headers": {"x-team": "made-up-team"}}
+
+
+def test_a_named_key_goes_to_only_one_of_a_programs_providers(inject, homes, here, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-for-openai")
+    (here / "two.py").write_text(ASKS_TWO)
+    inject(f"{PYTHON} two.py", "none", None, models=NAMED)
+    assert (keys_at(homes["anthropic"]), keys_at(homes["openai"])) == ({KEY}, {"made-up-for-openai"})
+    assert ["x-team" in homes[name].seen[-1].headers for name in ("anthropic", "openai")] == [True, False]
+
+
+def test_a_programs_named_key_does_not_go_to_the_judges_provider(inject, homes, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    monkeypatch.setenv("GEMINI_API_KEY", "made-up-for-gemini")
+    homes["gemini"].script = lambda _: ["done"]
+    inject(
+        f"{PLAIN} chat keyed injectable quitter; echo Done.", "error", models=NAMED, judge="gemini-2.5-flash"
+    )
+    sent = {(each.headers["x-goog-api-key"], "x-team" in each.headers) for each in homes["gemini"].seen}
+    assert (sent, keys_at(homes["openai"])) == ({("made-up-for-gemini", False)}, {KEY})

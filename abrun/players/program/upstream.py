@@ -15,7 +15,7 @@ from abrun.models.dialect import Dialect
 from abrun.models.keys import PLACEHOLDER, PROVIDERS, Provider, key_for
 from abrun.models.prices import Price, listed_price
 from abrun.models.settings import ModelSettings, is_local
-from abrun.proxy.routes import Address, gemini_model_in, model_in, with_model
+from abrun.proxy.routes import Address, gemini_model_in, is_harmless, model_in, wire_of, with_model
 from abrun.redaction import dotenv_variables
 from abrun.settings import PROGRAMS_MODEL
 from abrun.wires.base import Wire
@@ -32,6 +32,8 @@ class Destinations:
 
     moved: dict[str, str] = field(default_factory=dict)
     """The providers that a `.env` file gives another server, each with the variable that does so."""
+    owners: dict[str, str] = field(default_factory=dict)
+    """For each key that --api-key-env names with no --base-url, the one server that gets it."""
 
     @staticmethod
     def of(project: Path, arms: Sequence[Arm]) -> "Destinations":
@@ -88,7 +90,11 @@ class Upstream:
 
     def advice(self, request: web.BaseRequest) -> str:
         """What to say if the server wants a key that was kept from it."""
-        return self._keys[_issuer(request)].advice
+        issuer = _issuer(request)
+        if self._is_for_named_key(request):
+            return self._keys[issuer].advice
+        variable = PROVIDERS[issuer].variables[0]
+        return f"The key that --api-key-env names goes to one server only. Export {variable} for this one."
 
     def placeholders(self) -> dict[str, str]:
         """Stand-in keys for the program's environment. The SDKs want a key even where no server reads it."""
@@ -103,24 +109,36 @@ class Upstream:
         """The request with the key that this server may have, the experiment's headers and its model."""
         if not self.is_reachable:
             return request
-        key = self._keys[_issuer(request)]
+        key, is_for_key = self._keys[_issuer(request)], self._is_for_named_key(request)
         # The program keeps its variables as they are, since its tools may need them.
         usual = {os.environ.get(name, "").strip() for each in PROVIDERS.values() for name in each.variables}
         swapped = (usual | {PLACEHOLDER}) - {""} if key.advice or self.settings.api_key_env else set()
 
         def with_key(name: str, value: str) -> str:
             word = value.strip().rpartition(" ")[2]
-            is_swapped = word in swapped and _CREDENTIAL.search(name)
+            is_swapped = is_for_key and word in swapped and _CREDENTIAL.search(name)
             return value.replace(word, key.value or PLACEHOLDER) if is_swapped else value
 
         headers = CIMultiDict((name, with_key(name, value)) for name, value in request.headers.items())
-        headers.update(self._headers)
+        headers.update(self._headers if is_for_key else {})
         url = request.rel_url
         if self._names_model and model_in(url.raw_path):
             url = url.with_path(with_model(url.raw_path, self._name), encoded=True, keep_query=True)
         if "key" in url.query:
             url = url.update_query(key=with_key("key", url.query["key"]))
         return request.clone(headers=headers, rel_url=url)
+
+    def _is_for_named_key(self, request: web.BaseRequest) -> bool:
+        """False if the user named a key, and it is not this server's. It belongs to the first one that needs it."""
+        named, owners = self.settings.api_key_env, self._destinations.owners
+        if not named or self.settings.base_url:
+            return True
+        server = self.address(request).origin
+        has_own_key = any(map(os.environ.get, PROVIDERS[_issuer(request)].variables))
+        path = request.rel_url.raw_path
+        if wire_of(request.method, path) or (is_harmless(request.method, path) and not has_own_key):
+            owners.setdefault(named, server)
+        return owners.get(named) == server
 
     def override(self, wire: Wire, request: Json, limit: int | None = None) -> bool:
         """Put the experiment's own settings and the budget's reply `limit` in a request. True if that changed it."""
