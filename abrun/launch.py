@@ -260,6 +260,8 @@ def _executor(
         if plan.experiment.max_cost is not None and priced.price is None:
             fix = "Name a judge whose price is listed" if name in _judges_alone(plan) else "Give --price"
             raise UsageError(f"--max-cost needs a price for {name}. {fix}, or cap with --max-requests.")
+    if plan.programs:
+        _check_programs(plan)
     if cluster is None:
         return Worker(plan, models, source.workdir, redact, _concurrency(plan, models))
     if _serial(plan):
@@ -273,6 +275,15 @@ def _executor(
     except ImportError:
         raise UsageError("--cluster needs Dask. Install abrun with its `cluster` extra.") from None
     return Cluster(cluster, source.worker, plan.sources())
+
+
+def _check_programs(plan: Plan) -> None:
+    """Only before a run that plays, so that a stored one still replays."""
+    from abrun.players.program.upstream import refuse_own_server
+
+    for model in plan.models:
+        for arm in plan.arms.values():
+            refuse_own_server(arm, plan.model_for(arm, model)[1])
 
 
 def _concurrency(plan: Plan, models: Mapping[str, Model]) -> int:

@@ -78,3 +78,15 @@ def test_a_programs_named_key_does_not_go_to_the_judges_provider(inject, homes, 
     )
     sent = {(each.headers["x-goog-api-key"], "x-team" in each.headers) for each in homes["gemini"].seen}
     assert (sent, keys_at(homes["openai"])) == ({("made-up-for-gemini", False)}, {KEY})
+
+
+def test_an_arms_own_server_is_refused_in_its_env_and_taken_from_its_model(inject, upstream, homes):
+    arm = {
+        "agent": f"{PLAIN} chat keyed",
+        "env": {"OPENAI_BASE_URL": f"{upstream.url}/v1", "OPENAI_API_KEY": KEY},
+    }
+    with pytest.raises(abrun.UsageError, match="sets OPENAI_BASE_URL in its `env`"):
+        inject(None, "none", None, arms=[arm], models=NO_SERVER_GIVEN)
+    arm["model"] = {"name": "agent", "base_url": upstream.url}
+    inject(None, "none", None, arms=[arm], models=NO_SERVER_GIVEN)
+    assert (keys_at(homes["openai"]), keys_at(upstream)) == (set(), {KEY})

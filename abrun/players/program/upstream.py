@@ -10,6 +10,7 @@ from pathlib import Path
 from aiohttp import web
 from multidict import CIMultiDict
 
+from abrun.errors import UsageError
 from abrun.fixes.arms import Arm
 from abrun.models.dialect import Dialect
 from abrun.models.keys import PLACEHOLDER, PROVIDERS, Provider, key_for
@@ -150,6 +151,18 @@ class Upstream:
             "reasoning_effort": settings.reasoning_effort,
         }
         return wire.set_options(request, options | settings.params)
+
+
+def refuse_own_server(arm: Arm, settings: ModelSettings) -> None:
+    """The gateway's URL replaces one in an arm's `env`, so the arm's requests and key would go to another server."""
+    for issuer in () if is_local(settings.name) else PROVIDERS.values():
+        for variable in filter(arm.env.get, issuer.url_variables):
+            urls = (arm.env[variable], settings.base_url or issuer.server or "")
+            if len({url.strip().rstrip("/").removesuffix("/v1") for url in urls}) > 1:
+                raise UsageError(
+                    f"The arm {arm.name} sets {variable} in its `env`, but that variable must lead to abrun. Give the"
+                    f' arm its server as model = {{ name = "{PROGRAMS_MODEL}", base_url = "URL" }}.'
+                )
 
 
 def learn_keys(request: web.BaseRequest, learn: Callable[[str], None]) -> None:
