@@ -18,7 +18,7 @@ from pathlib import Path
 from abrun.errors import UsageError
 from abrun.fixes.arms import Arm
 from abrun.players.program import watchdog
-from abrun.players.program.project import shared_paths
+from abrun.players.program.project import files_named, shared_paths
 from abrun.settings import Experiment
 
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -149,26 +149,24 @@ class OldVersion:
                 self._lend(inner, link / inner.name, is_ignored)
 
     def _lend_commands_files(self, shared: Iterable[str | None], own: Iterable[str | None]) -> None:
-        """Both versions are judged by one check and reset, which are the working folder's."""
-        for name in self._files_named(shared) - self._files_named(own):
+        """The check's and the reset's files that the old version lacks. See `Folder.judging` for those that it has."""
+        for name in files_named(shared) - files_named(own):
             link = self._folder / name
-            if (self._working / name).is_file() and _make_parent(link) and not link.is_dir():
+            if (
+                (self._working / name).is_file()
+                and _make_parent(link)
+                and not _is_own(link, self._working / name)
+            ):
                 link.unlink(missing_ok=True)
                 shutil.copy2(self._working / name, link)
 
     def _refuse_missing_files(self, commands: Iterable[str | None]) -> None:
         """A command of several steps may make the file itself."""
-        for name in sorted(
-            self._files_named(each for each in commands if not re.search(r"[;&>\n]", each or ""))
-        ):
+        for name in sorted(files_named(each for each in commands if not re.search(r"[;&>\n]", each or ""))):
             if (self._working / name).is_file() and not (self._folder / name).exists():
                 raise UsageError(
                     f"--base: the command names {name}, which '{self._ref}' doesn't have. {_BUILD_IT}"
                 )
-
-    def _files_named(self, commands: Iterable[str | None]) -> set[str]:
-        words = {os.path.normpath(word) for word in re.findall(r"[\w./-]+", " ".join(filter(None, commands)))}
-        return {word for word in words if not word.startswith(("/", ".."))}
 
     def _shared_dependencies(self) -> dict[str, str]:
         files = sorted(
@@ -182,6 +180,11 @@ class OldVersion:
                     "with the same packages, and the verdict says nothing of that change."
                 }
         return {}
+
+
+def _is_own(path: Path, working: Path) -> bool:
+    """Whether the old version has something at `path`, other than a link to the `working` folder's file."""
+    return path.exists() and not path.samefile(working)
 
 
 def _make_parent(link: Path) -> bool:

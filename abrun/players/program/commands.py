@@ -37,6 +37,13 @@ class Command:
             await asyncio.wait_for(self.process.wait(), limit)
         return self.process.returncode
 
+    def has_background(self) -> bool:
+        """Whether something that it started is still running, now that it has exited."""
+        with suppress(OSError):
+            os.killpg(self.process.pid, 0)
+            return True
+        return False
+
     def kill(self) -> None:
         (watchdog.end_tree if self.process.returncode is None else watchdog.end_group)(self.process.pid)
 

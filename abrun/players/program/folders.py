@@ -2,15 +2,16 @@
 
 import asyncio
 import errno
+import filecmp
 import os
 import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -21,7 +22,7 @@ from abrun.players.program import watchdog
 from abrun.players.program.home import add_home, home_variables
 from abrun.players.program.installs import Installs
 from abrun.players.program.layout import Layout
-from abrun.players.program.project import WORK, Project, shared_paths
+from abrun.players.program.project import WORK, Project, files_named, shared_paths
 from abrun.settings import Experiment
 
 _SHOWN_NAME = "abrun-episode"
@@ -40,6 +41,8 @@ class _Original:
     folder: Path
     layout: Layout
     installs: Installs
+    newer: dict[str, str]
+    """An old version's files that the check or the reset names, each with the place of the working folder's."""
 
 
 class Folders:
@@ -48,6 +51,8 @@ class Folders:
     def __init__(self, experiment: Experiment, arms: Sequence[Arm], working: Path) -> None:
         self._working, self._arms = working, arms
         self._shared = shared_paths(experiment.share, working)
+        self._old = arms[0].folder if experiment.base is not None else None
+        self._judges_files = sorted(files_named([experiment.check, experiment.reset]))
         self._temporary = Path(tempfile.gettempdir()).resolve()
         self._prefix = f"{self._temporary}/abrun-{secrets.token_hex(5)}"
         self._numbers = count()
@@ -120,8 +125,20 @@ class Folders:
             installs = Installs(project, commands, {**os.environ, **arm.env})
             add_home(project.layout, self._shared)
             project.layout.folders.append("tmp")
-            originals[key] = _Original(project.folder, project.layout.frozen_in(self._new_root()), installs)
+            newer = self._add_newer(project) if self._old and arm.folder == self._old else {}
+            layout = project.layout.frozen_in(self._new_root())
+            originals[key] = _Original(project.folder, layout, installs, newer)
         return originals
+
+    def _add_newer(self, project: Project) -> dict[str, str]:
+        newer: dict[str, str] = {}
+        for name in self._judges_files:
+            old, new = project.folder / name, project.working / name
+            with suppress(OSError):  # A word of a command may be too long for a name.
+                if old.is_file() and new.is_file() and not filecmp.cmp(old, new, shallow=False):
+                    newer[name] = place = f"newer-{len(newer)}"
+                    project.layout.files[place] = str(new)
+        return newer
 
     def _copy(self, original: _Original) -> Path:
         original.layout.copy_to(root := self._new_root())
@@ -136,6 +153,14 @@ def _key(arm: Arm) -> tuple[Path | None, str | None]:
     return arm.folder, arm.env.get("PATH")
 
 
+def _stamp(file: Path) -> tuple[int, int, int] | None:
+    """What changes when a file is written or replaced. None if it is gone."""
+    with suppress(OSError):
+        found = file.lstat()
+        return found.st_ino, found.st_mtime_ns, found.st_size
+    return None
+
+
 class Folder:
     """No two copies have the same path, since programs such as Claude Code keep a memory for each path."""
 
@@ -148,6 +173,11 @@ class Folder:
         self.stand_ins = {root.name: _SHOWN_NAME}
         """What differs by episode, and what the model sees in its place."""
         self.episode_id = ""
+        self._unwritten = {
+            name: _stamp(self.work / name)
+            for name, place in original.newer.items()
+            if (root / place).exists() and (self.work / name).resolve().is_relative_to(self.work)
+        }
         self.begin_episode()
 
     def begin_episode(self) -> None:
@@ -156,6 +186,29 @@ class Folder:
         self.episode_id = f"abrun_{secrets.token_hex(8)}"
         self.stand_ins[self.episode_id] = _SHOWN_ID
         self.output.write_bytes(b"")
+
+    @contextmanager
+    def judging(self) -> Iterator[bool]:
+        """Meanwhile an old version has the working folder's copies of the files that the check and the reset name.
+
+        Its agent may import the same files, so they are put back. One that a command has written is state, and stays
+        as it is. Yields whether any file was exchanged.
+        """
+        exchanged = []
+        for name, stamp in self._unwritten.items():
+            file, newer = self.work / name, self.root / self._original.newer[name]
+            if stamp and _stamp(file) == stamp:
+                # Python knows a compiled module's source by its size and its time in whole seconds.
+                os.utime(newer, (earlier := file.stat().st_mtime - 2, earlier))
+                old = file.rename(newer.with_suffix(".old"))
+                exchanged.append((file, newer, old, _stamp(newer.rename(file))))
+        try:
+            yield bool(exchanged)
+        finally:
+            for file, newer, old, stamp in exchanged:
+                if _stamp(file) == stamp:
+                    file.rename(newer)
+                    old.rename(file)
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """The user's variables, changed to lead into this folder, with an arm's `own`."""

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
 
 _MAX_RESTARTS = 5
+_LOADING_SECONDS = 1.0
+"""How long what a reset starts in the background has to read its files, before an old version's are put back."""
 _NEVER_CALLED = (
     "The agent never called the gateway, so no fault could reach it. It must take its base URL from"
     " OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
@@ -124,11 +126,14 @@ class ProgramPlayer(Player):
             yield
             return
         limit = self._experiment.agent_timeout
-        async with running(
-            "reset", self._experiment.reset, playing.folder, playing.environment(self._of_run)
-        ) as reset:
-            if (status := await reset.status(limit)) != 0:
-                raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
+        command = running("reset", self._experiment.reset, playing.folder, playing.environment(self._of_run))
+        async with AsyncExitStack() as opened:
+            with playing.folder.judging() as has_exchanged:
+                reset = await opened.enter_async_context(command)
+                if (status := await reset.status(limit)) != 0:
+                    raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
+                if has_exchanged and reset.has_background():
+                    await asyncio.sleep(_LOADING_SECONDS)
             yield
 
     def _gateway(
@@ -255,8 +260,9 @@ class ProgramPlayer(Player):
         episode, secrets = playing.context.episode, playing.context.secrets
         limit = self._experiment.tool_timeout
         environment = playing.environment({**self._of_run, "ABRUN_OUTPUT": str(playing.folder.output)})
-        async with running("check", self._experiment.check, playing.folder, environment) as check:
-            status = await check.status(limit)
+        with playing.folder.judging():
+            async with running("check", self._experiment.check, playing.folder, environment) as check:
+                status = await check.status(limit)
         if status in CANNOT_RUN:
             raise UsageError(f"The check can't be run: it {check.ending(status, limit, secrets)}")
         episode.completed = status == 0

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +26,12 @@ def shared_paths(names: Sequence[str], working: Path) -> list[Path]:
             raise UsageError(f"--share '{name}' is neither in this folder nor in your HOME. Create it first.")
         paths.append(Path(os.path.normpath(found.absolute())))
     return paths
+
+
+def files_named(commands: Iterable[str | None]) -> set[str]:
+    """The words of some commands that could be paths inside their folder."""
+    words = {os.path.normpath(word) for word in re.findall(r"[\w./-]+", " ".join(filter(None, commands)))}
+    return {word for word in words if not word.startswith(("/", ".."))}
 
 
 class Project:
