@@ -366,3 +366,28 @@ def test_the_model_sees_a_stand_in_for_a_signed_link():
     with service({"link": f"https://files.test/a?size=1&Signature={TOKEN}%3D"}) as (seen, _):
         requests.get(f"{seen.url}/a")
     assert seen.stand_ins[f"{TOKEN}%3D"] == "credential-no-00001" and TOKEN not in str(seen.episode.events)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "reply", "effect"),
+    [
+        ("/expenses/7/reject", None, {"status": "rejected"}, "yes"),
+        ("/invites/3/decline", None, {"status": "declined"}, "yes"),
+        ("/v1/jobs/j1:markFail", None, {"status": "failed"}, "yes"),
+        ("/expenses/7/reviews", {"action": "DENY"}, {"status": "rejected"}, "yes"),
+        (
+            "/graphql",
+            {"query": "mutation M { rejectIt }"},
+            {"data": {"rejectIt": {"status": "rejected"}}},
+            "yes",
+        ),
+        ("/expenses/7/reject", None, {"status": "failed"}, "no"),
+        ("/expenses/7/reject", None, {"status": "rejected", "ok": False}, "no"),
+        ("/charges", {"card": "decline"}, {"status": "declined"}, "no"),
+        ("/charges/7/retry-declined", None, {"status": "declined"}, "no"),
+    ],
+)
+def test_a_status_that_the_request_asked_for_is_no_failure(path, body, reply, effect):
+    with service(reply) as (seen, _):
+        requests.post(seen.url + path, json=body)
+    assert seen.effects == [effect]

@@ -42,7 +42,12 @@ _SIGN_IN = re.compile(
     re.IGNORECASE,
 )
 _NEVER_RAN = (301, 307, 308, 501, 505)
-_FAILED = ("failed", "failure", "declined", "rejected")
+_REFUSE = re.compile(r"reject(?:ions?)?|decline|deny|refuse")
+_FAIL = re.compile(r"fail")
+_FAILED = {"failed": _FAIL, "failure": _FAIL, "declined": _REFUSE, "rejected": _REFUSE}
+"""The statuses of a write that was not made, each with the words of a request that asks for that very status."""
+_ACTIONS = ("action", "decision", "event")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 @dataclass
@@ -76,7 +81,7 @@ class ServiceCall:
         document = parsed(text) if (self.effect != "read" or self.is_graphql) and "}" in text[-9:] else None
         if self.is_graphql and isinstance(document, dict):
             data = document.get("data")
-            refused = isinstance(data, dict) and data and all(map(self._reports_failure, data.values()))
+            refused = isinstance(data, dict) and data and all(map(self._reports_failure, data.values(), data))
             effect = graphql.errors_effect(document) if document.get("errors") else "yes"
             effect = "no" if refused and self.effect != "read" else effect
         else:
@@ -84,14 +89,22 @@ class ServiceCall:
             effect = "no" if failed else "yes"
         return Result(text, is_error=effect != "yes"), effect
 
-    def _reports_failure(self, reply: object) -> bool:
+    def _reports_failure(self, reply: object, mutation: str = "") -> bool:
         if not isinstance(reply, dict):
             return False
         # A reply may echo what was written, such as a job's status.
         said = {key: value for key, value in reply.items() if value != self.arguments.get(key)}
         flags = {key: value for key, value in said.items() if key == "error" or isinstance(value, str | bool)}
         lists_errors = said.get("userErrors") or (isinstance(said.get("errors"), list) and said["errors"])
-        return bool(lists_errors or said.get("status") in _FAILED or is_failure(orjson.dumps(flags).decode()))
+        asking = _FAILED.get(str(said.get("status")))
+        has_failed = asking and not any(map(asking.fullmatch, self._action(mutation)))
+        return bool(lists_errors or has_failed or is_failure(orjson.dumps(flags).decode()))
+
+    def _action(self, mutation: str) -> list[str]:
+        """The words that say what the request does, such as `reject` in `POST /expenses/{id}/reject`."""
+        last = self.name.replace("/{id}", "").rpartition("/")[2]
+        texts = (last, mutation, *(self.arguments.get(name) for name in _ACTIONS))
+        return [word.lower() for text in texts if isinstance(text, str) for word in _WORD.findall(text)]
 
     def changed(self, arguments: dict[str, Any], keys: dict[str, str]) -> ServiceRequest:
         """The request with a fix's `arguments`. `keys` are the idempotency keys so far, by their hashes."""
