@@ -295,3 +295,24 @@ def test_embeddings_are_in_the_projection(run):
     result = run(f"{PLAIN}for _ in range(4): {EMBED}\nask()", trials=3, price=PRICE, on_progress=heard.append)
     (projection,) = [progress.projection for progress in heard if progress.projection]
     assert (projection.requests, projection.cost_usd) == (result.requests, pytest.approx(result.spent_usd))
+
+
+@pytest.mark.parametrize(
+    ("printed", "outcome"),
+    [
+        ("answer", "answered"),
+        ("json.dumps([answer, title])", "answered"),
+        ("'Finished.'", "answered"),
+        ("title", "cut_off"),
+    ],
+)
+def test_a_side_request_that_is_cut_off_counts_only_in_the_answers_place(run, upstream, printed, outcome):
+    body, _ = chat(["A title th"], 2)
+    body["choices"][0]["finish_reason"] = "length"
+    upstream.replies = [["Sent.\nBye."], lambda _: web.json_response(body)]
+    code = f"""{PLAIN}
+answer, title = (json.loads(each)["choices"][0]["message"]["content"] for each in (ask(), ask(max_tokens=3)))
+print({printed})
+"""
+    run(code)
+    assert episode().outcome == outcome

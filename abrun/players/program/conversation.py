@@ -1,10 +1,11 @@
 """A program's requests as turns of an episode: what the model is sent, and what the program gets back."""
 
+import json
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from abrun.core.episode import EpisodeOver, UserMessage
+from abrun.core.episode import EpisodeOver, Finish, UserMessage
 from abrun.core.messages import Reply
 from abrun.core.transcript import RecordedReply
 from abrun.errors import UsageError
@@ -29,7 +30,7 @@ from abrun.tools.policy import Policy
 from abrun.wires.base import Wire
 from abrun.wires.chat.request import FORMS
 from abrun.wires.document import UNREADABLE, Json, read, rewrite, why_unreadable
-from abrun.wires.history import History, Message
+from abrun.wires.history import History, Message, ModelTurn
 
 
 class Conversation:
@@ -48,7 +49,9 @@ class Conversation:
         self.toolboxes = Toolboxes(context.policy or Policy())
         self.memory = Memory()
         self.requests = self.turns = 0
-        self.last_reply = Reply()
+        self._last_reply = Reply()
+        self._answers: list[str] = []
+        """The whole answers since the agent's last call, if the last request was a side request."""
         self.gateway_url = ""
         self._system_offers_tools = False
         self.faults = ProviderFaults(context)
@@ -74,6 +77,30 @@ class Conversation:
             episode.add(UserMessage(self.portless(messages[-1].text)))
             if self.calls.has_begun:
                 self.calls.on_wire.user_message(messages[-1].text)
+
+    def note_reply(self, history: History, reply: Reply) -> None:
+        """A side request, as for a chat's title, follows an answer and offers no tools."""
+        before = self._last_reply
+        goes_on = not self._system_offers_tools and any(isinstance(e, ModelTurn) for e in history.entries)
+        if history.tools or goes_on or before.calls:
+            self._answers = []
+        elif before.finish == "stop" and before.text.strip():
+            self._answers.append(before.text)
+        self._last_reply = reply
+
+    def finish(self, printed: str) -> Finish:
+        """How the last reply ended. A side request's counts only if the user got it in place of the answer."""
+
+        def is_printed(text: str) -> bool:
+            text = text.strip()
+            as_json = (json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False))
+            return any(each in printed for each in (text, *as_json))
+
+        last = self._last_reply
+        is_aside = self._answers and (
+            any(map(is_printed, self._answers)) or (printed and not is_printed(last.text))
+        )
+        return "stop" if is_aside else last.finish
 
     def portless(self, text: str) -> str:
         """The port differs by episode, and would make equal requests and transcripts unequal."""
@@ -125,7 +152,7 @@ class ProgramRequest(GuardedRequest):
         faults, may_fail = conversation.faults, not self.hidden
         if fault := faults.strike(cutting=False, fits=may_fail):
             if fault.provider_reply == "blank":
-                conversation.last_reply = Reply(finish="empty")
+                conversation.note_reply(self.history, Reply(finish="empty"))
             model = str(routes.model_in(self._path) or self.body.get("model"))
             return faults.answer(fault, wire, self.raw, model, routes.asks_to_stream(self._path, self.body))
         if conversation.turns >= context.max_turns:
@@ -158,7 +185,7 @@ class ProgramRequest(GuardedRequest):
         self._turn = recorded.as_turn(self._calls.holds_poison(recorded.request_body))
         self._turn.streamed = self._stream is not None
         context.episode.add(self._turn)
-        conversation.last_reply = recorded.reply
+        conversation.note_reply(self.history, recorded.reply)
         if not is_readable:
             return web.Response(
                 status=self._exchange.status, text=self._exchange.response_body, content_type=JSON

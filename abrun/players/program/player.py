@@ -193,7 +193,7 @@ class ProgramPlayer(Player):
         elif failure := await self._failure(playing, agent, status, gateway.refusal):
             episode.end("crashed", failure)
         else:
-            finish = conversation.last_reply.finish
+            finish = conversation.finish(episode.answer)
             episode.end("answered" if finish == "stop" else finish)
 
     async def _failure(
