@@ -316,3 +316,14 @@ print({printed})
 """
     run(code)
     assert episode().outcome == outcome
+
+
+def test_a_crash_on_abruns_own_refusal_stops_the_run(run):
+    with pytest.raises(UsageError, match="refused by abrun guard: POST /v1/vector_stores/vs_1/search"):
+        run(f'{OPENAI}{ASK}client.vector_stores.search("vs_1", query="Hello.")')
+
+
+@pytest.mark.parametrize(("ending", "outcome"), [("", "answered"), ("ask()\n1 / 0", "crashed")])
+def test_a_refusal_that_the_program_gets_past_stops_nothing(run, ending, outcome):
+    run(f'{PLAIN}ask()\nassert post("/v1/files") == 403\n{ending}')
+    assert episode().outcome == outcome

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _Job = asyncio.Task[web.StreamResponse | None]
 _Work = Callable[[], Awaitable[web.StreamResponse]]
+_UNSERVED = (403, 404, 426)
 _UNREAD = (
     "which abrun can't read. Use OpenAI's chat completions or Responses, Anthropic's Messages or Gemini's "
     "generateContent, or give that client its own base URL"
@@ -57,6 +58,8 @@ class EpisodeGateway:
         self.failure: Exception | None = None
         """What ended the episode, if the program did not."""
         self.refusal = ""
+        self.unserved: Refusal | None = None
+        """Our refusal of an endpoint that abrun doesn't serve, if the program has not asked its model since."""
         self._conversation = conversation
         self._proxy = proxy
         self._upstream = conversation.upstream
@@ -99,6 +102,8 @@ class EpisodeGateway:
             return await route(self._proxy, request, self._address, self._guard)
         except Refusal as refusal:
             self.refusal = str(refusal)
+            if refusal.status in _UNSERVED:
+                self.unserved = refusal
             raise
 
     async def _refuse_unread_wire(self, request: web.BaseRequest) -> None:
@@ -112,6 +117,7 @@ class EpisodeGateway:
             raise Refusal(403, message)
 
     async def _guard(self, request: web.BaseRequest, wire: Wire, raw: bytes) -> web.StreamResponse:
+        self.unserved = None
         job = self._unclaimed.pop(raw, None) or self._start(partial(self._turn, request, wire, raw))
         try:
             return await self._once_done(job)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from abrun.players.program.servers import Server, Servers, ServerSetup
 from abrun.players.program.services import Services
 from abrun.players.program.tool_server import serving_tools
 from abrun.players.program.upstream import Destinations, Upstream, pointed_at
-from abrun.proxy.server import Proxy
+from abrun.proxy.server import Proxy, Refusal
 from abrun.settings import Experiment
 from abrun.spending.reservations import Stopped
 from abrun.tools.calls import Step
@@ -191,6 +192,7 @@ class ProgramPlayer(Player):
         elif gateway.failure:
             raise gateway.failure
         elif failure := await self._failure(playing, agent, status, gateway.refusal):
+            _stop_if_unserved(context, gateway.unserved, failure)
             episode.end("crashed", failure)
         else:
             finish = conversation.finish(episode.answer)
@@ -270,6 +272,20 @@ class ProgramPlayer(Player):
             episode.reason = f"The check did not end within {limit:g} s."
         elif status:
             episode.reason = check.last_words(secrets) or f"The check exited with status {status}."
+
+
+def _stop_if_unserved(context: EpisodeContext, refusal: Refusal | None, failure: str) -> None:
+    """A crash on abrun's own refusal is not the agent's.
+
+    A program may ignore a refusal, as of its telemetry. So under a fault, its error must also name the refusal.
+    """
+    if refusal is None or context.offline:
+        return
+    if not context.injectors or re.search(rf"\b{refusal.status}\b|abrun guard", failure):
+        raise UsageError(
+            f"The agent failed after a request that was refused by {refusal}\n"
+            f"Give the client that makes it its own base URL.\n{failure}"
+        )
 
 
 def _program(arm: Arm) -> tuple[object, ...]:
