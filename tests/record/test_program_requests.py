@@ -327,3 +327,16 @@ def test_a_crash_on_abruns_own_refusal_stops_the_run(run):
 def test_a_refusal_that_the_program_gets_past_stops_nothing(run, ending, outcome):
     run(f'{PLAIN}ask()\nassert post("/v1/files") == 403\n{ending}')
     assert episode().outcome == outcome
+
+
+@pytest.mark.parametrize("message", ["None", '{"content": "Hello."}'])
+def test_a_malformed_request_after_a_fault_is_the_agents_crash(run, message):
+    malformed = f'post("/v1/chat/completions", model="m", messages=[{message}])'
+    result = run(f"{PLAIN}if ask() == 500: {malformed}", injector="provider-500")
+    plays = next(iter(RunFolder("run").trials())).plays
+    assert (result.state, [play.episode.outcome for play in plays[:2]]) == (
+        "finished",
+        ["answered", "crashed"],
+    )
+    with pytest.raises(UsageError, match="can't be read"):
+        run(PLAIN + malformed, out="first")

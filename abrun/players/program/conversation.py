@@ -128,9 +128,11 @@ class ProgramRequest(GuardedRequest):
                 self.body.get("n") or (self.body.get("generationConfig") or {}).get("candidateCount") or 1
             )
         except UNREADABLE as error:
-            raise UsageError(
-                f"The agent sent a request that can't be read: {why_unreadable(error)}."
-            ) from None
+            problem = f"The agent sent a request that can't be read: {why_unreadable(error)}."
+            # Once abrun has read this program's requests, the fault is the program's.
+            if conversation.requests or conversation.context.injectors:
+                raise EpisodeOver("crashed", problem) from None
+            raise UsageError(problem) from None
         if self.body.get("functions") or choices != 1:
             raise UsageError(
                 "--agent needs one choice a request, and `tools` in place of the older `functions`."
