@@ -22,6 +22,7 @@ from abrun.record.trials import TrialRecord
 from abrun.record.volatile import blank, is_clock, substitute
 from abrun.replaying.bare import verify
 from abrun.replaying.differences import Fact, as_replay, both_values, first_unequal, reply_facts, where
+from abrun.replaying.writes import WriteFacts
 from abrun.tools.spec import ToolSpec
 
 _PROGRAMS_AT_ONCE = 4
@@ -69,10 +70,13 @@ async def _again(
     whole = replace(record, plays=[again.get(play.condition, play) for play in record.plays])
     changed = _changed_tool(stored.design.toolsets[record.toolset], played.tools)
     plain = _without_volatile(record)
+    # In abrun's loop, a write's arguments are the model's, which the turns already hold.
+    tools = stored.design.toolsets[record.toolset] if stored.design.programs else []
+    writes = WriteFacts(record, {spec.name: spec for spec in tools})
     found = [
         where(record, play) + difference
         for play in chosen
-        if (difference := _first_difference(play.episode, again[play.condition].episode, plain))
+        if (difference := _first_difference(play.episode, again[play.condition].episode, plain, writes))
     ]
     if changed and found:
         found = [f"{record.id}: the name, description or schema of {changed} is not as recorded."]
@@ -91,7 +95,9 @@ def _without_volatile(record: TrialRecord) -> Callable[[str], str]:
     return plain
 
 
-def _first_difference(recorded: Episode, replayed: Episode, plain: Callable[[str], str]) -> str | None:
+def _first_difference(
+    recorded: Episode, replayed: Episode, plain: Callable[[str], str], writes: WriteFacts
+) -> str | None:
     unanswered = NOT_RECORDED in replayed.error
     if unanswered and recorded.outcome == "context_full" and len(recorded.turns) == len(replayed.turns):
         replayed.end(recorded.outcome)
@@ -112,6 +118,8 @@ def _first_difference(recorded: Episode, replayed: Episode, plain: Callable[[str
         facts[0] += _of_ending(recorded)
         facts[1] += _of_ending(replayed)
     unequal = first_unequal(facts[0], facts[1], plain)
+    if not (unanswered or unequal):
+        unequal = first_unequal(writes.of(recorded, replayed), writes.of(replayed, recorded))
     if unanswered and not unequal:  # What looks like a clock or an id may have been none.
         last = [
             _of_turns(turns, len(turns) - 1) if turns else _of_prompts(e)

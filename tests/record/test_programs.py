@@ -3,10 +3,13 @@
 import json
 import shlex
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
-from guard.rig import GET, Upstream, results_in, serving
+from aiohttp import web
+from guard.rig import GET, Upstream, in_background, results_in, serving
+from players.shop import listening
 from support.runs import all_text, edit
 
 import abrun
@@ -142,3 +145,41 @@ def test_resume_refuses_a_program_that_has_changed(upstream, changed):
     edit(changed, "import ", "import re, ")
     with pytest.raises(UsageError, match=changed.removesuffix(".py")):
         abrun.resume("run", limits=Limits(max_requests=99))
+
+
+POSTS = """
+import json, os, random, time, urllib.request, uuid
+
+def post(url, body, **headers):
+    return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)))
+
+try:
+    post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"model": "m", "messages": [{"role": "user", "content": "Go."}]})
+except OSError:
+    pass
+cart = post(os.environ["SHOP_URL"] + "/carts", {})["id"]
+fresh = {"cart": cart, "at": time.time(), "note": f"Try {uuid.uuid4()}", "nonce": random.randrange(10**9)}
+post(os.environ["SHOP_URL"] + "/refunds", {"amount": 18.5, **fresh}, idempotency_key=str(uuid.uuid4()))
+"""
+
+
+def test_a_replay_finds_a_changed_write_and_passes_over_fresh_values(upstream, monkeypatch):
+    ids = count(1)
+
+    async def answer(_):
+        return web.json_response({"id": next(ids)})
+
+    Path("agent.py").write_text(POSTS)
+    with in_background(listening(answer)) as url:
+        monkeypatch.setenv("SHOP_URL", url)
+        options = {
+            "injector": "provider-500",
+            "arms": ["baseline"],
+            "trials": 1,
+            "controls": False,
+            "check": "true",
+        }
+        abrun.inject(agent=COMMAND, service="SHOP_URL", base_url=upstream.url, out="run", **options)
+        assert abrun.replay("run", agent=COMMAND).differences == []
+        edit("agent.py", "18.5", "1850")
+        assert "what POST /refunds wrote differs" in abrun.replay("run", agent=COMMAND).differences[0]
