@@ -73,9 +73,10 @@ class Source:
 
     async def worker(self) -> Worker:
         """Run on a cluster's worker, whose copy of the user's files lies at the same path or in its working folder."""
-        plan = await (self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())).plan()
+        source = self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())
+        plan = await source.plan()
         models = _models(plan)
-        return Worker(plan, models, self.workdir, _redactor(plan), _concurrency(plan, models))
+        return Worker(plan, models, source.workdir, _redactor(plan), _concurrency(plan, models))
 
 
 async def start(

@@ -1,5 +1,6 @@
 """The record of a user's program: its replay, its secrets, and its clocks and ids."""
 
+import asyncio
 import json
 import shlex
 import sys
@@ -14,6 +15,9 @@ from support.runs import all_text, edit
 
 import abrun
 from abrun import Experiment, Limits, UsageError
+from abrun.launch import Source
+from abrun.record.store import RunFolder
+from abrun.replaying import rerun
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="--agent needs POSIX")
 PYTHON = shlex.quote(sys.executable)
@@ -183,3 +187,12 @@ def test_a_replay_finds_a_changed_write_and_passes_over_fresh_values(upstream, m
         assert abrun.replay("run", agent=COMMAND).differences == []
         edit("agent.py", "18.5", "1850")
         assert "what POST /refunds wrote differs" in abrun.replay("run", agent=COMMAND).differences[0]
+
+
+def test_a_clusters_worker_runs_the_program_from_its_own_working_folder(upstream, here):
+    source = Source(record(upstream).experiment, here / "only-on-another-machine")
+
+    async def play():
+        return await rerun(RunFolder("run"), await source.worker(), ["baseline"])
+
+    assert asyncio.run(play()).differences == []
