@@ -30,6 +30,7 @@ from abrun.models.keys import PROVIDERS
 from abrun.models.prices import Price
 from abrun.models.routes import route
 from abrun.models.settings import ModelSettings, is_local
+from abrun.players.instance import Case
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.redaction import Redactor, redacting_errors, restored
@@ -280,8 +281,13 @@ def _executor(
 
 def _check_programs(plan: Plan) -> None:
     """Only before a run that plays, so that a stored one still replays."""
+    from abrun.players.program.cases import refuse_shared_variables
     from abrun.players.program.upstream import refuse_own_server
 
+    rows = (
+        each.row for cases in plan.tasks.values() for each in cases if isinstance(each, Case) and each.row
+    )
+    refuse_shared_variables(rows, [*plan.programs, plan.experiment.check, plan.experiment.reset])
     for model in plan.models:
         for arm in plan.arms.values():
             refuse_own_server(arm, plan.model_for(arm, model)[1])

@@ -86,3 +86,13 @@ def test_any_row_fits_in_a_variable():
     row = {"text": "a\0b \ud83d é"}
     assert json.loads(variables(row)["ABRUN_CASE"].encode()) == row
     assert not any(b"\0" in (name + value).encode() or "=" in name for name, value in variables(row).items())
+
+
+@pytest.mark.parametrize(
+    ("columns", "variable"), [("注文,金額", "ABRUN_CASE_"), ("order id,order_id", "ABRUN_CASE_ORDER_ID")]
+)
+def test_two_columns_never_share_a_variable(inject, here, columns, variable):
+    ((_, row),) = read(here, "cases.csv", f"id,{columns}\na,1,2")
+    assert set(variables(row)) == {"ABRUN_CASE", "ABRUN_CASE_ID"}
+    with pytest.raises(UsageError, match=f"{variable} could be the column"):
+        inject(f'echo "${variable}"', cases="cases.csv")

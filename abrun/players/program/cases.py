@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,13 +50,30 @@ def variables(row: Row) -> dict[str, str]:
     """The whole row, and each column by itself, so that a command can pass one to a program that is not changed."""
     texts = {key: value if isinstance(value, str) else _as_json(value) for key, value in row.items()}
     columns = {
-        f"ABRUN_CASE_{re.sub('[^A-Za-z0-9]+', '_', key).strip('_').upper()}": text.encode(
-            errors="replace"
-        ).decode()
-        for key, text in texts.items()
-        if "\0" not in text  # No variable can hold one.
+        variable: texts[key].encode(errors="replace").decode()
+        for variable, (key, *others) in _columns_by_variable(row).items()
+        if not others and "\0" not in texts[key]  # No variable can hold one.
     }
     return {"ABRUN_CASE": _as_json(row), **columns}
+
+
+def refuse_shared_variables(rows: Iterable[Row], commands: Iterable[str | None]) -> None:
+    """A variable that could mean two columns is not set, so no command may name it."""
+    named = set(re.findall(r"ABRUN_CASE_\w*", " ".join(filter(None, commands)), re.ASCII))
+    for columns in dict.fromkeys(map(tuple, rows)) if named else ():
+        for variable, keys in _columns_by_variable(columns).items():
+            if len(keys) > 1 and variable in named:
+                raise UsageError(
+                    f"${variable} could be the column '{keys[0]}' or '{keys[1]}'. Give them names that differ in their"
+                    " ASCII letters or digits, or read the row from $ABRUN_CASE."
+                )
+
+
+def _columns_by_variable(columns: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for key in columns:
+        found.setdefault(f"ABRUN_CASE_{re.sub('[^A-Za-z0-9]+', '_', key).strip('_').upper()}", []).append(key)
+    return found
 
 
 def _as_json(row: object) -> str:
