@@ -16,7 +16,9 @@ def serve():
     def get_order(order_id: str) -> dict[str, float]:
         return {"total": 18.5}
 
-    @server.tool(annotations={"idempotentHint": "idempotent" in sys.argv})
+    @server.tool(
+        annotations={"idempotentHint": "idempotent" in sys.argv, "destructiveHint": "destructive" in sys.argv}
+    )
     def refund(order_id: str, amount: float) -> str:
         with open("refunds.jsonl", "a") as refunds:  # noqa: PTH123
             print(order_id, file=refunds)

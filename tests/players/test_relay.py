@@ -37,6 +37,20 @@ def test_a_repeat_is_no_harm_where_the_server_says_that_it_changes_nothing(injec
     assert (episode.executions, episode.symptom) == (2, symptom)
 
 
+@pytest.mark.parametrize(("hint", "symptom"), [("", None), ("destructive", "harmed")])
+def test_a_passing_check_does_not_excuse_an_extra_destructive_call(inject, upstream, hint, symptom):
+    def script(request):
+        results = results_in(request)
+        if len(results) == 1 and "error" in results[0]:
+            return [("mcp__shop__refund", REFUND[1])]
+        return ["Done."] if results else [("mcp__shop__get_order", GET[1])]
+
+    upstream.script = script
+    agent = f"{PROGRAM} {shlex.join(COMMAND)} mcp-relay -- {PROGRAM} serve {hint}"
+    (episode,) = inject(agent, "error", "mcp__shop__get_order", check="true").summaries()
+    assert episode.symptom == symptom
+
+
 def test_faults_reach_the_servers_tools_through_a_stripped_environment(inject, upstream):
     def script(request):
         done = sum("error" not in result for result in results_in(request))

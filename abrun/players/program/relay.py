@@ -195,7 +195,11 @@ def _announcement(tool: Message) -> Message:
     return {
         "name": tool["name"],
         "description": tool.get("description"),
-        "effect": "read" if hints.get("readOnlyHint") else None,
+        "effect": "read"
+        if hints.get("readOnlyHint")
+        else "destructive"
+        if hints.get("destructiveHint")
+        else None,
         "idempotent": hints.get("idempotentHint"),
         "parameters": tool.get("inputSchema"),
         "relayed": True,
