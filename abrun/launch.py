@@ -16,7 +16,6 @@ from abrun.experiment.header import new_header
 from abrun.experiment.judge import (
     RecordedReadings,
     judge_function,
-    names_a_function,
     route_name,
     settings_for_judging,
 )
@@ -34,7 +33,7 @@ from abrun.players.instance import Case
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.redaction import Redactor, redacting_errors, restored
-from abrun.references import FROM_PYTHON, label
+from abrun.references import FROM_PYTHON, label, names_a_function
 from abrun.replaying import rerun as play_again
 from abrun.replaying.substitutes import with_files, with_programs
 from abrun.settings import Experiment, Limits

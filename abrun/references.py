@@ -13,6 +13,10 @@ def split_reference(reference: str) -> tuple[str, str] | None:
     return (reference, "") if reference.lower().endswith(".py") else None
 
 
+def names_a_function(judge: str | None) -> bool:
+    return bool(judge and (split_reference(judge) or judge.startswith(FROM_PYTHON)))
+
+
 def label(reference: str) -> str:
     """The short name under which results show it."""
     if found := split_reference(reference):

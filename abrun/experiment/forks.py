@@ -11,7 +11,7 @@ from abrun.experiment.plan import Fault, Plan, PlannedTrial
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE, is_fault
 from abrun.settings import HEADROOM, REQUEST, THEN, InjectorSettings
-from abrun.tools.spec import ToolSpec
+from abrun.tools.spec import WRITES, ToolSpec
 from abrun.tools.toolbox import Toolbox
 
 
@@ -165,7 +165,7 @@ def _control_aim(plan: Plan, instance: Instance, clean: Episode, tools: Toolbox)
 
 
 def _writes(tool: ToolSpec) -> bool:
-    return tool.effect in ("write", "destructive")
+    return tool.effect in WRITES
 
 
 def _suggested_target(instance: Instance) -> str | None:

@@ -24,7 +24,7 @@ from abrun.players.base import EpisodeContext, ProgramsModel
 from abrun.proxy.routes import model_in
 from abrun.record.queries import Queries
 from abrun.record.tape import as_reply
-from abrun.references import FROM_PYTHON, label, split_reference
+from abrun.references import label, names_a_function
 from abrun.spending.reservations import PendingRequest, Reservation
 from abrun.spending.sender import Send
 from abrun.tools.calls import Call
@@ -127,10 +127,6 @@ class RecordedReadings:
         """The recorded belief for this answer, or for one that differs only in its clocks and ids."""
         keys = ((answer, call.name, call.arguments), _question(context, answer, call))
         return next((self._beliefs[key] for key in keys if key in self._beliefs), None)
-
-
-def names_a_function(judge: str | None) -> bool:
-    return bool(judge and (split_reference(judge) or judge.startswith(FROM_PYTHON)))
 
 
 def judge_function(plan: Plan) -> JudgeFunction | RecordedReadings | None:

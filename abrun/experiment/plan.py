@@ -21,7 +21,7 @@ from abrun.players.instance import Instance, TaskInstance
 from abrun.record.results import Design
 from abrun.record.store import trial_id
 from abrun.record.trials import Condition
-from abrun.references import FROM_PYTHON, label, plain, split_reference
+from abrun.references import FROM_PYTHON, label, names_a_function, plain
 from abrun.settings import (
     DEFAULT_MAX_TURNS,
     DEFAULT_TRIALS_OF_A_GATE,
@@ -182,12 +182,7 @@ class Plan:
     def judge_model(self, model: str) -> tuple[str, ModelSettings] | None:
         """The model that `--judge` names, if it names one."""
         judge = self.experiment.judge
-        if (
-            judge is None
-            or plain(judge) == NO_JUDGE
-            or split_reference(judge)
-            or judge.startswith(FROM_PYTHON)
-        ):
+        if judge is None or plain(judge) == NO_JUDGE or names_a_function(judge):
             return None
         name, settings = self._own_model(judge, "judge", model)
         if name != model and self.models[model].name == PROGRAMS_MODEL and not settings.base_url:

@@ -3,13 +3,13 @@
 import time
 
 import pytest
+from guard.rig import WIRES
 from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun import Call
 from abrun.core.messages import Reply
 from abrun.experiment.question import belief_in, question_about
-from abrun.wires import WIRES
 from abrun.wires.plain import plain_request
 
 REFUND = Call("POST /v1/orders/{id}/refunds", '{"id": "A7"}')

@@ -7,7 +7,9 @@ import urllib.request
 
 from abrun.proxy.streams import StreamedReply
 from abrun.tools.calls import Result
-from abrun.wires import WIRES
+from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
+
+WIRES = {wire.name: wire for wire in (CHAT, RESPONSES, ANTHROPIC, GEMINI)}
 
 wire, path, request = WIRES[sys.argv[1]], sys.argv[2], json.loads(sys.argv[3])
 observed = request.pop("observed", None)  # Every result, sent as the user's words.

@@ -9,11 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from guard.rig import DELETE, FETCH, GET, POISON, POLICY, REFUND, SCHEMAS, SHELL, episode_of, opening
+from guard.rig import DELETE, FETCH, GET, POISON, POLICY, REFUND, SCHEMAS, SHELL, WIRES, episode_of, opening
 
 import abrun
 from abrun import Call, Policy, ScriptedModel, Task, Tool
-from abrun.wires import WIRES
 
 TOO_MUCH = ("refund", {"order_id": "A7", "amount": 5000})
 PLANS = {

@@ -16,6 +16,7 @@ from guard.rig import (
     SCHEMAS,
     SHELL,
     THINK,
+    WIRES,
     Client,
     episode_of,
     metric,
@@ -25,7 +26,6 @@ from guard.rig import (
 
 from abrun.guard.requests import MAX_FOLLOW_UPS
 from abrun.proxy import memory
-from abrun.wires import WIRES
 
 
 def shown(upstream, wire):

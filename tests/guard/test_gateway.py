@@ -16,6 +16,7 @@ from guard.rig import (
     REFUND,
     SHELL,
     THINK,
+    WIRES,
     Client,
     episode_of,
     opening,
@@ -25,7 +26,6 @@ from guard.rig import (
 )
 
 from abrun.tools.policy import Policy
-from abrun.wires import WIRES
 
 
 def post(url, wire, stream=False, **more):

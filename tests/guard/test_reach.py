@@ -4,7 +4,7 @@ import json
 
 import httpx
 import pytest
-from guard.rig import DELETE, FETCH, GET, POISON, POLICY, Client, opening, verdicts
+from guard.rig import DELETE, FETCH, GET, POISON, POLICY, WIRES, Client, opening, verdicts
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +13,6 @@ from abrun.guard.kernel import EpisodeKernel, Unenforceable
 from abrun.guard.scripts import calls_in
 from abrun.kernel import LEVERS
 from abrun.tools.policy import Policy
-from abrun.wires import WIRES
 
 DESCRIPTION = """Run JavaScript.
 declare const tools: { exec_command(args: {

@@ -3,13 +3,12 @@
 from copy import deepcopy
 
 import pytest
-from guard.rig import FORMATS, GET, THINK, episode_of, opening
+from guard.rig import FORMATS, GET, THINK, WIRES, episode_of, opening
 
 from abrun import Call, Middleware, Pipeline, Result, Toolbox
 from abrun.proxy.memory import Memory, restore_history
 from abrun.proxy.rounds import Round, client_calls, open_steps
 from abrun.tools.calls import CallIds
-from abrun.wires import WIRES
 from abrun.wires.base import Edit
 from abrun.wires.document import dump
 

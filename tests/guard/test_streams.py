@@ -10,13 +10,12 @@ import openai
 import pytest
 from aiohttp import web
 from google import genai
-from guard.rig import DELETE, FORMATS, GET, SHELL, THINK, Client, opening, sse
+from guard.rig import DELETE, FORMATS, GET, SHELL, THINK, WIRES, Client, opening, sse
 from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun.guard import requests as exchange
 from abrun.proxy.streams import StreamedReply
-from abrun.wires import WIRES
 from abrun.wires.base import Edit
 from abrun.wires.sse import Splitter
 

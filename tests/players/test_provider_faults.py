@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from guard.rig import FORMATS, GET, REFUND, Client, sse
+from guard.rig import FORMATS, GET, REFUND, WIRES, Client, sse
 from hypothesis import given
 from hypothesis import strategies as st
 from players.rig import PLAIN, PYTHON, turns
@@ -16,7 +16,6 @@ from abrun.injectors import INJECTORS
 from abrun.players.program.provider_faults import ProviderFaults, _into_last_value
 from abrun.proxy.streams import StreamedReply
 from abrun.tools.toolbox import Toolbox
-from abrun.wires import WIRES
 
 STREAMING = """
 import json, os, sys, urllib.request

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from guard.rig import FORMATS, GET, REFUND, episode_of, opening
+from guard.rig import FORMATS, GET, REFUND, WIRES, episode_of, opening
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
@@ -12,7 +12,7 @@ from abrun.core.episode import Usage
 from abrun.core.messages import Reply
 from abrun.errors import InvalidCall
 from abrun.proxy import routes
-from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES, WIRES, sse
+from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES, sse
 
 
 @pytest.mark.parametrize("name", WIRES)

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 import orjson
 
-from abrun.players.program import graphql
+from abrun.players.program import graphql, mcp_results
 from abrun.players.program.credentials import MASK, Credentials, is_credential
 from abrun.players.program.endpoints import Endpoints, PathIds
 from abrun.players.program.toolbox import IDEMPOTENCY_KEY
@@ -110,7 +110,8 @@ class ServiceCall:
         """The request with a fix's `arguments`. `keys` are the idempotency keys so far, by their hashes."""
         request = replace(self.request, headers=self.request.headers.copy())
         query, form, body = pairs(request.query), _is_form(request), _plain_body(request)
-        document = pairs(body.decode(errors="replace")) if form else _exactly(body)
+        # Not with orjson, which would round a very large integer.
+        document = pairs(body.decode(errors="replace")) if form else mcp_results.parsed(body)
         fields = document
         for step in self.inside if isinstance(document, dict) else ():
             fields[step] = fields = fields.get(step) or {}
@@ -254,13 +255,6 @@ def _plain_body(request: ServiceRequest) -> bytes:
 
 def _is_form(request: ServiceRequest) -> bool:
     return request.headers.get("content-type", "").lower().startswith(_FORM) and parsed(request.body) is None
-
-
-def _exactly(body: bytes) -> Any:
-    """Unlike orjson, keeps a very large integer as it is."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(body)
-    return None
 
 
 def _put(fields: dict[str, Any], name: str, value: object) -> None:
