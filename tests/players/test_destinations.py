@@ -51,7 +51,8 @@ ASKS_TWO = """
 import json, os, urllib.request
 def post(path, variable, **body):
     headers = {"authorization": f"Bearer {os.environ[variable]}"}
-    urllib.request.urlopen(urllib.request.Request(os.environ["ABRUN_GATEWAY_URL"] + path, json.dumps(body).encode(), headers))
+    url = os.environ["ABRUN_GATEWAY_URL"] + path
+    urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
 hello = [{"role": "user", "content": "Hello."}]
 post("/v1/moderations", "OPENAI_API_KEY", input="Hello.")
 post("/v1/messages", "ANTHROPIC_API_KEY", model="m", messages=hello)
@@ -67,6 +68,12 @@ def test_a_named_key_goes_to_only_one_of_a_programs_providers(inject, homes, her
     inject(f"{PYTHON} two.py", "none", None, models=NAMED)
     assert (keys_at(homes["anthropic"]), keys_at(homes["openai"])) == ({KEY}, {"made-up-for-openai"})
     assert ["x-team" in homes[name].seen[-1].headers for name in ("anthropic", "openai")] == [True, False]
+
+
+def test_one_providers_usual_key_goes_to_no_other_even_if_it_is_named(inject, homes, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    inject(f"{PLAIN} chat keyed", "none", None, models=NAMED | {"api_key_env": "ANTHROPIC_API_KEY"})
+    assert keys_at(homes["openai"]) == {"EMPTY"}
 
 
 def test_a_programs_named_key_does_not_go_to_the_judges_provider(inject, homes, monkeypatch):

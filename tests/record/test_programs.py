@@ -157,8 +157,9 @@ import json, os, random, time, urllib.request, uuid
 def post(url, body, **headers):
     return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)))
 
+messages = [{"role": "user", "content": "Go."}]
 try:
-    post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"model": "m", "messages": [{"role": "user", "content": "Go."}]})
+    post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"model": "m", "messages": messages})
 except OSError:
     pass
 cart = post(os.environ["SHOP_URL"] + "/carts", {})["id"]

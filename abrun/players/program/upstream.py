@@ -134,8 +134,11 @@ class Upstream:
         named, owners = self.settings.api_key_env, self._destinations.owners
         if not named or self.settings.base_url:
             return True
-        server = self.address(request).origin
-        has_own_key = any(map(os.environ.get, PROVIDERS[_issuer(request)].variables))
+        issuer, server = PROVIDERS[_issuer(request)], self.address(request).origin
+        is_anothers = any(named in each.variables for each in PROVIDERS.values() if each is not issuer)
+        if is_anothers and not issuer.stand_in:
+            return False
+        has_own_key = any(os.environ.get(name) for name in issuer.variables if name != named)
         path = request.rel_url.raw_path
         if wire_of(request.method, path) or (is_harmless(request.method, path) and not has_own_key):
             owners.setdefault(named, server)
