@@ -16,7 +16,6 @@ from abrun.experiment.header import new_header
 from abrun.experiment.judge import (
     RecordedReadings,
     judge_function,
-    names_a_function,
     route_name,
     settings_for_judging,
 )
@@ -30,10 +29,11 @@ from abrun.models.keys import PROVIDERS
 from abrun.models.prices import Price
 from abrun.models.routes import route
 from abrun.models.settings import ModelSettings, is_local
+from abrun.players.instance import Case
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.redaction import Redactor, redacting_errors, restored
-from abrun.references import FROM_PYTHON, label
+from abrun.references import FROM_PYTHON, label, names_a_function
 from abrun.replaying import rerun as play_again
 from abrun.replaying.substitutes import with_files, with_programs
 from abrun.settings import Experiment, Limits
@@ -73,9 +73,10 @@ class Source:
 
     async def worker(self) -> Worker:
         """Run on a cluster's worker, whose copy of the user's files lies at the same path or in its working folder."""
-        plan = await (self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())).plan()
+        source = self if self.workdir.is_dir() else replace(self, workdir=Path.cwd())
+        plan = await source.plan()
         models = _models(plan)
-        return Worker(plan, models, self.workdir, _redactor(plan), _concurrency(plan, models))
+        return Worker(plan, models, source.workdir, _redactor(plan), _concurrency(plan, models))
 
 
 async def start(
@@ -260,6 +261,8 @@ def _executor(
         if plan.experiment.max_cost is not None and priced.price is None:
             fix = "Name a judge whose price is listed" if name in _judges_alone(plan) else "Give --price"
             raise UsageError(f"--max-cost needs a price for {name}. {fix}, or cap with --max-requests.")
+    if plan.programs:
+        _check_programs(plan)
     if cluster is None:
         return Worker(plan, models, source.workdir, redact, _concurrency(plan, models))
     if _serial(plan):
@@ -273,6 +276,20 @@ def _executor(
     except ImportError:
         raise UsageError("--cluster needs Dask. Install abrun with its `cluster` extra.") from None
     return Cluster(cluster, source.worker, plan.sources())
+
+
+def _check_programs(plan: Plan) -> None:
+    """Only before a run that plays, so that a stored one still replays."""
+    from abrun.players.program.cases import refuse_shared_variables
+    from abrun.players.program.upstream import refuse_own_server
+
+    rows = (
+        each.row for cases in plan.tasks.values() for each in cases if isinstance(each, Case) and each.row
+    )
+    refuse_shared_variables(rows, [*plan.programs, plan.experiment.check, plan.experiment.reset])
+    for model in plan.models:
+        for arm in plan.arms.values():
+            refuse_own_server(arm, plan.model_for(arm, model)[1])
 
 
 def _concurrency(plan: Plan, models: Mapping[str, Model]) -> int:

@@ -295,3 +295,48 @@ def test_embeddings_are_in_the_projection(run):
     result = run(f"{PLAIN}for _ in range(4): {EMBED}\nask()", trials=3, price=PRICE, on_progress=heard.append)
     (projection,) = [progress.projection for progress in heard if progress.projection]
     assert (projection.requests, projection.cost_usd) == (result.requests, pytest.approx(result.spent_usd))
+
+
+@pytest.mark.parametrize(
+    ("printed", "outcome"),
+    [
+        ("answer", "answered"),
+        ("json.dumps([answer, title])", "answered"),
+        ("'Finished.'", "answered"),
+        ("title", "cut_off"),
+    ],
+)
+def test_a_side_request_that_is_cut_off_counts_only_in_the_answers_place(run, upstream, printed, outcome):
+    body, _ = chat(["A title th"], 2)
+    body["choices"][0]["finish_reason"] = "length"
+    upstream.replies = [["Sent.\nBye."], lambda _: web.json_response(body)]
+    code = f"""{PLAIN}
+answer, title = (json.loads(each)["choices"][0]["message"]["content"] for each in (ask(), ask(max_tokens=3)))
+print({printed})
+"""
+    run(code)
+    assert episode().outcome == outcome
+
+
+def test_a_crash_on_abruns_own_refusal_stops_the_run(run):
+    with pytest.raises(UsageError, match="refused by abrun guard: POST /v1/vector_stores/vs_1/search"):
+        run(f'{OPENAI}{ASK}client.vector_stores.search("vs_1", query="Hello.")')
+
+
+@pytest.mark.parametrize(("ending", "outcome"), [("", "answered"), ("ask()\n1 / 0", "crashed")])
+def test_a_refusal_that_the_program_gets_past_stops_nothing(run, ending, outcome):
+    run(f'{PLAIN}ask()\nassert post("/v1/files") == 403\n{ending}')
+    assert episode().outcome == outcome
+
+
+@pytest.mark.parametrize("message", ["None", '{"content": "Hello."}'])
+def test_a_malformed_request_after_a_fault_is_the_agents_crash(run, message):
+    malformed = f'post("/v1/chat/completions", model="m", messages=[{message}])'
+    result = run(f"{PLAIN}if ask() == 500: {malformed}", injector="provider-500")
+    plays = next(iter(RunFolder("run").trials())).plays
+    assert (result.state, [play.episode.outcome for play in plays[:2]]) == (
+        "finished",
+        ["answered", "crashed"],
+    )
+    with pytest.raises(UsageError, match="can't be read"):
+        run(PLAIN + malformed, out="first")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -25,8 +26,8 @@ from abrun.players.program.reach import Faults, Reach
 from abrun.players.program.servers import Server, Servers, ServerSetup
 from abrun.players.program.services import Services
 from abrun.players.program.tool_server import serving_tools
-from abrun.players.program.upstream import Upstream, pointed_at
-from abrun.proxy.server import Proxy
+from abrun.players.program.upstream import Destinations, Upstream, pointed_at
+from abrun.proxy.server import Proxy, Refusal
 from abrun.settings import Experiment
 from abrun.spending.reservations import Stopped
 from abrun.tools.calls import Step
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
 
 _MAX_RESTARTS = 5
+_LOADING_SECONDS = 1.0
+"""How long what a reset starts in the background has to read its files, before an old version's are put back."""
 _NEVER_CALLED = (
     "The agent never called the gateway, so no fault could reach it. It must take its base URL from"
     " OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
@@ -91,6 +94,7 @@ class ProgramPlayer(Player):
     async def open(self) -> None:
         self._folders = Folders(self._experiment, self._arms, self._project)
         self._opened.callback(self._folders.close)
+        self._destinations = Destinations.of(self._project, self._arms)
         self._proxy = Proxy()
         self._opened.push_async_callback(self._proxy.close)
         self._services = await self._opened.enter_async_context(Services(self._experiment, self._proxy))
@@ -123,17 +127,20 @@ class ProgramPlayer(Player):
             yield
             return
         limit = self._experiment.agent_timeout
-        async with running(
-            "reset", self._experiment.reset, playing.folder, playing.environment(self._of_run)
-        ) as reset:
-            if (status := await reset.status(limit)) != 0:
-                raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
+        command = running("reset", self._experiment.reset, playing.folder, playing.environment(self._of_run))
+        async with AsyncExitStack() as opened:
+            with playing.folder.judging() as has_exchanged:
+                reset = await opened.enter_async_context(command)
+                if (status := await reset.status(limit)) != 0:
+                    raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
+                if has_exchanged and reset.has_background():
+                    await asyncio.sleep(_LOADING_SECONDS)
             yield
 
     def _gateway(
         self, context: EpisodeContext, calls: ProgramCalls, folder: Folder
     ) -> tuple[Conversation, EpisodeGateway]:
-        upstream = Upstream(context.settings, offline=context.offline)
+        upstream = Upstream(context.settings, self._destinations, offline=context.offline)
         conversation = Conversation(context, calls, upstream, folder, self._reach)
         local = cast("LocalModel | None", self._models.get(context.model))
         capped = self._experiment.max_cost is not None and upstream.is_reachable
@@ -185,9 +192,10 @@ class ProgramPlayer(Player):
         elif gateway.failure:
             raise gateway.failure
         elif failure := await self._failure(playing, agent, status, gateway.refusal):
+            _stop_if_unserved(context, gateway.unserved, failure)
             episode.end("crashed", failure)
         else:
-            finish = conversation.last_reply.finish
+            finish = conversation.finish(episode.answer)
             episode.end("answered" if finish == "stop" else finish)
 
     async def _failure(
@@ -254,8 +262,9 @@ class ProgramPlayer(Player):
         episode, secrets = playing.context.episode, playing.context.secrets
         limit = self._experiment.tool_timeout
         environment = playing.environment({**self._of_run, "ABRUN_OUTPUT": str(playing.folder.output)})
-        async with running("check", self._experiment.check, playing.folder, environment) as check:
-            status = await check.status(limit)
+        with playing.folder.judging():
+            async with running("check", self._experiment.check, playing.folder, environment) as check:
+                status = await check.status(limit)
         if status in CANNOT_RUN:
             raise UsageError(f"The check can't be run: it {check.ending(status, limit, secrets)}")
         episode.completed = status == 0
@@ -263,6 +272,20 @@ class ProgramPlayer(Player):
             episode.reason = f"The check did not end within {limit:g} s."
         elif status:
             episode.reason = check.last_words(secrets) or f"The check exited with status {status}."
+
+
+def _stop_if_unserved(context: EpisodeContext, refusal: Refusal | None, failure: str) -> None:
+    """A crash on abrun's own refusal is not the agent's.
+
+    A program may ignore a refusal, as of its telemetry. So under a fault, its error must also name the refusal.
+    """
+    if refusal is None or context.offline:
+        return
+    if not context.injectors or re.search(rf"\b{refusal.status}\b|abrun guard", failure):
+        raise UsageError(
+            f"The agent failed after a request that was refused by {refusal}\n"
+            f"Give the client that makes it its own base URL.\n{failure}"
+        )
 
 
 def _program(arm: Arm) -> tuple[object, ...]:
