@@ -98,7 +98,7 @@ def test_both_versions_get_the_untracked_files_and_the_working_folders_check_and
     assert len(Path("resets").read_text()) == 4 * result.trials_done
 
 
-@pytest.mark.parametrize("reset", ["python shop.py reset", "python shop.py reset &"])
+@pytest.mark.parametrize("reset", ["python shop.py reset", "python $ABRUN_PROJECT/shop.py reset"])
 def test_the_old_agent_runs_its_own_copy_of_a_file_that_the_reset_and_the_check_name(shop, reset):
     def module(version):
         note = "print(sys.argv[1:2], {!r}, file=open({!r}, 'a'), flush=True)"
@@ -112,6 +112,14 @@ def test_the_old_agent_runs_its_own_copy_of_a_file_that_the_reset_and_the_check_
     seen = set(Path("../../seen").read_text().splitlines())
     assert seen == {"['reset'] new", "['check'] new", "[] old", "[] new"}
     assert all(play.episode.completed for play in next(iter(RunFolder(result.path).trials())).plays)
+
+
+def test_a_reset_in_the_background_must_say_whose_file_it_reads(shop):
+    commit({"agent.py": Path("current.py").read_text(), "shop.py": "import time; time.sleep(60)"}, cwd="..")
+    write({"shop.py": "import time; time.sleep(61)"})
+    with pytest.raises(abrun.UsageError, match=r"\$ABRUN_PROJECT/shop.py"):
+        shop(reset="python shop.py &", trials=1)
+    assert shop(reset="python $ABRUN_PROJECT/shop.py &", trials=1, out="runs/b").trials_done == 1
 
 
 def test_an_old_version_that_cannot_run_lets_nothing_pass(shop):

@@ -36,8 +36,10 @@ if TYPE_CHECKING:
     from abrun.models.local.model import LocalModel
 
 _MAX_RESTARTS = 5
-_LOADING_SECONDS = 1.0
-"""How long what a reset starts in the background has to read its files, before an old version's are put back."""
+_RESET_OUTLASTS_ITS_FILES = (
+    "--reset starts something in the background, and names a file that differs between the versions, so abrun can't "
+    "tell which one it reads. Name the working folder's copy, as in $ABRUN_PROJECT/shop.py."
+)
 _NEVER_CALLED = (
     "The agent never called the gateway, so no fault could reach it. It must take its base URL from"
     " OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
@@ -134,7 +136,7 @@ class ProgramPlayer(Player):
                 if (status := await reset.status(limit)) != 0:
                     raise UsageError(f"--reset {reset.ending(status, limit, playing.context.secrets)}")
                 if has_exchanged and reset.has_background():
-                    await asyncio.sleep(_LOADING_SECONDS)
+                    raise UsageError(_RESET_OUTLASTS_ITS_FILES)
             yield
 
     def _gateway(
