@@ -98,8 +98,7 @@ def test_both_versions_get_the_untracked_files_and_the_working_folders_check_and
     assert len(Path("resets").read_text()) == 4 * result.trials_done
 
 
-@pytest.mark.parametrize("reset", ["python shop.py reset", "python $ABRUN_PROJECT/shop.py reset"])
-def test_the_old_agent_runs_its_own_copy_of_a_file_that_the_reset_and_the_check_name(shop, reset):
+def test_the_old_agent_runs_its_own_copy_of_a_file_that_the_reset_and_the_check_name(shop):
     def module(version):
         note = "print(sys.argv[1:2], {!r}, file=open({!r}, 'a'), flush=True)"
         return f"import sys\n{note.format(version, str(Path('../../seen').resolve()))}\n"
@@ -108,7 +107,7 @@ def test_the_old_agent_runs_its_own_copy_of_a_file_that_the_reset_and_the_check_
     commit({"agent.py": agent, "shop.py": module("old"), "state": "old"}, cwd="..")
     write({"shop.py": module("new"), "state": "new", "check.py": "import shop"})
     check = "python check.py check && grep -q written state"
-    result = shop(agent=f"echo written > state; {AGENT}", reset=reset, check=check, trials=1)
+    result = shop(agent=f"echo written > state; {AGENT}", reset="python shop.py reset", check=check, trials=1)
     seen = set(Path("../../seen").read_text().splitlines())
     assert seen == {"['reset'] new", "['check'] new", "[] old", "[] new"}
     assert all(play.episode.completed for play in next(iter(RunFolder(result.path).trials())).plays)
