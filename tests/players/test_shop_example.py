@@ -51,5 +51,5 @@ def test_the_double_charge_is_found_fixed_and_gated(upstream, here):
             gate = abrun("gate", "--base", "HEAD", *AGENT, "--margin", 0.7, env=env).stdout
         finally:
             shop.terminate()
-    assert "twice" in gate and CODE_MARK not in gate
+    assert "0 got worse, and 1 better" in gate and CODE_MARK not in gate
     assert "PASS" in gate and re.search(r"^lost-reply +pass .* [1-9] → 0$", gate, re.MULTILINE)

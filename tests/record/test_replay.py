@@ -14,6 +14,7 @@ from abrun.core.episode import Ending, Episode
 from abrun.record import serializer
 from abrun.record.store import RunFolder
 from abrun.replaying.with_code import _first_difference
+from abrun.replaying.writes import WriteFacts
 
 
 @pytest.fixture
@@ -229,9 +230,10 @@ class TestUsersCode:
 
 
 def test_an_episode_that_now_ends_sooner_is_said_to(run):
-    recorded = next(RunFolder(Path("run")).trials()).plays[0].episode
+    trial = next(RunFolder(Path("run")).trials())
+    recorded = trial.plays[0].episode
     crashed = Episode(recorded.prompt, recorded.system, [Ending("crashed", "It exited.")])
-    said = _first_difference(recorded, crashed, str)
+    said = _first_difference(recorded, crashed, str, WriteFacts(trial, {}))
     assert said == "turn 1 differs: recorded a turn, replayed the episode's end. It exited."
 
 
