@@ -97,6 +97,11 @@ def test_the_spreadsheet_has_the_symptom_the_answer_the_run_and_the_seed(report,
     assert {row["kind"] for row in found if row["injector"].startswith("placebo")} == {"placebo"}
 
 
+def test_a_false_belief_is_not_put_in_the_agent_s_mouth(report, buggy_shop):
+    """An answer can mislead by keeping quiet, so the finding must not claim that it said so."""
+    assert "lets its user believe that it was done" in (report(buggy_shop) / "report.md").read_text()
+
+
 def test_a_formula_stays_text(report, hostile):
     assert {row["arm"][:4] for row in rows(report(hostile))} == {"base", "'=HY"}
 
