@@ -144,7 +144,7 @@ def test_free_text_fresh_values_and_reworded_answers_do_not_block(varies):
 
     result = real_run(version("Payment for", "Paid."), version("As the customer asked:", "All set!"), False)
     assert (result.exit_status, result.trials_done, result.gate.alike) == (0, 30, False)
-    assert "`note` of `charge`" in result.gate.limits[-1]
+    assert result.gate.limits[-1].endswith("no check reads them: note of charge.")
 
 
 def test_words_that_were_copied_from_the_prompt_are_no_free_text():
