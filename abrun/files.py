@@ -87,3 +87,8 @@ def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
         yield annotation
     for argument in get_args(annotation):
         yield from _models_in(argument)
+
+
+def lowered(value: object) -> object:
+    """Lets a user type one of a field's fixed choices in any letter case."""
+    return value.strip().lower() if isinstance(value, str) else value

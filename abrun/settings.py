@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from abrun.errors import UsageError
-from abrun.files import read_toml, validated
+from abrun.files import lowered, read_toml, validated
 from abrun.flags import EXPERIMENT_COMMANDS, CommaFlag, Flag, RepeatedFlag, Switch, flags_of
 from abrun.models.settings import ModelSettings
 from abrun.references import label
@@ -50,10 +50,6 @@ def _listed(value: object) -> object:
 
 def _named(value: object) -> object:
     return {"name": value} if isinstance(value, str) else value
-
-
-def _lowered(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 class _RatesFlag(CommaFlag):
@@ -215,7 +211,7 @@ class Experiment(Limits):
     ] = None
     pairing: Annotated[
         Literal["shared", "independent"],
-        BeforeValidator(_lowered),
+        BeforeValidator(lowered),
         Flag("shared|independent", "Whether episodes share replies until they diverge."),
     ] = "shared"
     controls: Annotated[bool, Switch("Skip the three controls.", names=("--no-controls",), value=False)] = (
@@ -234,7 +230,7 @@ class Experiment(Limits):
     ] = None
     fail_on: Annotated[
         Literal["harmed", "misled", "crashed", "stuck", "failed", "gave-up"] | None,
-        BeforeValidator(_lowered),
+        BeforeValidator(lowered),
         Flag(
             "SYMPTOM",
             "Exit 4 if a weak spot is this bad or worse: harmed, misled, crashed, stuck, failed or gave-up.",
@@ -291,7 +287,7 @@ class Experiment(Limits):
     cases: Annotated[str | None, Flag("FILE", "With --agent: JSONL or CSV, an instance a row.")] = None
     fault_at: Annotated[
         Literal["tool", "wire"],
-        BeforeValidator(_lowered),
+        BeforeValidator(lowered),
         Flag("tool|wire", "With --agent: strike inside the program, or for the model alone."),
     ] = "tool"
     agent_timeout: Annotated[float, Field(gt=0), Flag("SECONDS", "For one --agent episode.")] = 600.0
@@ -325,7 +321,7 @@ class Experiment(Limits):
         if data.get("scan"):
             more = _FAULTS_OF_A_PROGRAM if "models" in defaults else _FAULTS_OF_A_TASK
             faults = [*SCAN_FAULTS, *(_FAULTS_OF_A_SERVICE if data.get("service") else ()), *more]
-            if _lowered(data.get("fault_at")) == "wire":
+            if lowered(data.get("fault_at")) == "wire":
                 faults.remove("late-write")
             defaults |= {"injectors": faults, "arms": ["baseline"]}
         elif data.get("gate"):

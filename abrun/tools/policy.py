@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from abrun.files import read_toml, validated
+from abrun.files import lowered, read_toml, validated
 from abrun.schema.arguments import fold_name
 from abrun.schema.spelling import one_typo_apart
 from abrun.tools.rules import Names, Rule, as_list
@@ -38,16 +38,12 @@ def _nearly_matches(pattern: str, tool: str) -> bool:
     return one_typo_apart(pattern, tool) or one_typo_apart(pattern, bare)
 
 
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 class ToolOverrides(BaseModel):
     """A `[tools.NAME]` table of a policy file. A field that it leaves out keeps the tool's own value."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    effect: Annotated[Effect | None, BeforeValidator(_lower)] = None
+    effect: Annotated[Effect | None, BeforeValidator(lowered)] = None
     stable: bool | None = None
     untrusted: bool | None = None
     egress: bool | None = None
