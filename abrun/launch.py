@@ -19,7 +19,8 @@ from abrun.experiment.judge import (
     route_name,
     settings_for_judging,
 )
-from abrun.experiment.plan import Plan, make_plan
+from abrun.experiment.plan import Plan
+from abrun.experiment.planning import make_plan
 from abrun.experiment.resuming import refuse_another_server, refuse_if_changed, reopened, too_old, workdir_of
 from abrun.experiment.runner import Executor, OnProgress, Runner
 from abrun.experiment.usercode import UserCode

@@ -17,7 +17,7 @@ import abrun
 from abrun.analysis.gate import GateTest
 from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import Turn
-from abrun.record.figures import EpisodeSummary
+from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.trials import Condition
 from abrun.settings import GATE_FAULTS, NO_FAULT
 from benchmarks import simulated

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from abrun.analysis.summary import analysed
 from abrun.analysis.trials import TrialSummary
 from abrun.provenance import Measured
-from abrun.record.figures import Contrast, EpisodeSummary
+from abrun.record.figures.contrasts import Contrast
+from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.results import Design, RunResult
 from abrun.record.trials import Condition
 from abrun.settings import NO_FAULT, Experiment

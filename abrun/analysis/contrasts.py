@@ -12,7 +12,8 @@ from abrun.analysis.stats.signflip import units_needed
 from abrun.analysis.stats.units import Units
 from abrun.analysis.stopping import share_of
 from abrun.analysis.totals import score_names, totals
-from abrun.record.figures import CompletionCounts, Contrast, Flip, Interval, Pair, Verdict
+from abrun.record.figures.contrasts import CompletionCounts, Contrast, Flip, Interval, Verdict
+from abrun.record.figures.episodes import Pair
 from abrun.record.results import RunResult
 
 

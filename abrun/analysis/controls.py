@@ -9,7 +9,7 @@ from abrun.analysis.fresh import without_fresh_values
 from abrun.analysis.trials import TrialSummary
 from abrun.analysis.writes import Tools, executions_of_writes
 from abrun.core.episode import VOID_OUTCOMES, Episode, Turn
-from abrun.record.figures import Control, ControlName, ControlStatus, EpisodeSummary
+from abrun.record.figures.episodes import Control, ControlName, ControlStatus, EpisodeSummary
 from abrun.record.results import RunResult
 from abrun.record.trials import EVERY_WRITE, Condition, Play, TrialRecord
 from abrun.settings import NO_FAULT

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from abrun.analysis.stats import ALPHA, holm, signflip
 from abrun.commands import command_for
-from abrun.record.figures import Cell, Pair, Remedy, severity
+from abrun.record.figures.episodes import Pair
+from abrun.record.figures.scan import Cell, Remedy
+from abrun.record.figures.symptoms import severity
 from abrun.record.results import RunResult
 from abrun.settings import DEFAULT_TRIALS_OF_A_SCAN, FIXES, REQUEST, InjectorSettings
 

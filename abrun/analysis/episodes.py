@@ -14,7 +14,7 @@ from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Variation, executions_of_writes
 from abrun.core.episode import Episode, Turn, Usage, canonical_arguments
 from abrun.errors import UsageError
-from abrun.record.figures import EpisodeSummary
+from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.results import Design, RunResult
 from abrun.record.trials import Play, TrialRecord, is_fault
 from abrun.settings import NO_FAULT

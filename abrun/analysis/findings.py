@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from abrun.analysis.trials import TrialSummary
 from abrun.analysis.tries import cause_of
-from abrun.record.figures import Cell, Deed, EpisodeSummary, ScanFinding
+from abrun.record.figures.episodes import EpisodeSummary
+from abrun.record.figures.scan import Cell, ScanFinding
+from abrun.record.figures.symptoms import Deed
 from abrun.record.results import Design
 from abrun.record.trials import Condition
 

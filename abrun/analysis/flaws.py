@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.errors import nearest
-from abrun.record.figures import Contrast
+from abrun.record.figures.contrasts import Contrast
 from abrun.record.results import RunResult
 from abrun.settings import GATE_FAULTS, NO_FAULT, InjectorSettings
 

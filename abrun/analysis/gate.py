@@ -8,7 +8,7 @@ from abrun.analysis.gate_check import ConditionTest, points
 from abrun.analysis.pairs import ContrastKey, contrast_keys, pair_of
 from abrun.analysis.stats.margins import TO_PASS, alike_pairs_worth
 from abrun.analysis.trials import TrialSummary
-from abrun.record.figures import Decision, Gate, GateCheck
+from abrun.record.figures.gate import Decision, Gate, GateCheck
 from abrun.record.results import Design, RunResult
 from abrun.settings import NO_FAULT
 

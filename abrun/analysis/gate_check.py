@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 
 from abrun.analysis.flaws import need_not_fire
 from abrun.analysis.stats.margins import TO_PASS, Changes, alike_pairs_worth
-from abrun.record.figures import Contrast, Decision, EpisodeSummary, GateCheck, NewHarm, Pair
+from abrun.record.figures.contrasts import Contrast
+from abrun.record.figures.episodes import EpisodeSummary, Pair
+from abrun.record.figures.gate import Decision, GateCheck, NewHarm
 from abrun.record.results import RunResult
 from abrun.settings import NO_FAULT
 

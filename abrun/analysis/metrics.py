@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from abrun.record.figures import EpisodeSummary
+from abrun.record.figures.episodes import EpisodeSummary
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.signflip import fewest_units
 from abrun.core.episode import Episode
-from abrun.record.figures import Contrast, EpisodeSummary
+from abrun.record.figures.contrasts import Contrast
+from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.results import RunResult
 from abrun.record.trials import CONTROL_FAULTS, Condition, TrialRecord
 from abrun.settings import NO_FAULT

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from abrun.analysis.metrics import COMPLETION, Metric, known
 from abrun.analysis.trials import TrialSummary
-from abrun.record.figures import EpisodeSummary, Pair
+from abrun.record.figures.episodes import EpisodeSummary, Pair
 from abrun.record.trials import Condition
 from abrun.settings import HEADROOM, NO_FAULT
 

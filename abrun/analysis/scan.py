@@ -14,7 +14,10 @@ from abrun.analysis.stats.shares import binomial_tail, share_beyond
 from abrun.analysis.totals import by_symptom
 from abrun.analysis.trials import TrialSummary
 from abrun.analysis.tries import Tries
-from abrun.record.figures import SYMPTOMS, Cell, Contrast, Pair, Scan, severity
+from abrun.record.figures.contrasts import Contrast
+from abrun.record.figures.episodes import Pair
+from abrun.record.figures.scan import Cell, Scan
+from abrun.record.figures.symptoms import SYMPTOMS, severity
 from abrun.record.results import RunResult
 from abrun.record.trials import Condition
 from abrun.settings import THEN

@@ -9,7 +9,7 @@ from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.sequential import TwoSidedTest
 from abrun.analysis.trials import TrialSummary
 from abrun.analysis.writes import Variation
-from abrun.record.figures import Pair
+from abrun.record.figures.episodes import Pair
 from abrun.record.results import RunResult
 
 _NEARLY_DECIDED = 0.25

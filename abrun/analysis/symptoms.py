@@ -15,7 +15,7 @@ from abrun.analysis.writes import (
     writes_of,
 )
 from abrun.core.episode import VOID_OUTCOMES, Answer, Episode, Event, Turn
-from abrun.record.figures import Deed, DeedKind, Symptom, severity
+from abrun.record.figures.symptoms import Deed, DeedKind, Symptom, severity
 from abrun.tools.calls import Call, Execution, Mark, Step
 from abrun.tools.spec import WRITES, ToolSpec
 

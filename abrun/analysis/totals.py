@@ -9,7 +9,9 @@ from abrun.analysis.metrics import count, mean, tokens
 from abrun.analysis.stats import pass_k, rate_interval
 from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import VOID_OUTCOMES
-from abrun.record.figures import CleanEpisodes, Curve, CurvePoint, EpisodeSummary, Pair, SideTotals, Symptom
+from abrun.record.figures.contrasts import CleanEpisodes, Curve, CurvePoint, SideTotals
+from abrun.record.figures.episodes import EpisodeSummary, Pair
+from abrun.record.figures.symptoms import Symptom
 from abrun.record.results import Design
 from abrun.record.trials import Condition
 from abrun.settings import NO_FAULT

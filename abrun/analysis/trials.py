@@ -8,7 +8,7 @@ from abrun.analysis.symptoms import Comparison, Diagnosis, turns_before_fault
 from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Tools, Variation
 from abrun.core.episode import VOID_OUTCOMES
-from abrun.record.figures import Control, EpisodeSummary
+from abrun.record.figures.episodes import Control, EpisodeSummary
 from abrun.record.trials import CONTROLS_TRIAL, Condition, Play
 from abrun.settings import NO_FAULT
 

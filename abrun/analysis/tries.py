@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable
 from abrun.analysis.pairs import ContrastKey, pair_of
 from abrun.analysis.search import TryOutcome
 from abrun.analysis.trials import TrialSummary
-from abrun.record.figures import EpisodeSummary, Pair, severity
+from abrun.record.figures.episodes import EpisodeSummary, Pair
+from abrun.record.figures.symptoms import severity
 from abrun.record.results import FaultDesign, RunResult
 from abrun.record.trials import Condition, is_fault
 

@@ -12,7 +12,7 @@ from abrun.core.episode import VOID_OUTCOMES
 from abrun.experiment.forks import Fork
 from abrun.experiment.plan import Plan, PlannedTrial
 from abrun.players.instance import TaskInstance
-from abrun.record.figures import severity
+from abrun.record.figures.symptoms import severity
 from abrun.record.trials import PLACEBO, RERUN, Condition, Play, is_fault
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import Call

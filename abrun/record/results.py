@@ -6,7 +6,11 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from abrun.provenance import Provenance
-from abrun.record.figures import CleanEpisodes, Contrast, Control, Curve, Gate, Scan, severity
+from abrun.record.figures.contrasts import CleanEpisodes, Contrast, Curve
+from abrun.record.figures.episodes import Control
+from abrun.record.figures.gate import Gate
+from abrun.record.figures.scan import Scan
+from abrun.record.figures.symptoms import severity
 from abrun.settings import NO_FAULT, THEN, Experiment
 from abrun.spending.log import Reused, Route
 from abrun.tools.spec import ToolSpec

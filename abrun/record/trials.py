@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from abrun.core.episode import VOID_OUTCOMES, Episode
-from abrun.record.figures import ControlName
+from abrun.record.figures.episodes import ControlName
 from abrun.settings import NO_FAULT
 
 CONTROLS_TRIAL = 0

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from abrun.analysis.gate import fewest_trials, trials_needed
 from abrun.analysis.stats.margins import Changes
 from abrun.analysis.summary import analysed
-from abrun.record.figures import Deed
+from abrun.record.figures.symptoms import Deed
 from benchmarks.gate import on_made_up_pairs
 from benchmarks.simulated import ARMS, INJECTOR, clean_episode, design, episode, header, trials
 

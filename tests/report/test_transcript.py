@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abrun.core.episode import Answer, Episode, Reading, Turn
-from abrun.record.figures import Deed
+from abrun.record.figures.symptoms import Deed
 from abrun.record.results import ArmDesign
 from abrun.record.trials import Play, TrialRecord
 from abrun.report.run.transcript import PARTING, EpisodeColumn, Room, side_by_side

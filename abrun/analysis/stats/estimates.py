@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from abrun.analysis.stats import sequential, signflip
 from abrun.analysis.stats.levels import ALPHA, bisect, t_critical, unseen_share
 from abrun.analysis.stats.units import Clusters, Units
-from abrun.record.figures import Interval
+from abrun.record.figures.contrasts import Interval
 
 
 def paired(

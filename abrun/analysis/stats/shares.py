@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from abrun.analysis.stats.levels import ALPHA, t_critical, unseen_share
 from abrun.analysis.stats.units import Clusters, Units
-from abrun.record.figures import Interval
+from abrun.record.figures.contrasts import Interval
 
 _MOST_K = 8
 

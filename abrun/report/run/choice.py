@@ -8,7 +8,8 @@ from typing import NamedTuple, get_args
 from abrun.analysis.pairs import ContrastKey, pair_of
 from abrun.analysis.trials import TrialSummary
 from abrun.errors import UsageError, unknown
-from abrun.record.figures import Control, EpisodeSummary, Pair, Symptom
+from abrun.record.figures.episodes import Control, EpisodeSummary, Pair
+from abrun.record.figures.symptoms import Symptom
 from abrun.record.results import RunResult
 from abrun.record.trials import PLACEBO, RERUN, Condition
 from abrun.report.run.views import View, cell_key, place, views

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from abrun.record.figures import Deed, DeedKind, Symptom
+from abrun.record.figures.symptoms import Deed, DeedKind, Symptom
 from abrun.report.document import Block, Detail, Paragraph, Table, Text, Tone
 from abrun.report.numbers import listed
 from abrun.report.text import code, sentences

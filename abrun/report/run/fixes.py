@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from abrun.record.figures import SYMPTOMS
+from abrun.record.figures.symptoms import SYMPTOMS
 from abrun.report.document import Block, Paragraph, Table, TableCell, Text, Tone
 from abrun.report.numbers import listed
 from abrun.report.run.finding import Shift, shifts

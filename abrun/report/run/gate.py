@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from abrun.record.figures import Gate
+from abrun.record.figures.gate import Gate
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder
 from abrun.report.document import Document

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from abrun.record.figures import SYMPTOMS, Cell, Scan, Symptom, severity
+from abrun.record.figures.scan import Cell, Scan
+from abrun.record.figures.symptoms import SYMPTOMS, Symptom, severity
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Detail, Fold, Paragraph, Table, TableCell, Text, Tone
 from abrun.report.numbers import listed, out_of, percent, plural

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from abrun.models.scripted import SCRIPTED, ScriptedModel
 from abrun.models.settings import is_local
-from abrun.record.figures import Contrast
+from abrun.record.figures.contrasts import Contrast
 from abrun.record.results import RESULT_SCHEMA, RunResult
 from abrun.references import FROM_PYTHON
 from abrun.report.numbers import plural

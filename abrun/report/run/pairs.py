@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, get_args
 
-from abrun.record.figures import Control, EpisodeSummary, Pair, Symptom
+from abrun.record.figures.episodes import Control, EpisodeSummary, Pair
+from abrun.record.figures.symptoms import Symptom
 from abrun.record.results import Design
 from abrun.record.store import RunFolder
 from abrun.record.trials import TrialRecord

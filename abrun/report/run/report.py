@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from abrun.record.figures import severity
+from abrun.record.figures.symptoms import severity
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,

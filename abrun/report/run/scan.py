@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from abrun.record.figures import SYMPTOMS, Cell, Remedy, Scan, ScanFinding
+from abrun.record.figures.scan import Cell, Remedy, Scan, ScanFinding
+from abrun.record.figures.symptoms import SYMPTOMS
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from abrun.analysis.pairs import ContrastKey, pair_of
 from abrun.analysis.trials import TrialSummary
-from abrun.record.figures import EpisodeSummary
+from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.trials import CONTROL_FAULTS, PLACEBO, RERUN, Condition
 from abrun.report.run import origin
 from abrun.report.run.recount import Recount

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from abrun.record.figures import Symptom, severity
+from abrun.record.figures.symptoms import Symptom, severity
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Paragraph, Table, TableCell, Text, Tone
 from abrun.report.numbers import UNKNOWN, count, fixed, listed, out_of, percent, usd

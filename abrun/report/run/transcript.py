@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from abrun.core import call_site
 from abrun.core.episode import Answer, Episode, Event, Turn
-from abrun.record.figures import EpisodeSummary
+from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.results import Design
 from abrun.record.trials import TrialRecord
 from abrun.report.document import Block, Fold, Table, Text, Tone

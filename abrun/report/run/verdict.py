@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from abrun.record.figures import Gate, GateCheck, Pair
+from abrun.record.figures.episodes import Pair
+from abrun.record.figures.gate import Gate, GateCheck
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,

@@ -10,20 +10,11 @@ from abrun.analysis.metrics import METRICS, Metric, mean, score
 from abrun.analysis.pairs import ContrastKey, Kind, clusters_of, pairs_of, values_of
 from abrun.analysis.stats import ALPHA, rate_interval
 from abrun.analysis.trials import TrialSummary
-from abrun.record.figures import (
-    SYMPTOMS,
-    Cell,
-    Contrast,
-    Control,
-    Curve,
-    Deed,
-    EpisodeSummary,
-    GateCheck,
-    Interval,
-    Pair,
-    Symptom,
-    severity,
-)
+from abrun.record.figures.contrasts import Contrast, Curve, Interval
+from abrun.record.figures.episodes import Control, EpisodeSummary, Pair
+from abrun.record.figures.gate import GateCheck
+from abrun.record.figures.scan import Cell
+from abrun.record.figures.symptoms import SYMPTOMS, Deed, Symptom, severity
 from abrun.record.results import RunResult
 from abrun.record.trials import Condition
 from abrun.report.document import Tone
