@@ -213,7 +213,9 @@ def _groups(
     cap, forked_cap = plan.max_turns(instance), plan.max_turns(instance, plan.max_turns(instance))
     forks: float = sum(fault.injector is not None for fault in plan.faults.values())
     most, at_requests, paid = int(forks), 0.0, _FORK_TURNS
-    placebos = 0 if plan.is_checked(instance) or experiment.margin else forks
+    # Faults that strike the same call share a placebo.
+    places = {(f.settings.target or name, f.settings.at) for name, f in plan.faults.items() if f.injector}
+    placebos = 0 if plan.is_checked(instance) or experiment.margin else len(places)
     if experiment.scan:
         forks, at_requests = _cells(plan, outline)
         most, placebos = max(_grid(plan, instance), math.ceil(forks + at_requests)), 1

@@ -98,3 +98,16 @@ def test_a_programs_writes_are_projected_from_its_first_clean_episode():
     assert lines[0].startswith("PROJECTED from the clean episodes so far: about 18 requests in all.")
     assert lines[1] == "These writes will really run: refund about 6 times."
     assert within_two(18, len(upstream.raw))
+
+
+def test_faults_at_one_tool_are_projected_to_share_a_placebo():
+    Path("task.py").write_text(
+        REFUNDS.replace("completed=lambda", "# ").replace("world=Shop,", "world=Shop)")
+    )
+    one, three = (
+        abrun.estimate(
+            Experiment(tasks="task.py", arms="baseline", trials=1, controls=False, injectors=faults)
+        )
+        for faults in (["error@refund"], ["error@refund", "lost-reply@refund", "late-write@refund"])
+    )
+    assert (one.episodes, three.episodes) == (3, 5)
