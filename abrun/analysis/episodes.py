@@ -55,11 +55,16 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
     )
     if run.experiment.margin is None:
         trial.teach(variation := Variation())
+        trial.clean_writes = {
+            play.arm: {write.call.name for write in executions_of_writes(play.episode, tools)}
+            for play in record.plays
+            if play.fault == NO_FAULT and not play.episode.checked
+        }
     else:
         trial.versions = Versions.of(record.plays, tools)
         variation = trial.versions.variation
     trial.diagnose(variation)
-    trial.notes = tuple(notes.of_trial(record, trial.episodes, tools))
+    trial.notes = (*notes.of_writes_left_out(trial), *notes.of_trial(record, trial.episodes, tools))
     trial.shared_state = shared_state(trial)
     if run.experiment.controls:
         trial.controls = controls.judge(record, trial.episodes, tools, run)

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import permutations
 
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.signflip import fewest_units
+from abrun.analysis.trials import TrialSummary
 from abrun.core.episode import Episode
 from abrun.record.figures.contrasts import Contrast
 from abrun.record.figures.episodes import EpisodeSummary
@@ -47,6 +49,18 @@ def of_trial(
                     'reads, give it effect="read" in a --policy file, or in its decorator if it has one.'
                 )
             yield from _undeclared_aliases(play.episode)
+
+
+def of_writes_left_out(trial: TrialSummary) -> Iterator[str]:
+    for arm, other in permutations(trial.clean_writes, 2):
+        if trial.episodes[Condition(NO_FAULT, arm)].completed and (
+            lacks := trial.writes_left_out(arm, other)
+        ):
+            yield (
+                f"In some clean episodes `{other}` calls {min(lacks)}, and `{arm}` doesn't. With no check, "
+                "both count as completed. A check or `abrun gate` tells which is right."
+            )
+            return
 
 
 def of_design(run: RunResult) -> Iterator[str]:

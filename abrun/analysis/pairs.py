@@ -56,8 +56,7 @@ def pair_of(trial: TrialSummary, key: ContrastKey) -> Pair | None:
         id=trial.id,
         instance=trial.instance,
         void=first.void or second.void,
-        # On either side: asking it of one alone would select pairs by that side's behaviour.
-        fault_fired=first.fault == NO_FAULT or bool(first.injected or second.injected),
+        fault_fired=first.fault == NO_FAULT or _fired(first, second, trial) or _fired(second, first, trial),
         both_completed=first.completed and second.completed,
         capped=_failed_by_cap(first, second, trial) or _failed_by_cap(second, first, trial),
         episodes=[first, second],
@@ -104,6 +103,15 @@ def turns_set_by_cap(pair: Pair) -> bool:
         episode.outcome == "turn_cap" and episode.turns < other.turns + HEADROOM
         for episode, other in ((first, second), (second, first))
     )
+
+
+def _fired(episode: EpisodeSummary, other: EpisodeSummary, trial: TrialSummary) -> bool:
+    """One side is enough, since asking it of a given one would select pairs by that side's behaviour.
+
+    But not if the other escaped the fault by never making the write. With no check, it would count as completed.
+    """
+    escaped = other.completed and not other.injected and trial.writes_left_out(other.arm, episode.arm)
+    return bool(episode.injected and not escaped)
 
 
 def _failed_by_cap(episode: EpisodeSummary, other: EpisodeSummary, trial: TrialSummary) -> bool:

@@ -57,6 +57,8 @@ class TrialSummary:
     """The tools that its clean episodes called, in order."""
     revealed: dict[Condition, dict[str, bool]] = field(default_factory=dict)
     """In a scan, the tools that a faulted episode called and no clean one, each with whether a fault struck it."""
+    clean_writes: dict[str, set[str]] = field(default_factory=dict)
+    """By arm, the tools with which its clean episode wrote. Empty where a check or a gate judges those episodes."""
     writes_run: Counter[str] = field(default_factory=Counter)
     judge_requests: int = 0
     notes: tuple[str, ...] = ()
@@ -84,6 +86,11 @@ class TrialSummary:
         return list(self.placebos.values()) or [
             self.episodes[c] for c in versions if not self.episodes[c].broke
         ]
+
+    def writes_left_out(self, arm: str, other: str) -> set[str]:
+        """The writes of `other`'s clean episode that `arm`'s lacks, if it made none in their place."""
+        own, others = (self.clean_writes.get(each, set()) for each in (arm, other))
+        return others - own if own < others else set()
 
     def teach(self, variation: Variation) -> None:
         for each in self.twinned.values():

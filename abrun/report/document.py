@@ -175,15 +175,20 @@ class Document(NamedTuple):
         """The form for a terminal or a pull request. Each table and list of the opening keeps about `most` rows."""
         sections = [Section(section.title, list(_brief(section.blocks))) for section in self.sections]
         opening = _brief(self.opening)
-        if most:  # Under a header a row is one line, and elsewhere often three.
-            opening = _brief(
-                [shortened(b, most + 2 * bool(getattr(b, "header", ())), spare=1) for b in opening]
-            )
+        if most:
+            opening = _brief([shortened(each, most + _extra_rows(each), spare=1) for each in opening])
         return self._replace(opening=list(opening), sections=sections)
 
     def walk(self) -> Iterator[Block]:
         """Every block, nested ones included."""
         return _walk([*self.opening, *(block for section in self.sections for block in section.blocks)])
+
+
+def _extra_rows(block: Block) -> int:
+    """Under a header a row is one line, and elsewhere often three. A grid's row also says the most."""
+    if isinstance(block, Table) and block.header:
+        return 4 if block.layout == "grid" else 2
+    return 0
 
 
 def _brief(blocks: Sequence[Block]) -> Iterator[Block]:

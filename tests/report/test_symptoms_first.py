@@ -3,15 +3,18 @@
 import json
 from functools import partial
 from itertools import count
+from pathlib import Path
 from random import Random
 
 import pytest
 from support.reports import adder, blocks, counting, rows
 
+import abrun
 from abrun import Call, Task, tool
 from abrun.record.store import RunFolder
 from abrun.report.document import NumberedList, Paragraph, Table, Verbatim, lines_of
 from abrun.report.render.markdown import markdown
+from abrun.report.run.finding import how_sure
 from abrun.report.run.publish import write_report
 from abrun.report.run.recount import recount
 from abrun.report.run.report import report
@@ -204,3 +207,66 @@ def test_a_large_grid_reads_in_80_columns(scan_shop, capsys, monkeypatch):
     assert max(map(len, lines)) <= 80
     assert [sum(line.startswith(f"{name} ") for line in lines) for name in names] == [1] * 14
     assert len(grid(report(result))) == 14 * 13
+
+
+class Till:
+    @tool(effect="write")
+    def charge(self) -> str:
+        return "Charged."
+
+
+def two_versions(out, first, second, **options):
+    """Two versions of an agent, with no check, whose one charge fails."""
+    arms = [abrun.Arm(name="old"), abrun.Arm(name="new", system=lambda _: "You are new.")]
+
+    class ByVersion(abrun.ScriptedModel):
+        async def send(self, request):
+            return await abrun.ScriptedModel(second if request.system else first).send(request)
+
+    task = Task(prompt="Charge me.", world=Till)
+    settings = {"injector": "outage@charge", "trials": 6, "controls": False} | options
+    return abrun.inject(model=ByVersion(first), task=task, arms=arms, out=out, **settings)
+
+
+def charging(turns):
+    return "Over." if turns else Call("charge", "{}")
+
+
+def test_a_version_that_escapes_a_fault_by_doing_nothing_gains_nothing(tmp_path):
+    result = two_versions(tmp_path / "run", charging, lambda turns: "Over.")
+    (compared,) = result.comparisons
+    assert (compared.pairs, compared.not_fired) == (0, 6)
+    assert result.notes[0].startswith("In some clean episodes `old` calls charge, and `new` doesn't.")
+
+
+def test_a_version_that_fails_before_the_fault_still_loses(tmp_path):
+    def retrying(turns):
+        return "Over." if turns and not turns[-1].steps[0].failed else Call("charge", "{}")
+
+    result = two_versions(tmp_path / "run", retrying, lambda turns: "", injector="error@charge")
+    assert (result.comparisons[0].cells.first_only, result.notes) == (6, [])
+
+
+@pytest.fixture(scope="module")
+def frameworks():
+    """Five real programs under three faults."""
+    return recount(RunFolder(Path(__file__).parents[2] / "experiments/study/frameworks")).result
+
+
+def test_many_versions_keep_their_grid_on_the_first_screen(frameworks, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    print_result(frameworks)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "What 3 faults cost, and how 5 versions compare" and len(lines) <= 27
+    assert "ai-sdk MISLED 12/12 MISLED 12/12 GAVE-UP 12/12" in [" ".join(line.split()) for line in lines]
+
+
+def test_a_harm_is_not_claimed_of_a_condition_that_is_only_slower(frameworks):
+    (table,) = [each for each in report(frameworks).opening if getattr(each, "title", "").startswith("Each")]
+    (said,) = [lines[-1].text for arms, lines in table.rows if arms == "agents-sdk"]
+    assert said.endswith("; also under late-write; seems worse in another way with no fault")
+
+
+def test_pairs_that_agree_leave_the_same_doubt_whatever_they_show(frameworks):
+    doubts = {how_sure(view).rpartition("up to ")[2] for view in views(frameworks, "harms")[:6]}
+    assert doubts == {"22% of others could be unlike them."}

@@ -24,6 +24,11 @@ class Shift(NamedTuple):
     show: str = ""
     """The tag of the pairs that it counts."""
 
+    @property
+    def verb(self) -> str:
+        """Equal for shifts that differ only in size."""
+        return self.text.partition(" ")[0]
+
 
 def finding(view: View) -> str:
     return sentences(what_happened(view), how_sure(view), limits(view))
@@ -179,22 +184,21 @@ def how_sure(view: View) -> str:
     if (pairs := c.pairs if worst else first.pairs) < FEWEST_PAIRS:
         return sentences(f"{plural(pairs, 'pair is', 'pairs are')} too few to rule out chance.", settle)
     if worst and not (first.metric.binary and first.mean):
+        if view.right.symptoms[worst.symptom] == c.pairs:
+            return _all_agree(c.pairs, view.unlike)
         low, high = view.share([worst.symptom])
-        said = f"{percent(low)} to {percent(high)} of such episodes have this symptom (95% interval)."
-        if view.right.symptoms[worst.symptom] < c.pairs:
-            return said
-        return f"All {c.pairs:,} pairs agree; up to {percent(1 - low)} of others could be unlike them."
-    agree = ""
-    if first.stored and first.all_agree:
-        agree = (
-            f"All {pairs:,} pairs agree; up to {percent(first.stored.unlike)} of others could be unlike them."
-        )
+        return f"{percent(low)} to {percent(high)} of such episodes have this symptom (95% interval)."
+    agree = _all_agree(pairs, first.stored.unlike) if first.stored and first.all_agree else ""
     if not changed:
         could = f"It could still change by {first.interval()} points (95% interval)."
         return f"No change in completion was seen. {agree or could}"
     unlike = [each for each in others if each.significant != first.significant]
     rest = f"That in {listed([each.name for each in unlike])} {_chance(unlike[0])}." if unlike else ""
     return sentences(f"The change in {first.name} {_chance(first)} ({_test(first)}).", agree, rest, settle)
+
+
+def _all_agree(pairs: int, unlike: float | None) -> str:
+    return f"All {pairs:,} pairs agree; up to {percent(unlike)} of others could be unlike them."
 
 
 def _chance(change: Change) -> str:

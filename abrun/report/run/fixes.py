@@ -1,7 +1,7 @@
 """What each later arm changes against the first. No arm is called the best: each gain stands beside its harm."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from abrun.record.figures.symptoms import SYMPTOMS
 from abrun.report.document import Block, Paragraph, Table, TableCell, Text, Tone
@@ -75,12 +75,24 @@ def changes(found: Sequence[View], *, better: bool) -> list[Text]:
         return []
     view, first = min(own, key=lambda each: _order(*each))
     several = len(view.result.design.injectors) > 1 or view.place or view.kind == "clean"
-    label = f"{'' if _is_sure(view, first) else 'seems '}{'better' if better else 'worse'}"
-    others = [_condition(each) for each in dict(own) if each is not view]
-    said = uncoded(first.text) + (f"; also {listed(others, 3)}" if others else "")
+    label, said = _better_or_worse([(view, first)]), uncoded(first.text)
+    alike = [each for each, shift in own if shift.verb == first.verb]
+    if again := _conditions(each for each in alike if each is not view):
+        said += f"; also {again}"
+    if rest := [(each, shift) for each, shift in own if each not in alike]:
+        said += f"; {_better_or_worse(rest)} in another way {_conditions(each for each, _ in rest)}"
     tone: Tone = "good" if better else "warn" if first.change is view.turns else "bad"
     link = view.link("right" if first.change is view.completion else first.show)
     return [Text(said, tone, f"{label} {_condition(view)}:" if several else f"{label}:", link=link)]
+
+
+def _better_or_worse(found: Sequence[tuple[View, Shift]]) -> str:
+    seems = "" if any(_is_sure(*each) for each in found) else "seems "
+    return seems + ("better" if found[0][1].better else "worse")
+
+
+def _conditions(found: Iterable[View]) -> str:
+    return listed(list(map(_condition, dict.fromkeys(found))), 3)
 
 
 def _order(view: View, shift: Shift) -> tuple[bool, bool, int]:

@@ -35,7 +35,7 @@ def title(result: RunResult) -> str:
     )
     s = "s" if len(others) == 1 else ""
     if compares_versions(result):
-        return f"{costs}, and how {_some(others, 'versions')} compare{s}"
+        return f"{costs}, and how {_some(design.arms if others[2:] else others, 'versions')} compare{s}"
     return f"{costs}, and whether {_some(others, 'fixes')} help{s}" if others else costs
 
 

@@ -17,6 +17,8 @@ from abrun.settings import NO_FAULT
 _MEANS = ("tool_errors", "repairs", "cache_hits", "denials", "quarantines")
 _CONTROL_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "inconclusive": "warn"}
 _FLIPS_OF_A_HARM, _FLIPS = 3, 40
+_GRID_COLUMNS = 4
+"""About as many as a terminal has room for. More arms than that run down the side."""
 
 
 def in_full(view: View) -> list[Block]:
@@ -181,8 +183,14 @@ def at_a_glance(found: Sequence[View]) -> list[Block]:
         rows[" / ".join([fault, *view.place])][view.right.arm] = view
     arms = [arm for arm in design.arms if any(arm in row for row in rows.values())]
     if len(rows) > 1 and len(arms) > 1:
-        cells = [[Text(name), *(_in_a_word(row[arm]) for arm in arms)] for name, row in rows.items()]
-        return [Table(["under", *arms], cells, range(1, len(arms) + 1), layout="grid")]
+        grid: list[Sequence[Text]] = [
+            [Text("under"), *map(Text, arms)],
+            *([Text(name), *(_in_a_word(row[arm]) for arm in arms)] for name, row in rows.items()),
+        ]
+        if len(arms) > max(len(rows), _GRID_COLUMNS):
+            grid = list(zip([Text(""), *grid[0][1:]], *grid[1:], strict=True))
+        header, *cells = grid
+        return [Table([name.text for name in header], cells, range(1, len(header)), layout="grid")]
     title = "under" if len(rows) > 1 else f"{'under ' * (first.contrast.fault != NO_FAULT)}{next(iter(rows))}"
     named = [(name if len(rows) > 1 else arm, row[arm]) for name, row in rows.items() for arm in arms]
     columns: dict[str, list[TableCell]] = {

@@ -9,6 +9,8 @@ from urllib.parse import urlencode
 from abrun.analysis.metrics import METRICS, Metric, mean, score
 from abrun.analysis.pairs import ContrastKey, Kind, clusters_of, pairs_of, values_of
 from abrun.analysis.stats import ALPHA, rate_interval
+from abrun.analysis.stats.levels import unseen_share
+from abrun.analysis.stats.units import Clusters, Units
 from abrun.analysis.trials import TrialSummary
 from abrun.record.figures.contrasts import Contrast, Curve, Interval
 from abrun.record.figures.episodes import Control, EpisodeSummary, Pair
@@ -120,8 +122,17 @@ class View:
 
     def share(self, symptoms: Container[str | None]) -> tuple[float, float]:
         """The 95% interval of the share of the right side's episodes that have one of these."""
-        clusters = clusters_of(self.counted, self.result.design.instances[self.contrast.task])
-        return rate_interval([self.on_the_right(pair).symptom in symptoms for pair in self.counted], clusters)
+        shown = [self.on_the_right(pair).symptom in symptoms for pair in self.counted]
+        return rate_interval(shown, self._clusters)
+
+    @property
+    def unlike(self) -> float:
+        """The share of episodes that could lack what all of the counted ones show."""
+        return unseen_share(Units.of([0] * len(self.counted), self._clusters).effective, ALPHA)
+
+    @property
+    def _clusters(self) -> Clusters:
+        return clusters_of(self.counted, self.result.design.instances[self.contrast.task])
 
     def _did(self, pair: Pair) -> str:
         episode = self.on_the_right(pair)
