@@ -59,6 +59,9 @@ class GatewayRequest(GuardedRequest):
         finally:
             if self._keeping_alive:
                 self._keeping_alive.cancel()
+                self._keeping_alive = (
+                    None  # A cancelled task refers back to this request, and its whole reply.
+                )
         if self._live is None:
             raise failure
         response, stream = self._live

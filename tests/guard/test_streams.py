@@ -1,6 +1,7 @@
 """What streams at once, what waits, and what happens when either side breaks off."""
 
 import asyncio
+import gc
 import json
 import threading
 
@@ -62,6 +63,19 @@ def test_text_streams_at_once_and_a_call_waits(upstream, gateway, wire):
         assert b"get_order" not in early
         go_on.set()
         assert early + b"".join(chunks) == sse(events)
+
+
+def test_a_streamed_call_is_freed_without_a_garbage_collection(upstream, gateway, wire):
+    events = FORMATS[wire](["Hello.", GET], 1)[1]
+    upstream.replies = [streaming(*(sse([event]) for event in events))] * 5
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(5):
+            assert Client(gateway, wire, streamed=True).ask().calls == [GET]
+        assert sum(type(each) is StreamedReply for each in gc.get_objects()) <= 1  # The last may be ending.
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("wire", ["messages", "responses"])
