@@ -22,7 +22,7 @@ from abrun.models.settings import ModelSettings
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, bundled_run, relative
 from abrun.references import FROM_PYTHON
-from abrun.replaying import verify
+from abrun.replaying.bare import verify
 from abrun.settings import FLAGS, Experiment, Limits, from_options
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy

@@ -35,8 +35,8 @@ from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, without_contrasts
 from abrun.redaction import Redactor, redacting_errors, restored
 from abrun.references import FROM_PYTHON, label, names_a_function
-from abrun.replaying import rerun as play_again
 from abrun.replaying.substitutes import with_files, with_programs
+from abrun.replaying.with_code import rerun as play_again
 from abrun.settings import Experiment, Limits
 from abrun.spending.log import Route
 from abrun.traces.presets import PRESETS, preset

@@ -138,7 +138,8 @@ class Redactor:
 
     def in_stream(self, body: str) -> str:
         """Without the secrets that a streamed reply splits over its events."""
-        said = _encoded(joined_deltas(body))
+        if not (said := _encoded(joined_deltas(body))):
+            return body
         found = {_decoded(said[start:end]): _decoded(new) for start, end, new in self._find(said)}
         return replace_across_deltas(body, found)
 

@@ -24,6 +24,9 @@ from benchmarks.endpoint import endpoint
 from benchmarks.rows import Row
 from benchmarks.workloads import DRIVERS, REPEATS
 
+_WRITES_A_TIMING = 10_000
+"""The same for both sizes, since a timing of a few milliseconds is mostly noise."""
+
 
 class Ledger:
     @abrun.tool(effect="write")
@@ -67,7 +70,9 @@ def _per_write(writes: int, folder: Path) -> float:
     twin, faulted, *_ = _episodes(folder, model=abrun.ScriptedModel(script), **options)
     tools = {"post": ToolSpec(name="post", description="", parameters={}, effect="write")}
     assert len(list(faulted.executions)) == writes
-    return 1e6 * _cpu(lambda: Comparison(faulted, twin, tools).diagnose(Variation())) / writes
+    rounds = range(_WRITES_A_TIMING // writes)
+    seconds = _cpu(lambda: [Comparison(faulted, twin, tools).diagnose(Variation()) for _ in rounds])
+    return 1e6 * seconds / _WRITES_A_TIMING
 
 
 def _per_byte(turns: int, server: str, folder: Path) -> float:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from abrun.analysis.invented import invented_values
 from abrun.analysis.writes import (
     Tools,
     Variation,
@@ -84,6 +83,8 @@ class Comparison:
             self._answer_event, answer = answers_after_fault(episode)
             self._answer = answer[-_QUOTED_CHARACTERS:]
         if self._unanswered and self._answer:
+            from abrun.analysis.invented import invented_values  # Its patterns are slow to compile.
+
             self._invented = invented_values(episode, twin)
 
     @property

@@ -1,6 +1,7 @@
 """Ctrl-C, a notebook's stop button, SIGTERM and a closed terminal all stop a run in the same way."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 Value = TypeVar("Value")
 _handlers: ContextVar[list[Callable[[], object]]] = ContextVar("handlers")
 _terminated = threading.Event()
+_COLLECT_AFTER = 20_000
 
 
 def wait(work: Coroutine[Any, Any, Value]) -> Value:
@@ -23,9 +25,24 @@ def wait(work: Coroutine[Any, Any, Value]) -> Value:
         loop = None
         loop = asyncio.get_running_loop()
     try:
-        return _beside_a_loop(work) if loop else asyncio.run(_wrapped(work))()
+        with _fewer_collections():
+            return _beside_a_loop(work) if loop else asyncio.run(_wrapped(work))()
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """A run keeps many objects and makes few cycles, so at Python's usual pace collecting takes a sixth of its CPU."""
+    usual, *_ = gc.get_threshold()
+    if not 0 < usual < _COLLECT_AFTER:
+        yield
+        return
+    gc.set_threshold(_COLLECT_AFTER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual)
 
 
 async def _wrapped(work: Coroutine[Any, Any, Value]) -> Callable[[], Value]:

@@ -3,14 +3,13 @@
 from collections.abc import AsyncIterator, Iterable
 from itertools import groupby
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from abrun.models.base import Exchange, Model, ReplyFormat
 from abrun.models.failures import ProviderError
-from abrun.models.prices import LOOPBACK
+from abrun.models.proxies import proxy_for
 
 _READ_HEADERS = ("content-type", "retry-after")
 _SLICE = 2**18
@@ -62,12 +61,6 @@ async def exchange(wire: ReplyFormat, sent: str, response: aiohttp.ClientRespons
     received = (await response.read()).decode(errors="replace")
     headers = {name: value for name in _READ_HEADERS if (value := response.headers.get(name))}
     return Exchange(wire, str(response.url), sent, response.status, received, headers)
-
-
-def proxy_for(url: URL) -> str | None:
-    """The proxy that the environment sets for `url`. aiohttp's `trust_env` is slow, and sends `.netrc` passwords."""
-    direct = url.host in LOOPBACK or proxy_bypass(url.host or "")
-    return None if direct else getproxies().get(url.scheme)
 
 
 def connection_failure(error: aiohttp.ClientError) -> ProviderError:

@@ -14,7 +14,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from abrun.models.http import proxy_for
+from abrun.models.proxies import proxy_for
 from abrun.proxy.server import HOP_BY_HOP, MAX_HEADER_BYTES, MAX_REPLY_BYTES, read_pieces
 from abrun.proxy.tunnels import trusted
 

@@ -5,7 +5,7 @@ import re
 from yarl import URL
 
 from abrun.errors import UsageError
-from abrun.models.http import proxy_for
+from abrun.models.proxies import proxy_for
 from abrun.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from abrun.wires.base import Wire
 from abrun.wires.document import Json

@@ -1,5 +1,6 @@
 """Mistakes and habits in users' tasks, arms and injectors must not bend a figure."""
 
+import gc
 import os
 import sys
 import time
@@ -165,3 +166,13 @@ def test_a_key_in_a_tools_description_is_refused(monkeypatch):
     monkeypatch.setenv("SERVICE_API_KEY", KEY)
     with pytest.raises(UsageError, match="holds a key"):
         inject(**one_tool(act))
+
+
+def test_a_run_leaves_the_callers_garbage_collector_as_it_was():
+    before, during = gc.get_threshold(), []
+    gc.set_threshold(700)
+    try:
+        inject(on_progress=lambda _: during.append(gc.get_threshold()[0]))
+        assert min(during) > gc.get_threshold()[0] == 700
+    finally:
+        gc.set_threshold(*before)

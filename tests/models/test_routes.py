@@ -13,7 +13,7 @@ from yarl import URL
 
 import abrun
 from abrun import UsageError
-from abrun.models.http import proxy_for
+from abrun.models.proxies import proxy_for
 
 pytestmark = pytest.mark.usefixtures("here", "no_waits")
 

@@ -17,7 +17,7 @@ import abrun
 from abrun import Experiment, Limits, UsageError
 from abrun.launch import Source
 from abrun.record.store import RunFolder
-from abrun.replaying import rerun
+from abrun.replaying.with_code import rerun
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="--agent needs POSIX")
 PYTHON = shlex.quote(sys.executable)

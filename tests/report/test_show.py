@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 
 import pytest
 from support.cli import ROOT, abrun
@@ -134,3 +136,11 @@ def test_a_scans_clean_episode_can_be_opened(shown, buggy_shop):
 def test_a_scan_in_which_nothing_completed_shows_a_clean_episode(shown, scan_shop):
     text = shown(scan_shop(lambda turns: "No.", task=counting(), judge="none"))
     assert text.index("Agent: No.") < text.index("FAILED")
+
+
+def test_reading_a_run_loads_no_http_client(three_pairs):
+    code = (
+        "import sys, abrun; from abrun.report.run import publish, show; abrun.replay(sys.argv[1]);"
+        "assert 'aiohttp' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, three_pairs.path], check=True)

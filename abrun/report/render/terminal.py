@@ -138,7 +138,7 @@ def _table(table: Table, width: int) -> Iterator[str]:
     least = [
         max(
             _widest(re.findall(r"[^\s-]+-?", names[n])),
-            widest[n] if n in table.numeric else min(_widest(text.split()), _LONGEST_WORD),
+            widest[n] if n in table.numeric else min(_widest({*text.split()}), _LONGEST_WORD),
         )
         for n, text in enumerate(texts)
     ]
