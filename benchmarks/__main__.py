@@ -2,6 +2,7 @@
 
 import compileall
 import sys
+import sysconfig
 from importlib import import_module
 from pathlib import Path
 
@@ -43,8 +44,10 @@ def main(names: list[str]) -> int:
     for name in names:
         if name not in NAMES:
             sys.exit(str(unknown("benchmark", name, NAMES)))
-    for folder in ("abrun", "injectors", "tasks"):  # As pip has done for the peers.
-        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
+    # As pip has done for the peers. An editable install has no bytecode, and nor has anything that uv installed.
+    ours = [Path(__file__).parents[1] / name for name in ("abrun", "injectors", "tasks")]
+    for folder in (*ours, sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2)
     print(f"MEASURED on {this_machine()}, with scripted models.")
     missed = False
     for name in names or NAMES:
