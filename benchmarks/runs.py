@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -11,7 +12,17 @@ from typing import NamedTuple
 import abrun
 from benchmarks.endpoint import endpoint
 from benchmarks.rows import Row
-from benchmarks.workloads import ABRUN, Cost, Workload, abrun_command, driver, inspect_folder, play, timed
+from benchmarks.workloads import (
+    ABRUN,
+    REPEATS,
+    Cost,
+    Workload,
+    abrun_command,
+    driver,
+    inspect_folder,
+    play,
+    timed,
+)
 
 SIZES = (10, 1_000, 10_000)
 
@@ -44,13 +55,17 @@ def _run_of(workload: Workload) -> _Run:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         costs = {"inject": play(abrun_command(), workload, folder)}
-        for command in ("replay", "report", "check", "show"):
-            costs[command] = timed([ABRUN, command, "run"], folder)
-        costs["resume"] = play(lambda _: [ABRUN, "resume", "run"], workload, folder)
+        for command in ("replay", "report", "check", "show", "resume"):
+            tries = [play(partial(_on_the_run, command), workload, folder) for _ in range(REPEATS)]
+            costs[command] = sorted(tries, key=lambda cost: cost.cpu)[REPEATS // 2]
         repeats = max(1, 2000 // workload.episodes)
         return _Run(
             costs, 1000 * median(_replay_cpu(folder / "run") for _ in range(repeats)) / workload.requests
         )
+
+
+def _on_the_run(command: str, _: Workload) -> list[object]:
+    return [ABRUN, command, "run"]
 
 
 def _replaying(runs: dict[int, _Run], inspect: float) -> Iterator[Row]:
