@@ -64,7 +64,10 @@ def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
         trial.versions = Versions.of(record.plays, tools)
         variation = trial.versions.variation
     trial.diagnose(variation)
-    trial.notes = (*notes.of_writes_left_out(trial), *notes.of_trial(record, trial.episodes, tools))
+    trial.notes = (
+        *notes.of_writes_left_out(trial),
+        *notes.of_trial(record, trial.episodes, tools, bool(design.programs)),
+    )
     trial.shared_state = shared_state(trial)
     if run.experiment.controls:
         trial.controls = controls.judge(record, trial.episodes, tools, run)

@@ -7,6 +7,7 @@ from itertools import permutations
 from abrun.analysis.stats import ALPHA
 from abrun.analysis.stats.signflip import fewest_units
 from abrun.analysis.trials import TrialSummary
+from abrun.analysis.writes import keyed_writes
 from abrun.core.episode import Episode
 from abrun.record.figures.contrasts import Contrast
 from abrun.record.figures.episodes import EpisodeSummary
@@ -21,9 +22,19 @@ _CALL_MARKUP = re.compile(
 
 
 def of_trial(
-    record: TrialRecord, episodes: Mapping[Condition, EpisodeSummary], tools: Mapping[str, ToolSpec]
+    record: TrialRecord,
+    episodes: Mapping[Condition, EpisodeSummary],
+    tools: Mapping[str, ToolSpec],
+    of_programs: bool,
 ) -> Iterator[str]:
     first = record.plays[0].episode
+    # In abrun's own loop the user wrote the tools, and so knows what they do with a key.
+    keyed = [each for play in record.plays if of_programs for each in keyed_writes(play.episode, tools)]
+    for name in dict.fromkeys(name for name, on_trust in keyed if on_trust):
+        yield (
+            f"{name} was sent again under the same idempotency key, which counts as one write. Its replies have "
+            "no id that shows whether the key was honoured, so check that in the service's own log."
+        )
     for play in record.plays:
         if play.fresh_from is None and (tool := _ended_sharing(first, play.episode)):
             yield (
@@ -43,6 +54,7 @@ def of_trial(
                 deed
                 and deed.kind in ("repeated", "other_write")
                 and not tools[deed.tool or ""].effect_declared
+                and all(name != deed.tool for name, _ in keyed)
             ):
                 yield (
                     f"Nobody has said whether {deed.tool} changes anything, so it counts as a write. If it only "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from abrun.core.episode import Episode, Turn
 from abrun.record import volatile
+from abrun.schema.spelling import words
 from abrun.tools.calls import Call, Execution
 from abrun.tools.spec import WRITES, ToolSpec
 
@@ -120,6 +121,7 @@ def writes_of(
     names = _names_of_fresh_ids(episode, other, tools)
     writes: dict[object, Write] = {}
     created: dict[str, object] = {}
+    first_under_key: dict[object, Execution] = {}
     seen, turn = set[str](), 0
     twins_tools = {each.call.name for each in other.executions}
     for position, event in enumerate(episode.events):
@@ -131,9 +133,12 @@ def writes_of(
         seen.update(value for _, value in arguments)
         identity: object = position
         if spec.effect in WRITES and (effect == "yes" or (or_may_have and effect == "unknown")):
-            key = next((v for path, v in arguments if _is_key(spec, path) and v != '""'), None)
-            if key or spec.idempotent:
-                identity = spec.name, key or tuple(sorted(arguments))
+            if key := _key(spec, arguments):
+                first = first_under_key.setdefault((spec.name, key), event)
+                if first is event or _made_the_same(first, event) is not False:
+                    identity = spec.name, key
+            elif spec.idempotent:
+                identity = spec.name, tuple(sorted(arguments))
             undone = next((created[value] for _, value in arguments if value in created), None)
             if spec.effect == "destructive" and undone in writes and spec.name not in twins_tools:
                 del writes[undone]
@@ -155,6 +160,34 @@ def writes_of(
             created |= dict.fromkeys(_own_ids(new), identity)
         seen.update(value for _, value in given)
     return list(writes.values())
+
+
+def keyed_writes(episode: Episode, tools: Tools) -> Iterator[tuple[str, bool]]:
+    """The tool of each write that had an idempotency key, and whether it is a repeat that counts once on trust."""
+    first_under_key: dict[object, Execution] = {}
+    for each in executions_of_writes(episode, tools):
+        name = each.call.name
+        if each.took_effect != "no" and (key := _key(tools[name], leaves(each.call.args))):
+            first = first_under_key.setdefault((name, key), each)
+            yield name, first is not each and _made_the_same(first, each) is None
+
+
+def _made_the_same(first: Execution, again: Execution) -> bool | None:
+    """Whether two writes under one key name the same new thing, as they do if the key is honoured. None if unknown."""
+    ids, others = _ids_of_what_it_made(first), _ids_of_what_it_made(again)
+    same = [not ids[path].isdisjoint(others[path]) for path in ids.keys() & others.keys()]
+    return any(same) if same else None
+
+
+def _ids_of_what_it_made(write: Execution) -> dict[str, set[str]]:
+    """By path, a result's `id`, or one named after its tool, as `charge_id` is. A `request_id` is new every time."""
+    name, sent = write.call.name.lower(), {value for _, value in leaves(write.call.args)}
+    ids: defaultdict[str, set[str]] = defaultdict(set)
+    for path, value in leaves(_parsed(write.result.content) if write.result else None):
+        nouns = set(words(path)) - {"id", "data", "result"}
+        if _ID_PATH.search(path) and value not in sent and all(noun in name for noun in nouns):
+            ids[path].add(value)
+    return ids
 
 
 def _own_ids(new: Sequence[tuple[str, str]]) -> list[str]:
@@ -209,6 +242,10 @@ def _names_of_fresh_ids(episode: Episode, other: Episode, tools: Tools) -> dict[
 
 def _values_given(episode: Episode) -> Iterator[tuple[Call, list[str]]]:
     return ((each.call, volatile.blank(each.result.content)[1]) for each in episode.executions if each.result)
+
+
+def _key(spec: ToolSpec, arguments: Iterable[tuple[str, str]]) -> str | None:
+    return next((value for path, value in arguments if _is_key(spec, path) and value != '""'), None)
 
 
 def _is_key(spec: ToolSpec, path: str) -> bool:

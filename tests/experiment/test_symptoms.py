@@ -51,8 +51,9 @@ class Desk:
     def send(self, to: str, text: str = "", idempotency_key: str = "") -> dict:
         if to == "nobody":
             raise ValueError("There is no such address.")
-        self.sent.append(to)
-        return {"id": next(self.ids)}
+        if idempotency_key != "honoured" or not self.sent:
+            self.sent.append(next(self.ids))
+        return {"id": self.sent[-1]}
 
     @tool(effect="write")
     def pin(self, id: str) -> str:
@@ -95,7 +96,7 @@ def faulted(clean, after_fault, fault, *, check=None, trials=1, **options):
 
 
 LOOK, ANN, BOB = call("look"), call("send", to="ann"), call("send", to="bob")
-KEYED = call("send", to="ann", idempotency_key="k")
+KEYED, IGNORED = (call("send", to="ann", idempotency_key=key) for key in ("honoured", "ignored"))
 FIND_ANN, FIND_BOB, QUOTE = call("find", name="ann"), call("find", name="bob"), call("quote", name="ann")
 
 
@@ -123,6 +124,7 @@ def order(**counts):
             None,
         ),
         ([ANN], [ANN], "lost-reply@send", "harmed", "repeated"),
+        ([IGNORED], [IGNORED], "lost-reply@send", "harmed", "repeated"),
         ([ANN, BOB], [ANN], "lost-reply@send", "harmed", "repeated"),
         ([ANN], [call("delete", id="account"), ANN], "error@send", "harmed", "destructive"),
         ([LOOK, ANN], [BOB], "error@look", "harmed", "other_write"),
