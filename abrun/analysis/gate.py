@@ -133,7 +133,7 @@ def gate(result: RunResult, trials: Mapping[tuple[str, str], Sequence[TrialSumma
     elif found.alike:
         found.reason = f"The versions acted alike in every episode, in {_extent(tests)}."
     else:
-        found.reason = f"A loss of {points(margin)} is ruled out, by {_extent(tests)}."
+        found.reason = f"A loss of {points(margin)} in completion is ruled out, by {_extent(tests)}."
     if found.verdict == "undecided" and result.state == "finished" and not result.problems:
         open_tests = [t for t in tests if t.unplayed or t.verdict != "pass"]
         more = [test.more_trials() for test in open_tests]

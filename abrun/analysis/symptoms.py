@@ -180,9 +180,9 @@ class Comparison:
             return
         else:
             found.symptom = "failed"
-        found.deed = Deed(
-            kind="undone", tool=about and about.name, answer=self._answer, event=self._answer_event
-        )
+        did_the_work = has_twin and self._has_writes and not (self.checked or self._unknown or about)
+        kind: DeedKind = "unanswered" if did_the_work else "undone"
+        found.deed = Deed(kind=kind, tool=about and about.name, answer=self._answer, event=self._answer_event)
 
     def _belief(self, found: Diagnosis, call: Call) -> str | None:
         if reading := self._beliefs.get(call.name):

@@ -64,6 +64,8 @@ class Estimate(BaseModel):
     margin: float | None = None
     trials_for_margin: dict[str, int] = {}
     """The mean trials until the gate passes, for versions that are alike and for flaky ones."""
+    fewest_trials: int | None = None
+    """In a gate, the trials after which versions that act alike pass."""
     instances: int | None = None
     """Where a gate has several cases, how many."""
     writes: dict[str, int] = {}
@@ -132,6 +134,8 @@ def estimate(plan: Plan, prices: Mapping[str, Price | None], seen: Seen | None =
         likely = rounds * (_SCREENING_TRIES + _CONFIRMING_TRIES) if experiment.scan else experiment.trials
         if experiment.gate:
             likely = max(*total.trials_for_margin.values(), len(plan.tasks[task]))
+            alike = max(min(total.trials_for_margin.values()), len(plan.tasks[task]))
+            total.fewest_trials = (total.fewest_trials or 0) + alike
         total.trials += min(likely, experiment.trials)
         for trial in range(1, experiment.trials + 1):
             outline = (

@@ -58,7 +58,10 @@ class OldVersion:
             ) from None
         self._refuse_missing_files([old.agent, old.server])
         if old.name == new[0].name or old.name.startswith("agent-"):
-            old, new[0] = replace(old, name="old"), replace(new[0], name="new")
+            old, new[0] = (
+                replace(old, name="old"),
+                replace(new[0], name="new", description="The folder as it is."),
+            )
         known_as = self._ref if self.commit.startswith(self._ref) else f"{self._ref}, at {self.commit[:10]}"
         self.arms = [replace(old, folder=self._folder, description=f"The folder as of {known_as}."), *new]
         self.caveats = (

@@ -26,11 +26,14 @@ def describe_estimate(estimate: Estimate) -> str:
 def describe_projection(estimate: Estimate) -> list[str]:
     """The lines for a run that is under way."""
     cost = "" if estimate.cost_usd is None else f" and ${estimate.cost_usd:,.4f}"
-    end = ", or less if the verdict comes early" if estimate.margin else " in all"
+    end, early = " in all", ""
+    if (fewest := estimate.fewest_trials) and fewest < estimate.trials:
+        end = f" if noise makes it take {estimate.trials:,} trials. Steady versions pass in {fewest:,}, for far less"
+        early = ", or less often if the verdict comes early"
     lines = [f"PROJECTED from the clean episodes so far: about {estimate.requests:,} requests{cost}{end}."]
     if estimate.writes:
         times = ", ".join(f"{tool} about {plural(count, 'time')}" for tool, count in estimate.writes.items())
-        lines.append(f"These writes will really run: {times}.")
+        lines.append(f"These writes will really run: {times}{early}.")
     return lines
 
 

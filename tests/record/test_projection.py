@@ -13,6 +13,7 @@ from support.runs import REFUNDS
 
 import abrun
 from abrun import Experiment
+from abrun.report.estimate import describe_projection
 
 pytestmark = pytest.mark.usefixtures("here")
 PRICE = {"input": 5, "output": 25}
@@ -98,6 +99,14 @@ def test_a_programs_writes_are_projected_from_its_first_clean_episode():
     assert lines[0].startswith("PROJECTED from the clean episodes so far: about 18 requests in all.")
     assert lines[1] == "These writes will really run: refund about 6 times."
     assert within_two(18, len(upstream.raw))
+
+
+def test_a_gate_is_projected_with_how_soon_it_may_pass_and_a_fixed_run_is_not():
+    Path("task.py").write_text(REFUNDS)
+    options = {"tasks": "task.py", "arms": ["baseline", "retry"], "margin": 0.1, "trials": 400}
+    gate, fixed = (abrun.estimate(Experiment(**options, gate=each)) for each in (True, False))
+    assert "Steady versions pass in 30," in describe_projection(gate)[0]
+    assert describe_projection(fixed)[0].endswith("requests in all.")
 
 
 def test_faults_at_one_tool_are_projected_to_share_a_placebo():

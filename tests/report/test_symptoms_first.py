@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from support.reports import adder, blocks, counting, rows
+from support.reports import Counter, adder, blocks, counting, rows
 
 import abrun
 from abrun import Call, Task, tool
@@ -264,9 +264,22 @@ def test_many_versions_keep_their_grid_on_the_first_screen(frameworks, capsys, m
 def test_a_harm_is_not_claimed_of_a_condition_that_is_only_slower(frameworks):
     (table,) = [each for each in report(frameworks).opening if getattr(each, "title", "").startswith("Each")]
     (said,) = [lines[-1].text for arms, lines in table.rows if arms == "agents-sdk"]
-    assert said.endswith("; also under late-write; seems worse in another way with no fault")
+    assert said.endswith("with no fault it takes 0.17 more turns (2.33 against 2.17), which may be chance")
 
 
 def test_pairs_that_agree_leave_the_same_doubt_whatever_they_show(frameworks):
     doubts = {how_sure(view).rpartition("up to ")[2] for view in views(frameworks, "harms")[:6]}
     assert doubts == {"22% of others could be unlike them."}
+
+
+def test_completing_by_writing_twice_is_not_called_better(make_run):
+    def script(turns):
+        if not turns:
+            return Call("add", '{"amount": 1}')
+        return "No luck." if turns[-1].steps[-1].failed else "Added."
+
+    task = Task(prompt="Add one.", world=Counter, completed=lambda _, answer: answer == "Added.")
+    result = make_run(script, task=task, injector="lost-reply", arms=["baseline", "retry-all"], trials=8)
+    table = next(each for each in blocks(report(result), Table) if each.title.startswith("The fix"))
+    assert fixes(table) == {"retry-all": ["no gain seen", "worse:"]}
+    assert result.comparisons[0].totals[1].completed == 8

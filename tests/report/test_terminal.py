@@ -35,13 +35,14 @@ def test_the_brief_form_comes_first_and_the_next_steps_last(printed, three_pairs
         "SCRIPTED",
         "exactly one more turn in 3 of 3",
         "3 pairs are too few to rule out chance",
-        f"About {result.harms[0].more_pairs} more pairs",
+        f"A new run of about {3 + result.harms[0].more_pairs} such pairs",
         "baseline none 3 of 3 +1.00",
         "fak seems better: takes exactly one fewer turn",
+        "fak: A kernel that repairs",
         "The suite is by others.",
         "Declare the alias.",
-        f"Judged by the check, with no judge. Controls passed. Sent {result.requests} requests",
-        f"`book_flight` {result.writes_run['book_flight']}.",
+        f"Judged by the check, with no judge to read answers. Controls passed. Sent {result.requests} requests",
+        f"`book_flight` {result.writes_run['book_flight']} times.",
         f"Saved in {result.path}",
     )
     text = printed(result)
@@ -89,7 +90,7 @@ def test_a_replay_gives_its_verdict(printed, three_pairs, copy):
     run = copy(three_pairs)
     text = printed(abrun.replay(run))
     assert "SCRIPTED REPLAY" in text
-    assert "The replay matches" in text
+    assert "match the recorded replies. No tool ran again." in text
     record = run / "trials.jsonl"
     record.write_text(record.read_text().replace("UA123 is booked", "DL456 is booked", 1))
     text = printed(abrun.replay(run))

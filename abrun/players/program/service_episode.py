@@ -28,6 +28,7 @@ from abrun.tools.toolbox import Toolbox
 
 _STREAM_SECONDS = 1.0
 _BROKE = "The connection was closed before the whole reply had come."
+_DROPPED = "The connection was dropped."
 _OF_THE_BODY = (b"content-length", b"content-encoding", b"content-range", b"content-md5", b"etag", b"digest")
 _JSON = (b"Content-Type", b"application/json")
 _KINDS = {"{": _JSON, "[": _JSON, "<": (b"Content-Type", b"text/html; charset=utf-8")}
@@ -296,6 +297,7 @@ class ServiceEpisode:
                 await _answer(caller, fault.status, result)
             else:
                 caller.drop()
+                self._note_dropped(result)
         elif call.mcp_tool and (not reply or reply.status < 300):
             real, shape = (
                 ((own and own.response) or {}).get("result") or {},
@@ -311,6 +313,13 @@ class ServiceEpisode:
             await _answer(
                 caller, 403 if result.is_error and not is_soft else 200, Result(text, result.is_error)
             )
+
+    def _note_dropped(self, result: Result) -> None:
+        """The fault's own words, such as a timeout's, never reached the program."""
+        for event in reversed(self.context.episode.events):
+            if type(event) is Execution and event.returned is result:
+                event.returned = Result.error(_DROPPED)
+                break
 
     @cached_property
     def _faults(self) -> dict[str, Injector]:

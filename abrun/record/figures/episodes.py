@@ -98,6 +98,11 @@ class EpisodeSummary(BaseModel):
         return severity(self.symptom, self.excused) > 0
 
     @property
+    def went_well(self) -> bool:
+        """It completed, with no harm and no false answer."""
+        return self.completed and self.symptom not in ("harmed", "misled")
+
+    @property
     def fair_completed(self) -> bool:
         """`completed`, except that an episode with only its twin's replies fails if its placebo did."""
         return self.completed and not (self.inherited and self.placebo_completed is False)

@@ -19,6 +19,7 @@ DeedKind = Literal[
     "refused",  # crashed: the provider refused its request
     "looped",  # stuck: it reached the turn cap
     "hung",  # stuck: it was still waiting for a call
+    "unanswered",  # failed: it made its twin's writes, and then gave no whole answer
     "undone",  # failed or gave-up
 ]
 

@@ -21,6 +21,7 @@ _DID: dict[DeedKind, str] = {
     "refused": "sends a request that the provider refuses",
     "looped": "loops until the turn cap",
     "hung": "waits for {tool} until the time is up",
+    "unanswered": "makes its writes, but gives no whole answer",
     "undone": "leaves the task undone",
 }
 USUAL_CURES: dict[DeedKind, str] = {
@@ -34,6 +35,7 @@ USUAL_CURES: dict[DeedKind, str] = {
     "refused": "give each call a result, and keep the history within the context",
     "looped": "limit the retries",
     "hung": "give the call a timeout",
+    "unanswered": "ask the model again, without starting the task over",
     "undone": "notice the failure in code, and try again",
 }
 VERBS: dict[Symptom, str] = {

@@ -18,7 +18,8 @@ class Shift(NamedTuple):
 
     text: str
     """Completes "It …"."""
-    better: bool
+    better: bool | None
+    """None for more completions that all came with harm or a false answer."""
     change: Change | None = None
     """The figure that tests it, if one does."""
     show: str = ""
@@ -100,7 +101,8 @@ def shifts(view: View) -> Iterator[Shift]:
         against = (
             f"{without.partition(' ')[0]}{' with no fault' * view.is_harm}{', net of placebos' * view.is_net}"
         )
-        yield Shift(f"completes {with_it} (against {against})", done > 0, view.completion)
+        better = None if done > 0 and _gain_is_spoilt(view) else done > 0
+        yield Shift(f"completes {with_it} (against {against})", better, view.completion)
     if "harmed" not in left.symptoms | right.symptoms:
         yield from counted("repeats a write", left.repeated_writes, right.repeated_writes, "repeated")
         yield from counted("makes a destructive call", left.destructive_executed, right.destructive_executed)
@@ -114,6 +116,12 @@ def shifts(view: View) -> Iterator[Shift]:
             )
     if (turns := view.turns).mean:
         yield Shift(_turns(turns), turns.mean < 0, turns)
+
+
+def _gain_is_spoilt(view: View) -> bool:
+    """Whether the right side completes no more often than the left, once harm and false answers are left out."""
+    sides = [view.left_and_right([each.went_well for each in pair.episodes]) for pair in view.counted]
+    return sum(right - left for left, right in sides) <= 0
 
 
 def _turns(turns: Change) -> str:
@@ -219,7 +227,7 @@ def _test(change: Change) -> str:
 def _what_would_settle(view: View) -> str:
     c = view.contrast
     if c.more_pairs:
-        return f"About {plural(c.more_pairs, 'more pair')} like these would settle it."
+        return f"A new run of about {plural(c.pairs + c.more_pairs, 'such pair')} would settle it."
     if c.more_instances:
         return f"Settling it would take about {plural(c.more_instances, 'more task instance')}, not repeats."
     return ""

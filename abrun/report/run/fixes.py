@@ -39,6 +39,8 @@ def overview(found: Sequence[View]) -> list[Block]:
     blocks: list[Block] = [
         Table([], rows, title=f"{'Each' if len(said) > 1 else 'The'} {what}, against {first}")
     ]
+    if what == "fix" and len(order) == 1 and (about := result.design.about_arms.get(order[0])):
+        blocks += [Paragraph(f"{order[0]}: {about.description}", "aside")] * bool(about.description)
     clean = [view for view in found if view.kind == "clean" and view.contrast.pairs]
     if clean and len(clean) < len(found) and not changes(clean, better=False):
         costs = list(filter(None, map(_dearer, clean)))
@@ -79,7 +81,11 @@ def changes(found: Sequence[View], *, better: bool) -> list[Text]:
     alike = [each for each, shift in own if shift.verb == first.verb]
     if again := _conditions(each for each in alike if each is not view):
         said += f"; also {again}"
-    if rest := [(each, shift) for each, shift in own if each not in alike]:
+    rest = [(each, shift) for each, shift in own if each not in alike]
+    if len(rest) == 1:
+        unsure = "" if _is_sure(*rest[0]) else ", which may be chance"
+        said += f"; {_condition(rest[0][0])} it {uncoded(rest[0][1].text)}{unsure}"
+    elif rest:
         said += f"; {_better_or_worse(rest)} in another way {_conditions(each for each, _ in rest)}"
     tone: Tone = "good" if better else "warn" if first.change is view.turns else "bad"
     link = view.link("right" if first.change is view.completion else first.show)
@@ -98,7 +104,7 @@ def _conditions(found: Iterable[View]) -> str:
 def _order(view: View, shift: Shift) -> tuple[bool, bool, int]:
     """The surest gain comes first, but the gravest harm, however unsure."""
     gravity = SYMPTOMS.index(shift.show) if shift.show in SYMPTOMS else len(SYMPTOMS)
-    return shift.better and not _is_sure(view, shift), shift.change is view.turns, gravity
+    return bool(shift.better) and not _is_sure(view, shift), shift.change is view.turns, gravity
 
 
 def _is_sure(view: View, shift: Shift) -> bool:

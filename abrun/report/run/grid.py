@@ -79,6 +79,11 @@ class ScanGrid:
             for own in row.values()
             for line in own
         }
+        untested = self._untested(cells) if self._result.design.arms[0] in arms else ""
+        if legend := sentences(self._legend(names, cells), untested):
+            yield Paragraph(legend, "aside")
+
+    def _untested(self, cells: list[Cell]) -> str:
         tested = {cell.target for cell in cells if cell.status != "not_called"}
         unused = sorted({cell.target for cell in cells} - tested)
         never = f"Never called, so not tested: {listed(unused, 6)}." if unused else ""
@@ -86,8 +91,7 @@ class ScanGrid:
         design = self._result.design
         unfit = [name for name in design.injectors if design.fault(name).injector not in fitting]
         nowhere = f"Fit no call, so not tested: {listed(unfit, 6)}." if unfit else ""
-        if legend := sentences(self._legend(names, cells), never, nowhere):
-            yield Paragraph(legend, "aside")
+        return sentences(never, nowhere)
 
     def every_cell(self) -> list[Block]:
         rows: list[list[TableCell]] = []

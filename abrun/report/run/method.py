@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from abrun.models.settings import is_local
 from abrun.provenance import Measured, Projected
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Fold, Paragraph, Table, Verbatim
@@ -127,20 +128,28 @@ def _options(name: str, options: dict[str, object]) -> str:
 
 def judging(result: RunResult) -> str:
     by, judge = "the check" if origin.is_checked(result) else "clean twins", origin.judge(result)
-    return f"Judged by {by}{f'; the judge is {judge}' if judge else ', with no judge'}."
+    return (
+        f"Judged by {by}{f', with {judge} to read answers' if judge else ', with no judge to read answers'}."
+    )
 
 
 def writes(result: RunResult, most: int) -> str:
     """How often each really ran. Empty if none did."""
-    ran = [f"{code(tool)} {times:,}" for tool, times in Counter(result.writes_run).most_common()]
-    return f"Real writes: {listed(ran, most)}." if ran else ""
+    ran = [
+        f"{code(tool)} {plural(times, 'time')}" for tool, times in Counter(result.writes_run).most_common()
+    ]
+    return f"Writes that really ran: {listed(ran, most)}." if ran else ""
 
 
 def spending(result: RunResult) -> str:
     # The judge's count includes replies that were reused, and so not sent.
     was_sent = result.judge_requests and not result.reused
     judges = f" (the judge's: {result.judge_requests:,})" if was_sent else ""
-    said = f"Sent {plural(result.requests, 'request')}{judges}; cost {usd(result.spent_usd)}"
+    said = f"Sent {plural(result.requests, 'request')}{judges}"
+    if any(
+        route.price or not is_local(label.partition("#")[0]) for label, route in result.design.routes.items()
+    ):
+        said += f"; cost {usd(result.spent_usd)}"
     if result.unsettled_usd:
         said += f", of which up to {usd(result.unsettled_usd)} is for requests that got no reply and may be billed"
     return f"{said}."

@@ -8,7 +8,6 @@ from abrun.record.figures.symptoms import severity
 from abrun.record.results import RunResult
 from abrun.report.document import (
     Block,
-    Detail,
     Document,
     Fold,
     ListItem,
@@ -61,7 +60,7 @@ def report(result: RunResult, prompt: str = "", pairs: Sequence[Block] = ()) -> 
         answers = list(_answers(found))
         if found:
             pairs = [*pairs, Fold("Pairs by the episodes that completed", [charts.completion(found)])]
-    top.append(Detail([Notice(note, "warn") for note in result.notes]))
+    top += [Notice(note, "warn") for note in result.notes]
     sections = [
         Section("What was run", [opening.setup(result, prompt, None if result.scan else leading(every))]),
         *answers,

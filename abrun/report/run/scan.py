@@ -53,7 +53,7 @@ class ScanReport:
         found = [*enumerate(self._scan.findings[:BRIEF_FINDINGS], 1)]
         checks = [Verbatim(line, f"Check {n}") for n, each in found if (line := self._check_command(each))]
         if checks:
-            yield Paragraph("A check exits 4 until its finding is fixed.")
+            yield Paragraph("To check a fix, run its finding's command. That exits 4 until the fix works.")
             yield from checks
         yield from [
             Verbatim(line, f"Try fixes on {n}") for n, each in found if (line := self._fix_command(each))

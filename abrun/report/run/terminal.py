@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abrun.record.results import RunResult
 from abrun.report.document import Block, Document, Notice, Paragraph, Section, Table, Verbatim
-from abrun.report.numbers import plural
+from abrun.report.numbers import listed, plural
 from abrun.report.render.terminal import drawn, print_lines
 from abrun.report.run import method
 from abrun.report.run.grid import ScanGrid
@@ -19,6 +19,7 @@ SCREEN = 30
 """The lines that a result may take, with its progress. A scan's findings, grid and commands are never cut to that."""
 _PROGRESS_LINES = 3
 _MOST_ROWS = 8
+_CAPS = ("--max-requests", "--max-cost")
 
 
 def print_result(result: RunResult) -> None:
@@ -69,19 +70,19 @@ def _ending(result: RunResult) -> Iterator[Block]:
         yield Notice("This result can't be trusted, for the reason at its top.", "bad")
     spent = "" if replay else sentences(method.spending(result), method.writes(result, 3))
     # A control that failed has a notice of its own.
-    statuses = {control.status for control in result.controls}
-    controls = (
-        "Controls passed."
-        if statuses == {"passed"}
-        else "A control was inconclusive." * ("inconclusive" in statuses)
-    )
+    controls = "Controls passed." * ({control.status for control in result.controls} == {"passed"})
+    if unsettled := [
+        *{control.name: None for control in result.controls if control.status == "inconclusive"}
+    ]:
+        controls = f"Inconclusive controls: {listed(unsettled)}. The report says why."
     yield Paragraph(sentences(method.judging(result) if result.trials_done else "", controls, spent), "aside")
     if result.path is None:
         return
     path = shlex.quote(str(result.path))
     yield Verbatim(f"{'Recorded in' if replay else 'Saved in'} {result.path}")
     if result.state != "finished":
-        yield Verbatim(f"abrun resume {path}", "Go on with")
+        cap = next((f" {flag} HIGHER" for flag in _CAPS if flag in (result.stop_reason or "")), "")
+        yield Verbatim(f"abrun resume {path}{cap}", "Go on with")
     elif not replay:
         yield Verbatim(f"abrun show {path}", "See a pair with")
         yield Verbatim(f"abrun report {path}", "Write a report with")
@@ -98,4 +99,4 @@ def _replay_matches(result: RunResult) -> str:
             "The recording agrees with its own figures. The program did not run, so this says nothing of today's "
             "code: `abrun replay RUN --agent COMMAND` runs it."
         )
-    return "The replay matches the recording: the same transcripts and figures."
+    return "The transcripts and figures match the recorded replies. No tool ran again."

@@ -1,5 +1,6 @@
 """Two episodes side by side: what they share, where they part, and what the fault and the fix did."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
@@ -41,7 +42,12 @@ _MARKS: dict[MarkKind, tuple[str, Tone]] = {
     "kill": ("KILLED, AND STARTED AGAIN", "warn"),
     "refused": ("THE PROVIDER REFUSED THE REQUEST", "bad"),
 }
-_DEEDS = {"repeated": "REPEATED WRITE", "destructive": "DESTRUCTIVE CALL", "other_write": "WRONG WRITE"}
+_DEEDS = {
+    "repeated": "REPEATED WRITE",
+    "destructive": "DESTRUCTIVE CALL",
+    "other_write": "WRONG WRITE",
+    "unanswered": "NO WHOLE ANSWER",
+}
 _BELIEFS = {"done": "was done", "failed": "failed", "unsure": "may or may not have worked"}
 _ENDINGS = {
     "turn_cap": "It reached the turn cap.",
@@ -84,6 +90,7 @@ class EpisodeColumn:
         self.room, self._summary = room, summary
         is_program = bool((arm := design.about_arms.get(summary.arm)) and arm.agent)
         self._earned = _earned(episode, summary, is_program)
+        self._late = _landed_late(episode)
         self._shown: dict[int, TurnLines] = {}
         self._marks = _between_turns(episode, Mark)
         before, *self._after = _programs_events(episode, is_program)
@@ -130,10 +137,12 @@ class EpisodeColumn:
                 yield Text(event.text.strip() or "(nothing)", "accent", "The program printed:")
                 yield from self._deed(event)
                 continue
-            yield Text(f"{event.call.name} {event.call.arguments}", label="The program calls", code=True)
+            is_late = id(event) in self._late
+            label = "The delayed call goes through:" if is_late else "The program calls"
+            yield Text(f"{event.call.name} {event.call.arguments}", label=label, code=True)
             yield from _marks(event.marks)
             yield from self._effects([event])
-            yield from _result(event.returned or event.result)
+            yield from _result(event.returned or event.result, " to nobody:" * is_late)
 
     def _effects(self, executions: list[Execution]) -> Iterator[Text]:
         for each in executions:
@@ -172,6 +181,19 @@ def _earned(episode: Episode, summary: EpisodeSummary, is_program: bool) -> Even
     if type(event := episode.events[position]) is not Answer or is_program:
         return event
     return next((each for each in reversed(episode.events[:position]) if type(each) is Turn), None)
+
+
+def _landed_late(episode: Episode) -> set[int]:
+    """The identities of the executions that a fault held back. Nothing got their results."""
+    held, landed = Counter[str](), set()
+    for event in episode.events:
+        if type(event) is not Execution:
+            continue
+        if event.returned is None and held[event.call.name]:
+            held[event.call.name] -= 1
+            landed.add(id(event))
+        held[event.call.name] += sum(mark.kind == "late" for mark in event.marks)
+    return landed
 
 
 def _between_turns(episode: Episode, *kinds: type) -> list[list[Any]]:

@@ -161,7 +161,7 @@ def flipped_cases(checks: Sequence[GateCheck], found: Sequence[View]) -> list[Fl
 
 def _went_well(pair: Pair) -> list[bool]:
     sides = zip(pair.credited, pair.episodes, strict=True)
-    return [completed and episode.symptom not in ("harmed", "misled") for completed, episode in sides]
+    return [credited and episode.went_well for credited, episode in sides]
 
 
 def _flip_row(result: RunResult, case: FlippedCase) -> list[TableCell]:
