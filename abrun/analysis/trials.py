@@ -9,7 +9,7 @@ from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Tools, Variation
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures.episodes import Control, EpisodeSummary
-from abrun.record.trials import CONTROLS_TRIAL, Condition, Play
+from abrun.record.trials import Condition, Play, TrialHeader
 from abrun.settings import NO_FAULT
 
 
@@ -39,15 +39,9 @@ class Twinned:
 
 
 @dataclass(slots=True)
-class TrialSummary:
+class TrialSummary(TrialHeader):
     """All that the analysis needs of a trial, so that a run's transcripts need not stay in memory."""
 
-    id: str
-    model: str
-    task: str
-    trial: int
-    instance: str
-    toolset: str
     episodes: dict[Condition, EpisodeSummary]
     twinned: dict[Condition, Twinned] = field(default_factory=dict)
     controls: list[Control] = field(default_factory=list)
@@ -66,11 +60,6 @@ class TrialSummary:
     """What shows that its episodes reached each other's state."""
     versions: Versions | None = None
     """Only in a gate."""
-
-    @property
-    def only_controls(self) -> bool:
-        """Such a trial is in no contrast."""
-        return self.trial == CONTROLS_TRIAL
 
     @property
     def placebos(self) -> dict[Condition, EpisodeSummary]:

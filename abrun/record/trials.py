@@ -68,8 +68,8 @@ class Play:
 
 
 @dataclass(slots=True)
-class TrialRecord:
-    """The episodes of one trial of one model on one task, in the order they were played."""
+class TrialHeader:
+    """Which trial of a run this is."""
 
     id: str
     model: str
@@ -77,15 +77,21 @@ class TrialRecord:
     trial: int
     instance: str
     toolset: str
-    plays: list[Play]
-
-    def play(self, fault: str, arm: str) -> Play:
-        return next(play for play in self.plays if play.condition == (fault, arm))
 
     @property
     def only_controls(self) -> bool:
         """Such a trial is in no contrast."""
         return self.trial == CONTROLS_TRIAL
+
+
+@dataclass(slots=True)
+class TrialRecord(TrialHeader):
+    """The episodes of one trial of one model on one task, in the order they were played."""
+
+    plays: list[Play]
+
+    def play(self, fault: str, arm: str) -> Play:
+        return next(play for play in self.plays if play.condition == (fault, arm))
 
     @property
     def void(self) -> bool:
