@@ -19,11 +19,12 @@ from abrun.experiment.runner import OnProgress
 from abrun.fixes.arms import Arm
 from abrun.models.base import Model
 from abrun.models.settings import ModelSettings
+from abrun.options import FLAGS, from_options
 from abrun.record.results import RunResult
 from abrun.record.store import RunFolder, bundled_run, relative
 from abrun.references import FROM_PYTHON
 from abrun.replaying.bare import verify
-from abrun.settings import FLAGS, Experiment, Limits, from_options
+from abrun.settings import Experiment, Limits
 from abrun.tools.calls import Call
 from abrun.tools.policy import Policy
 

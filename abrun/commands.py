@@ -10,9 +10,10 @@ from pydantic import TypeAdapter
 
 from abrun.errors import UsageError
 from abrun.flags import Switch
+from abrun.options import FLAGS, from_options
 from abrun.redaction import PLACEHOLDER, restored, with_variables
 from abrun.references import FROM_PYTHON
-from abrun.settings import FLAGS, PROGRAMS_MODEL, Experiment, Limits, from_options
+from abrun.settings import PROGRAMS_MODEL, Experiment, Limits
 
 
 def command_for(experiment: Experiment) -> str | None:

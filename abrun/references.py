@@ -1,5 +1,7 @@
 """How an experiment names a task, an injector or an arm: built in, in a file, or as a Python object."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 FROM_PYTHON = "python:"
@@ -22,6 +24,16 @@ def label(reference: str) -> str:
     if found := split_reference(reference):
         return found[1] or Path(found[0]).stem
     return reference.removeprefix(FROM_PYTHON) if reference.startswith(FROM_PYTHON) else plain(reference)
+
+
+def labels(names: Sequence[str]) -> list[str]:
+    """The names, with `#2`, `#3`… on repeats, as in an A/A comparison."""
+    seen: Counter[str] = Counter()
+    labelled = []
+    for name in names:
+        seen[name] += 1
+        labelled.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return labelled
 
 
 def plain(name: str) -> str:

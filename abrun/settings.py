@@ -5,8 +5,6 @@ An option is declared once, as a field with a `Flag`. Its key in an experiment f
 """
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -362,45 +360,3 @@ class Experiment(Limits):
         if not (values := read_toml(Path(path))):
             raise UsageError(f"{path} is empty. An experiment names its models, tasks, injectors and arms.")
         return validated(Experiment, values, path)
-
-
-def _all_flags() -> dict[str, Flag]:
-    parts = {"models": flags_of(ModelSettings), "injectors": flags_of(InjectorSettings)}
-    flags: dict[str, Flag] = {}
-    for key in sorted(flags_of(Experiment), key=lambda key: key in Limits.model_fields):
-        flags |= {key: flags_of(Experiment)[key], **parts.get(key, {})}
-    return flags
-
-
-FLAGS = _all_flags()
-"""By key, in the order of the help: the experiment's own options, its model's and its injectors'."""
-
-
-def from_options(source: str, options: Mapping[str, Any]) -> Experiment:
-    """An experiment from options under the keys of `FLAGS`, where None means not given. Errors name `source`.
-
-    Every injector gets the same settings, and is listed once for each rate.
-    """
-    keys, model, fault = (
-        {key: options[key] for key in settings.model_fields if options.get(key) is not None}
-        for settings in (Experiment, ModelSettings, InjectorSettings)
-    )
-    named = validated(Experiment, keys, source)  # This fills in the names of the default model and injectors.
-    rates = fault.get("rate", ())
-    keys["models"] = [model | {"name": each.name} for each in named.models]
-    keys["injectors"] = [
-        fault | each.model_dump(exclude_defaults=True) | {"rate": rate}
-        for each in named.injectors
-        for rate in (rates if isinstance(rates, Sequence) else [rates]) or [None]
-    ]
-    return validated(Experiment, keys, source)
-
-
-def labels(names: Sequence[str]) -> list[str]:
-    """The names, with `#2`, `#3`… on repeats, as in an A/A comparison."""
-    seen: Counter[str] = Counter()
-    labelled = []
-    for name in names:
-        seen[name] += 1
-        labelled.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
-    return labelled

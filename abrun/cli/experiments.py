@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _flags() -> dict[str, "Flag"]:
-    from abrun.settings import FLAGS
+    from abrun.options import FLAGS
 
     return FLAGS
 
@@ -39,7 +39,7 @@ def experiment_from_flags(
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    from abrun.settings import from_options
+    from abrun.options import from_options
 
     experiment = from_options(
         f"abrun {context.info_name}",

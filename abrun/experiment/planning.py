@@ -14,7 +14,7 @@ from abrun.fixes.arms import Arm
 from abrun.models.routes import checked_url
 from abrun.models.settings import ModelSettings
 from abrun.players.instance import Instance, TaskInstance
-from abrun.references import FROM_PYTHON, label
+from abrun.references import FROM_PYTHON, label, labels
 from abrun.settings import (
     DEFAULT_TRIALS_OF_A_GATE,
     DEFAULT_TRIALS_OF_A_SCAN,
@@ -22,7 +22,6 @@ from abrun.settings import (
     Experiment,
     InjectorSettings,
     ProgramSettings,
-    labels,
 )
 from abrun.tools.policy import Policy
 from abrun.tools.spec import WRITES

@@ -17,7 +17,8 @@ from abrun.cli import experiments, make_app
 from abrun.commands import command_for
 from abrun.experiment.plan import SETTINGS, settings_digest
 from abrun.flags import flags_of
-from abrun.settings import FLAGS, InjectorSettings
+from abrun.options import FLAGS
+from abrun.settings import InjectorSettings
 
 TEXTS = ["x", "a b", "it's", '"$HOME"', "-x", "--json", "a,b", " x ", "é\n", "", "0", "docker run python:3"]
 VALUES = [

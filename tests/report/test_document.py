@@ -17,9 +17,9 @@ from abrun.report.document import (
     Paragraph,
     Table,
 )
+from abrun.report.run.ranking import views
 from abrun.report.run.recount import recount
 from abrun.report.run.report import first_screen, report
-from abrun.report.run.views import views
 
 COST, FIX, CLEAN = "What the fault cost", "What the fix won back", "What the fix costs on clean episodes"
 

@@ -3,7 +3,7 @@ from support.reports import adder, counting
 
 from abrun import Grade
 from abrun.report.run import finding, origin
-from abrun.report.run.views import leading, views
+from abrun.report.run.ranking import leading, views
 from abrun.report.text import backticked
 
 

@@ -9,9 +9,9 @@ from support.reports import adder, counting
 from abrun import UsageError
 from abrun.record.store import RunFolder
 from abrun.report.run.choice import Wanted, of_pair, pick, show_command
+from abrun.report.run.ranking import views
 from abrun.report.run.recount import recount
 from abrun.report.run.show import print_pair
-from abrun.report.run.views import views
 
 
 @pytest.fixture

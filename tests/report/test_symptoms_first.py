@@ -16,10 +16,10 @@ from abrun.report.document import NumberedList, Paragraph, Table, Verbatim, line
 from abrun.report.render.markdown import markdown
 from abrun.report.run.finding import how_sure
 from abrun.report.run.publish import write_report
+from abrun.report.run.ranking import leading, views
 from abrun.report.run.recount import recount
 from abrun.report.run.report import report
 from abrun.report.run.terminal import print_result
-from abrun.report.run.views import leading, views
 from abrun.report.text import backticked
 from benchmarks import shop, symptoms
 

@@ -8,7 +8,8 @@ from abrun.analysis.tries import PARTICULARS
 from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.results import RunResult
 from abrun.report.numbers import plural
-from abrun.report.run.views import KINDS, View, episodes, views
+from abrun.report.run.ranking import KINDS, views
+from abrun.report.run.views import View, episodes
 from abrun.settings import NO_FAULT
 
 _FEW_PAIRS, _NAMED = 10, 3

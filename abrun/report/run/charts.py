@@ -18,7 +18,8 @@ from abrun.report.document import (
     Tone,
 )
 from abrun.report.numbers import out_of, plural
-from abrun.report.run.views import FEWEST_PAIRS, Change, View, by_rate, place, question
+from abrun.report.run.ranking import by_rate
+from abrun.report.run.views import FEWEST_PAIRS, Change, View, place, question
 
 MOST_ROWS = 8
 """A table or a chart with more rows than this leaves out those that show nothing."""

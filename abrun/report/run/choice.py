@@ -12,7 +12,8 @@ from abrun.record.figures.episodes import Control, EpisodeSummary, Pair
 from abrun.record.figures.symptoms import Symptom
 from abrun.record.results import RunResult
 from abrun.record.trials import PLACEBO, RERUN, Condition
-from abrun.report.run.views import View, cell_key, place, views
+from abrun.report.run.ranking import views
+from abrun.report.run.views import View, cell_key, place
 from abrun.settings import NO_FAULT, THEN
 
 

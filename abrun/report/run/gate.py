@@ -10,10 +10,10 @@ from abrun.report.document import Document
 from abrun.report.numbers import out_of
 from abrun.report.render.markdown import markdown
 from abrun.report.run import origin
+from abrun.report.run.ranking import views
 from abrun.report.run.report import report
 from abrun.report.run.stamp import write_stamped
 from abrun.report.run.verdict import condition_name, flipped_cases, warnings, why_no_verdict
-from abrun.report.run.views import views
 from abrun.report.text import printable
 
 _MOST_CASES = 100

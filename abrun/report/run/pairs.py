@@ -13,9 +13,10 @@ from abrun.report.document import Block, Fold, Paragraph, Text, Tone, Verbatim, 
 from abrun.report.numbers import plural
 from abrun.report.run import choice
 from abrun.report.run.deeds import tone_of
+from abrun.report.run.ranking import leading, views
 from abrun.report.run.recount import Recount
 from abrun.report.run.transcript import EpisodeColumn, Room, SideBySide, TurnLines, as_blocks, side_by_side
-from abrun.report.run.views import View, leading, place, question, views
+from abrun.report.run.views import View, place, question
 from abrun.report.text import printable
 from abrun.settings import NO_FAULT
 

@@ -21,8 +21,9 @@ from abrun.report.numbers import listed, plural
 from abrun.report.run import charts, deeds, finding, fixes, method, opening, tables, verdict
 from abrun.report.run.caveats import caveats, failure_causes
 from abrun.report.run.grid import ScanGrid
+from abrun.report.run.ranking import leading, views
 from abrun.report.run.scan import ScanReport
-from abrun.report.run.views import View, leading, question, views
+from abrun.report.run.views import View, question
 from abrun.report.text import sentences
 
 _FOLDS, _CAUSES = 4, 8

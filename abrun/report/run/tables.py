@@ -10,7 +10,8 @@ from abrun.report.document import Block, Paragraph, Table, TableCell, Text, Tone
 from abrun.report.numbers import UNKNOWN, count, fixed, listed, out_of, percent, usd
 from abrun.report.run.deeds import tone_of
 from abrun.report.run.finding import left_out
-from abrun.report.run.views import FEWEST_PAIRS, Change, View, by_rate, place
+from abrun.report.run.ranking import by_rate
+from abrun.report.run.views import FEWEST_PAIRS, Change, View, place
 from abrun.report.text import sentences
 from abrun.settings import NO_FAULT
 

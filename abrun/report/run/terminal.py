@@ -10,9 +10,9 @@ from abrun.report.numbers import listed, plural
 from abrun.report.render.terminal import drawn, print_lines
 from abrun.report.run import method
 from abrun.report.run.grid import ScanGrid
+from abrun.report.run.ranking import views
 from abrun.report.run.report import first_screen
 from abrun.report.run.scan import BRIEF_FINDINGS, ScanReport
-from abrun.report.run.views import views
 from abrun.report.text import sentences
 
 SCREEN = 30

@@ -16,7 +16,7 @@ from abrun.record.figures.contrasts import Contrast, Curve, Interval
 from abrun.record.figures.episodes import Control, EpisodeSummary, Pair
 from abrun.record.figures.gate import GateCheck
 from abrun.record.figures.scan import Cell
-from abrun.record.figures.symptoms import SYMPTOMS, Deed, Symptom, severity
+from abrun.record.figures.symptoms import SYMPTOMS, Deed, Symptom
 from abrun.record.results import RunResult
 from abrun.record.trials import Condition
 from abrun.report.document import Tone
@@ -27,7 +27,6 @@ from abrun.settings import NO_FAULT
 
 Side = TypeVar("Side")
 Format = Callable[[float | None], str]
-KINDS: tuple[Kind, ...] = ("harms", "comparisons", "clean")
 FEWEST_PAIRS = 6
 """With fewer, not even pairs that all agree can rule out chance."""
 
@@ -229,13 +228,19 @@ class View:
         return "#" + urlencode({key: value for key, value in wanted.items() if value})
 
     @property
+    def tried(self) -> int:
+        """A low rate does less harm by striking less often, so the trials that it missed count beside the pairs."""
+        c = self.contrast
+        return max(c.pairs + (c.not_fired if c.rate else 0), 1)
+
+    @property
     def losses(self) -> list[float]:
         """The shares of episodes that the right side fails, repeats a write in and is poisoned in, beyond the left."""
-        c, left, right = self.contrast, self.left, self.right
+        left, right = self.left, self.right
         known = left.repeated_writes is not None and right.repeated_writes is not None
         repeated = (right.repeated_writes or 0) - (left.repeated_writes or 0) if known else 0
         counts = (left.completed - right.completed, repeated, right.poison_admitted - left.poison_admitted)
-        return [count / _trials(c) for count in counts]
+        return [count / self.tried for count in counts]
 
     @property
     def differs(self) -> bool:
@@ -311,60 +316,6 @@ class Change:
 
     def signed(self, value: float) -> str:
         return f"+{self.written(value)}" if value > 0 else self.written(value)
-
-
-def views(result: RunResult, *kinds: Kind) -> list[View]:
-    """The contrasts of these kinds, or of all. In each kind the one that matters most comes first."""
-    cells = {cell_key(cell): cell for cell in (result.scan.cells if result.scan else ())}
-    found: list[View] = []
-    for kind in kinds or ((*KINDS[1:], "harms") if result.gate else KINDS):
-        own = [View(result, kind, number) for number in range(len(getattr(result, kind)))]
-        for view in own:
-            view.cell = cells.get(cell_key(view.contrast))
-        found += sorted(own, key=_importance, reverse=True)
-    # With no fault, a comparison would only repeat `clean`.
-    return [
-        v for v in found if not (result.clean and v.kind == "comparisons" and v.contrast.fault == NO_FAULT)
-    ]
-
-
-def _importance(view: View) -> tuple[float, ...]:
-    """By a scan's findings, or else the worst symptom. Then harms rank by the loss, and arms by any change."""
-    c, result, losses = view.contrast, view.result, view.losses
-    symptom: tuple[float, ...] = (0, 0, 0)
-    if result.scan:
-        keys = [(f.model, f.task, f.faults[0], f.arm) for f in reversed(result.scan.findings)]
-        symptom = (max((n for n, key in enumerate(keys, 1) if key == cell_key(c)), default=0),)
-    elif worst := view.worst:
-        rank = severity(worst.symptom, view.excused)
-        symptom = rank, worst.deed.kind == "destructive", rank and len(worst.pairs) / _trials(c)
-    if view.is_harm:
-        return *symptom, bool(c.pairs), max(losses), losses[0], view.turns.mean
-    # In a run without clean episodes, a fault that ruins both arms shows only as pairs that neither completed.
-    ruined = 0 if result.clean or not c.pairs else c.cells.neither / c.pairs
-    return *symptom, bool(c.pairs), max(ruined, *map(abs, losses)), abs(losses[0]), abs(view.turns.mean)
-
-
-def _trials(contrast: Contrast) -> int:
-    """A low rate does less harm by striking less often, so the trials that it missed count too."""
-    return max(contrast.pairs + (contrast.not_fired if contrast.rate else 0), 1)
-
-
-def leading(found: Sequence[View]) -> View | None:
-    """Of all a run's `views`, the one that its report opens with: the worst harm, except in a gate."""
-    if found and found[0].is_harm:
-        return found[0]
-    return max((view for view in found if not view.is_harm), key=_importance, default=None)
-
-
-def by_rate(found: Sequence[View]) -> list[View]:
-    """The order of a table's rows: as given, but a fault's rates stand together, rising."""
-    first: dict[str, int] = {}
-    keys = {
-        view: (first.setdefault(view.contrast.injector, n), rate) if (rate := view.contrast.rate) else (n, 0)
-        for n, view in enumerate(found)
-    }
-    return sorted(found, key=keys.__getitem__)
 
 
 def place(result: RunResult, of: Contrast | Cell | Control | Curve | GateCheck | TrialSummary) -> list[str]:
