@@ -88,7 +88,7 @@ class GatewayRequest(GuardedRequest):
                 raise Refusal(answer.status, f"Asked again, the upstream answered {answer.status}: {said}")
             return whole(answer, raw)
         self._answer, self._raw_reply = answer, b"{}" if streamed else raw
-        return StreamedReply.whole(self.wire, raw).finish() if streamed else read(raw)
+        return StreamedReply.whole(self.wire, raw)[0] if streamed else read(raw)
 
     def judge(self, reply: Json, choices: list[Reply], may_follow_up: bool) -> Choices:
         judged = self._kernel.rule(reply, choices, may_serve=may_follow_up)

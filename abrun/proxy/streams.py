@@ -26,14 +26,14 @@ class StreamedReply:
         self._worth_asking = False
 
     @staticmethod
-    def whole(wire: Wire, raw: bytes) -> "StreamedReply":
-        """Read a stream that has all arrived, and of which the client has had nothing."""
+    def whole(wire: Wire, raw: bytes) -> "tuple[Json, StreamedReply]":
+        """The reply in a stream that has all arrived, and the stream, of which the client has had nothing."""
         stream = StreamedReply(wire)
         stream._passing = [stream.feed(raw)]
-        stream.finish()
+        body = stream.finish()
         if not stream.ended:
             raise Unfinished
-        return stream
+        return body, stream
 
     @property
     def holding(self) -> bool:
@@ -46,7 +46,7 @@ class StreamedReply:
         return self.opening()
 
     def finish(self) -> Json:
-        """The whole reply."""
+        """The whole reply. Call it once, since it reads a last event that has no blank line after it."""
         for raw in self._splitter.rest():
             self._add(raw)
         if self._held and (not self._stream.ended or self.errors()):

@@ -13,6 +13,8 @@ from players.rig import PLAIN, PYTHON, turns
 import abrun
 from abrun.core.episode import Episode
 from abrun.injectors import INJECTORS
+from abrun.models.base import Exchange
+from abrun.players.program.conversation import EVENTS, read_whole
 from abrun.players.program.provider_faults import ProviderFaults, _into_last_value
 from abrun.proxy.streams import StreamedReply
 from abrun.tools.toolbox import Toolbox
@@ -116,8 +118,8 @@ def test_a_reply_that_is_not_streamed_is_not_cut(inject):
 
 def test_a_cut_stream_holds_all_that_came_before_the_last_value_and_has_no_end(upstream, wire):
     provider, injector = faults("provider-cut")
-    stream = StreamedReply.whole(WIRES[wire], sse(FORMATS[wire](["Let me see.", GET, REFUND], 1)[1]))
-    cut = provider.cut(injector, WIRES[wire], stream, stream.finish())
+    reply, stream = StreamedReply.whole(WIRES[wire], sse(FORMATS[wire](["Let me see.", GET, REFUND], 1)[1]))
+    cut = provider.cut(injector, WIRES[wire], stream, reply)
     assert all(word in cut for word in (b"see.", b"get_order", b"refund", b"18")) and b"18." not in cut
     if wire != "gemini":
         read = StreamedReply(WIRES[wire])
@@ -139,3 +141,14 @@ def test_cut_arguments_are_a_start_of_the_whole_and_never_json(arguments):
     assert cut and whole.startswith(cut)
     with pytest.raises(ValueError, match="line 1"):
         json.loads(cut)
+
+
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_a_stream_without_its_last_blank_line_has_each_call_once(wire, end):
+    raw = sse(FORMATS[wire](["Let me see.", GET, REFUND], 1)[1])
+    usual, unended = (
+        read_whole(WIRES[wire], Exchange("translated", "", "", 200, body.decode(), {"content-type": EVENTS}))
+        for body in (raw, raw.rstrip() + end)
+    )
+    assert unended[0] == usual[0]
+    assert unended[1].rest(None) == raw.rstrip() + end

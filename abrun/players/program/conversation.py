@@ -243,5 +243,4 @@ class ProgramRequest(GuardedRequest):
 def read_whole(wire: Wire, exchange: Exchange) -> tuple[Json, StreamedReply | None]:
     """A reply is always read from its exchange, so that a shared one and a new one can't be read differently."""
     raw = exchange.response_body.encode()
-    stream = StreamedReply.whole(wire, raw) if exchange.headers["content-type"] == EVENTS else None
-    return stream.finish() if stream else read(raw), stream
+    return StreamedReply.whole(wire, raw) if exchange.headers["content-type"] == EVENTS else (read(raw), None)
