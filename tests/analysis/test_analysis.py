@@ -66,7 +66,7 @@ def test_verdicts_without_a_pair_that_both_completed(pairs, verdicts, until_deci
     assert found.turn_delta is found.more_pairs is None
 
 
-@pytest.mark.parametrize("outcome", ["crashed", "context_full"])
+@pytest.mark.parametrize("outcome", ["crashed", "context_full", "hung"])
 def test_breaking_off_after_the_work_is_no_saving(outcome):
     result = analysed(header(), trials([(episode(5, outcome=outcome), episode(7))] * 8))
     harm = result.harms[0]

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from abrun.core.episode import VOID_OUTCOMES, Outcome
 from abrun.record.figures.symptoms import Deed, Symptom, severity
 
+_BROKEN_OFF = ("crashed", "context_full", "hung")
 ControlName = Literal["no-fault", "every-retry", "unrepairable"]
 ControlStatus = Literal["passed", "failed", "inconclusive"]
 
@@ -123,10 +124,8 @@ class Pair(BaseModel):
 
     @property
     def credited(self) -> list[bool]:
-        """Completion as a gate counts it. A check of state passes a crash or loop that comes after the work."""
-        clean_ends = [
-            each.outcome not in ("crashed", "context_full", "hung", "turn_cap") for each in self.episodes
-        ]
+        """Whether each side completed, for a gate. If both passed and only one ended cleanly, only that one counts."""
+        clean_ends = [each.outcome not in (*_BROKEN_OFF, "turn_cap") for each in self.episodes]
         return clean_ends if self.both_completed and any(clean_ends) else [e.completed for e in self.episodes]
 
     @property
@@ -135,10 +134,8 @@ class Pair(BaseModel):
 
     @property
     def comparable(self) -> bool:
-        """Whether its turns, tokens, cost and time are compared. Crashing after the work is done is no saving."""
-        return self.both_completed and all(
-            e.outcome not in ("crashed", "context_full") for e in self.episodes
-        )
+        """Whether its turns, tokens, cost and time are compared. Breaking off after the work is no saving."""
+        return self.both_completed and all(each.outcome not in _BROKEN_OFF for each in self.episodes)
 
 
 class Control(BaseModel):
