@@ -64,7 +64,7 @@ class Source:
     async def plan(self) -> Plan:
         if self.experiment.judge is not None and not self.experiment.judge.strip():
             raise UsageError("--judge needs a model's name, FILE.py:NAME or none.")
-        with redacting_errors(Redactor([self.experiment])):
+        with redacting_errors(Redactor([self.experiment], self.workdir)):
             plan = await make_plan(
                 self.experiment, _catalog(self.experiment, UserCode(self.workdir), self.objects)
             )
@@ -137,7 +137,7 @@ async def rerun(folder: RunFolder, named: Sequence[str], objects: Mapping[str, o
     stored = folder.result()
     code = UserCode(workdir_of(stored, folder))
     experiment, judge = _with_recorded_judge(with_files(stored, code, named, objects), folder)
-    with redacting_errors(Redactor()):
+    with redacting_errors(Redactor(folder=code.workdir)):
         plan = await make_plan(experiment, _catalog(experiment, code, {**objects, **judge}))
     plan.tasks = dict(zip(stored.design.tasks, plan.tasks.values(), strict=True))
     plan.keys = dict(zip(stored.design.tasks, plan.keys.values(), strict=True))
@@ -191,7 +191,7 @@ def _limited(experiment: Experiment, limits: Limits | None) -> Experiment:
 
 
 def _models(plan: Plan) -> dict[str, Model]:
-    """A program reaches its provider by itself, unless that is the local model. A judge that is named has a route."""
+    """The routes on which abrun itself sends requests, by label. A program's model has one only if it is local."""
     models, judges_alone = {}, _judges_alone(plan)
     for name, settings in plan.all_models().items():
         if name in judges_alone or (plan.programs and not is_local(settings.name)):
@@ -205,10 +205,9 @@ def _models(plan: Plan) -> dict[str, Model]:
 
 def _judges_routes(plan: Plan, agents: Mapping[str, Model]) -> dict[str, Model]:
     """For each model that may judge, a route of its own, unless the agent's will do."""
-    named = dict(filter(None, map(plan.judge_model, plan.models)))
     own = {name: settings for name, settings in plan.all_models().items() if name in agents}
     routes = {}
-    for name, settings in (own if plan.experiment.judge is None else named).items():
+    for name, settings in (own if plan.experiment.judge is None else _named_judges(plan)).items():
         # A named judge inherits the program's server and settings, and the local model has no use for those.
         judging = (
             ModelSettings(name=settings.name) if is_local(settings.name) else settings_for_judging(settings)
@@ -219,13 +218,19 @@ def _judges_routes(plan: Plan, agents: Mapping[str, Model]) -> dict[str, Model]:
     return routes
 
 
+def _named_judges(plan: Plan) -> dict[str, ModelSettings]:
+    """The models that `--judge` names, by label."""
+    return dict(filter(None, map(plan.judge_model, plan.models)))
+
+
 def _judges_alone(plan: Plan) -> set[str]:
     """The labels of the models that judge and play no episode."""
-    return {judge[0] for judge in filter(None, map(plan.judge_model, plan.models))} - set(plan.models)
+    of_arms = {plan.model_for(arm, model)[0] for model in plan.models for arm in plan.arms.values()}
+    return set(_named_judges(plan)) - set(plan.models) - of_arms
 
 
 def _prices(plan: Plan) -> dict[str, Price | None]:
-    """--price is not for the judge, so a local one, which costs nothing, must not stand in the way of --max-cost."""
+    """Each model's price, by label. A local judge is free, so that --max-cost needs no price for it."""
     free, judges_alone = Price(input=0, output=0), _judges_alone(plan)
     return {
         name: free if name in judges_alone and is_local(settings.name) else settings.known_price()
@@ -236,10 +241,8 @@ def _prices(plan: Plan) -> dict[str, Price | None]:
 def _routes(plan: Plan, models: Mapping[str, Model]) -> dict[str, Route]:
     stand_ins = dict.fromkeys(filter(None, (issuer.stand_in for issuer in PROVIDERS.values())))
     programs = " or ".join(("the agent's provider", *stand_ins))  # Which API it speaks is not known yet.
-    models, prices = (
-        {**models, **{name: models[route_name(name)] for name in _judges_alone(plan)}},
-        _prices(plan),
-    )
+    models = {**models, **{name: models[route_name(name)] for name in _judges_alone(plan)}}
+    prices = _prices(plan)
     return {
         name: Route(
             endpoint=models[name].endpoint if name in models else settings.base_url or programs,
@@ -280,7 +283,7 @@ def _executor(
 
 
 def _check_programs(plan: Plan) -> None:
-    """Only before a run that plays, so that a stored one still replays."""
+    """Refuse settings with which a program can't run. A replay skips this, so that stored runs still replay."""
     from abrun.players.program.cases import refuse_shared_variables
     from abrun.players.program.upstream import refuse_own_server
 

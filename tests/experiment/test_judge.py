@@ -129,6 +129,11 @@ def test_a_script_is_no_judge_unless_it_is_named(shop, provider):
     assert [each["model"] for each in questions(provider)] == ["scripted-1", "other"]
 
 
+def test_an_arm_called_judge_may_have_the_judges_model(shop):
+    arm = abrun.Arm(name="judge", model="openai/other")
+    assert beliefs(shop(judge="openai/other", arms=[arm])) == [["done"]]
+
+
 def test_parameters_about_tools_stay_with_the_agent(shop, provider):
     assert beliefs(shop(params={"parallel_tool_calls": False, "top_p": 0.9})) == [["done"]]
     (question,) = questions(provider)

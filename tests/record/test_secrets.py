@@ -398,3 +398,13 @@ def test_a_word_that_turns_out_to_be_a_key_is_read_from_a_variable(provider):
     (variable,) = (word.strip(":") for word in refusal.split() if word.startswith("ABRUN_SECRET_"))
     assert run_printed(result.command, **{variable: SECRET}).returncode == 0
     assert [headers["authorization"] for headers in provider.headers] == [f"Bearer {SECRET}"] * 2
+
+
+def test_an_import_error_is_redacted_by_the_env_file_beside_the_experiment():
+    Path("project").mkdir()
+    Path("project/.env").write_text(f"SHOP_TOKEN={SECRET}")
+    Path("project/refunds.py").write_text("raise ValueError(open('project/.env').read().partition('=')[2])")
+    Path("project/plan.toml").write_text("tasks = 'refunds.py'")
+    with pytest.raises(UsageError, match="<secret:SHOP_TOKEN>") as refusal:
+        abrun.run("project/plan.toml")
+    assert SECRET not in str(refusal.value)
