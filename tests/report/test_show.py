@@ -133,6 +133,16 @@ def test_a_scans_clean_episode_can_be_opened(shown, buggy_shop):
         shown(buggy_shop, injector="none", trial=999)
 
 
+def test_a_clean_episode_is_picked_by_its_symptom_and_arm_too(shown, buggy_shop):
+    assert shown(buggy_shop, injector="none", arm="baseline").startswith("The clean episode of trial")
+    for wanted in ({"symptom": "crashed"}, {"target": "charge"}):
+        with pytest.raises(UsageError, match="no finished trial"):
+            shown(buggy_shop, injector="none", **wanted)
+    for wanted in ({"symptom": "crahsed"}, {"arm": "basline"}):
+        with pytest.raises(UsageError, match=r"'crahsed'|'basline'"):
+            shown(buggy_shop, injector="none", **wanted)
+
+
 def test_a_scan_in_which_nothing_completed_shows_a_clean_episode(shown, scan_shop):
     text = shown(scan_shop(lambda turns: "No.", task=counting(), judge="none"))
     assert text.index("Agent: No.") < text.index("FAILED")

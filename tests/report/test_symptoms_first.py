@@ -11,9 +11,11 @@ from support.reports import Counter, adder, blocks, counting, rows
 
 import abrun
 from abrun import Call, Task, tool
+from abrun.record.figures.symptoms import Deed
 from abrun.record.store import RunFolder
 from abrun.report.document import NumberedList, Paragraph, Table, Verbatim, lines_of
 from abrun.report.render.markdown import markdown
+from abrun.report.run.deeds import evidence
 from abrun.report.run.finding import how_sure
 from abrun.report.run.publish import write_report
 from abrun.report.run.ranking import leading, views
@@ -283,3 +285,9 @@ def test_completing_by_writing_twice_is_not_called_better(make_run):
     table = next(each for each in blocks(report(result), Table) if each.title.startswith("The fix"))
     assert fixes(table) == {"retry-all": ["no gain seen", "worse:"]}
     assert result.comparisons[0].totals[1].completed == 8
+
+
+@pytest.mark.parametrize("blank", ["arguments", "truth"])
+def test_blank_arguments_are_no_evidence(blank):
+    deed = Deed(kind="destructive", tool="wipe", **{"arguments": "{}", "truth": "{}", blank: " "})
+    assert str(evidence(deed)).count("{}") == 2

@@ -139,8 +139,7 @@ def pick(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary] = ())
         return _pick_extra(result, wanted._replace(model=model, task=task), trials)
     has_no_pair = wanted == Wanted(wanted.trial) and not any(view.contrast.trials for view in views(result))
     if trials and (has_no_pair or is_alone(result, wanted)):
-        own = [t for t in trials if model in (None, t.model) and task in (None, t.task)]
-        return _pick_alone([t for t in own if wanted.case in (None, t.instance)], wanted.trial)
+        return _pick_alone(result, wanted._replace(model=model, task=task), trials)
     found = [
         v
         for v in _matching(result, wanted)
@@ -216,14 +215,18 @@ def _pick_extra(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary
     raise UsageError(f"This run has no {name} of that kind. One is played only where a finding needs it.")
 
 
-def _pick_alone(trials: Sequence[TrialSummary], number: int | None) -> ShownPair:
+def _pick_alone(result: RunResult, wanted: Wanted, trials: Sequence[TrialSummary]) -> ShownPair:
     """A clean episode by itself, such as in a scan where none completed."""
-    if not (trial := next((each for each in trials if number in (None, each.trial)), None)):
-        raise UsageError("This run has no finished trial of that kind.")
-    episode = next(each for each in trial.episodes.values() if each.fault == NO_FAULT)
-    return ShownPair(
-        f"The clean episode of trial {trial.trial:,}", trial.id, trial.model, [episode.arm], [episode]
-    )
+    arm = _known("arm", wanted.arm, result.design.arms)
+    symptom = _known("symptom", wanted.symptom, list(get_args(Symptom)))
+    asked = (wanted.trial, wanted.model, wanted.task, wanted.case, arm, symptom, wanted.target)
+    for trial in trials:
+        for episode in (each for each in trial.episodes.values() if each.fault == NO_FAULT):
+            own = (trial.trial, trial.model, trial.task, trial.instance, episode.arm, episode.symptom, None)
+            if all(a in (None, b) for a, b in zip(asked, own, strict=True)):
+                title = f"The clean episode of trial {trial.trial:,}"
+                return ShownPair(title, trial.id, trial.model, [episode.arm], [episode])
+    raise UsageError("This run has no finished trial of that kind.")
 
 
 def _pick_control(result: RunResult, wanted: Wanted, model: str | None, task: str | None) -> ShownPair:

@@ -78,8 +78,8 @@ def _facts(deed: Deed, reason: str | None, most: int) -> Iterator[tuple[str, str
     match deed.kind:
         case "other_write" | "destructive":
             sent, meant = _differing(deed.arguments, deed.truth)
-            yield from [("It sent", _excerpt(sent, most))] if sent else []
-            yield from [("With no fault", _excerpt(meant, most))] if meant else []
+            yield from [("It sent", _excerpt(sent, most))] if sent.strip() else []
+            yield from [("With no fault", _excerpt(meant, most))] if meant.strip() else []
         case "invented":
             yield "In fact", f"nothing gave it {listed(deed.values, 3)}{truth and f'; {truth}'}"
         case "said_done" | "said_failed":
