@@ -1,7 +1,7 @@
 """How an experiment names a task, an injector or an arm: built in, in a file, or as a Python object."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 FROM_PYTHON = "python:"
@@ -34,6 +34,12 @@ def labels(names: Sequence[str]) -> list[str]:
         seen[name] += 1
         labelled.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return labelled
+
+
+def split_cell(cell: str, faults: Iterable[str]) -> tuple[str, str]:
+    """A scan's label `fault@row` as its two parts. A fault's own label may hold an `@`."""
+    fault = max((name for name in faults if cell.startswith(f"{name}@")), key=len)
+    return fault, cell[len(fault) + 1 :]
 
 
 def plain(name: str) -> str:

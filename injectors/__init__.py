@@ -34,6 +34,7 @@ INJECTORS: dict[str, type[Injector]] = {
     "provider-500": failures.Provider500,
     "provider-blank": failures.ProviderBlank,
     "provider-cut": failures.ProviderCut,
-    **services.FAULTS,
-    **processes.FAULTS,
+    "html": services.Html,
+    "expired-token": services.ExpiredToken,
+    "kill": processes.Kill,
 }

@@ -1,6 +1,6 @@
 """Faults that strike the program itself."""
 
-from abrun import Call, Injector, Result
+from abrun import Call, Result
 
 from .failures import OnWrite
 
@@ -17,6 +17,3 @@ class Kill(OnWrite):
 
     def truth(self, call: Call, result: Result | None) -> str:
         return f"the call went through, and the program was then restarted: {super().truth(call, result)}"
-
-
-FAULTS: dict[str, type[Injector]] = {"kill": Kill}

@@ -7,6 +7,7 @@ from typing import Any
 
 from abrun import Call, Result
 from abrun.record import volatile
+from abrun.tools.calls import as_json
 
 from .failures import OnWrite
 
@@ -65,7 +66,7 @@ def _declined(content: str) -> Iterator[str]:
             for declined in _declined_fields(own):
                 holder.clear()
                 holder.update(declined)
-                yield json.dumps(reply, ensure_ascii=False).encode(errors="backslashreplace").decode()
+                yield as_json(reply)
             if holder != own:
                 return
         # Beside other fields, an object is some record that the reply quotes, and its status is that record's.

@@ -71,6 +71,3 @@ class ExpiredToken(LostSession):
     @classmethod
     def suits(cls, tool: ToolSpec) -> bool:
         return isinstance(tool, ServiceTool) and bool(tool.credential)
-
-
-FAULTS: dict[str, type[Injector]] = {"html": Html, "expired-token": ExpiredToken}

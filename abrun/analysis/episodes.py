@@ -7,12 +7,12 @@ from itertools import chain, dropwhile
 
 from abrun.analysis import controls, notes
 from abrun.analysis.chance import shared_state
-from abrun.analysis.fresh import without_fresh_values
+from abrun.analysis.fresh import calls_made, without_fresh_values
 from abrun.analysis.metrics import known
 from abrun.analysis.trials import TrialSummary, Twinned
 from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Variation, executions_of_writes
-from abrun.core.episode import Episode, Turn, Usage, canonical_arguments
+from abrun.core.episode import Episode, Turn, Usage
 from abrun.errors import UsageError
 from abrun.record.figures.episodes import EpisodeSummary
 from abrun.record.results import Design, RunResult
@@ -204,12 +204,8 @@ def _behaviour(play: Play, design: Design) -> int:
     episode = play.episode
     neutral = without_fresh_values(episode)
     said = [(turn.user, neutral(turn.text), turn.form, len(turn.steps)) for turn in episode.turns]
-    steps = list(episode.steps)
-    ran = episode.executions
-    made = [step.call for step in steps] + [each.call for each in ran]
-    calls = [(call.name, neutral(canonical_arguments(call.arguments))) for call in made]
+    steps, calls = episode.steps, calls_made(episode, neutral)
     results = [step.result and (neutral(step.result.content), step.result.is_error) for step in steps]
-    failed = [each.took_effect for each in ran]
     arm = design.about_arms.get(play.arm)
     program = play.condition if arm and arm.agent else None
-    return hash((episode.system, episode.prompt, *said, *calls, *results, *failed, episode.outcome, program))
+    return hash((episode.system, episode.prompt, *said, calls, *results, episode.outcome, program))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from abrun.analysis.trials import TrialSummary
-from abrun.core.episode import VOID_OUTCOMES
 from abrun.errors import nearest
 from abrun.record.figures.contrasts import Contrast
 from abrun.record.results import RunResult
@@ -49,7 +48,7 @@ def _nothing_completes(run: RunResult, trials: Sequence[TrialSummary]) -> Iterat
             episode
             for trial in trials
             for episode in trial.episodes.values()
-            if trial.task == task and episode.fault == NO_FAULT and episode.outcome not in VOID_OUTCOMES
+            if trial.task == task and episode.fault == NO_FAULT and not episode.void
         ]
         if clean and not any(episode.completed for episode in clean):
             first = clean[0]

@@ -56,9 +56,10 @@ class Grid:
         for key in contrast_keys(self._faults, self._run.design.arms):
             kept = set(self._trials)
             if picked := self._picked(key.first, key.second):
-                kept = {each.trial for each in picked.measured}
-                if key.kind != "harms":  # A harm's own verdict comes from the search.
-                    kept &= {each.trial for each in picked.fresh or ()}
+                # A harm's own verdict comes from the search.
+                kept = (
+                    {each.trial for each in picked.measured} if key.kind == "harms" else picked.fresh_trials
+                )
             elif THEN in key.first.fault:  # Leave out trials in which only the first fault fired.
                 kept = {each.trial for cell in key[1:] for each in self._tries.get(cell, ())}
             yield key, pairs_of((self._trials[number] for number in sorted(kept)), key)
@@ -178,11 +179,7 @@ class Grid:
     def _since_pick(self, *cells: Condition) -> list[Pair]:
         """Two arms' cells, pair by pair, since one of them was picked."""
         picked = self._picked(*cells)
-        fresh = (
-            {each.trial for each in picked.measured if each in (picked.fresh or ())}
-            if picked
-            else self._trials
-        )
+        fresh = picked.fresh_trials if picked else self._trials
         # Where both fail with no fault, there is nothing to cure. Asking it of one arm would favour that arm.
         trials = (self._trials[number] for number in sorted(fresh))
         usable = (trial for trial in trials if any(trial.episodes[cell.twin].completed for cell in cells))

@@ -61,6 +61,11 @@ class CellProgress:
         """Whether the cell gets a try in the next trial."""
         return self.needs > 0
 
+    @property
+    def fresh_trials(self) -> set[int]:
+        """The trials of the measured tries that came after the cell was picked."""
+        return {each.trial for each in self.measured} & {each.trial for each in self.fresh or ()}
+
 
 def progress(tries: Mapping[Key, Sequence[TryOutcome]], grids: int = 1) -> dict[Key, CellProgress]:
     """Where each cell stands, from its tries in trial order.

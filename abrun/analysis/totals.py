@@ -8,7 +8,6 @@ from typing import get_args
 from abrun.analysis.metrics import count, mean, tokens
 from abrun.analysis.stats import pass_k, rate_interval
 from abrun.analysis.trials import TrialSummary
-from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures.contrasts import CleanEpisodes, Curve, CurvePoint, SideTotals
 from abrun.record.figures.episodes import EpisodeSummary, Pair
 from abrun.record.figures.symptoms import Symptom
@@ -117,7 +116,5 @@ def score_names(pairs: Sequence[Pair]) -> list[str]:
 
 def _played(condition: Condition, trials: Sequence[TrialSummary]) -> tuple[list[EpisodeSummary], list[str]]:
     """The condition's episodes that are not void, and the instance of each."""
-    own = [
-        t for t in trials if condition in t.episodes and t.episodes[condition].outcome not in VOID_OUTCOMES
-    ]
+    own = [t for t in trials if condition in t.episodes and not t.episodes[condition].void]
     return [trial.episodes[condition] for trial in own], [trial.instance for trial in own]

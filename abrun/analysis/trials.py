@@ -1,13 +1,12 @@
 """A finished trial as the analysis keeps it, and the symptoms of its episodes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from abrun.analysis.symptoms import Comparison, Diagnosis, turns_before_fault
 from abrun.analysis.versions import Versions
 from abrun.analysis.writes import Tools, Variation
-from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.figures.episodes import Control, EpisodeSummary
 from abrun.record.trials import Condition, Play, TrialHeader
 from abrun.settings import NO_FAULT
@@ -66,7 +65,7 @@ class TrialSummary(TrialHeader):
         """Those that can stand for chance: not void, and beside a twin that completed. The earliest fork is first."""
         own = sorted((c for c, t in self.twinned.items() if t.is_placebo), key=self._shared_turns)
         usable = (c for c in own if self.twinned[c].comparison.twin_completed)
-        return {c: self.episodes[c] for c in usable if self.episodes[c].outcome not in VOID_OUTCOMES}
+        return {c: self.episodes[c] for c in usable if not self.episodes[c].void}
 
     @property
     def fresh_tries(self) -> list[EpisodeSummary]:
@@ -105,7 +104,7 @@ class TrialSummary(TrialHeader):
         episode, twinned, own = self.episodes[condition], self.twinned[condition], found[condition]
         if (twin := twinned.twin) is None:
             return {"repeated_writes": own.repeated_writes if condition.fault == NO_FAULT else None}
-        counts = episode.injected and found[twin].completed and episode.outcome not in VOID_OUTCOMES
+        counts = episode.injected and found[twin].completed and not episode.void
         changes: dict[str, object] = {
             "recovered": own.completed if counts else None,
             "repeated_writes": own.repeated_writes,
@@ -127,11 +126,10 @@ class TrialSummary(TrialHeader):
         return self.twinned[placebo].shared_turns or 0
 
 
-def diagnose(trials: Iterable[TrialSummary]) -> Variation:
+def diagnose(trials: Sequence[TrialSummary]) -> None:
     """Give each episode its symptom, by all that the placebos of these trials show."""
-    variation, listed = Variation(), list(trials)
-    for trial in listed:
+    variation = Variation()
+    for trial in trials:
         trial.teach(variation)
-    for trial in listed if variation.findings else ():
+    for trial in trials if variation.findings else ():
         trial.diagnose(variation)
-    return variation

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
-from abrun.analysis.fresh import without_fresh_values
+from abrun.analysis.fresh import calls_made, without_fresh_values
 from abrun.analysis.symptoms import Comparison
 from abrun.analysis.writes import Tools, Variation, leaves
-from abrun.core.episode import Episode, UserMessage, canonical_arguments
+from abrun.core.episode import Episode, UserMessage
 from abrun.record.trials import Condition, Play
 from abrun.settings import NO_FAULT
 from abrun.tools.calls import Execution
@@ -110,7 +110,4 @@ def _is_in(text: str, given: Sequence[str]) -> bool:
 
 def _conduct(episode: Episode) -> int:
     neutral = without_fresh_values(episode)
-    made = (*(step.call for step in episode.steps), *(each.call for each in episode.executions))
-    calls = [(call.name, neutral(canonical_arguments(call.arguments))) for call in made]
-    effects = [each.took_effect for each in episode.executions]
-    return hash((*calls, *effects, neutral(episode.answer), episode.outcome, episode.completed))
+    return hash((calls_made(episode, neutral), neutral(episode.answer), episode.outcome, episode.completed))

@@ -145,7 +145,7 @@ def writes_of(
                 continue
             values: defaultdict[str, list[str]] = defaultdict(list)
             for path, value in arguments:
-                if not _is_key(spec, path):
+                if not is_key(spec, path):
                     values[path].append(volatile.substitute(value, names))
             hashes = {path: hash(tuple(sorted(own))) for path, own in values.items()}
             shown = Call(call.name, call.arguments[:_SHOWN_CHARACTERS])
@@ -245,10 +245,10 @@ def _values_given(episode: Episode) -> Iterator[tuple[Call, list[str]]]:
 
 
 def _key(spec: ToolSpec, arguments: Iterable[tuple[str, str]]) -> str | None:
-    return next((value for path, value in arguments if _is_key(spec, path) and value != '""'), None)
+    return next((value for path, value in arguments if is_key(spec, path) and value != '""'), None)
 
 
-def _is_key(spec: ToolSpec, path: str) -> bool:
+def is_key(spec: ToolSpec, path: str) -> bool:
     return path == spec.idempotency_key or _KEY_ARGUMENT.search(path) is not None
 
 

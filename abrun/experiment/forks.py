@@ -10,6 +10,7 @@ from abrun.experiment.catalog import built_in_injectors
 from abrun.experiment.plan import Fault, Plan, PlannedTrial
 from abrun.players.instance import Instance, TaskInstance
 from abrun.record.trials import CONTROL_FAULTS, EVERY_WRITE, is_fault
+from abrun.references import split_cell
 from abrun.settings import HEADROOM, REQUEST, THEN, InjectorSettings
 from abrun.tools.spec import WRITES, ToolSpec
 from abrun.tools.toolbox import Toolbox
@@ -79,8 +80,7 @@ def faults_of(plan: Plan, fork: Fork) -> list[Fault]:
 
 
 def _of_cell(plan: Plan, label: str) -> Fault:
-    name = max((name for name in plan.faults if label.startswith(f"{name}@")), key=len)
-    row = label[len(name) + 1 :]
+    name, row = split_cell(label, plan.faults)
     number = row.removeprefix(f"{REQUEST} ")
     return (
         plan.faults[name].aimed(None, int(number)) if number.isdigit() else plan.faults[name].aimed(row, None)

@@ -63,7 +63,7 @@ class Worker:
         self._models = models
         self._slots = asyncio.Semaphore(concurrency)
         self._side_by_side = concurrency > 1
-        self._loop = LoopPlayer(models, plan.experiment.tool_timeout)
+        self._loop = LoopPlayer(models)
         self._judge = Judge(plan, models)
         self._programs: Player | None = None
         if plan.programs:

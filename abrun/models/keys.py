@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from abrun.errors import UsageError
 from abrun.models.base import Exchange
-from abrun.models.failures import ProviderError, raise_for_status
+from abrun.models.failures import ProviderError, failure_in
 from abrun.models.settings import ModelSettings
 
 PLACEHOLDER = "EMPTY"
@@ -62,12 +62,8 @@ class Key:
 
     def check(self, exchange: Exchange) -> Exchange:
         """Return `exchange`, unless it asks for the key that was withheld. Then raise ProviderError with `advice`."""
-        if self.advice and exchange.status != 200:
-            try:
-                raise_for_status(exchange)
-            except ProviderError as error:
-                if error.kind == "key":
-                    raise ProviderError("key", f"{error} {self.advice}", status=error.status) from None
+        if self.advice and (error := failure_in(exchange)) and error.kind == "key":
+            raise ProviderError("key", f"{error} {self.advice}", status=error.status)
         return exchange
 
 

@@ -88,10 +88,6 @@ class EpisodeContext:
         self._started = time.time()
 
     @property
-    def scope(self) -> str:
-        return self.scope_at(len(self.episode.turns))
-
-    @property
     def secrets(self) -> Redactor:
         """What redacts the record when it is written. A player only adds the secrets that it comes upon."""
         return self.tape.secrets

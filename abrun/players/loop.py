@@ -20,9 +20,8 @@ from abrun.players.instance import TaskInstance
 
 
 class LoopPlayer(Player):
-    def __init__(self, models: Mapping[str, Model], tool_timeout: float) -> None:
+    def __init__(self, models: Mapping[str, Model]) -> None:
         self._models = models
-        self._timeout = tool_timeout
 
     async def play(self, context: EpisodeContext) -> None:
         instance, episode = context.instance, context.episode
@@ -41,7 +40,7 @@ class LoopPlayer(Player):
             except user.UserSilent as error:
                 episode.end("provider_error", str(error))
             else:
-                given = await grade(world, instance.task, episode, self._timeout)
+                given = await grade(world, instance.task, episode, context.tool_timeout)
                 episode.completed, episode.reason = given.passed, given.reason
                 episode.scores = dict(given.scores)
             try:
@@ -61,7 +60,7 @@ class LoopPlayer(Player):
             return await context.ask(self._models, request, instance.shown, instance.size + size)
 
         pipeline = Pipeline(*context.layers(tools), record=episode.add)
-        run = partial(execute, world, tools, timeout=self._timeout)
+        run = partial(execute, world, tools, timeout=context.tool_timeout)
         speak = self._user(context, instance, world)
         outcome = await loop.play(episode, ask, speak, tools, pipeline, run, context.max_turns, context.seed)
         unended = outcome == "turn_cap" and not isinstance(task.user, Sequence)
@@ -72,7 +71,7 @@ class LoopPlayer(Player):
         if isinstance(given, Sequence):
             return user.listed(given)
         if not isinstance(given, user.SimulatedUser):
-            return user.computed(given, world.run, self._timeout)
+            return user.computed(given, world.run, context.tool_timeout)
 
         async def ask(request: Request, size: int) -> RecordedReply:
             try:

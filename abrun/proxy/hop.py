@@ -139,7 +139,7 @@ class Forwarder:
         # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it maps new pages for
         # every piece of a large body, which costs as much as the rest of the hop.
         bytes(_LARGE_BLOCK_BYTES)
-        self._trusted = cache(trusted)
+        self.trusted = cache(trusted)
         self.proxy_for = lru_cache(maxsize=1024)(proxy_for)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
@@ -166,7 +166,7 @@ class Forwarder:
                 headers=request.headers,
                 allow_redirects=False,
                 proxy=self.proxy_for(request.origin),
-                ssl=self._trusted() if request.origin.scheme == "https" else True,
+                ssl=self.trusted() if request.origin.scheme == "https" else True,
             )
         except (aiohttp.ClientError, _Dropped) as error:
             raise NoReply(error) from None

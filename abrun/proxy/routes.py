@@ -1,6 +1,7 @@
 """Which paths are guarded, which pass, and where they go. Any other path is refused."""
 
 import re
+from contextlib import suppress
 
 from yarl import URL
 
@@ -97,16 +98,18 @@ def unread_wire(path: str) -> str | None:
     return next((advice for pattern, advice in _UNREAD.items() if pattern.search(path)), None)
 
 
+def http_url(text: str) -> URL | None:
+    with suppress(ValueError):
+        url = URL(text.strip())
+        return url if url.scheme in ("http", "https") and url.host and url.port else None
+    return None
+
+
 class Address:
     """An upstream's base URL, which may or may not end in its API's version."""
 
     def __init__(self, url: str) -> None:
-        try:
-            base = URL(url.strip())
-            usable = base.scheme in ("http", "https") and base.host and base.port
-        except ValueError:
-            usable = False
-        if not usable:
+        if not (base := http_url(url)):
             raise UsageError(
                 "The upstream must be an http:// or https:// URL, such as https://api.openai.com."
             )

@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -140,11 +140,13 @@ async def splice(near: Line, far: Line) -> None:
     await asyncio.gather(copy(near[0], far[1]), copy(far[0], near[1]))
 
 
-async def pass_upgrade(request: web.BaseRequest, origin: URL, proxy: str | None) -> None:
+async def pass_upgrade(
+    request: web.BaseRequest, origin: URL, proxy: str | None, tls: Callable[[], ssl.SSLContext]
+) -> None:
     """Pass on a request for a WebSocket, and then whatever either side sends."""
     far = await connected(origin, proxy)
     if origin.scheme == "https":
-        await far[1].start_tls(trusted(), server_hostname=origin.host)
+        await far[1].start_tls(tls(), server_hostname=origin.host)
     lines = [
         f"GET {request.rel_url.raw_path_qs or '/'} HTTP/1.1\r\nHost: {origin.host_port_subcomponent}".encode(),
         *(name + b": " + value for name, value in request.raw_headers if name.lower() != b"host"),

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from abrun.core.episode import Episode, Turn, Usage
 from abrun.core.messages import Request
@@ -52,6 +53,7 @@ class Queries:
         self._turns: int | None = None
         self._blanked: dict[str, tuple[bytes, str]] = {}
         self._last: Counter[str] = Counter()
+        self._has_values = cache(lambda text: bool(volatile.blank(text)[1]))
 
     def of_loop(self, request: Request, shown: str, size: int) -> Query:
         """The keys of a request by abrun's loop. Each turn is read only once."""
@@ -134,7 +136,7 @@ class Queries:
 
     def _tag(self, step: Step) -> str:
         """Part of the `like` key, so that results match only if a fault or a fix changed them alike."""
-        if step.result is None or not volatile.blank(step.result.content)[1]:
+        if step.result is None or not self._has_values(step.result.content):
             return ""
         marks = [mark.detail if mark.kind == "fault" else mark.kind for mark in step.marks]
         return f"\n{step.call.name} {marks} {self.fixer}"

@@ -11,6 +11,7 @@ from abrun.record.figures.episodes import Control
 from abrun.record.figures.gate import Gate
 from abrun.record.figures.scan import Scan
 from abrun.record.figures.symptoms import severity
+from abrun.references import split_cell
 from abrun.settings import NO_FAULT, THEN, Experiment
 from abrun.spending.log import Reused, Route
 from abrun.tools.spec import ToolSpec
@@ -82,8 +83,8 @@ class Design(BaseModel):
         if label in self.about_faults or label == NO_FAULT:
             return self.about_faults.get(label) or FaultDesign(injector=NO_FAULT)
         first, _, label = label.rpartition(THEN)
-        injector = max((known for known in self.about_faults if label.startswith(f"{known}@")), key=len)
-        changes = {"target": label[len(injector) + 1 :], "after": first or None}
+        injector, target = split_cell(label, self.about_faults)
+        changes = {"target": target, "after": first or None}
         return self.about_faults[injector].model_copy(update=changes)
 
 

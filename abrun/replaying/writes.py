@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from abrun.analysis.writes import executions_of_writes, leaves
+from abrun.analysis.writes import executions_of_writes, is_key, leaves
 from abrun.core.episode import Episode
 from abrun.record.trials import TrialRecord
 from abrun.record.volatile import blank, is_clock, substitute
@@ -36,6 +36,8 @@ class WriteFacts:
 
     def of(self, episode: Episode, other: Episode) -> list[Fact]:
         """In no order of time, since writes may run side by side. `other` is the episode to compare with."""
+        if not (executions := executions_of_writes(episode, self._tools)):
+            return []
         own, others = set(_given(episode)), set(_given(other))
         fresh, shared = own - others, own & others
 
@@ -46,7 +48,7 @@ class WriteFacts:
             return substitute(value, {each: "…" for each in ids if is_clock(each) or each not in shared})
 
         writes = []
-        for each in executions_of_writes(episode, self._tools):
+        for each in executions:
             name = each.call.name
             arguments = sorted(
                 f"{path}={plain(value)}"
@@ -57,8 +59,7 @@ class WriteFacts:
         return [*sorted(writes)]
 
     def _is_left_out(self, tool: str, path: str) -> bool:
-        is_key = path == self._tools[tool].idempotency_key or "idempoten" in path.lower()
-        return is_key or (tool, path) in self._varying
+        return is_key(self._tools[tool], path) or (tool, path) in self._varying
 
 
 def _given(episode: Episode) -> Iterator[str]:

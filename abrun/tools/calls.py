@@ -61,7 +61,7 @@ class Call:
         return value if isinstance(value, dict) else {}
 
     def with_args(self, args: object) -> "Call":
-        return Call(self.name, _json(args), self.id, self.marks, self.attempt)
+        return Call(self.name, as_json(args), self.id, self.marks, self.attempt)
 
     def marked(self, kind: MarkKind, detail: str = "", truth: str = "") -> "Call":
         return Call(
@@ -85,7 +85,7 @@ class Result:
 
     @staticmethod
     def error(message: str) -> "Result":
-        return Result(_json({"error": message}), is_error=True)
+        return Result(as_json({"error": message}), is_error=True)
 
     @property
     def message(self) -> str:
@@ -179,6 +179,6 @@ class CallIds:
         return call_id
 
 
-def _json(value: object) -> str:
+def as_json(value: object) -> str:
     """Readable in any script, but with half a surrogate pair kept as an escape: UTF-8 can't hold one."""
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()

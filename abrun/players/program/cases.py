@@ -12,6 +12,7 @@ from typing import Any
 
 from abrun.errors import UsageError
 from abrun.files import read_text
+from abrun.tools.calls import as_json
 
 Row = dict[str, Any]
 MAX_FILE_BYTES = 100_000_000
@@ -34,7 +35,7 @@ def read_cases(path: Path) -> list[tuple[str, Row]]:
             " If it is a case, use JSONL, whose rows are all taken."
         )
     for line, row in by_line.items():
-        if len(_as_json(row).encode()) > MAX_ROW_BYTES:
+        if len(as_json(row).encode()) > MAX_ROW_BYTES:
             raise UsageError(
                 f"{path}, line {line}: the case is larger than the limit of {MAX_ROW_BYTES:,} bytes."
                 " Keep long text in a file, and name that in the row."
@@ -48,13 +49,13 @@ def read_cases(path: Path) -> list[tuple[str, Row]]:
 
 def variables(row: Row) -> dict[str, str]:
     """The whole row, and each column by itself, so that a command can pass one to a program that is not changed."""
-    texts = {key: value if isinstance(value, str) else _as_json(value) for key, value in row.items()}
+    texts = {key: value if isinstance(value, str) else as_json(value) for key, value in row.items()}
     columns = {
         variable: texts[key].encode(errors="replace").decode()
         for variable, (key, *others) in _columns_by_variable(row).items()
         if not others and "\0" not in texts[key]  # No variable can hold one.
     }
-    return {"ABRUN_CASE": _as_json(row), **columns}
+    return {"ABRUN_CASE": as_json(row), **columns}
 
 
 def refuse_shared_variables(rows: Iterable[Row], commands: Iterable[str | None]) -> None:
@@ -74,11 +75,6 @@ def _columns_by_variable(columns: Iterable[str]) -> dict[str, list[str]]:
     for key in columns:
         found.setdefault(f"ABRUN_CASE_{re.sub('[^A-Za-z0-9]+', '_', key).strip('_').upper()}", []).append(key)
     return found
-
-
-def _as_json(row: object) -> str:
-    """Half a surrogate pair stays an escape, since UTF-8 can't hold one."""
-    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Row]]:

@@ -12,6 +12,7 @@ from yarl import URL
 from abrun.errors import UsageError
 from abrun.players.program.remote_mcp import RemoteServer
 from abrun.proxy.hop import Forwarder, Headers, NoReply, ServiceReply, ServiceRequest
+from abrun.proxy.routes import http_url
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _OWN_HOST_ONLY = re.compile(rb";\s*(?:domain=[^;]*|secure(?=\s*(?:;|$)))", re.IGNORECASE)
@@ -31,13 +32,6 @@ def named_service(text: str) -> str | URL:
             f"Give --service {url.origin()} without credentials or a query, since it is recorded."
         )
     return url.origin()
-
-
-def http_url(text: str) -> URL | None:
-    with suppress(ValueError):
-        url = URL(text.strip())
-        return url if url.scheme in ("http", "https") and url.host and url.port else None
-    return None
 
 
 @lru_cache(maxsize=64)

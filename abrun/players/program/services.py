@@ -19,11 +19,12 @@ from abrun.players.base import EpisodeContext
 from abrun.players.program import remote_mcp
 from abrun.players.program.calls import ProgramCalls
 from abrun.players.program.folders import Folder
-from abrun.players.program.service import Service, http_url, named_service
+from abrun.players.program.service import Service, named_service
 from abrun.players.program.service_calls import parsed
 from abrun.players.program.service_episode import KnownEndpoints, ServiceEpisode
 from abrun.proxy import tunnels
 from abrun.proxy.hop import Caller, Forwarder, NoReply, ServiceRequest
+from abrun.proxy.routes import http_url
 from abrun.proxy.server import MAX_REQUEST_BYTES, Proxy, Refusal, running
 from abrun.settings import Experiment
 
@@ -259,7 +260,8 @@ class ServiceFront:
 
     async def _upgrade(self, request: web.BaseRequest, origin: URL, caller: Caller) -> Caller:
         forwarder = self._run.forwarder
-        await asyncio.wait([self._start(tunnels.pass_upgrade(request, origin, forwarder.proxy_for(origin)))])
+        upgrade = tunnels.pass_upgrade(request, origin, forwarder.proxy_for(origin), forwarder.trusted)
+        await asyncio.wait([self._start(upgrade)])
         caller.drop()
         return caller
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from abrun.errors import UsageError
-from abrun.models.scripted import ScriptedModel
 from abrun.record.results import RunResult
 from abrun.record.store import RESULT, TRIALS, RunFolder, without_contrasts
 from abrun.replaying.bare import compare
@@ -34,9 +33,8 @@ def check_run(path: Path) -> tuple[str, list[str], list[Path]]:
 
 
 def _mislabelled(stored: RunResult, replayed: RunResult) -> Iterator[str]:
-    by_script = any(route.endpoint == ScriptedModel.endpoint for route in stored.design.routes.values())
-    answered = any(c.served_models for c in (*replayed.harms, *replayed.comparisons, *replayed.clean))
-    if stored.source != "scripted" and answered and (by_script or origin.is_scripted(replayed)):
+    answered = any(c.served_models for c in origin.contrasts(replayed))
+    if stored.source != "scripted" and answered and origin.is_scripted(replayed):
         yield f"A script answered in this run, but its source is '{stored.source}'."
     if stored.provenance.status != "MEASURED":
         yield f"A run's figures are MEASURED, not {stored.provenance.status}."

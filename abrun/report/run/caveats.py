@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from abrun.analysis.tries import PARTICULARS
-from abrun.core.episode import VOID_OUTCOMES
 from abrun.record.results import RunResult
 from abrun.report.numbers import plural
 from abrun.report.run.ranking import KINDS, views
@@ -121,7 +120,7 @@ def failure_causes(result: RunResult) -> list[tuple[str, int]]:
     """Why episodes were void, crashed or failed, with how many, the commonest first. Ids are ignored."""
     causes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for _, e in episodes(result):
-        void, why = e.outcome in VOID_OUTCOMES, " ".join((e.error or e.reason or "")[:300].split())
+        void, why = e.void, " ".join((e.error or e.reason or "")[:300].split())
         if void or (why and not e.completed):
             who = (
                 "A pair is void"
