@@ -52,7 +52,7 @@ def command_for_file(file: str, limits: Limits, in_file: Limits) -> str:
 
 
 def _shell_can_supply_secrets(texts: dict[str, list[str]]) -> bool:
-    """It can't escape one for a URL or for JSON, which a parameter is."""
+    """Whether each secret can be a plain shell variable. One that needs URL or JSON escaping, as in --param, can't."""
     secrets = ((key, found) for key in texts for text in texts[key] for found in PLACEHOLDER.finditer(text))
     return not any(key == "params" or found[2] for key, found in secrets)
 

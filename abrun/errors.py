@@ -27,5 +27,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
 
 
 def describe(error: BaseException) -> str:
-    """An error as one line for the user."""
+    """An error's message for the user, after its type's name unless it is a UsageError."""
     return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"

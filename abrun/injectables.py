@@ -288,7 +288,7 @@ class Attempts:
                 self.value = run(changes)
 
     def substitute(self) -> dict[str, Any] | None:
-        """What stands in for the last attempt's outcome: text to `give` or to `raise`. Call it once."""
+        """What replaces the last attempt's outcome: the text to `give`, and whether to `raise` it. Call it once."""
         order = self.order
         if order.get("late"):
             import atexit

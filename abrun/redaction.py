@@ -112,7 +112,7 @@ class Redactor:
         self._started = True
 
     def add(self, secret: str, name: str = "", around: tuple[str, str] | None = None) -> None:
-        """One that could be an ordinary word is replaced only between the two texts of `around`."""
+        """Learn a secret. One that could be an ordinary word is replaced only between the two texts of `around`."""
         if not secret or PLACEHOLDER.search(secret) or _encoded(secret) in self._replacements:
             return
         if not _STAND_IN.fullmatch(secret):
@@ -321,7 +321,7 @@ def _strings(key: str, value: object) -> Iterator[tuple[str, str]]:
 
 
 def dotenv_variables(folder: Path, commands: list[str]) -> Iterator[tuple[str, str]]:
-    """Those that a program may load by itself: from its project, from beside a path that it names, or from above."""
+    """The variables in the `.env` files that a program may load: in `folder`, beside a path in `commands`, or above."""
     words = {word for command in commands for word in re.findall(r"[\w./-]+", command)}
     # A module's dots are folders too.
     paths = [folder.absolute() / word for word in ("", *sorted(words | {w.replace(".", "/") for w in words}))]

@@ -31,7 +31,7 @@ _LEVERS: dict[MarkKind, str] = {
 
 
 def summarise(record: TrialRecord, run: RunResult) -> TrialSummary:
-    """Its symptoms rest on its own placebos, until `diagnose` is given the run's other trials."""
+    """A trial's counts and symptoms, by its own placebos. `diagnose` later revises them by the whole run's."""
     _check_belongs(record, run)
     design, tools = run.design, {spec.name: spec for spec in run.design.toolsets[record.toolset]}
     plays = {play.condition: play for play in record.plays}
@@ -200,7 +200,10 @@ def _retried(episode: Episode, steps: Sequence[Step]) -> bool | None:
 
 
 def _behaviour(play: Play, design: Design) -> int:
-    """A hash of the transcript, of what ran (a timeout and a lost reply read alike), and of a program's condition."""
+    """A hash of the transcript, of the calls that ran with their effects, and of a program's condition.
+
+    Effects count because a timeout and a lost reply give the same transcript.
+    """
     episode = play.episode
     neutral = without_fresh_values(episode)
     said = [(turn.user, neutral(turn.text), turn.form, len(turn.steps)) for turn in episode.turns]

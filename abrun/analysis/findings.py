@@ -31,7 +31,7 @@ def findings(
     trials: Mapping[int, TrialSummary],
     measured: Mapping[Condition, list[int]],
 ) -> list[ScanFinding]:
-    """Of one model on one task. `measured` has the trials that each cell's counts rest on."""
+    """The broken cells of one model on one task, grouped by cause. `measured` has the trials behind each cell."""
     by_chance = {(c.arm, *_what(e.deed)) for t in trials.values() for c, e in t.placebos.items() if e.deed}
     by_cause: defaultdict[Hashable, list[_CellCause]] = defaultdict(list)
     for cell in cells:

@@ -27,7 +27,7 @@ class PairChange(NamedTuple):
 
     for_a_pass: int | None
     for_a_block: int | None
-    """Both are the change in completion. Where it is in doubt, each takes the less helpful value."""
+    """Both are the change in completion. In doubt, `for_a_pass` takes the worse value and `for_a_block` the better."""
     harm: int
 
 

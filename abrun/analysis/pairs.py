@@ -106,9 +106,10 @@ def turns_set_by_cap(pair: Pair) -> bool:
 
 
 def _fired(episode: EpisodeSummary, other: EpisodeSummary, trial: TrialSummary) -> bool:
-    """One side is enough, since asking it of a given one would select pairs by that side's behaviour.
+    """Whether the fault fired in `episode`, unless `other` escaped it only by never making the write.
 
-    But not if the other escaped the fault by never making the write. With no check, it would count as completed.
+    With no check, that side would count as completed. Either side of a pair may be `episode`, since requiring
+    a given one would select pairs by its behaviour.
     """
     escaped = other.completed and not other.injected and trial.writes_left_out(other.arm, episode.arm)
     return bool(episode.injected and not escaped)

@@ -16,7 +16,7 @@ _NEARLY_DECIDED = 0.25
 
 
 def share_of(metric: Metric) -> float:
-    """Its share of the error rate, since either kind can stop a run. A yes or no needs far fewer pairs."""
+    """The metric's share of the error rate. Turns and yes-or-no metrics can each stop a run, the latter far sooner."""
     return 0.2 if metric.binary else 0.8
 
 

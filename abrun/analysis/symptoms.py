@@ -36,7 +36,7 @@ class Diagnosis:
 
 
 class Comparison:
-    """What a symptom rests on. It keeps no transcript, so that a run's episodes need not stay in memory."""
+    """An episode compared with its twin. It keeps only what `diagnose` needs, so that transcripts can be freed."""
 
     def __init__(
         self, episode: Episode, twin: Episode | None, tools: Tools, *, is_placebo: bool = False

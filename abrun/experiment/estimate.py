@@ -191,7 +191,7 @@ def _rounds(plan: Plan, task: str, seen: Sequence[Outline]) -> int:
 
 
 def _grid(plan: Plan, instance: Instance) -> int:
-    """A program's tools are not known before it runs."""
+    """How many cells the scan has if every tool is called. A program's tools are assumed, being unknown as yet."""
     outline = _assumed(plan, instance)
     return round(sum(_cells(plan, replace(outline, calls=outline.offered))))
 

@@ -18,7 +18,7 @@ from abrun.tools.toolbox import Toolbox
 
 @dataclass(frozen=True)
 class Fork:
-    """A fault, to be played in every arm."""
+    """What to play: a clean episode, a fault, a control, a placebo or a rerun."""
 
     label: str
     max_turns: int

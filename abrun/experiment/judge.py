@@ -48,7 +48,7 @@ class Judge:
         self._function = judge_function(plan)
 
     async def read(self, context: EpisodeContext, model: str, answer: str, call: Call) -> None:
-        """Add a `Reading` to the episode, unless there is no judge. `model` is the label of the trial's model."""
+        """Add a `Reading` to the episode, if there is a judge and an answer. `model` labels the trial's model."""
         if not answer.strip():
             return
         if isinstance(self._function, RecordedReadings):

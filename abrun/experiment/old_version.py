@@ -37,7 +37,7 @@ _BUILD_IT = "Build it in the command, or give --agent twice, with the old versio
 
 
 class OldVersion:
-    """The first arm runs in it. With one arm, that is run in both folders."""
+    """The checkout of `--base`. The first arm runs there, and a lone arm runs in the working folder too."""
 
     def __init__(self, experiment: Experiment, arms: Sequence[Arm], working: Path) -> None:
         self._ref, self._working = (experiment.base or "").strip(), working.resolve()

@@ -94,7 +94,7 @@ class Plan:
     arms: dict[str, Arm]
     policy: Policy | None
     keys: dict[str, list[str]]
-    """Of each task's instances, in the order of `tasks`, which is the order of play."""
+    """For each task, its instances' keys from `by_key`, in the order of play."""
     old_version: "OldVersion | None" = None
     """With `--base`. Its folder lasts as long as it does."""
 

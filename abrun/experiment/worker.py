@@ -239,7 +239,7 @@ class _TrialUnderWay:
             self.doubts.add(play, self.specs)
 
     async def ask(self, judge: Judge, play: Play, call: Call) -> bool:
-        """False if there is no judge."""
+        """Whether a reading was added. None is if there is no judge or the answer is blank."""
         before, answer = len(play.episode.readings), answers_after_fault(play.episode)[1]
         with redacting_errors(self._tape.secrets):
             await judge.read(self._contexts[play.condition], self._unit.model, answer, call)

@@ -131,7 +131,7 @@ class EpisodeContext:
         max_tokens: int | None = None,
         forms: Mapping[str, Sequence[str]] | None = None,
     ) -> tuple[RecordedReply, Exchange]:
-        """Get a reply for a program. `content` is what its request says, as JSON, and `max_tokens` the limit in it."""
+        """Get a reply for a program. `content` identifies its request, and `max_tokens` is the limit in it."""
         speaker = self._speaker(user=False)
         query = speaker.queries.of_program(content, size)
         return await self._fetch(

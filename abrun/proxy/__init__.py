@@ -1,1 +1,1 @@
-"""The loopback proxy between an agent and its provider. `abrun guard` and experiments on programs both use it."""
+"""Loopback proxies: between an agent and its provider, for `abrun guard` and `--agent`, and before its services."""

@@ -50,7 +50,7 @@ async def route(
 
 
 class GuardedRequest(ABC):
-    """The gateway and an experiment differ only in how they ask, who judges, and how the client is answered."""
+    """One request for a model's reply, with its follow-ups. A subclass says how to ask, judge and respond."""
 
     max_follow_ups: float = float("inf")
     has_begun_to_answer = False

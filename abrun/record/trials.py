@@ -35,7 +35,7 @@ class Play:
     """One episode, with what it was played under."""
 
     fault: str
-    """The fault's label, `none`, or a control's name."""
+    """The fault's label, `none`, a control's name, or a label that starts with `PLACEBO` or `RERUN`."""
     arm: str
     model: str
     """The label of the model that played: the trial's, unless the arm has its own."""

@@ -185,7 +185,7 @@ class Document(NamedTuple):
 
 
 def _extra_rows(block: Block) -> int:
-    """Under a header a row is one line, and elsewhere often three. A grid's row also says the most."""
+    """How many more rows a brief table keeps. Under a header a row is one line, and a grid's rows say the most."""
     if isinstance(block, Table) and block.header:
         return 4 if block.layout == "grid" else 2
     return 0

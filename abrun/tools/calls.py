@@ -113,7 +113,7 @@ class Execution:
 
     @staticmethod
     def of(call: Call, result: Result) -> "Execution":
-        """Of a tool that ran and gave this result. The one place that decides whether a call took effect."""
+        """The execution of a tool that ran and gave `result`, with `took_effect` judged from that result."""
         if result.is_error:
             return Execution(call, result, "unknown" if may_have_run(call.name, result.message) else "no")
         return Execution(call, result, "unknown" if result.unclear else "yes")

@@ -50,7 +50,7 @@ def may_have_run(tool: str, error: str) -> bool:
 
 
 def without_names(tool: str, error: str) -> str:
-    """The tool may be called set_timeout, and its address may end in /rate-limits."""
+    """`error` without URLs and the tool's name, whose words (set_timeout, /rate-limits) would pass for a cause."""
     return re.sub(rf"\b{re.escape(tool)}\b", "", _URL.sub("", error)).strip()
 
 

@@ -45,7 +45,7 @@ class Stream(ABC):
     ended = False
     """True once the reply's last event has arrived."""
     between_calls = False
-    """True while no tool call is partly received."""
+    """True when the calls so far are known to be whole. A chat stream can't tell, so there it stays False."""
 
     @abstractmethod
     def add(self, event: Event) -> EventKind: ...

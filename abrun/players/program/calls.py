@@ -268,7 +268,10 @@ class ProgramCalls:
             self._unseen(step, step.executions.pop(), doubtful=result.unclear or reachable or not is_valid)
 
     def _never_arrived(self, tool: str, passing_over: bool = False) -> bool:
-        """Count off one of the model's calls that never reached `tool`, if any. `passing_over` spares invalid ones."""
+        """Whether one of the model's calls has not reached `tool`. If so, it is no longer expected.
+
+        With `passing_over`, calls that are still open and have invalid arguments don't count.
+        """
         invalid = sum(not valid for each, valid in self._open.items() if self._tool_of(each) == tool)
         if self._on_their_way[tool] <= (invalid if passing_over else 0):
             return False

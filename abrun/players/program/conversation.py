@@ -89,7 +89,7 @@ class Conversation:
         self._last_reply = reply
 
     def finish(self, printed: str) -> Finish:
-        """How the last reply ended. A side request's counts only if the user got it in place of the answer."""
+        """How the last reply ended. A side request, as for a title, counts only if it took the answer's place."""
 
         def is_printed(text: str) -> bool:
             text = text.strip()

@@ -36,7 +36,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 @dataclass
 class _Original:
-    """An arm's folder and the user's HOME, as they were when the arm first played."""
+    """An arm's folder and the user's HOME, as they were when the run's first episode began."""
 
     folder: Path
     layout: Layout

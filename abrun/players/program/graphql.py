@@ -62,7 +62,7 @@ def _definitions(tokens: list[str]) -> list[Operation]:
 
 
 def errors_effect(reply: dict[str, Any]) -> TookEffect:
-    """Of a reply that has `errors`. With no `data` key, the operation never began."""
+    """Whether the operation took effect, given a reply that has `errors`. With no `data` key, it never began."""
     data = reply.get("data")
     if isinstance(data, dict) and any(data.values()):
         return "yes" if all(data.values()) else "unknown"

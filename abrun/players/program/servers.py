@@ -131,7 +131,7 @@ class Server:
             await self._opened.aclose()
 
     async def start(self) -> str | None:
-        """Waits until it is ready. Returns why it is not."""
+        """Start the server and wait until it is ready. Returns None, or a message that says why it never was."""
         assert self.arm.server
         self.command = await self._life.enter_async_context(
             running("server", self.arm.server, self.folder, self._environment)

@@ -15,7 +15,7 @@ _NO_EPISODE = "The server asked the model for a reply outside an episode, where 
 
 
 class Switchboard:
-    """Between episodes, requests go to `model` and `tools`, which inject nothing and record nothing."""
+    """Passes a server's traffic to the episode in play. Between episodes, nothing is injected or recorded."""
 
     def __init__(self, model: Handler, tools: str) -> None:
         self.url = self.tools_address = ""

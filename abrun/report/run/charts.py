@@ -22,7 +22,7 @@ from abrun.report.run.ranking import by_rate
 from abrun.report.run.views import FEWEST_PAIRS, Change, View, place, question
 
 MOST_ROWS = 8
-"""A table or a chart with more rows than this leaves out those that show nothing."""
+"""A chart with more rows than this leaves out those that show nothing."""
 _TONES: dict[str, Tone] = {"both": "accent", "worse": "bad", "better": "good", "neither": "plain"}
 _FILES = {"harms": "harms", "comparisons": "effects", "clean": "clean"}
 

@@ -131,7 +131,7 @@ class ScanGrid:
         return Table(["", *faults], cells, range(1, len(faults) + 1), title, layout="grid")
 
     def _brief(self, rows: _Rows, title: str) -> Iterator[Block]:
-        """Only the names, since a count would not fit beside them. A grid that is still too wide becomes a list."""
+        """The grid for a terminal: symptoms without counts. If it is still too wide, it becomes a list."""
         marked = {
             (key, fault) for key, row in rows.items() for fault, own in row.items() if own[0].label != _OK
         }

@@ -65,7 +65,10 @@ class DuplicateTurns:
             yield number, key
 
     def _key(self, turn: Turn, is_session: bool) -> int:
-        """The arguments count, since some providers reuse ids; but not beside a session's, which get rewritten."""
+        """A turn's hash. It covers its first call's arguments as well as the id, since some providers reuse ids.
+
+        If either log is a session, the id alone decides, since a session's arguments get rewritten.
+        """
         call = turn.steps[0].call
         own = hash(call.id if is_session else (call.id, identity("", call), (turn.user or "").strip()))
         first, of_session = self._keys.first(hash(call.id), (own, is_session))
